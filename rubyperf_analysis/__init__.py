@@ -1,0 +1,50 @@
+"""Ruby performance postmortems. The names in `__all__` are the whole public API; submodules are private."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rubyperf_analysis.errors import CaptureError, RubyperfError, RubyperfWarning, UsageError
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.api import (
+        load,
+        load_all,
+        read_gvl,
+        read_ltrace,
+        read_nginx,
+        read_perf,
+        read_stackprof,
+        read_strace,
+    )
+    from rubyperf_analysis.findings.base import Finding
+    from rubyperf_analysis.trace import Trace
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CaptureError",
+    "Finding",
+    "RubyperfError",
+    "RubyperfWarning",
+    "Trace",
+    "UsageError",
+    "load",
+    "load_all",
+    "read_gvl",
+    "read_ltrace",
+    "read_nginx",
+    "read_perf",
+    "read_stackprof",
+    "read_strace",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, because pytest imports this package in every run, for the plugin."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.api"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from rubyperf_analysis.cli import main
+
+main()

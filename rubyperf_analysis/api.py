@@ -1,0 +1,101 @@
+"""The functions that read captures from Python."""
+
+import warnings
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from rubyperf_analysis.captures import Capture, gather, only
+from rubyperf_analysis.errors import RubyperfWarning, UsageError
+from rubyperf_analysis.findings.base import Finding as Finding
+from rubyperf_analysis.options import ReadOptions, parse_time
+from rubyperf_analysis.source.locate import Paths, locate, rereadable
+from rubyperf_analysis.trace import Trace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of every function that reads captures. Each is the command line flag of its name."""
+
+    format: str | None
+    log_format: str | None
+    group: str | Sequence[str] | None
+    since: str | datetime | None
+    until: str | datetime | None
+    event: str | None
+    timeline: bool
+    skip_unreadable: bool
+
+
+def read_options(given: Options) -> ReadOptions:
+    if unknown := sorted(given.keys() - Options.__annotations__.keys()):
+        raise UsageError(f"There is no option {unknown[0]!r}. Choose from {', '.join(Options.__annotations__)}.")
+    group = given.get("group") or ()
+    return ReadOptions(
+        format=given.get("format"),
+        log_format=given.get("log_format"),
+        group=(group,) if isinstance(group, str) else tuple(group),
+        since=parse_time(given.get("since")),
+        until=parse_time(given.get("until")),
+        event=given.get("event"),
+        timeline=given.get("timeline", False),
+        skip_unreadable=given.get("skip_unreadable", False),
+    )
+
+
+def captures_at(paths: Paths, options: ReadOptions) -> list[Capture]:
+    return gather([rereadable(location) for location in locate(paths)], options)
+
+
+def load(paths: Paths, **options: Unpack[Options]) -> Trace:
+    """Read a file, folder, glob or list of them, in any one format."""
+    return Trace(only(captures_at(paths, read_options(options)), "Name one of them, or use load_all."))
+
+
+def load_all(paths: Paths, **options: Unpack[Options]) -> list[Trace]:
+    """Read captures of mixed formats, into one trace for each."""
+    return [Trace(capture) for capture in captures_at(paths, read_options(options))]
+
+
+def _read(paths: Paths, given: Options, *formats: str) -> "pd.DataFrame":
+    captures = captures_at(paths, read_options(given))
+    wanted = [capture for capture in captures if capture.summary.format in formats]
+    if not wanted:
+        name, title = captures[0].name, captures[0].title
+        raise UsageError(f"{name}: this is {title}, not {formats[0]}. Use load, which reads any format.")
+    trace = Trace(only(wanted, "Name one of them."))
+    for text in trace.warnings:
+        warnings.warn(text, RubyperfWarning, stacklevel=3)
+    return trace.events
+
+
+def read_nginx(paths: Paths, **options: Unpack[Options]) -> "pd.DataFrame":
+    """One row for each request in nginx access logs."""
+    return _read(paths, options, "nginx")
+
+
+def read_strace(paths: Paths, **options: Unpack[Options]) -> "pd.DataFrame":
+    """One row for each call of a raw strace, or for each row of a `-c` table."""
+    return _read(paths, options, "strace")
+
+
+def read_ltrace(paths: Paths, **options: Unpack[Options]) -> "pd.DataFrame":
+    """One row for each call of a raw ltrace, or for each row of a `-c` table."""
+    return _read(paths, options, "ltrace")
+
+
+def read_perf(paths: Paths, **options: Unpack[Options]) -> "pd.DataFrame":
+    """One row for each sample of `perf script`, or for each symbol of `perf report`."""
+    return _read(paths, options, "perf", "perf-report")
+
+
+def read_stackprof(paths: Paths, **options: Unpack[Options]) -> "pd.DataFrame":
+    """One row for each stack of a raw stackprof dump, or for each frame of one without stacks."""
+    return _read(paths, options, "stackprof", "stackprof-report")
+
+
+def read_gvl(paths: Paths, **options: Unpack[Options]) -> "pd.DataFrame":
+    """One row for each stretch that a thread spent in one state."""
+    return _read(paths, options, "gvl-tracing")

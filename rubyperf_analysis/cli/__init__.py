@@ -1,0 +1,89 @@
+"""The `rubyperf` command. Only this package prints."""
+
+import contextlib
+import importlib
+import io
+import os
+import sys
+
+import click
+
+from rubyperf_analysis import __version__
+from rubyperf_analysis.errors import RubyperfError
+from rubyperf_analysis.printable import printable
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+CLOSED_PIPE = 141
+
+COMMANDS = (
+    "summarize",
+    "formats",
+)
+"""Each is a module here with a `command`, imported only when it is needed."""
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = {"summarise": "summarize"}.get(cmd_name, cmd_name)
+        return importlib.import_module(f"{__name__}.{name}").command if name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> None:
+        # Caught here, because click would turn both into status 1, which means that a gate failed.
+        try:
+            try:
+                super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except KeyboardInterrupt:
+            _complain("interrupted")
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            _abandon_stdout()
+            ctx.exit(CLOSED_PIPE)
+        except RubyperfError as error:
+            _complain(str(error))
+            ctx.exit(BAD_INPUT)
+        except MemoryError:
+            _complain("out of memory. Read a smaller part of the capture, or use a larger machine.")
+            ctx.exit(BAD_INPUT)
+        except OSError as error:
+            _abandon_stdout()
+            _complain(
+                f"{error.filename or 'output'}: {error.strerror or error}. Check the disk's space and permissions."
+            )
+            ctx.exit(BAD_INPUT)
+
+
+def _complain(message: str) -> None:
+    click.echo("rubyperf: " + "\n".join(map(printable, message.split("\n"))), err=True)
+
+
+def _abandon_stdout() -> None:
+    """Keep Python from failing again when it flushes at exit."""
+    with contextlib.suppress(OSError, ValueError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="rubyperf")
+def cli() -> None:
+    """Ruby performance postmortems: what a capture holds, what is wrong, and whether the fix worked.
+
+    \b
+    Examples:
+      rubyperf summarize trace.json
+      rubyperf compare before/ after/
+      rubyperf report incident/ -o report.html
+
+    Exit status: 0 done, 1 a gate failed, 2 bad input or usage.
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    cli(prog_name="rubyperf")

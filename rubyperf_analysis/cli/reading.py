@@ -1,0 +1,100 @@
+"""The options that every command reads captures by, and the progress and warnings of a read."""
+
+import contextlib
+import functools
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import click
+
+from rubyperf_analysis.captures import Capture, Reducer, gather, local_reducer
+from rubyperf_analysis.options import ReadOptions, parse_time
+from rubyperf_analysis.printable import printable
+from rubyperf_analysis.source.locate import Location
+from rubyperf_analysis.source.stream import Progress
+
+_PATIENCE_S = 0.5
+_MOST_WARNINGS = 20
+
+_READ_OPTIONS = (
+    click.option("--format", metavar="NAME", help="Read as this format, not by content (see `rubyperf formats`)."),
+    click.option("--log-format", metavar="FORMAT", help="nginx: your log_format string, or the whole directive."),
+    click.option(
+        "--group",
+        metavar="PATTERN",
+        multiple=True,
+        help="Requests: make one endpoint of a route (/users/:name, /files/*) or a regular expression. Repeatable.",
+    ),
+    click.option("--since", metavar="TIME", help="Requests: from this time on, such as 2026-01-31T09:30:00+09:00."),
+    click.option("--until", metavar="TIME", help="Requests: before this time."),
+    click.option("--event", metavar="NAME", help="perf: the event to show, when several were recorded."),
+    click.option("--timeline", is_flag=True, help="Vernier: read the thread timeline, not the profile."),
+    click.option("--skip-unreadable", is_flag=True, help="Warn about a file that cannot be read, and go on."),
+)
+
+scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Read the files on this Dask cluster.")
+
+
+def read_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the reading flags to a command, which receives them as one `options`."""
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        values = {name: given.pop(name) for name in ReadOptions.__dataclass_fields__}
+        times = {name: parse_time(values[name]) for name in ("since", "until")}
+        command(options=ReadOptions(**values | times), **given)
+
+    for option in reversed(_READ_OPTIONS):
+        option(with_options)
+    return with_options
+
+
+def read(
+    locations: Sequence[Location], options: ReadOptions, scheduler: str | None = None, *, keep_runs: bool = True
+) -> list[Capture]:
+    with _reducer(locations, scheduler) as reducer:
+        return gather(locations, options, reducer, keep_runs=keep_runs)
+
+
+@contextlib.contextmanager
+def _reducer(locations: Sequence[Location], scheduler: str | None) -> Iterator[Reducer]:
+    with _progress_bar(locations) as progress:
+        yield local_reducer(progress)
+
+
+@contextlib.contextmanager
+def _progress_bar(locations: Sequence[Location]) -> Iterator[Progress | None]:
+    """Show a bar on a terminal, once the read has proved to be long."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    sizes = [location.size() for location in locations]
+    columns = (rich.TextColumn("Reading"), rich.BarColumn(), rich.DownloadColumn(), rich.TimeRemainingColumn())
+    bar = rich.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("", total=None if None in sizes else sum(filter(None, sizes)))
+    due = time.monotonic() + _PATIENCE_S
+
+    def advance(count: int) -> None:
+        bar.advance(task, count)
+        if time.monotonic() > due:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def warn(warnings: Iterable[str]) -> None:
+    texts = list(warnings)
+    if len(texts) > _MOST_WARNINGS:
+        texts[_MOST_WARNINGS - 1 :] = [f"{len(texts) - _MOST_WARNINGS + 1} more warnings; --json lists them all."]
+    sys.stdout.flush()
+    for text in texts:
+        click.echo(click.style("warning: ", fg="yellow") + printable(text), err=True)

@@ -1,0 +1,104 @@
+"""`rubyperf summarize`."""
+
+import sys
+from pathlib import Path
+
+import click
+import polars as pl
+
+from rubyperf_analysis import atomic, saved
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.cli.reading import read, read_options, scheduler_option, warn
+from rubyperf_analysis.errors import UsageError
+from rubyperf_analysis.options import ReadOptions
+from rubyperf_analysis.outputs import as_json, summary_page
+from rubyperf_analysis.outputs.blocks import Block, label
+from rubyperf_analysis.outputs.markdown import as_markdown
+from rubyperf_analysis.source.locate import locate
+
+
+@click.command("summarize")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--top", type=click.IntRange(0), default=15, show_default=True, help="Rows to show; 0 shows all.")
+@click.option("--sort", metavar="COLUMN", help="Order rows by this column, largest first, such as p99 or calls.")
+@click.option("--json", "json_lines", is_flag=True, help="One JSON object on one line for each format, with all rows.")
+@click.option("--markdown", is_flag=True, help="Markdown, for a ticket or a pull request.")
+@click.option("--save", type=click.Path(dir_okay=False, path_type=Path), help="Also write a saved summary here.")
+@read_options
+@scheduler_option
+def command(
+    paths: tuple[str, ...],
+    top: int,
+    sort: str | None,
+    json_lines: bool,
+    markdown: bool,
+    save: Path | None,
+    options: ReadOptions,
+    scheduler: str | None,
+) -> None:
+    """Say what captures hold, and what is wrong.
+
+    A PATH is a file, a folder, a glob, or - for standard input; plain, gzip, zstd, xz or bzip2. The format is told
+    from the content, and files of one format are added up.
+
+    \b
+    Examples:
+      rubyperf summarize trace.json
+      rubyperf summarize '/var/log/nginx/access.log*' --sort p99 --top 30
+      rubyperf summarize access.log --since 2026-01-31T09:30+09:00 --group '/wiki/:title'
+      perf script | rubyperf summarize -
+      rubyperf summarize boot.strace --save baselines/boot.json
+    """
+    if json_lines and markdown:
+        raise UsageError("--json and --markdown exclude each other. Choose one.")
+    captures = read(locate(paths), options, scheduler, keep_runs=bool(save))
+    columns = _sort_columns(captures, sort)
+    if save:
+        _save(captures, save)
+    blocks: list[Block] = []
+    for capture, column in zip(captures, columns, strict=True):
+        rows = _sorted(capture.rows, column)
+        if json_lines:
+            click.echo(as_json.line(as_json.summary(capture, rows)))
+            continue
+        blocks += summary_page.page(capture, rows, top or None, also=column)
+        if markdown:
+            blocks += summary_page.warnings(capture.warnings(quoting=False))
+    if markdown:
+        click.echo(as_markdown(blocks), nl=False)
+    elif blocks:
+        from rubyperf_analysis.outputs import terminal
+
+        terminal.show(blocks, terminal.console_for(sys.stdout))
+    warn(text for capture in captures for text in capture.warnings())
+
+
+def _sort_columns(captures: list[Capture], wanted: str | None) -> list[str | None]:
+    """Each capture's column of that name, as JSON spells it or as the table heads it."""
+
+    def column_of(capture: Capture) -> str | None:
+        names = capture.rows.columns
+        spellings = [names, [label(name).lower() for name in names], [name.split("_")[0] for name in names]]
+        return next(
+            (names[each.index(wanted.lower())] for each in spellings if wanted and wanted.lower() in each), None
+        )
+
+    columns = list(map(column_of, captures))
+    if wanted and not any(columns):
+        choices = ", ".join(dict.fromkeys(name for capture in captures for name in capture.rows.columns))
+        raise UsageError(f"{captures[0].name}: there is no column {wanted!r} to sort by. Choose from {choices}.")
+    return columns
+
+
+def _sorted(rows: pl.DataFrame, column: str | None) -> pl.DataFrame:
+    if not column:
+        return rows
+    return rows.sort(column, descending=rows.schema[column].is_numeric(), nulls_last=True, maintain_order=True)
+
+
+def _save(captures: list[Capture], path: Path) -> None:
+    if path.is_file() and path.stat().st_size and not saved.is_saved_file(path):
+        raise UsageError(
+            f"{path}: the file exists and is not a saved summary, so it is left alone. Choose another name."
+        )
+    atomic.write_text(path, saved.dumps([(capture.summary, capture.runs, capture.diagnosis) for capture in captures]))

@@ -1,0 +1,5 @@
+"""Every format that is read. Only this package knows formats; later code knows kinds."""
+
+from rubyperf_analysis.formats.base import Format
+
+FORMATS: tuple[Format, ...] = ()

@@ -1,0 +1,34 @@
+"""What a format module provides."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+import polars as pl
+
+from rubyperf_analysis.source.reading import Reading
+from rubyperf_analysis.source.stream import Head
+
+
+class Match(IntEnum):
+    NO = 0
+    PLAUSIBLE = 1
+    """The shape fits, but other text could have it too."""
+    SURE = 2
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    """As `--format` takes it and JSON shows it."""
+    kind: str
+    title: str
+    capture: str
+    """The command that makes such a file."""
+    sniff: Callable[[Head], Match]
+    read: Callable[[Reading], Iterator[pl.DataFrame]]
+    """Yields batches of events, with those of the kind's columns that the capture has."""
+    timeline: "Format | None" = None
+    """The same file read as a timeline, for `--timeline`."""
+    run_of: Callable[[str], str] = str
+    """Gives the files that one run writes side by side the same label, from their paths."""

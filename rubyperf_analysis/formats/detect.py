@@ -1,0 +1,81 @@
+"""Tells a file's format from its content."""
+
+import difflib
+import re
+
+from rubyperf_analysis import limits
+from rubyperf_analysis.errors import BinaryFileError, CaptureError, NoEventsError, UnknownFormatError, UsageError
+from rubyperf_analysis.formats import FORMATS
+from rubyperf_analysis.formats.base import Format, Match
+from rubyperf_analysis.formats.lookalikes import lookalike
+from rubyperf_analysis.options import ReadOptions
+from rubyperf_analysis.source.stream import HEAD_BYTES, Head, Source
+
+_CONTROL_BYTE = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+_OVERLAP_BYTES = 16 * 1024
+
+
+def format_named(name: str) -> Format:
+    by_name = {each.name: each for format in FORMATS for each in (format, format.timeline) if each}
+    if name not in by_name:
+        close = difflib.get_close_matches(name, by_name, 1, 0.4)
+        hint = f"Did you mean {close[0]}? " if close else ""
+        raise UsageError(f"There is no format {name!r}. {hint}`rubyperf formats` lists them.")
+    return by_name[name]
+
+
+def detect(source: Source, options: ReadOptions) -> Format:
+    head = source.head()
+    if len(head.data) < HEAD_BYTES and not head.text.strip():
+        way_out = "Capture again, and let the tool stop cleanly so that it flushes its output."
+        raise NoEventsError(source.name, "the file is empty", way_out)
+    if known := lookalike(head, binary=True):
+        raise NoEventsError(source.name, *known)
+    found = format_named(options.format) if options.format else _sniff(source, head, options)
+    return found.timeline if options.timeline and found.timeline else found
+
+
+def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
+    match, candidates = _best(head)
+    if options.log_format and match < Match.SURE and not _is_binary(head):
+        return format_named("nginx")
+    if not candidates and _is_binary(head):
+        way_out = "`rubyperf formats` lists what is read, and how to capture it."
+        raise BinaryFileError(source.name, "this is binary data of no known format", way_out)
+    if not candidates and len(head.data) == HEAD_BYTES:
+        candidates = _search(source)
+    if len(candidates) == 1:
+        return candidates[0]
+    if candidates:
+        names = " or ".join(candidate.name for candidate in candidates)
+        raise CaptureError(source.name, f"this could be {names}", "Say which with --format.")
+    if known := lookalike(head, binary=False):
+        raise NoEventsError(source.name, *known)
+    way_out = (
+        "For an nginx log in a layout of your own, pass its log_format with --log-format. "
+        "`rubyperf formats` lists what else is read, and --format forces one."
+    )
+    raise UnknownFormatError(source.name, "the format is not recognised", way_out)
+
+
+def _best(head: Head) -> tuple[Match, list[Format]]:
+    matches = [(format.sniff(head), format) for format in FORMATS]
+    best = max(match for match, _ in matches)
+    return best, [format for match, format in matches if match and match == best]
+
+
+def _search(source: Source) -> list[Format]:
+    """Look further on, because a tracer's table can follow much output from the program itself."""
+    data = source.head_bytes(limits.SEARCH_BYTES)
+    # The end first, where tables are; then a few places between.
+    last = max(len(data) - HEAD_BYTES, 0)
+    for offset in (last, *range(HEAD_BYTES - _OVERLAP_BYTES, last, max(last // 8, HEAD_BYTES - _OVERLAP_BYTES))):
+        match, candidates = _best(Head.of(data[offset : offset + HEAD_BYTES]))
+        if match == Match.SURE:
+            return candidates
+    return []
+
+
+def _is_binary(head: Head) -> bool:
+    start = head.data[:4096]
+    return len(_CONTROL_BYTE.findall(start)) > len(start) / 50

@@ -1,0 +1,27 @@
+"""The five kinds of capture. Every format maps onto one."""
+
+from collections.abc import Sequence
+
+from rubyperf_analysis.kinds.base import Kind, Summary
+
+KINDS: dict[str, Kind] = {kind.name: kind for kind in ()}
+
+
+def merge(summaries: Sequence[Summary]) -> Summary:
+    """Add up summaries of one format and basis. Facts on which they disagree become unknown."""
+    first = summaries[0]
+    if len(summaries) == 1:
+        return first
+    return Summary(
+        kind=first.kind,
+        format=first.format,
+        tables=KINDS[first.kind].merge(summaries),
+        basis=first.basis,
+        meta={key: value for key, value in first.meta.items() if all(s.meta.get(key) == value for s in summaries)},
+        files=tuple(file for part in summaries for file in part.files),
+        lines_read=sum(part.lines_read for part in summaries),
+        skipped_lines=sum(part.skipped_lines for part in summaries),
+        partial=any(part.partial for part in summaries),
+        caveats=tuple(caveat for part in summaries for caveat in part.caveats),
+        stored_diagnoses=tuple(stored for part in summaries for stored in part.stored_diagnoses),
+    )

@@ -1,0 +1,129 @@
+"""A summary, and what each kind provides to make, merge and show one."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+from polars._typing import PolarsDataType
+
+from rubyperf_analysis.source.reading import Caveat, Reading
+
+Schema = Mapping[str, PolarsDataType]
+Tables = dict[str, pl.DataFrame]
+Totals = dict[str, int | float | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """All that later stages know of one or more captures: small, exact and mergeable."""
+
+    kind: str
+    format: str
+    tables: Tables
+    basis: str = ""
+    """What the numbers measure, such as a profile's mode. Unlike bases are never merged."""
+    meta: Mapping[str, Any] = field(default_factory=dict)
+    files: tuple[str, ...] = ()
+    lines_read: int = 0
+    skipped_lines: int = 0
+    partial: bool = False
+    """Part of a capture is missing, so the totals are lower bounds."""
+    caveats: tuple[Caveat, ...] = ()
+    stored_diagnoses: tuple[Mapping[str, Any], ...] = ()
+    """One for each saved summary in this one, since those lack the bulky tables that findings come from."""
+
+
+def sum_known(column: str) -> pl.Expr:
+    """A sum that is unknown if any part is. Polars would count the unknown parts as zero."""
+    return pl.when(pl.col(column).null_count() == 0).then(pl.col(column).sum()).alias(column)
+
+
+@dataclass(frozen=True)
+class Table:
+    """One table of a summary, and how parts of it add up. Keep times in integers, whose sums do not depend on order."""
+
+    keys: Schema
+    sums: Schema = field(default_factory=dict)
+    highs: Schema = field(default_factory=dict)
+    lows: Schema = field(default_factory=dict)
+    saved: bool = True
+    """Whether a saved summary keeps it. If not, it is absent from `Summary.tables` after loading."""
+    packed_by: tuple[str, ...] = ()
+    """For a long table: saved with one line for each value of these keys, and lists for the other columns."""
+
+    @property
+    def schema(self) -> Schema:
+        return {**self.keys, **self.sums, **self.highs, **self.lows}
+
+    def combine(self, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        """Add up rows of equal keys, in sorted order. Columns that a part lacks are unknown."""
+        frames = [conform(part, self.schema).select(*self.schema) for part in parts]
+        whole = pl.concat(frames) if frames else pl.DataFrame(schema=self.schema)
+        values = [
+            *map(sum_known, self.sums),
+            *(pl.col(name).max() for name in self.highs),
+            *(pl.col(name).min() for name in self.lows),
+        ]
+        if not self.keys:
+            return whole.select(values)
+        return whole.group_by(*self.keys).agg(values).sort(*self.keys)
+
+
+def conform(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+    """Give a frame the schema's columns and types, null where it has none. Its other columns follow."""
+    if frame.schema == schema:
+        return frame
+    present = frame.schema
+    typed = [
+        (pl.col(name) if name in present else pl.lit(None)).cast(dtype).alias(name) for name, dtype in schema.items()
+    ]
+    return (
+        frame.with_columns(typed).select(*schema, *(name for name in present if name not in schema)).head(frame.height)
+    )
+
+
+def combine_tables(specs: Mapping[str, Table], summaries: Sequence[Summary]) -> Tables:
+    """The usual merge. A table that any part lacks is left out, not passed off as whole."""
+    return {
+        name: spec.combine(summary.tables[name] for summary in summaries)
+        for name, spec in specs.items()
+        if all(name in summary.tables for summary in summaries)
+    }
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A table that outputs show after the rows, such as blame."""
+
+    name: str
+    """Its key in JSON."""
+    title: str
+    rows: pl.DataFrame | None
+    """None where it is withheld."""
+    shown: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    columns: Schema
+    """Of the events that users get."""
+    key: tuple[str, ...]
+    """The columns that tell rows apart."""
+    shown: tuple[str, ...]
+    """The rows' columns that text shows, names first. One that is wholly unknown is left out."""
+    tables: Mapping[str, Table]
+    reduce: Callable[[Iterator[pl.DataFrame], Reading], Tables]
+    """From a reader's batches, in bounded memory."""
+    merge: Callable[[Sequence[Summary]], Tables]
+    totals: Callable[[Summary], Totals]
+    rows: Callable[[Summary], pl.DataFrame]
+    """Costliest first, ties in a fixed order. Names end in their unit (see `units.unit_of`)."""
+    events: Callable[[Iterator[pl.DataFrame], Reading], Iterator[pl.DataFrame]] = lambda batches, _: batches
+    """From a reader's batches to the events that users get."""
+    extras: Callable[[Summary], list[Extra]] = lambda _: []
+    notes: Callable[[Summary], list[str]] = lambda _: []
+    """Sentences on what these numbers mean, and do not."""
+    for_saving: Callable[[Summary], Tables] = lambda summary: summary.tables
+    """The tables cut down to what a saved summary needs."""

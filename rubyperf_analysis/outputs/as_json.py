@@ -1,0 +1,42 @@
+"""The JSON of `summarize --json` and `compare --json`."""
+
+import json
+from typing import Any
+
+import polars as pl
+
+from rubyperf_analysis.captures import Capture
+
+SCHEMA = 1
+
+
+def records(table: pl.DataFrame) -> list[dict[str, Any]]:
+    """JSON has no NaN or infinity, so those become null."""
+    floats = pl.selectors.float()
+    return table.with_columns(pl.when(floats.is_finite()).then(floats).name.keep()).to_dicts()
+
+
+def line(document: dict[str, Any]) -> str:
+    # ASCII only, so that no control character from a capture reaches a terminal.
+    return json.dumps(document, allow_nan=False)
+
+
+def summary(capture: Capture, rows: pl.DataFrame) -> dict[str, Any]:
+    whole, diagnosis = capture.summary, capture.diagnosis
+    return {
+        "schema": SCHEMA,
+        "kind": whole.kind,
+        "format": whole.format,
+        "basis": whole.basis or None,
+        "files": list(dict.fromkeys(whole.files)),
+        "lines_read": whole.lines_read or None,
+        "skipped_lines": whole.skipped_lines,
+        "partial": whole.partial,
+        "totals": capture.totals,
+        "rows": records(rows),
+        **{extra.name: None if extra.rows is None else records(extra.rows) for extra in capture.extras},
+        "findings": [finding.to_dict() for finding in diagnosis.findings],
+        "not_checked": {name: why.reason for name, why in diagnosis.not_checked.items()},
+        "notes": capture.notes,
+        "warnings": capture.warnings(),
+    }

@@ -1,0 +1,54 @@
+"""Renders blocks as GitHub's Markdown, in which text from a capture stays text."""
+
+import re
+from collections.abc import Sequence
+
+from rubyperf_analysis.findings.base import Finding
+from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, parts_of
+from rubyperf_analysis.printable import printable
+
+# Beyond markup itself: bare links, mentions, issue numbers and the dollars of maths.
+_ACTIVE = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_CODE_SPAN = re.compile(r"`([^`]+)`")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def escaped(text: str) -> str:
+    return _ACTIVE.sub(r"\\\g<0>", printable(text).translate(_ENTITIES))
+
+
+def prose(text: str) -> str:
+    """Keep the commands between backticks as code, unless they hold what a lax renderer might take for HTML."""
+    pieces = _CODE_SPAN.split(printable(text))
+    return "".join(
+        f"`{piece}`" if index % 2 and not re.search(r"<\S", piece) else escaped(piece)
+        for index, piece in enumerate(pieces)
+    )
+
+
+def as_markdown(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(map(_block, blocks)) + "\n"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading():
+            return f"### {escaped(block.text)}" + (f"\n\n{escaped(block.detail)}" if block.detail else "")
+        case Paragraph(tone="plain" | "quiet"):
+            return prose(block.text)
+        case Paragraph(tone="warning"):
+            return f"> {escaped(block.text)}"
+        case Paragraph():
+            return f"**{escaped(block.text)}**"
+        case Facts():
+            return " · ".join(f"{escaped(name)} **{escaped(value)}**" for name, value in block.pairs)
+        case Grid():
+            ruler = ["--:" if numeric else ":--" for numeric in block.numeric]
+            rows = [block.labels, ruler, *([escaped(cell) for cell in row] for row in block.cells)]
+            table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+            return "\n\n".join(filter(None, [block.title and f"**{escaped(block.title)}**", table, block.footer]))
+        case Finding():
+            parts = (f"- {name}: {prose(text)}" for name, text in parts_of(block))
+            return "\n".join(
+                [f"**{escaped(block.title)}** ({escaped(block.id)}, {escaped(block.confidence)})", "", *parts]
+            )

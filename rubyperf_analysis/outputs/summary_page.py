@@ -1,0 +1,56 @@
+"""The blocks of a summary: what the file is, its totals, what is wrong, and the costliest rows."""
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.outputs.blocks import Block, Facts, Heading, Paragraph, grid, label
+
+_EXTRA_ROWS = 8
+
+
+def heading(capture: Capture) -> list[Block]:
+    summary = capture.summary
+    details = [capture.title + ", saved summary" * capture.is_saved]
+    if summary.lines_read:
+        details.append(f"{units.counted(summary.lines_read, 'line')} read, {summary.skipped_lines:,} skipped")
+    if summary.partial:
+        details.append("incomplete, so totals are lower bounds")
+    known = {name: value for name, value in capture.totals.items() if value is not None and name != "skipped_lines"}
+    facts = [(label(name), units.human(name, value)) for name, value in known.items()]
+    return [Heading(capture.name, "; ".join(details)), *([Facts(facts)] if facts else [])]
+
+
+def findings(capture: Capture) -> list[Block]:
+    diagnosis = capture.diagnosis
+    if diagnosis.findings:
+        return list(diagnosis.findings)
+    if diagnosis.ruled_out:
+        return [Paragraph("No findings.")]
+    return (
+        [Paragraph("No findings, but this capture is too small or too bare to judge.")] if diagnosis.not_checked else []
+    )
+
+
+def tables(capture: Capture, rows: pl.DataFrame, top: int | None, also: str | None = None) -> list[Block]:
+    shown = dict.fromkeys((*capture.kind.shown, *([also] if also else [])))
+    blocks: list[Block] = [grid("", rows, list(shown), top) if rows.height else Paragraph("No rows.")]
+    for extra in capture.extras:
+        if extra.rows is not None and extra.rows.height and extra.shown:
+            blocks.append(grid(extra.title, extra.rows, extra.shown, top and min(top, _EXTRA_ROWS)))
+    return blocks
+
+
+def notes(capture: Capture) -> list[Block]:
+    hints = [
+        f"{name} was not checked: {why.reason}." for name, why in capture.diagnosis.not_checked.items() if why.tell_user
+    ]
+    return [Paragraph(text, "quiet") for text in (*capture.notes, *hints)]
+
+
+def page(capture: Capture, rows: pl.DataFrame, top: int | None, also: str | None = None) -> list[Block]:
+    return [*heading(capture), *findings(capture), *tables(capture, rows, top, also), *notes(capture)]
+
+
+def warnings(texts: list[str]) -> list[Block]:
+    return [Paragraph(f"Warning: {text}", "warning") for text in texts]

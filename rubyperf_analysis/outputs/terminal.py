@@ -1,0 +1,125 @@
+"""Renders blocks as aligned text: coloured on a terminal, plain in a pipe."""
+
+import io
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.text import Text
+
+from rubyperf_analysis.findings.base import Finding
+from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, parts_of
+from rubyperf_analysis.printable import printable
+
+_PROSE_WIDTH = 110
+_PIPED_NAME_WIDTH = 120
+_NARROWEST_NAME = 16
+_GAP = "  "
+_STYLES = {
+    "quiet": "dim",
+    "warning": "yellow",
+    "better": "bold green",
+    "worse": "bold red",
+    "mixed": "bold yellow",
+    "same": "bold",
+    "inconclusive": "bold",
+    "confirmed": "bold red",
+    "suspected": "bold yellow",
+}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Left to the command line, because Rich would exit with the status of a failed gate."""
+        raise BrokenPipeError
+
+
+def console_for(file: IO[str]) -> Console:
+    return _Console(file=file, markup=False, emoji=False, highlight=False, force_jupyter=False)
+
+
+def show(blocks: Sequence[Block], console: Console) -> None:
+    previous: Block | None = None
+    for block in blocks:
+        both_notes = isinstance(previous, Paragraph) and isinstance(block, Paragraph) and previous.tone == block.tone
+        if previous is not None and not both_notes:
+            console.print()
+        for line in _lines(block, console):
+            line.rstrip()
+            console.print(line, soft_wrap=True)
+        previous = block
+
+
+def as_text(blocks: Sequence[Block]) -> str:
+    buffer = io.StringIO()
+    show(blocks, _Console(file=buffer, force_terminal=False, force_jupyter=False, color_system=None))
+    return buffer.getvalue().rstrip("\n")
+
+
+def _lines(block: Block, console: Console) -> Iterator[Text]:
+    width = min(console.width, _PROSE_WIDTH) if console.is_terminal else None
+    match block:
+        case Heading():
+            yield Text(printable(block.text), "bold")
+            if block.detail:
+                yield Text(printable(block.detail), "dim")
+        case Paragraph():
+            yield from _wrapped(Text(printable(block.text), _STYLES.get(block.tone, "")), console, width)
+        case Facts():
+            yield from _facts(block, width or _PROSE_WIDTH)
+        case Grid():
+            yield from _grid(block, console.width if console.is_terminal else None)
+        case Finding():
+            tag = (f"{block.id} ({block.confidence})", _STYLES[block.confidence])
+            yield from _wrapped(Text.assemble(tag, ": ", (printable(block.title), "bold")), console, width)
+            for name, text in parts_of(block):
+                for index, line in enumerate(_wrapped(Text(text), console, width and width - 12)):
+                    yield Text.assemble((f"  {'' if index else name:10}", "dim"), line)
+
+
+def _wrapped(text: Text, console: Console, width: int | None) -> Sequence[Text]:
+    """In a pipe a sentence stays on one line, for grep and for pasting."""
+    return list(text.wrap(console, max(width, 20))) if width else [text]
+
+
+def _facts(facts: Facts, width: int) -> Iterator[Text]:
+    line = Text()
+    for name, value in facts.pairs:
+        fact = Text.assemble((printable(name) + " ", "dim"), (printable(value), "bold"), "   ")
+        if line and line.cell_len + fact.cell_len - 3 > width:
+            yield line
+            line = Text()
+        line += fact
+    yield line
+
+
+def _grid(grid: Grid, room: int | None) -> Iterator[Text]:
+    """Laid out here because a Rich table squeezes numbers too when short of room, and only names may be cut."""
+    widths = [
+        min(max(map(cell_len, column)), _PIPED_NAME_WIDTH) for column in zip(grid.labels, *grid.cells, strict=True)
+    ]
+    names = [index for index, numeric in enumerate(grid.numeric) if not numeric]
+    while room and names and sum(widths) + len(_GAP) * (len(widths) - 1) > room:
+        widest = max(names, key=widths.__getitem__)
+        if widths[widest] <= _NARROWEST_NAME:
+            break
+        widths[widest] -= 1
+    if grid.title:
+        yield Text(printable(grid.title), "bold")
+    verdicts = grid.labels.index("verdict") if "verdict" in grid.labels else None
+    for row in (grid.labels, *grid.cells):
+        line = Text(style="bold underline" if row is grid.labels else "")
+        for index, (cell, width, numeric) in enumerate(zip(row, widths, grid.numeric, strict=True)):
+            fitted = " " * (width - cell_len(cell)) + cell if numeric else _fitted(cell, width)
+            line.append(fitted + _GAP, _STYLES.get(cell, "") if index == verdicts else "")
+        yield line
+    if grid.footer:
+        yield Text(grid.footer, "dim")
+
+
+def _fitted(name: str, width: int) -> str:
+    if cell_len(name) > width:
+        tail = set_cell_size(name[::-1], (width - 1) // 2).rstrip()[::-1]
+        name = f"{set_cell_size(name, width - 1 - cell_len(tail)).rstrip()}…{tail}"
+    return set_cell_size(name, width)

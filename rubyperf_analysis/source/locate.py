@@ -1,0 +1,154 @@
+"""Turns files, folders, globs, URLs and `-` into a list of files."""
+
+import atexit
+import contextlib
+import glob
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from rubyperf_analysis.errors import CaptureError, UsageError
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+STDIN = "-"
+_URL = re.compile(r"[a-z][a-z0-9+]+(://|::)")
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+@dataclass(frozen=True)
+class Location:
+    name: str
+    """As shown to the user."""
+    address: str
+    """An absolute path, a URL or `-`."""
+    in_folder: bool = False
+    """Found by walking a folder, so perhaps no capture at all."""
+
+    @property
+    def is_url(self) -> bool:
+        return bool(_URL.match(self.address))
+
+    @property
+    def is_stream(self) -> bool:
+        return self.address == STDIN or (not self.is_url and not Path(self.address).is_file())
+
+    def size(self) -> int | None:
+        return None if self.is_url or self.is_stream else Path(self.address).stat().st_size
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        with contextlib.ExitStack() as stack:
+            try:
+                if self.address == STDIN:
+                    file = sys.stdin.buffer
+                elif self.is_url:
+                    file = stack.enter_context(_fsspec(self.address).open(self.address, "rb"))
+                else:
+                    file = stack.enter_context(Path(self.address).open("rb"))
+            except OSError as error:
+                raise unreadable(self.name, error) from error
+            yield file
+
+
+def unreadable(name: str, error: OSError) -> CaptureError:
+    return CaptureError(name, f"cannot be read ({error.strerror or error})", "Check the path and its permissions.")
+
+
+def locate(paths: Paths) -> list[Location]:
+    """List each file once, folders and globs in natural order, so that results do not depend on the disk."""
+    named = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if not named:
+        raise UsageError("No capture was named. Give a file, a folder or a glob.")
+    found: dict[str, Location] = {}
+    for path in named:
+        for location in _expand(path):
+            identity = location.address if location.is_url else os.path.realpath(location.address)
+            found.setdefault(identity, location)
+    return list(found.values())
+
+
+def rereadable(location: Location) -> Location:
+    """Copy a pipe to a temporary file, for work that reads a capture twice."""
+    if not location.is_stream:
+        return location
+    try:
+        with location.open() as stream, tempfile.NamedTemporaryFile(prefix="rubyperf-", delete=False) as copy:
+            atexit.register(Path(copy.name).unlink, missing_ok=True)
+            shutil.copyfileobj(stream, copy)
+    except OSError as error:
+        cause = f"cannot be copied to a temporary file ({error.strerror})"
+        raise CaptureError(location.name, cause, "Free some space, or point TMPDIR elsewhere.") from error
+    return replace(location, address=copy.name)
+
+
+def _expand(path: str) -> list[Location]:
+    if path == STDIN:
+        return [Location("standard input", STDIN)]
+    try:
+        found = _expand_url(path) if _URL.match(path) else _expand_local(path)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if not found:
+        cause = "no file matches" if _WILDCARD.search(path) else "no such file, or an empty folder"
+        raise CaptureError(path, cause, "Check the path.")
+    return found
+
+
+def _expand_local(path: str) -> list[Location]:
+    expanded = os.path.expanduser(path)  # noqa: PTH111 - Path would turn "" into the current folder
+    literal = os.path.lexists(expanded)
+    matches = [expanded] if literal else sorted(glob.glob(expanded, recursive=True), key=_natural)  # noqa: PTH207
+    found = []
+    for match in map(Path, matches):
+        if match.is_dir():
+            found += [Location(str(file), str(file.absolute()), in_folder=True) for file in _walk(match)]
+        else:
+            found.append(Location(str(match), str(match.absolute())))
+    return found
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: _natural(entry.name)):
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir() and not entry.is_symlink():
+            yield from _walk(entry)
+        elif entry.is_file() or not entry.exists():  # A broken link is a lost capture, and must be reported.
+            yield entry
+
+
+def _expand_url(url: str) -> list[Location]:
+    try:
+        system, path = _fsspec(url).core.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise CaptureError(url, str(error).rstrip("."), "Install the fsspec package for that protocol.") from error
+    if system.isfile(path):
+        return [Location(url, url)]
+    matches = system.glob(path) if _WILDCARD.search(path) else [path]
+    return [
+        Location(address, address, in_folder=file != match)
+        for match in sorted(matches, key=_natural)
+        for file in sorted(system.find(match), key=_natural)
+        if not file.rpartition("/")[2].startswith(".")
+        for address in [cast(str, system.unstrip_protocol(file))]
+    ]
+
+
+def _fsspec(url: str) -> Any:
+    try:
+        import fsspec
+    except ImportError as error:
+        raise CaptureError(url, "reading a URL needs fsspec", "Install rubyperf with the extra [dask].") from error
+    return fsspec
+
+
+def _natural(name: str) -> list[tuple[int, str]]:
+    return [(len(part), part) if part.isdigit() else (0, part) for part in re.split(r"(\d+)", name)]

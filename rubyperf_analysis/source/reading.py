@@ -1,0 +1,113 @@
+"""One pass over one file: what a reader is given, and where it notes what it saw and skipped."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from rubyperf_analysis import limits, units
+from rubyperf_analysis.errors import CaptureError
+from rubyperf_analysis.options import ReadOptions
+from rubyperf_analysis.printable import shortened
+from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.stream import Source
+
+FRAMING = (
+    r"^\s*(?:$|```|~~~"
+    r"|[$%❯➜](?:\s|$)"
+    r"|(?:\(\S+\) )?\[?[\w.-]+@[\w.-]+[: ][^$#%\n]*[$#%](?:\s|$)"
+    r"|PS [^>\n]*>|Script (?:started|done) )"
+)
+"""Blank lines, code fences and shell prompts: what surrounds a pasted capture, and loses nothing when passed over."""
+
+
+@dataclass(frozen=True)
+class Lines:
+    frame: pl.DataFrame
+    """`number`, counted from 1 through the whole file, and `line`."""
+    unterminated: bool
+    """This is the file's last line alone, and it has no line end, so it may be cut."""
+
+
+@dataclass
+class Reading:
+    source: Source
+    options: ReadOptions
+    full: bool = False
+    """The user wants the events themselves. Otherwise columns that no summary uses may be left out."""
+    basis: str = ""
+    """What the numbers measure, where one format has several answers. Unlike bases are never added up."""
+    meta: dict[str, Any] = field(default_factory=dict)
+    """Facts about the capture, as plain JSON values."""
+    partial: bool = False
+    """Part of the capture is missing, so its totals are lower bounds."""
+    warnings: list[str] = field(default_factory=list)
+    lines_read: int = 0
+    skipped_lines: int = 0
+    first_skipped: tuple[int, str] | None = None
+
+    def lines(self) -> Iterator[Lines]:
+        """Yield every line, blank ones too, in batches of bounded size."""
+        return ahead(self._lines())
+
+    def _lines(self) -> Iterator[Lines]:
+        for chunk in self.source.chunks():
+            if not chunk:
+                continue
+            # Polars would unpack a chunk that happens to begin like zlib data, as "x^" does.
+            guard = b"\n" if chunk.startswith(b"x") else b""
+            frame = pl.read_lines(guard + chunk).slice(len(guard))
+            if len(chunk) > limits.LINE_BYTES and (frame["line"].str.len_bytes() > limits.LINE_BYTES).any():
+                raise self.source.line_too_long()
+            frame = frame.with_row_index("number", self.lines_read + 1)
+            self.lines_read += frame.height
+            yield Lines(frame, unterminated=not chunk.endswith(b"\n"))
+
+    def numbered_lines(self) -> Iterator[tuple[int, str]]:
+        """Yield lines one by one, for formats that are always short."""
+        for batch in self.lines():
+            yield from batch.frame.iter_rows()
+
+    def skip(self, lines: pl.DataFrame | list[tuple[int, str]]) -> None:
+        """Count lines, given by `number` and `line`, that the reader could not use."""
+        if isinstance(lines, list):
+            lines = pl.DataFrame(lines, schema={"number": pl.Int64, "line": pl.String}, orient="row")
+        if lines.is_empty() or (lost := lines.filter(~pl.col("line").str.contains(FRAMING))).is_empty():
+            return
+        self.skipped_lines += lost.height
+        first = lost.select("number", "line").sort("number").row(0)
+        self.first_skipped = min(self.first_skipped or first, first)
+
+    def warn(self, message: str, *, partial: bool = False) -> None:
+        """Note a caveat in whole sentences. It may be saved and handed round, so quote no line of the capture."""
+        self.partial |= partial
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def error(self, cause: str, way_out: str) -> CaptureError:
+        return CaptureError(self.source.name, cause, way_out)
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A warning about one file."""
+
+    file: str
+    message: str
+    quote: str = ""
+    """Text from the capture. It may hold addresses and query strings, so it is never saved or put in a report."""
+
+    def text(self, *, quoting: bool = True) -> str:
+        quote = f" It reads: {self.quote}" if quoting and self.quote else ""
+        return f"{self.file + ': ' if self.file else ''}{self.message}{quote}"
+
+
+def caveats_of(reading: Reading) -> tuple[Caveat, ...]:
+    name = reading.source.name
+    caveats = [Caveat(name, message) for message in (*reading.source.cuts, *reading.warnings)]
+    if reading.first_skipped:
+        number, line = reading.first_skipped
+        message = f"Skipped {units.counted(reading.skipped_lines, 'line')}; the first is line {number}."
+        caveats.append(Caveat(name, message, shortened(line.strip(), 160)))
+    return tuple(caveats)

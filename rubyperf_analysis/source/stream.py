@@ -1,0 +1,111 @@
+"""One opened file: unpacked, decoded, and handed out in pieces of bounded size."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from rubyperf_analysis import limits, units
+from rubyperf_analysis.errors import CaptureError
+from rubyperf_analysis.source.locate import Location, unreadable
+from rubyperf_analysis.source.text import as_utf8, cleaned
+from rubyperf_analysis.source.unpack import peek, unpacked
+
+CHUNK_BYTES = 16 * limits.MIB
+HEAD_BYTES = 256 * 1024
+
+Progress = Callable[[int], None]
+"""Told how many more bytes were taken from the disk."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """The start of a file, from which its format is told."""
+
+    data: bytes
+    """Unpacked, but otherwise as stored."""
+    text: str
+    """Cleaned. Its last line may be cut."""
+
+    @classmethod
+    def of(cls, data: bytes) -> "Head":
+        return cls(data, cleaned(data).decode())
+
+
+class Source:
+    """Readable once, by one of `chunks`, `blocks`, `document` and `text`. `head` consumes nothing."""
+
+    def __init__(self, name: str, file: BinaryIO, progress: Progress | None = None) -> None:
+        self.name = name
+        self.cuts: list[str] = []
+        """Why the content is incomplete, as far as its compression shows."""
+        self._blocks = as_utf8(unpacked(self._read(file, progress), name, self.cuts.append))
+
+    def _read(self, file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
+        try:
+            while block := file.read(CHUNK_BYTES):
+                if progress:
+                    progress(len(block))
+                yield block
+        except OSError as error:
+            raise unreadable(self.name, error) from error
+
+    def head(self) -> Head:
+        return Head.of(self.head_bytes(HEAD_BYTES))
+
+    def head_bytes(self, count: int) -> bytes:
+        start, self._blocks = peek(self._blocks, count)
+        return start
+
+    def blocks(self) -> Iterator[bytes]:
+        """Yield the content uncleaned, in pieces of about CHUNK_BYTES that are cut anywhere."""
+        held: list[bytes] = []
+        held_bytes = 0
+        for block in self._blocks:
+            held.append(block)
+            held_bytes += len(block)
+            if held_bytes >= CHUNK_BYTES:
+                yield b"".join(held)
+                held, held_bytes = [], 0
+        if held:
+            yield b"".join(held)
+
+    def chunks(self) -> Iterator[bytes]:
+        """Yield cleaned whole lines. A last line that lacks its line end comes alone, as the last chunk."""
+        rest = b""
+        for block in self.blocks():
+            end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+            if end:
+                yield cleaned(b"".join((rest, memoryview(block)[:end])))
+                rest = b""
+            # A hole of NUL bytes is no long line.
+            rest += block[end:].strip(b"\x00")
+            if len(rest) > limits.LINE_BYTES:
+                raise self.line_too_long()
+        if rest := cleaned(rest):
+            yield rest
+
+    def line_too_long(self) -> CaptureError:
+        cause = f"has a line longer than the limit of {limits.LINE_BYTES // limits.MIB} MiB"
+        return CaptureError(self.name, cause, "The file is damaged or lost its line ends: copy it again.")
+
+    def document(self) -> bytes:
+        """Return the whole content uncleaned, for a format that cannot be streamed."""
+        held: list[bytes] = []
+        held_bytes = 0
+        for block in self._blocks:
+            held.append(block)
+            held_bytes += len(block)
+            if held_bytes > limits.DOCUMENT_BYTES:
+                cause = f"unpacks to over {units.size(limits.DOCUMENT_BYTES)}, the limit for a format read whole"
+                raise CaptureError(self.name, cause, "Capture a shorter run, or several.")
+        return b"".join(held)
+
+    def text(self) -> str:
+        return cleaned(self.document()).decode()
+
+
+@contextlib.contextmanager
+def open_source(location: Location, progress: Progress | None = None) -> Iterator[Source]:
+    with location.open() as file:
+        yield Source(location.name, file, progress)
