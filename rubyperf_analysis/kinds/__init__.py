@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from rubyperf_analysis.kinds import timings
 from rubyperf_analysis.kinds.base import Kind, Summary
 
-KINDS: dict[str, Kind] = {kind.name: kind for kind in ()}
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (timings.KIND,)}
 
 
 def merge(summaries: Sequence[Summary]) -> Summary:

@@ -1,0 +1,167 @@
+"""Timings: named measurements, as a benchmark or a load tool reports them.
+
+The one table, `measurements`, keeps every measurement as it was reported. Equal ones share a row, and `repeats`
+counts them; `measurements(summary)` gives one row for each. A name has several when it was measured several times,
+in one file or many. Each is then a run of its own, and the scatter of their `mean_s` is the best guide to noise.
+
+Within one measurement, `stddev_s` and `samples` read together:
+
+    stddev_s  samples  Meaning
+    known     known    The spread of that many independent samples (hyperfine's runs, benchmark-ips' batches). The
+                       mean's standard error is stddev_s / sqrt(samples), on samples - 1 degrees of freedom. It
+                       leaves out whatever changes between one sitting and the next.
+    known     null     A spread, but no standard error: the requests of one load test are not independent, or the
+                       number of batches was not printed. Never divide it by `iterations`.
+    null      null     No spread: a single reading, or one that the tool rounded to zero.
+
+`grain_s` is the step to which the tool rounded `mean_s`; no smaller difference means anything. `mean_s` is null
+only where the tool gives percentiles alone. Saved summaries mask query strings, so pair names by `masked(name)`.
+"""
+
+import re
+import zlib
+from collections.abc import Iterator
+
+import polars as pl
+
+from rubyperf_analysis.kinds.base import Kind, Schema, Summary, Table, Tables, combine_tables, conform
+from rubyperf_analysis.source.reading import Reading
+
+PERCENTILES = ("p50_s", "p90_s", "p95_s", "p99_s")
+
+COLUMNS: Schema = {
+    "name": pl.String,
+    "mean_s": pl.Float64,
+    "stddev_s": pl.Float64,
+    "samples": pl.Int64,
+    "grain_s": pl.Float64,
+    "iterations": pl.Int64,
+    "total_s": pl.Float64,
+    "per_second": pl.Float64,
+    **dict.fromkeys((*PERCENTILES, "max_s"), pl.Float64),
+    "errors": pl.Int64,
+    "user_s": pl.Float64,
+    "system_s": pl.Float64,
+    "calls": pl.Int64,
+    # The rows call it `source`, which among events names the file that each came from.
+    "code": pl.String,
+}
+
+# Every figure is a key, so that merging only counts, and no sum of floats depends on the order of files.
+_MEASUREMENTS = Table(keys=COLUMNS, sums={"repeats": pl.Int64})
+_TABLES = {"measurements": _MEASUREMENTS}
+
+_QUERY = re.compile(r"""((?:(?<![^\s'"])/|https?://)[^\s?]{0,2000}\?)(?!~[0-9a-f]{8}(?![^\s'"]))([^\s'"]+)""")
+
+
+def masked(name: str) -> str:
+    """Replace the query string of each URL in a name by a checksum, which still tells names apart. Idempotent."""
+    return _QUERY.sub(lambda found: f"{found[1]}~{zlib.crc32(found[2].encode()):08x}", name)
+
+
+def measurements(summary: Summary) -> pl.DataFrame:
+    """One row for each measurement, in sorted order, with the columns of `COLUMNS`."""
+    table = summary.tables["measurements"]
+    return table.select(
+        pl.exclude("repeats").gather(pl.int_range(pl.len()).repeat_by("repeats").explode().drop_nulls())
+    )
+
+
+def _reduce(batches: Iterator[pl.DataFrame], _: Reading) -> Tables:
+    parts = (conform(batch, COLUMNS).with_columns(repeats=1) for batch in batches)
+    return {"measurements": _MEASUREMENTS.combine(parts)}
+
+
+def _if_all_known(value: pl.Expr, *inputs: pl.Expr) -> pl.Expr:
+    return pl.when(pl.all_horizontal(each.null_count() == 0 for each in inputs)).then(value)
+
+
+def _sum(column: str) -> pl.Expr:
+    return _if_all_known(pl.col(column).sum(), pl.col(column))
+
+
+def _mean(values: pl.Expr) -> pl.Expr:
+    """Over all iterations, so that a long measurement counts for more than a short one."""
+    weights = pl.when(pl.col("iterations").null_count() == 0).then("iterations").otherwise(1).cast(pl.Float64)
+    return _if_all_known((values * weights).sum() / weights.sum(), values)
+
+
+def _pooled_stddev() -> pl.Expr:
+    """The spread of all samples together: that within each measurement, and that between their means."""
+    counts, means = pl.coalesce("samples", "iterations").cast(pl.Float64), pl.col("mean_s")
+    within = pl.when(counts == 1).then(0.0).otherwise((counts - 1) * pl.col("stddev_s") ** 2)
+    between = counts * (means - (counts * means).sum() / counts.sum()) ** 2
+    # Equal readings differ by less than the tool can show, which is not a spread of zero.
+    differ = (within.sum() > 0) | (means.n_unique() > 1)
+    return _if_all_known(pl.when(differ).then(((within + between).sum() / (counts.sum() - 1)).sqrt()), within, between)
+
+
+def _rows(summary: Summary) -> pl.DataFrame:
+    unknown = pl.lit(None, pl.Float64)
+    merged = {
+        "mean_s": _mean(pl.col("mean_s")),
+        "iterations": _sum("iterations"),
+        "total_s": _sum("total_s"),
+        "stddev_s": _pooled_stddev(),
+        "per_second": 1 / _mean(1 / pl.col("per_second")),
+        **dict.fromkeys(PERCENTILES, unknown),
+        "max_s": _if_all_known(pl.col("max_s").max(), pl.col("max_s")),
+        "errors": _sum("errors"),
+        "user_s": _mean(pl.col("user_s")),
+        "system_s": _mean(pl.col("system_s")),
+        "calls": _sum("calls"),
+    }
+    rows = (
+        measurements(summary)
+        .group_by("name")
+        .agg(
+            *(
+                pl.when(pl.len() == 1).then(pl.col(name).first()).otherwise(value).alias(name)
+                for name, value in merged.items()
+            ),
+            measurements=pl.len().cast(pl.Int64),
+            source=pl.col("code").min(),
+        )
+    )
+    cost = pl.when(pl.col("source").is_not_null()).then("total_s").otherwise(pl.coalesce("mean_s", "p50_s"))
+    return rows.sort(cost, "name", descending=[True, False], nulls_last=True)
+
+
+def _notes(summary: Summary) -> list[str]:
+    each = measurements(summary)
+    repeated = each.filter(pl.col("name").is_duplicated())
+    notes = {
+        "A line's time includes what it calls, so rows overlap and must not be added up. Its iterations are the "
+        "requests that showed it, and its calls are those made from it.": each["code"].count(),
+        "This gives percentiles alone, with no count or mean.": each["mean_s"].has_nulls(),
+        "A name measured several times shows the mean and the spread over all its iterations.": repeated.height,
+        "Percentiles of separate measurements cannot be merged, and are left out.": repeated["p50_s"].count(),
+        "Where no spread is shown, the tool gave none, or rounded it to zero.": (
+            not repeated.height and each.filter(pl.col("iterations") > 1)["stddev_s"].has_nulls()
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _for_saving(summary: Summary) -> Tables:
+    table = summary.tables["measurements"]
+    return {"measurements": table.with_columns(name=pl.Series(map(masked, table["name"]), dtype=pl.String))}
+
+
+KIND = Kind(
+    name="timings",
+    columns=COLUMNS,
+    key=("name",),
+    shown=(
+        *("name", "mean_s", "stddev_s", "iterations", "total_s", "per_second", *PERCENTILES, "max_s"),
+        *("errors", "user_s", "system_s", "calls", "source"),
+    ),
+    tables=_TABLES,
+    reduce=_reduce,
+    merge=lambda summaries: combine_tables(_TABLES, summaries),
+    # Measurements of different things add up to nothing.
+    totals=lambda _: {},
+    rows=_rows,
+    notes=_notes,
+    for_saving=_for_saving,
+)
