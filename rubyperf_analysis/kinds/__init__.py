@@ -4,8 +4,19 @@ from collections.abc import Sequence
 
 from rubyperf_analysis.kinds import timings
 from rubyperf_analysis.kinds.base import Kind, Summary
+from rubyperf_analysis.kinds.calls import CALLS
+from rubyperf_analysis.kinds.profile import PROFILE
+from rubyperf_analysis.kinds.timeline import TIMELINE
 
-KINDS: dict[str, Kind] = {kind.name: kind for kind in (timings.KIND,)}
+KINDS: dict[str, Kind] = {
+    kind.name: kind
+    for kind in (
+        CALLS,
+        TIMELINE,
+        PROFILE,
+        timings.KIND,
+    )
+}
 
 
 def merge(summaries: Sequence[Summary]) -> Summary:

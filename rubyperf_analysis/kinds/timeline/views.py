@@ -1,0 +1,113 @@
+"""What a timeline's summary shows: totals, rows, blame and GC."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from rubyperf_analysis.kinds.base import Extra, Summary, Totals, sum_known
+from rubyperf_analysis.kinds.timeline.tables import STATES
+
+OTHER_HOLDERS = "(other threads)"
+
+
+@dataclass(frozen=True)
+class GcTime:
+    total_s: float
+    share: float
+    """Of the time that any thread held the lock, running or collecting."""
+    held_s: float
+    duration_s: float
+    pauses: int
+    """Steps of marking or sweeping. One collection can take many."""
+    longest_s: tuple[float, ...]
+    """Up to ten pauses, longest first."""
+
+
+def gc_time(summary: Summary) -> GcTime | None:
+    """None if the capture logs no GC."""
+    traces, threads = summary.tables["traces"], summary.tables["threads"]
+    if traces["gc_pauses"].has_nulls():
+        return None
+    gc_ns = int(threads["gc_ns"].sum())
+    held_ns = gc_ns + int(threads["running_ns"].sum())
+    longest = summary.tables["gc_pauses"]["pause_ns"].sort(descending=True).head(10)
+    return GcTime(
+        total_s=gc_ns / 1e9,
+        share=gc_ns / held_ns if held_ns else 0.0,
+        held_s=held_ns / 1e9,
+        duration_s=int(traces["duration_ns"].sum()) / 1e9,
+        pauses=int(traces["gc_pauses"].sum()),
+        longest_s=tuple(ns / 1e9 for ns in longest),
+    )
+
+
+def _seconds(name: str) -> pl.Expr:
+    # Polars divides by multiplying, which leaves digits of noise.
+    return (pl.col(f"{name}_ns") / 1e9).round(9).alias(f"{name}_s")
+
+
+def totals(summary: Summary) -> Totals:
+    threads = summary.tables["threads"]
+    states = threads.select(sum_known(f"{state}_ns") for state in STATES).select(map(_seconds, STATES))
+    duration_s = int(summary.tables["traces"]["duration_ns"].sum()) / 1e9
+    return {"threads": threads.height, "duration_s": duration_s, **states.row(0, named=True)}
+
+
+def sources(summary: Summary) -> list[str]:
+    """A name for each trace, by its number. The runs of a saved summary have lost their own."""
+    count = summary.tables["traces"].height
+    if len(set(summary.files)) == len(summary.files) == count:
+        return list(summary.files)
+    return [f"trace {number + 1}" for number in range(count)]
+
+
+def _source(summary: Summary) -> list[pl.Expr]:
+    names = sources(summary)
+    return [pl.lit(pl.Series(names)).gather(pl.col("trace")).alias("source")] if len(names) > 1 else []
+
+
+def rows(summary: Summary) -> pl.DataFrame:
+    busy_ns = pl.sum_horizontal("running_ns", "gc_ns", "wants_gvl_ns")
+    ranked = summary.tables["threads"].sort(-busy_ns, "trace", "tid")
+    percentiles = map(_seconds, ("wait_p50", "wait_p99", "wait_max"))
+    return ranked.select(*_source(summary), "tid", "thread_name", *map(_seconds, STATES), "waits", *percentiles)
+
+
+def extras(summary: Summary) -> list[Extra]:
+    shown = ("source", "victim_tid", "victim_name", "holder_tid", "holder_name", "seconds")
+    withheld = not summary.tables["traces"]["no_blame"].has_nulls()
+    return [
+        Extra("blame", "Who held the lock while each thread wanted it", None if withheld else _blame(summary), shown)
+    ]
+
+
+def _blame(summary: Summary) -> pl.DataFrame:
+    blame = summary.tables["blame"]
+    for role in ("victim", "holder"):
+        names = summary.tables["threads"].select("trace", **{f"{role}_tid": "tid", f"{role}_name": "thread_name"})
+        blame = blame.join(names, on=("trace", f"{role}_tid"), how="left")
+    holder_name = pl.when(pl.col("holder_tid").is_null()).then(pl.lit(OTHER_HOLDERS)).otherwise("holder_name")
+    return blame.sort(-pl.col("held_ns"), "trace", "victim_tid", "holder_tid").select(
+        *_source(summary),
+        "victim_tid",
+        "victim_name",
+        "holder_tid",
+        holder_name=holder_name,
+        seconds=_seconds("held"),
+    )
+
+
+def notes(summary: Summary) -> list[str]:
+    traces, names = summary.tables["traces"], sources(summary)
+    said = []
+    if summary.tables["threads"].height > 1:
+        said.append(
+            "Times add up over threads, so they can exceed the duration. Only `wants GVL` is spent queueing for "
+            "the lock: `waiting` is IO, a Mutex or Queue, idleness, or C code that runs without the lock."
+        )
+    if len(names) > 1:
+        said.append(f"The threads of these {len(names)} traces are kept apart, and their durations are added up.")
+    for (reason,), alike in traces.drop_nulls("no_blame").group_by("no_blame", maintain_order=True):
+        which = f" for {', '.join(names[number] for number in alike['trace'])}" if len(names) > 1 else ""
+        said.append(f"Blame is withheld{which}. {reason}")
+    return said
