@@ -1,0 +1,64 @@
+"""The `profile` kind: stacks with weights.
+
+A reader yields batches of the shapes below, told apart by their columns. Integer types are cast for it.
+
+names   `name`, `file` (may be null). A frame's id is its position among all the names yielded, from 0.
+        Yield a name before its id is used. Ids with equal name and file become one frame.
+stacks  `stack` (ids, root first; may be empty), `samples`. Optional: `weight`; `lines` (one for each id; null or 0
+        is unknown); `state` (`running`, `waiting` or `wants_gvl`, where idle threads are sampled too). For events
+        only, so needed only if `reading.full`: `tid`, `thread_name`, `time_s`, and any other column.
+totals  One row, with any of: `samples`, `weight` (both default to the sums over the stacks), `gc_samples`,
+        `missed_samples`, `time_ns` (what `weight` stands for, only if really measured), `other_samples` (of events
+        that are not shown, and not in `samples`), `abridged` (1 if only the top frames are listed).
+
+A capture without stacks yields totals, and these in place of stacks:
+
+counts  `frame`, `self_samples`, `total_samples`. Shares-only text gives `self_weight` and `total_weight` instead,
+        as parts of the totals' `weight`. Rows of one name and file are added, so pass null for a total that may
+        not be.
+edges   `caller`, `callee`, `samples` or `weight`. Optional.
+lines   `frame`, `line`, `self_samples`, `total_samples`. Optional.
+
+Shares go by weight. Where a batch has none, it is samples times `reading.meta["weight_per_sample"]` (default 1).
+`reading.meta["weight_unit"]` says what weight counts: `ns` (measured), `nominal_us` (an interval that was only asked
+for), `allocations`, `bytes` or `events`. Leave it out if weight is just samples. `reading.basis` is the perf event or
+the profile's mode. Sentences in `reading.meta["notes"]` are shown under the table. Set these by the first batch
+that is not names. The kind enforces `limits.STACK_FRAMES`.
+
+Later code reads a summary through the functions exported here, and the tables in `tables.py`.
+"""
+
+from rubyperf_analysis.kinds.base import Kind
+from rubyperf_analysis.kinds.profile import events, merging, reducing, showing
+from rubyperf_analysis.kinds.profile.cost import UnitCost, unit_cost
+from rubyperf_analysis.kinds.profile.neighbours import callees, callers, hot_lines
+from rubyperf_analysis.kinds.profile.stacks import NO_STACK, Portion, named_stacks, share_under, stack_frames
+from rubyperf_analysis.kinds.profile.tables import TABLES
+
+__all__ = [
+    "NO_STACK",
+    "PROFILE",
+    "Portion",
+    "UnitCost",
+    "callees",
+    "callers",
+    "hot_lines",
+    "named_stacks",
+    "share_under",
+    "stack_frames",
+    "unit_cost",
+]
+
+PROFILE = Kind(
+    name="profile",
+    columns=events.COLUMNS,
+    key=("name", "file"),
+    shown=("name", "file", "self_samples", "self_share", "total_samples", "total_share"),
+    tables=TABLES,
+    reduce=reducing.reduce,
+    merge=merging.merge,
+    totals=showing.totals,
+    rows=showing.rows,
+    events=events.events,
+    notes=showing.notes,
+)

@@ -1,0 +1,56 @@
+"""From a reader's batches to a summary's tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import polars as pl
+
+from rubyperf_analysis.kinds.base import Tables
+from rubyperf_analysis.kinds.profile.batches import shaped
+from rubyperf_analysis.kinds.profile.tables import (
+    AMOUNTS,
+    FRAMES,
+    STACKS,
+    TABLES,
+    TOTALS,
+    counts_of,
+    ids_in,
+    renumbered,
+)
+from rubyperf_analysis.source.reading import Reading
+
+_FOLD_ROWS = 100_000
+
+
+def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
+    parts: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
+    fold_at = _FOLD_ROWS
+    for shape, batch in shaped(batches, reading):
+        parts[shape].append(batch.select(*STACKS.schema) if shape == "stacks" else batch)
+        if shape == "stacks" and sum(part.height for part in parts[shape]) > fold_at:
+            parts[shape] = [STACKS.combine(parts[shape])]
+            fold_at = _FOLD_ROWS + 2 * parts[shape][0].height  # doubling keeps the work linear
+    names = pl.concat([pl.DataFrame(schema=FRAMES.keys), *(part.select(*FRAMES.keys) for part in parts["names"])])
+    totals = pl.concat([part.select(*TOTALS.schema) for part in parts["totals"]] or [TOTALS.combine([]).clear(1)])
+    totals = totals.select(pl.all().drop_nulls().last()).with_columns(pl.col("other_samples", "abridged").fill_null(0))
+    if parts["stacks"]:
+        return _with_stacks(names, totals, pl.concat(parts.pop("stacks")))
+    frames = FRAMES.combine(names[part["frame"]].hstack(part) for part in parts["counts"])
+    new_ids = ids_in(frames, names)
+    links = {
+        name: TABLES[name].combine(renumbered(part, new_ids) for part in parts[name]).drop_nulls(list(spec.keys))
+        for name, spec in TABLES.items()
+        if name in ("edges", "lines") and parts[name]
+    }
+    return {"totals": totals, "frames": frames, **links}
+
+
+def _with_stacks(names: pl.DataFrame, totals: pl.DataFrame, stacks: pl.DataFrame) -> Tables:
+    used = stacks["stack"].explode().unique().drop_nulls()
+    keys = names[used].unique().sort(*FRAMES.keys)
+    stacks = STACKS.combine([renumbered(stacks, ids_in(keys, names))])
+    return {
+        "totals": totals.with_columns(pl.col(name).fill_null(stacks[name].sum()) for name in AMOUNTS),
+        "frames": keys.hstack(counts_of(stacks).drop("frame")),
+        "stacks": stacks,
+    }

@@ -1,0 +1,73 @@
+"""A profile's totals, rows and notes."""
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.kinds.base import Summary, Totals
+from rubyperf_analysis.kinds.profile.cost import unit_cost
+
+_UNKNOWN_WORTH_A_NOTE = 0.1
+
+
+def share_of(summary: Summary, weight: str) -> pl.Expr:
+    whole = summary.tables["totals"]["weight"].item()
+    # Rounded, or 7 of 10 would be 0.7000000000000001 and break a budget of 70%.
+    return (pl.col(weight) / whole).round(12) if whole else pl.lit(None, pl.Float64)
+
+
+def totals(summary: Summary) -> Totals:
+    stored = summary.tables["totals"].row(0, named=True)
+    samples, others, gc, missed = (stored[f"{each}samples"] for each in ("", "other_", "gc_", "missed_"))
+    cost = unit_cost(summary)
+    is_timed = cost.unit == "seconds" and not cost.nominal and stored["weight"] is not None
+    return {
+        "samples": None if samples is None else samples + (others or 0),
+        "shown_event_samples": samples if others else None,
+        "total_s": round(stored["weight"] * cost.per_weight, 9) if is_timed else None,
+        **{unit: stored["weight"] if cost.unit == unit else None for unit in ("events", "allocations", "bytes")},
+        "gc_samples": gc,
+        "gc_share": gc / samples if gc is not None and samples else None,
+        "missed_samples": missed,
+        "miss_rate": missed / (missed + samples) if missed is not None and samples else None,
+    }
+
+
+def rows(summary: Summary) -> pl.DataFrame:
+    frames = summary.tables["frames"].sort(
+        "self_weight", "total_weight", "name", "file", descending=[True, True, False, False], nulls_last=True
+    )
+    means_nothing = summary.tables["totals"]["samples"].item() is None and unit_cost(summary).unit == "unknown"
+    return frames.select(
+        "name",
+        "file",
+        "self_samples",
+        "total_samples",
+        share_of(summary, "self_weight").alias("self_share"),
+        share_of(summary, "total_weight").alias("total_share"),
+        *(pl.when(not means_nothing).then(name).alias(name) for name in ("self_weight", "total_weight")),
+    )
+
+
+def notes(summary: Summary) -> list[str]:
+    stored, frames = summary.tables["totals"].row(0, named=True), summary.tables["frames"]
+    found = [str(note) for note in summary.meta.get("notes", ())]
+    if stored["samples"] is None:
+        found.append("Shares only: this text has no exact count of samples.")
+    if stored["other_samples"]:
+        found.append(
+            f"The rows and shares are of {summary.basis} alone: {units.counted(stored['samples'], 'sample')}. "
+            f"The total of samples also counts {stored['other_samples']:,} of other events."
+        )
+    if stored["abridged"]:
+        found.append("Only the top frames are listed, so a frame that is absent may still have samples.")
+    if stored["samples"] and stored["weight"]:
+        gap = (share_of(summary, "self_weight") - pl.col("self_samples") / stored["samples"]).abs()
+        if (frames.select(gap.max()).item() or 0) > 0.001:
+            found.append("Samples differ in weight, and shares go by weight, not by the count of samples.")
+    unknown = frames.filter(name="[unknown]").select(share_of(summary, "self_weight").sum()).item()
+    if unknown >= _UNKNOWN_WORTH_A_NOTE:
+        found.append(
+            f"[unknown] ({units.percent(unknown)} self) is no one function, but all code without a symbol. "
+            "Install the debug symbols of its file, and run the profiler's report again."
+        )
+    return found

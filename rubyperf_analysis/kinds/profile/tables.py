@@ -1,0 +1,103 @@
+"""The tables of a profile's summary, and those that follow from its stacks.
+
+`frames` is sorted by name and file, and a frame's id in the other tables is its row number there.
+A summary has either `stacks`, or perhaps `edges` and `lines`; a saved one has none of the three.
+"""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from rubyperf_analysis.kinds.base import Table
+
+ID = pl.UInt32
+AMOUNTS = ("samples", "weight")
+SELF_AND_TOTAL = ("self_samples", "total_samples", "self_weight", "total_weight")
+
+
+def _counts(*names: str) -> dict[str, type[pl.Int64]]:
+    return dict.fromkeys(names, pl.Int64)
+
+
+TOTALS = Table(
+    keys={},
+    sums=_counts("samples", "other_samples", "gc_samples", "missed_samples", "weight", "time_ns"),
+    highs=_counts("abridged"),
+)
+FRAMES = Table(keys={"name": pl.String, "file": pl.String}, sums=_counts(*SELF_AND_TOTAL))
+STACKS = Table(
+    keys={"stack": pl.List(ID), "lines": pl.List(pl.Int32), "state": pl.String}, sums=_counts(*AMOUNTS), saved=False
+)
+EDGES = Table(keys={"caller": ID, "callee": ID}, sums=_counts(*AMOUNTS), saved=False)
+LINES = Table(keys={"frame": ID, "line": pl.Int32}, sums=_counts(*SELF_AND_TOTAL), saved=False)
+TABLES = {"totals": TOTALS, "frames": FRAMES, "stacks": STACKS, "edges": EDGES, "lines": LINES}
+
+_SLICE_FRAMES = 500_000
+
+
+def looked_up(ids: pl.Series, values: pl.Series) -> pl.Series:
+    """Replace each id in a column of lists by its value."""
+    return ids.list.eval(pl.lit(values).gather(pl.element()))
+
+
+def renumbered(table: pl.DataFrame, new_ids: pl.Series) -> pl.DataFrame:
+    if "stack" in table.columns:
+        return table.with_columns(looked_up(table["stack"], new_ids))
+    columns = [name for name in ("frame", "caller", "callee") if name in table.columns]
+    return table.with_columns(new_ids.gather(table[name]).alias(name) for name in columns)
+
+
+def ids_in(frames: pl.DataFrame, names: pl.DataFrame) -> pl.Series:
+    """The row number in `frames` of each name and file."""
+    numbered = frames.select(*FRAMES.keys).with_row_index("id")
+    return names.join(numbered, on=list(FRAMES.keys), how="left", nulls_equal=True, maintain_order="left")["id"]
+
+
+def unrolled(stacks: pl.DataFrame) -> pl.DataFrame:
+    """One row for each frame of each stack, root first: `row`, `frame`, `line`, `is_leaf`, `samples`, `weight`."""
+    filled = stacks.with_row_index("row").filter(pl.col("stack").list.len() > 0)
+    if filled["lines"].null_count() == filled.height:
+        long = filled.select("row", "stack", *AMOUNTS).explode("stack").with_columns(lines=pl.lit(None, pl.Int32))
+    else:
+        unknown = pl.lit(None, pl.Int32).repeat_by(pl.col("stack").list.len())
+        long = filled.select("row", "stack", *AMOUNTS, pl.col("lines").fill_null(unknown)).explode("stack", "lines")
+    is_leaf = pl.col("row").ne_missing(pl.col("row").shift(-1))
+    line = pl.when(pl.col("lines") > 0).then("lines")
+    return long.select("row", *AMOUNTS, frame="stack", line=line, is_leaf=is_leaf)
+
+
+def _in_slices(stacks: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Unrolled stacks take ten times the room, so never hold them all."""
+    rows = max(1, _SLICE_FRAMES * stacks.height // max(1, int(stacks["stack"].list.len().sum())))
+    for part in stacks.iter_slices(rows):
+        yield unrolled(part)
+
+
+def _self_and_total(long: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """Recursion counts once."""
+    own = [(pl.col(name) * pl.col("is_leaf")).sum().alias(f"self_{name}") for name in AMOUNTS]
+    whole = [(pl.col(name) * pl.col("is_first")).sum().alias(f"total_{name}") for name in AMOUNTS]
+    # One integer hashes much faster than a struct.
+    place = pl.col("row").cast(pl.UInt64) * 2**32 + pl.col("frame") if keys == ("frame",) else pl.struct("row", *keys)
+    return long.with_columns(is_first=place.is_first_distinct()).group_by(keys).agg(*own, *whole)
+
+
+def counts_of(stacks: pl.DataFrame) -> pl.DataFrame:
+    counts = Table(keys={"frame": ID}, sums=FRAMES.sums)
+    return counts.combine(_self_and_total(long, "frame") for long in _in_slices(stacks))
+
+
+def lines_of(stacks: pl.DataFrame) -> pl.DataFrame:
+    return LINES.combine(_self_and_total(long.drop_nulls("line"), "frame", "line") for long in _in_slices(stacks))
+
+
+def edges_of(stacks: pl.DataFrame) -> pl.DataFrame:
+    """A call counts once in a sample, however often recursion repeats it."""
+    return EDGES.combine(
+        long.with_columns(caller="frame", callee=pl.col("frame").shift(-1))
+        .filter(~pl.col("is_leaf"))
+        .unique(["row", "caller", "callee"])
+        .group_by("caller", "callee")
+        .agg(pl.col(AMOUNTS).sum())
+        for long in _in_slices(stacks)
+    )

@@ -1,0 +1,147 @@
+"""The profile kind on small synthetic batches, whose answers can be counted by eye."""
+
+import io
+
+import polars as pl
+import pytest
+
+from rubyperf_analysis import limits
+from rubyperf_analysis.errors import CaptureError, UsageError
+from rubyperf_analysis.kinds import merge, profile
+from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.profile import PROFILE, Portion, UnitCost
+from rubyperf_analysis.options import ReadOptions
+from rubyperf_analysis.source.reading import Reading
+from rubyperf_analysis.source.stream import Source
+
+NAMES = {"name": ["main", "walk", "leaf", "walk", "unused"], "file": ["a.rb", "a.rb", None, "a.rb", None]}
+STACKS = {
+    "stack": [[0, 1, 3, 1, 2], [0, 1], [0, 2], []],
+    "lines": [[1, 5, 5, 6, 0], [1, 7], None, []],
+    "samples": [4, 3, 2, 1],
+}
+COUNTED = (
+    {"name": ["main", "other"], "file": ["a.rb", "b.rb"]},
+    {"frame": [0, 1], "self_samples": [1, 9], "total_samples": [10, 9]},
+    {"caller": [0], "callee": [1], "samples": [9]},
+    {"frame": [0], "line": [1], "self_samples": [1], "total_samples": [10]},
+    {"samples": [10], "gc_samples": [0]},
+)
+
+
+def reading_with(**meta):
+    return Reading(Source("synthetic", io.BytesIO()), ReadOptions(), meta=meta)
+
+
+def summary_of(*batches, **meta):
+    tables = PROFILE.reduce(map(pl.DataFrame, batches), reading_with(**meta))
+    return Summary("profile", "synthetic", tables, meta=meta, files=("synthetic",))
+
+
+def counts(summary):
+    return PROFILE.rows(summary).select("name", "self_samples", "total_samples").rows()
+
+
+def test_recursion_counts_once_and_equal_names_are_one_frame():
+    summary = summary_of(NAMES, STACKS)
+    assert counts(summary) == [("leaf", 6, 6), ("walk", 3, 7), ("main", 0, 9)]
+    assert PROFILE.totals(summary)["samples"] == 10
+
+
+def test_shares_go_by_weight():
+    summary = summary_of(NAMES, {"stack": [[0], [1]], "samples": [3, 1], "weight": [10, 90]}, weight_unit="events")
+    assert PROFILE.rows(summary).select("name", "self_share").rows() == [("walk", 0.9), ("main", 0.1)]
+    assert "by weight" in PROFILE.notes(summary)[0]
+
+
+def test_callers_callees_and_lines():
+    summary = summary_of(NAMES, STACKS)
+    assert profile.callers(summary, "walk").select("name", "samples").rows() == [("main", 7), ("walk", 4)]
+    assert profile.callees(summary, "main", "a.rb").select("name", "share").rows() == [("walk", 0.7), ("leaf", 0.2)]
+    lines = profile.hot_lines(summary, "walk").select("line", "self_samples", "total_samples")
+    assert lines.rows() == [(5, 0, 4), (6, 0, 4), (7, 3, 3)]
+    assert profile.callers(summary, "main").is_empty()
+    assert profile.hot_lines(summary, "leaf").is_empty()
+
+
+def test_a_wrong_name_gets_the_nearest():
+    with pytest.raises(UsageError, match="Did you mean 'walk'"):
+        profile.callers(summary_of(NAMES, STACKS), "walks")
+    with pytest.raises(UsageError, match=r"is in 'a\.rb'"):
+        profile.callers(summary_of(NAMES, STACKS), "walk", "b.rb")
+
+
+def test_named_stacks_keep_every_sample():
+    stacks = profile.named_stacks(summary_of(NAMES, STACKS, {"samples": [12]}))
+    assert stacks.select("stack", "samples").rows() == [
+        (["main", "leaf"], 2),
+        (["main", "walk"], 3),
+        (["main", "walk", "walk", "walk", "leaf"], 4),
+        ([profile.NO_STACK], 3),
+    ]
+    with pytest.raises(UsageError, match="raw: true"):
+        profile.named_stacks(summary_of(*COUNTED))
+
+
+def test_share_under_is_exact_with_stacks_and_a_lower_bound_without():
+    summary = summary_of(NAMES, STACKS)
+    assert profile.share_under(summary, "walk|leaf") == Portion(0.9, 9, exact=True)
+    assert profile.share_under(summary, "walk", "leaf") == Portion(0.4, 4, exact=True)
+    assert profile.share_under(summary, "walk", leaf=True) == Portion(0.3, 3, exact=True)
+    assert profile.share_under(summary_of(*COUNTED), "other") == Portion(0.9, 9, exact=False)
+    assert profile.share_under(summary_of(*COUNTED), "absent") == Portion(0, 0, exact=False)
+
+
+def test_stack_frames_keep_to_the_stacks_asked_for():
+    long = profile.stack_frames(summary_of(NAMES, STACKS), pl.col("name") == "leaf")
+    assert long.filter("is_leaf").select("name", "samples").rows() == [("leaf", 2), ("leaf", 4)]
+    assert long["line"].to_list() == [None, None, 1, 5, 5, 6, None]
+
+
+def test_merging_with_a_capture_without_stacks_keeps_samples_callers_and_lines():
+    whole = merge([summary_of(NAMES, STACKS), summary_of(*COUNTED)])
+    assert counts(whole) == [("other", 9, 9), ("leaf", 6, 6), ("walk", 3, 7), ("main", 1, 19)]
+    assert profile.callees(whole, "main")["samples"].to_list() == [9, 7, 2]
+    assert profile.hot_lines(whole, "main")["total_samples"].to_list() == [17]
+    assert "stacks" not in whole.tables
+    assert PROFILE.totals(whole)["gc_samples"] is None
+
+
+def test_weights_in_unlike_units_are_not_added():
+    timed = summary_of(NAMES, STACKS, weight_unit="ns", weight_per_sample=1000)
+    whole = merge([timed, summary_of(NAMES, STACKS)])
+    assert whole.tables["totals"]["weight"].item() == 20
+    assert profile.unit_cost(whole).unit == "unknown"
+
+
+def test_measured_time_outranks_the_interval_asked_for():
+    meta = {"weight_unit": "nominal_us", "weight_per_sample": 1000}
+    nominal, measured = (summary_of(NAMES, STACKS, *more, **meta) for more in ((), ({"time_ns": [40_000_000]},)))
+    assert profile.unit_cost(nominal) == UnitCost("seconds", 1e-6, nominal=True)
+    assert PROFILE.totals(nominal)["total_s"] is None
+    assert PROFILE.totals(measured)["total_s"] == 0.04
+
+
+@pytest.mark.parametrize("batches", [({"samples": [0]},), ({"stack": [[]], "samples": [1]},)])
+def test_a_profile_without_frames(batches):
+    summary = merge([summary_of(*batches)] * 2)
+    assert counts(summary) == []
+    assert PROFILE.notes(summary) == []
+    assert profile.share_under(summary, "x").share == 0
+
+
+def test_events_name_their_stacks():
+    (events,) = PROFILE.events(map(pl.DataFrame, (NAMES, STACKS)), reading_with())
+    assert events.select("name", "file", "stack").rows()[1:] == [
+        ("walk", "a.rb", ["main", "walk"]),
+        ("leaf", None, ["main", "leaf"]),
+        (None, None, []),
+    ]
+    (events,) = PROFILE.events(map(pl.DataFrame, COUNTED), reading_with())
+    assert events.select("name", "samples").rows() == [("main", 1), ("other", 9)]
+
+
+def test_a_stack_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "STACK_FRAMES", 4)
+    with pytest.raises(CaptureError, match="deeper than the limit"):
+        summary_of(NAMES, STACKS)
