@@ -18,3 +18,21 @@ NESTING = 200
 """The deepest nesting of Marshal data. A stackprof dump nests five deep."""
 
 COMPRESSION_LAYERS = 3
+
+PATHS_KEPT = 50_000
+"""The distinct paths that a summary of calls keeps. Past that, the rarest are dropped and the summary says so."""
+
+MARSHAL_STRING_BYTES = 16 * MIB
+"""The longest string that Marshal data may declare."""
+
+MARSHAL_ELEMENTS = 500_000_000
+"""The longest array that Marshal data may declare. A 28 MB raw profile has 2.5 million integers in its longest."""
+
+MARSHAL_VALUES = 10_000_000
+"""The values in one Marshal dump, not counting long arrays of integers. A frame takes a few dozen."""
+
+MARSHAL_LINKED_BYTES = 256 * MIB
+"""The text that the links of one Marshal dump repeat."""
+
+LOG_FIELDS = 300
+"""The most fields in one line of an access log."""

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from rubyperf_analysis.kinds import timings
+from rubyperf_analysis.kinds import calls, requests, timings
 from rubyperf_analysis.kinds.base import Kind, Summary
-from rubyperf_analysis.kinds.calls import CALLS
 from rubyperf_analysis.kinds.profile import PROFILE
 from rubyperf_analysis.kinds.timeline import TIMELINE
 
 KINDS: dict[str, Kind] = {
     kind.name: kind
     for kind in (
-        CALLS,
+        requests.KIND,
+        calls.KIND,
         TIMELINE,
         PROFILE,
         timings.KIND,

@@ -1,0 +1,171 @@
+"""Calls: one event is a system or library call, or a counted row of them.
+
+A reader's batches have `name` and `calls`, and where known `errors`, `ns`, `path`, `errno` and `threads` (how many
+of the calls started a thread). `meta["level"]` is `system` or `library`; `meta["clock"]` is `wall` where that is known.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from rubyperf_analysis import limits, units
+from rubyperf_analysis.kinds.base import Extra, Kind, Summary, Table, Tables, Totals, combine_tables, conform, sum_known
+from rubyperf_analysis.source.reading import Reading
+
+RECOUNT = "recount"
+"""A batch with this column is the tracer's own count of the batches before it, and replaces their sums."""
+
+COLUMNS = pl.Schema(
+    {
+        "name": pl.Categorical(),
+        "calls": pl.Int64,
+        "errors": pl.Int64,
+        "seconds": pl.Float64,
+        "tid": pl.Int64,
+        "time": pl.Datetime("ns", "UTC"),
+        "clock_s": pl.Float64,
+        "errno": pl.Categorical(),
+        "path": pl.String,
+        "result": pl.String,
+    }
+)
+
+_CALLS = Table(keys={"name": pl.String}, sums={"calls": pl.Int64, "errors": pl.Int64, "ns": pl.Int64})
+# Not saved: temporary names differ from run to run, and a path can name a customer.
+_PATHS = Table(keys={"name": pl.String, "path": pl.String, "errno": pl.String}, sums={"calls": pl.Int64}, saved=False)
+# The same calls by their path's extension, which stays exact when rare paths are dropped.
+_SUFFIXES = Table(
+    keys={"name": pl.String, "suffix": pl.String, "errno": pl.String}, sums={"calls": pl.Int64}, saved=False
+)
+_THREADS = Table(keys={}, sums={"threads": pl.Int64}, saved=False)
+TABLES = {"calls": _CALLS, "paths": _PATHS, "suffixes": _SUFFIXES, "threads": _THREADS}
+
+_PATH_ROWS = 100
+_WAITING = (
+    r"^(?:SYS_)?(?:futex\w*|p?poll\w*|p?select\w*|_newselect|epoll_p?wait\w*|wait(?:4|id|pid)|(?:clock_)?nanosleep\w*"
+    r"|u?sleep|pause|accept4?|restart_syscall|(?:rt_)?sig(?:suspend|timedwait)|pthread_(?:cond_\w*wait|join))$"
+)
+
+
+def _reduce(batches: Iterator[pl.DataFrame], _: Reading) -> Tables:
+    tables = {"calls": _CALLS.combine([])}
+
+    def add(name: str, part: pl.DataFrame) -> None:
+        tables[name] = TABLES[name].combine([tables[name], part] if name in tables else [part])
+
+    for batch in batches:
+        if RECOUNT in batch.columns:
+            del tables["calls"]
+        add("calls", batch)
+        if "threads" in batch.columns:
+            add("threads", batch)
+        if "path" in batch.columns:
+            paths = conform(batch, _PATHS.schema).drop_nulls("path").with_columns(_impersonal(pl.col("path")))
+            add("suffixes", paths.with_columns(suffix=pl.col("path").str.extract(r"\.(?:rb|so)$", 0)))
+            add("paths", paths)
+            tables["paths"] = _bounded(tables["paths"])
+    return tables
+
+
+def _impersonal(path: pl.Expr) -> pl.Expr:
+    """Page caches and rate limiters put query strings and client addresses into file names."""
+    address = r"([/:_=]|%3A)(?:\d{1,3}\.){3}\d{1,3}"  # not after a hyphen, as in rails-7.0.4.3
+    return path.str.replace(r"(?:\?|%3F).*", "").str.replace_all(address, "${1}:address")
+
+
+def _bounded(paths: pl.DataFrame) -> pl.DataFrame:
+    if paths.height <= limits.PATHS_KEPT:
+        return paths
+    return paths.sort("calls", descending=True, maintain_order=True).head(limits.PATHS_KEPT).sort(*_PATHS.keys)
+
+
+def _merge(summaries: Sequence[Summary]) -> Tables:
+    tables = combine_tables(TABLES, summaries)
+    return {name: _bounded(table) if name == "paths" else table for name, table in tables.items()}
+
+
+def _events(batches: Iterator[pl.DataFrame], _: Reading) -> Iterator[pl.DataFrame]:
+    for batch in batches:
+        if RECOUNT not in batch.columns:
+            timed = conform(batch, {"ns": pl.Int64}).with_columns(seconds=pl.col("ns") / 1e9)
+            yield conform(timed, COLUMNS).select(*COLUMNS)
+
+
+def _totals(summary: Summary) -> Totals:
+    calls, errors, ns = summary.tables["calls"].select(map(sum_known, _CALLS.sums)).row(0)
+    return {
+        "calls": calls,
+        "errors": None if summary.meta.get("level") == "library" else errors,
+        "seconds": None if ns is None else ns / 1e9,
+    }
+
+
+def _share(column: str) -> pl.Expr:
+    whole = sum_known(column)
+    return pl.when(whole > 0).then(pl.col(column) / whole)
+
+
+def _rows(summary: Summary) -> pl.DataFrame:
+    """By count: tracing distorts times, and by time one sleeping thread would head every table."""
+    ordered = summary.tables["calls"].sort("calls", "ns", "name", descending=[True, True, False], nulls_last=True)
+    return ordered.select(
+        "name", "calls", "errors", seconds=pl.col("ns") / 1e9, calls_share=_share("calls"), time_share=_share("ns")
+    )
+
+
+def _extras(summary: Summary) -> list[Extra]:
+    rows = summary.tables.get("paths")
+    if rows is not None:
+        order = ["calls", "name", "path", "errno"]
+        rows = rows.sort(order, descending=[True, False, False, False]).head(_PATH_ROWS)
+    return [Extra("paths", "Paths behind the busiest calls", rows, ("name", "path", "errno", "calls"))]
+
+
+def _notes(summary: Summary) -> list[str]:
+    rows = _rows(summary)
+    if rows.is_empty():
+        return []
+    notes = [*_notes_on_time(summary, rows)]
+    paths, suffixes = summary.tables.get("paths"), summary.tables.get("suffixes")
+    if paths is None or suffixes is None:
+        notes.append("Paths are known only from a raw trace, not from a table or a saved summary.")
+    elif paths["calls"].sum() != suffixes["calls"].sum():
+        notes.append(f"Only the {limits.PATHS_KEPT:,} busiest paths were kept, so a path's count is a lower bound.")
+    return notes
+
+
+def _notes_on_time(summary: Summary, rows: pl.DataFrame) -> Iterator[str]:
+    if rows["seconds"].has_nulls():
+        if summary.meta.get("clock") == "wall":
+            yield "Time is unknown: trace with -T to record it."
+        return
+    if summary.meta.get("level") == "library":
+        yield "Time includes nested calls and the tracer's own cost for each call, so trust the counts."
+    elif summary.meta.get("clock") == "wall":
+        yield "Time is wall time, added over threads and inflated by tracing, so trust the counts."
+    else:
+        yield "Time is system CPU time (wall time if traced with -w), inflated by tracing, so trust the counts."
+    timed = rows.filter(pl.col("time_share") > 0).sort("time_share", descending=True, maintain_order=True)
+    waits = pl.col("name").str.contains(_WAITING)
+    waiting, working = timed.filter(waits), timed.filter(~waits)
+    if (share := float(waiting["time_share"].sum())) >= 0.25:
+        yield f"{units.percent(share)} of the time is in calls that wait, such as {waiting['name'][0]}."
+    if working.height and working["name"][0] not in rows["name"].head(5) and working["time_share"][0] >= 0.25:
+        name, calls, share = working.select("name", "calls", "time_share").row(0)
+        yield f"{name} takes {units.percent(share)} of the time in {units.counted(calls, 'call')}."
+
+
+KIND = Kind(
+    name="calls",
+    columns=COLUMNS,
+    key=("name",),
+    shown=("name", "calls", "calls_share", "errors", "seconds", "time_share"),
+    tables=TABLES,
+    reduce=_reduce,
+    merge=_merge,
+    totals=_totals,
+    rows=_rows,
+    events=_events,
+    extras=_extras,
+    notes=_notes,
+)
