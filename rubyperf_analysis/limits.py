@@ -36,3 +36,6 @@ MARSHAL_LINKED_BYTES = 256 * MIB
 
 LOG_FIELDS = 300
 """The most fields in one line of an access log."""
+
+OPEN_CALLS = 100_000
+"""The split calls of a raw trace that can await their second half at once. Older ones still count, without a path."""

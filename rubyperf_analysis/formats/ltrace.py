@@ -1,0 +1,67 @@
+"""ltrace: `ltrace -f -c -o FILE ruby app.rb` for a table, `ltrace -f -tt -T -o FILE ruby app.rb` for a raw trace.
+
+    libruby-3.1.so.3.1->getenv("TZ")                 = nil          -e: the caller comes first
+    mktime@libc.so.6(0x7fff8b94b510, 0 <unfinished ...>             -x: the owner comes last
+    SYS_access("/etc/ld.so.preload", 04)             = -2           -S: a system call
+    <... mktime resumed> )                           = 0x5c2aad80   nesting splits a call even in one thread
+
+A result does not tell whether a function failed, so errors are unknown.
+"""
+
+from functools import partial
+
+import polars as pl
+
+from rubyperf_analysis.formats.base import Format, Match
+from rubyperf_analysis.formats.tracers.read import read_tracer
+from rubyperf_analysis.formats.tracers.sniff import tracer_of
+from rubyperf_analysis.formats.tracers.syntax import LINE, PREFIX, STRING, Dialect, first_string
+from rubyperf_analysis.source.stream import Head
+
+_LIBRARY = r"[A-Za-z0-9_.+-]+"
+_NAME = r"[A-Za-z_](?:[A-Za-z0-9_.$]|::~?)*"
+_TAKES_A_PATH = (
+    r"^(?:SYS_|__)?(?:(?:f|fre|dl)?open(?:at|dir)?(?:64)?(?:_2)?|l?x?stat(?:64|x|fs)?|(?:new)?fx?statat(?:64)?"
+    r"|[ef]?access(?:at)?|readlink(?:at)?|realpath|unlink|mkdir|rmdir|chdir|rename|exec[lv]p?e?)$"
+)
+
+
+def _callee(_: pl.Series) -> pl.Expr:
+    called = LINE.str.extract(rf"{PREFIX}(?:{_LIBRARY}->)?((?:{_NAME})?)(?:@{_LIBRARY})?\(") + "("
+    return pl.coalesce(LINE.str.extract(rf"{PREFIX}<\.\.\. ((?:{_NAME})? resumed>)"), called)
+
+
+def _details(lines: pl.DataFrame) -> pl.DataFrame:
+    # Only the first two arguments: a path shown as an address must not give way to a later string.
+    takes_path = ~pl.col("resumed") & pl.col("name").str.contains(_TAKES_A_PATH)
+    second = pl.when(pl.col("name").str.contains("at(?:64)?$") & ~pl.col("name").str.contains("(?:^|_)l?stat"))
+    arguments = pl.when(takes_path).then(LINE.str.extract(rf'^[^("]*\(((?:[^,"]*, )?{STRING}(?:\.\.\.)?)'))
+    argument = second.then(arguments).otherwise(pl.when(arguments.str.starts_with('"')).then(arguments))
+    shortened = pl.when(argument.str.ends_with("...")).then(pl.lit("...")).otherwise(pl.lit(""))
+    return lines.with_columns(path=first_string(argument) + shortened)
+
+
+_DIALECT = Dialect(
+    tool="ltrace",
+    level="library",
+    columns=("%time", "seconds", "usecs/call", "calls", "function"),
+    opening=rf"(?:{_LIBRARY}->(?:{_NAME})?|{_NAME})(?:@{_LIBRARY})?\(|<\.\.\. (?:{_NAME})? resumed>",
+    result=rf"-?[0-9][0-9a-fx.+-]*|-?(?:nan|inf)|nil|<void>|{STRING}(?:\.\.\.)?|'.+'|\{{.*\}}|\[.*\]|<.*>|[A-Za-z_]+",
+    callee=_callee,
+    details=_details,
+)
+
+
+def _sniff(head: Head) -> Match:
+    tool, match = tracer_of(head.text)
+    return match if tool == "ltrace" else Match.NO
+
+
+FORMAT = Format(
+    name="ltrace",
+    kind="calls",
+    title="ltrace",
+    capture="ltrace -f -c -L -x 'tzset+mktime+localtime_r' -o calls.txt ruby app.rb",
+    sniff=_sniff,
+    read=partial(read_tracer, _DIALECT),
+)

@@ -1,0 +1,116 @@
+"""strace: `strace -f -c -o FILE ruby app.rb` for a table, `strace -f -tt -T -o FILE ruby app.rb` for a raw trace.
+
+write(1, "f(x) = -1 ENOENT (no)", 21)   = 21                  strings can hold anything, so read from the right
+read(5</srv/a (1) = 2.rb>, "", 8192)    = 0                   -y paths are not quoted
+read(5, 0x7ffd, 8)                      = ? ERESTARTSYS (To be restarted if SA_RESTART is set)    a failed call
+exit_group(0)                           = ?                   never returned, so not counted
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from rubyperf_analysis.formats.base import Format, Match
+from rubyperf_analysis.formats.tracers.read import read_tracer
+from rubyperf_analysis.formats.tracers.sniff import tracer_of
+from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, STRING, Dialect, first_string
+from rubyperf_analysis.source.reading import Reading
+from rubyperf_analysis.source.stream import Head
+
+_NAME = r"[a-z_][a-z0-9_]*"
+_TAMPERED = r"(?: \((?:INJECTED|DELAYED)\))*"
+_FAILURE = rf'(?:-1|\?) (?:E[A-Z0-9_]+ \([^()"]*\)|\(errno [0-9]+\)){_TAMPERED}'
+# Quotes must pair up, which they do not if this began inside a string.
+_REMARK = rf'(?:[^"\\]|\\.|{STRING})*'
+_SUCCESS = rf"(?:0x[0-9a-f]+|[0-9]+|-[2-9]|-[0-9]{{2,}})(?:<{_REMARK}>)?(?: ?\({_REMARK}\)| /\*{_REMARK}\*/)?"
+
+_TAKES_A_PATH = (
+    r"^(?:open(?:at2?)?|creat|(?:old)?l?stat(?:64|x|fs|fs64)?|(?:new)?fstatat(?:64)?|f?access(?:at2?)?|execve(?:at)?"
+    r"|(?:readlink|unlink|mkdir|mknod|link|symlink)(?:at)?|rename(?:at2?)?|rmdir|ch(?:dir|root|mod)|fchmodat2?"
+    r"|l?chown(?:32)?|fchownat|truncate(?:64)?|utime(?:s|nsat)?|l?(?:get|set|list|remove)xattr|inotify_add_watch)$"
+)
+_DESCRIPTOR = r"(?:[0-9]+|AT_FDCWD)</"
+
+
+def _callee(lines: pl.Series) -> pl.Expr:
+    callee = rf"{_NAME}(?:\(| resumed>)"
+    # Capturing is slow, and needed only where -Y puts a thread's name, which could be anything, first.
+    if lines.head(10_000).str.contains(r"^[ \t]*(?:\[pid +)?[0-9]+<").any():
+        return LINE.str.extract(rf"{PREFIX}(?:<\.\.\. )?({callee})")
+    return LINE.str.extract(callee, 0)
+
+
+def _details(lines: pl.DataFrame) -> pl.DataFrame:
+    names = lines["name"].unique()
+    begins = ~pl.col("resumed")
+    takes_path = begins & pl.col("name").is_in(names.filter(names.str.contains(_TAKES_A_PATH)).implode())
+    clones = pl.when(begins & pl.col("name").str.starts_with("clone")).then(LINE)
+    lines = lines.with_columns(
+        path=first_string(pl.when(takes_path).then(LINE)),
+        threads=clones.str.contains("CLONE_THREAD", literal=True).cast(pl.Int64),
+    )
+    return _with_descriptors(lines) if lines["line"].str.contains("</", literal=True).any() else lines
+
+
+def _with_descriptors(lines: pl.DataFrame) -> pl.DataFrame:
+    """-y names the file behind a descriptor. Sockets and pipes, whose names begin with no slash, are left out."""
+    decoded = pl.when(LINE.str.contains(rf"^[^(]*\({_DESCRIPTOR}") & ~pl.col("resumed")).then(LINE)
+    lines = lines.with_columns(behind=decoded.str.extract(r"^[^(]*\([^<]*<((?:[^<>\\]|\\.)*)"))
+    behind, path = pl.col("behind"), pl.col("path")
+    within = pl.when(~path.str.starts_with("/")).then(behind.str.strip_suffix("/") + "/" + path)
+    return lines.with_columns(path=pl.coalesce(within, path, behind)).drop("behind")
+
+
+def _errno(lines: pl.Series) -> pl.Series:
+    ending = rf"= {_FAILURE}(?:{DURATION})?$"
+    failed = lines.str.contains(ending)
+    errno = pl.when(failed).then(lines).str.extract(ending, 0).str.extract(r"E[A-Z0-9_]+|errno [0-9]+", 0)
+    return pl.select(errno).to_series()
+
+
+_DIALECT = Dialect(
+    tool="strace",
+    level="system",
+    columns=("%time", "seconds", "usecs/call", "calls", "errors", "syscall"),
+    opening=rf"{_NAME}\(|<\.\.\. {_NAME} resumed>",
+    result=f"{_FAILURE}|{_SUCCESS}",
+    callee=_callee,
+    details=_details,
+    errno=_errno,
+)
+
+
+def _thread_file(path: str) -> tuple[str, int] | None:
+    """Split the FILE.TID that -ff writes. FILE.1 beside FILE.2 are numbered runs, not threads."""
+    found = re.fullmatch(r"(.+)\.([1-9][0-9]{0,6})(\.(?:gz|zst|xz|bz2))?", path)
+    if not found or all(Path(f"{found[1]}.{number}{found[3] or ''}").exists() for number in (1, 2)):
+        return None
+    return found[1], int(found[2])
+
+
+def _run_of(path: str) -> str:
+    return f"{thread[0]}.TID" if (thread := _thread_file(path)) else path
+
+
+def _sniff(head: Head) -> Match:
+    tool, match = tracer_of(head.text)
+    return match if tool == "strace" else Match.NO
+
+
+def _read(reading: Reading) -> Iterator[pl.DataFrame]:
+    thread = _thread_file(reading.source.name) if reading.full else None
+    for batch in read_tracer(_DIALECT, reading):
+        yield batch.with_columns(pl.col("tid").fill_null(thread[1])) if thread and "tid" in batch.columns else batch
+
+
+FORMAT = Format(
+    name="strace",
+    kind="calls",
+    title="strace",
+    capture="strace -f -c -o calls.txt ruby app.rb (or -f -tt -T for a raw trace)",
+    sniff=_sniff,
+    read=_read,
+    run_of=_run_of,
+)

@@ -1,0 +1,74 @@
+"""Reads a tracer's output, be it a table, a raw trace or both (-C)."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from rubyperf_analysis.errors import NoEventsError
+from rubyperf_analysis.formats.tracers.clock import Clock
+from rubyperf_analysis.formats.tracers.raw import Parser
+from rubyperf_analysis.formats.tracers.sift import Sifter
+from rubyperf_analysis.formats.tracers.syntax import Dialect
+from rubyperf_analysis.formats.tracers.table import Tables
+from rubyperf_analysis.kinds.calls import RECOUNT
+from rubyperf_analysis.source.reading import Reading
+
+_NO_LINES = {"number": pl.UInt32, "line": pl.String}
+_NOTHING_TRACED = {
+    "strace": "No call returned while it was traced. Check the -e filter, and add -f to follow threads.",
+    "ltrace": "No call was traced. Ruby may be built without PLT calls: name the functions, as in `-L -x tzset+mktime`.",
+}
+
+
+def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
+    reading.meta["level"] = dialect.level
+    sifter, parser = Sifter(dialect, reading), Parser(dialect, full=reading.full)
+    traced = 0
+    events = []
+    for lines in _call_lines(sifter, reading):
+        calls = parser.calls(lines)
+        traced += int(calls["calls"].sum())
+        if reading.full:
+            events.append(calls)  # held back, in case they prove to be the program's output above a table
+        else:
+            yield calls
+    tables = sifter.tables
+    if not (sifter.saw_trace or tables.found):
+        way_out = f"Capture again with `{dialect.tool} -f -o FILE`, and let it end or stop it with Ctrl-C."
+        raise NoEventsError(reading.source.name, f"holds no call and no row of an {dialect.tool} table", way_out)
+    if tables.found and (tables.whole or tables.calls >= traced):
+        reading.basis = "table"
+        tables.warn()
+        yield from _table_over_trace(tables, traced, events, reading)
+    else:
+        reading.basis, reading.meta["clock"] = "raw trace", "wall"
+        # With no call at all, the columns still say what this trace would have shown.
+        yield from events or [parser.calls(pl.DataFrame(schema=_NO_LINES))]
+    if not (traced or tables.calls):
+        reading.warn(_NOTHING_TRACED[dialect.tool])
+
+
+def _call_lines(sifter: Sifter, reading: Reading) -> Iterator[pl.DataFrame]:
+    clock = Clock()
+    stamps: list[pl.DataFrame] = []
+    for batch in reading.lines():
+        lines = sifter.calls(batch)
+        if reading.full:
+            # A mended line can begin in an earlier batch, on that batch's last line with a time.
+            stamps = [pl.concat([*(earlier.tail(8) for earlier in stamps), clock.stamps(batch.frame)])]
+            lines = lines.join(stamps[0], on="number", how="left", maintain_order="left")
+        if not lines.is_empty():
+            yield lines
+    sifter.finish()
+
+
+def _table_over_trace(
+    tables: Tables, traced: int, events: list[pl.DataFrame], reading: Reading
+) -> Iterator[pl.DataFrame]:
+    """-C prints the same calls twice. The table gives the sums, and the trace gives paths and events."""
+    if traced and traced != tables.calls:
+        reading.warn(f"The table counts {tables.calls:,} calls and the lines around it {traced:,}. The table was used.")
+    if reading.full:
+        yield from events if traced and traced >= tables.calls / 2 else [tables.rows()]
+    else:
+        yield tables.rows().with_columns(pl.lit(True).alias(RECOUNT))

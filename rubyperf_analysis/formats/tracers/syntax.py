@@ -1,0 +1,58 @@
+"""The grammar of a raw trace. Patterns here are valid for both Polars and `re`.
+
+9564  05:31:20.784955 brk(NULL)         = 0x55e3e98fe000 <0.000009>
+[pid  9582<ruby>]      0.000323 [ 257] [00007f51] openat(AT_FDCWD, "a.rb",  <unfinished ...>
+[pid  9582] <... openat resumed>O_RDONLY) = -1 ENOENT (No such file or directory)
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+
+LINE = pl.col("line")
+
+_COMM = r"(?:<[^<>\n]{0,64}>)?"
+THREAD = rf"(?:\[pid +[0-9]{{1,7}}{_COMM}\]|[0-9]{{1,7}}{_COMM})[ \t]"
+TIME = r"(?:[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?|[0-9]+\.[0-9]+|[0-9]{10})"
+# Thread, time, the gap that -r adds to -t, then the call's number and address.
+PREFIX = rf"^[ \t]*(?:{THREAD}[ \t]*)?(?:{TIME}[ \t]+)?(?:\(\+ *[0-9.]+\) +)?(?:\[ *[0-9a-fx?]+\] +){{0,2}}"
+
+DURATION = r" <[0-9]+(?:\.[0-9]+)?>"
+STRING = r'"(?:[^"\\]|\\.)*"'
+SUSPENDED = " ...>"
+"""How a line ends whose call has not returned: `<unfinished ...>`, `<detached ...>` or `<no return ...>`."""
+NEVER_RETURNS = rf"\) += \?(?: <unavailable>|{DURATION})?$|<unfinished \.\.\. exit status [0-9]+>$"
+NOTICE = rf"{PREFIX}(?:--- .* ---|\+\+\+ .* \+\+\+|\[ Process PID=.*\]|> .*(?:\[0x[0-9a-f]+\].*|_error))\s*$"
+"""Signals, exits, changes of mode and the frames of a stack."""
+MESSAGE = (
+    r"^\s*(?:(?:\S*strace: )?(?:Process [0-9]+ (?:attached|detached|suspended|resumed)|\[ Process PID=)"
+    r"|error: maximum array length seems negative$|\^C$)"
+)
+"""What a tracer says of its own work, when nothing is wrong."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How one tracer writes its calls."""
+
+    tool: str
+    level: str
+    """`system` or `library`."""
+    columns: tuple[str, ...]
+    """Of its default table."""
+    opening: str
+    """The pattern of what follows the prefix, up to the arguments."""
+    result: str
+    """The pattern of what follows `= `, up to the duration."""
+    callee: Callable[[pl.Series], pl.Expr]
+    """Given the lines, the expression for the name of each, followed by `(` or ` resumed>`."""
+    details: Callable[[pl.DataFrame], pl.DataFrame]
+    """Given `line` and `name`, adds `path`, and `threads` if the tracer shows them."""
+    errno: Callable[[pl.Series], pl.Series] | None = None
+
+
+def first_string(line: pl.Expr) -> pl.Expr:
+    """A call's first string argument, still escaped, or null if it has none or an empty one."""
+    text = line.str.extract(STRING, 0).str.strip_prefix('"').str.strip_suffix('"')
+    return pl.when(text != "").then(text)
