@@ -19,7 +19,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.gvl_tracing.events import read_log
+from rubyperf_analysis.formats.gvl_tracing.events import Process, read_changes
 from rubyperf_analysis.formats.gvl_tracing.slices import batches_of
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
@@ -35,7 +35,8 @@ def sniff(head: Head) -> Match:
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
-    yield from batches_of(read_log(reading), reading)
+    process = Process()
+    return batches_of(read_changes(reading, process), process, reading)
 
 
 FORMAT = Format(

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -14,9 +15,8 @@ OLD_NAMES = {"ready": "wants_gvl", "resumed": "running", "suspended": "waiting",
 NAMES = (*STATES, "started_tracing", "stopped_tracing", "started", "died", *OLD_NAMES)
 NAME = pl.Enum(NAMES)
 
-_CHANGES = {"tid": pl.Int64(), "ts_ns": pl.Int64(), "name": NAME}
+CHANGES = {"tid": pl.Int64(), "start_ns": pl.Int64(), "name": NAME}
 _OS_VIEW_PID = 0
-_LATEST_NS = 2**62
 
 # The gem's own spacing, and the six decimals of its printf.
 _OWN_LINE = r'(?m)^([ \t]*)\{"ph": "B", "pid": ([1-9]\d{0,9}), "tid": \d+, "ts": \d+\.\d{6}, "name": "\w+("\},[ \t]*)$'
@@ -33,45 +33,53 @@ _WRAPPING = r'(?s)^[\s,]*\{.*"traceEvents"\s*:\s*\[\s*$|^\s*\]\s*,\s*"\w+"\s*:.*
 
 
 @dataclass
-class Log:
-    """What one process logged."""
+class Process:
+    """What a trace says besides its changes of state. It fills as they are read."""
 
     pid: int | None = None
-    changes: list[pl.DataFrame] = field(default_factory=lambda: [pl.DataFrame(schema=_CHANGES)])
-    """In the file's order. A null name ends a state and begins none."""
+    names: dict[int, str] = field(default_factory=dict)
     whole_slices: list[pl.DataFrame] = field(default_factory=list)
     """Events with a length of their own, as other tools write the same trace."""
-    names: dict[int, str] = field(default_factory=dict)
 
 
-def read_log(reading: Reading) -> Log:
-    log = Log()
+def read_changes(reading: Reading, process: Process) -> Iterator[pl.DataFrame]:
+    """Yield `CHANGES` in the file's order. A null name ends a state and begins none."""
     if own := re.search(_OWN_LINE, reading.source.head().text):
-        log.pid = int(own[2])
-        for lines in reading.lines():
-            log.changes.append(_of_own_lines(lines.frame, own[1], own[3], log, reading))
+        process.pid = int(own[2])
+        for lines in _in_whole_changes(reading):
+            yield _of_own_lines(lines, own[1], own[3], process, reading)
     else:
         for records in layout.records(reading):
-            log.changes.append(_of_records(records, log, reading).select(*_CHANGES))
-    return log
+            yield _of_records(records, process, reading).select(*CHANGES)
+
+
+def _in_whole_changes(reading: Reading) -> Iterator[pl.DataFrame]:
+    """Keep an end in one batch with its begin. Alone it would be an odd line, and those cost far more."""
+    held: list[pl.DataFrame] = []
+    for batch in reading.lines():
+        lines = pl.concat([*held, batch.frame])
+        # Copied, since a slice would keep the whole batch in memory.
+        held = [pl.DataFrame([lines.row(-1)], lines.schema, orient="row")] if '"E"' in lines["line"][-1] else []
+        yield lines.head(lines.height - len(held))
+    yield from held
 
 
 def _nanoseconds(microseconds: pl.Expr) -> pl.Expr:
-    ns = (microseconds.cast(pl.Float64, strict=False) * 1000).round().cast(pl.Int64, strict=False)
-    return pl.when(ns.is_between(0, _LATEST_NS)).then(ns)
+    """Null unless it is a time."""
+    ns = microseconds.cast(pl.Float64, strict=False) * 1000 + 0.5
+    return ns.cast(pl.UInt64, strict=False).cast(pl.Int64, strict=False)
 
 
-def _of_own_lines(lines: pl.DataFrame, indent: str, closing: str, log: Log, reading: Reading) -> pl.DataFrame:
-    begin, end = (f'{indent}{{"ph": "{phase}", "pid": {log.pid}, "tid": ' for phase in "BE")
+def _of_own_lines(lines: pl.DataFrame, indent: str, closing: str, process: Process, reading: Reading) -> pl.DataFrame:
+    begin, end = (f'{indent}{{"ph": "{phase}", "pid": {process.pid}, "tid": ' for phase in "BE")
     endings = pl.Enum([f' "name": "{name}{closing}' for name in NAMES])
     is_begin = lines["line"].str.starts_with(begin)
-    begins = lines.filter(is_begin)
-    fields = begins["line"].str.slice(len(begin)).str.splitn(",", 3).struct.unnest()
+    fields = lines["line"].filter(is_begin).str.slice(len(begin)).str.splitn(",", 3).struct.unnest()
     parsed = fields.select(
-        number=begins["number"].cast(pl.Int64),
+        number=lines["number"].filter(is_begin).cast(pl.Int64),
         tid=pl.col("field_0").cast(pl.Int64, strict=False),
-        ts_ns=_nanoseconds(pl.col("field_1").str.strip_prefix(' "ts": ')),
-        name=pl.lit(pl.Series(NAMES, dtype=NAME)).gather(pl.col("field_2").cast(endings, strict=False).to_physical()),
+        start_ns=_nanoseconds(pl.col("field_1").str.strip_prefix(' "ts": ')),
+        name=pl.Series(NAMES, dtype=NAME).gather(fields["field_2"].cast(endings, strict=False).to_physical()),
     )
     if any(parsed.null_count().row(0)):
         parsed = parsed.drop_nulls()
@@ -80,42 +88,42 @@ def _of_own_lines(lines: pl.DataFrame, indent: str, closing: str, log: Log, read
     is_its_end = lines["line"].str.starts_with(end) & is_begin.shift(-1, fill_value=False)
     odd = lines.filter(~(is_begin | is_its_end)).with_columns(pl.col("number").cast(pl.Int64))
     if not odd.is_empty():
-        parsed = parsed.merge_sorted(_of_odd_lines(odd, log, reading), "number")
-    return parsed.select(*_CHANGES)
+        parsed = parsed.merge_sorted(_of_odd_lines(odd, process, reading), "number")
+    return parsed.select(*CHANGES)
 
 
-def _of_odd_lines(lines: pl.DataFrame, log: Log, reading: Reading) -> pl.DataFrame:
+def _of_odd_lines(lines: pl.DataFrame, process: Process, reading: Reading) -> pl.DataFrame:
     line = pl.col("line")
     lines = lines.filter(~line.str.contains(rf'^\s*\{{"ph": "[BEM]", "pid": {_OS_VIEW_PID}, .*\}},?\s*$'))
     is_name = line.str.contains(_UNESCAPED_NAME + r"[\s,\]]*$")
     for text in lines.filter(is_name)["line"]:
-        _note_name(text, log, escaped=False)
+        _note_name(text, process, escaped=False)
     records = lines.filter(~is_name).with_columns(layout.cut_before_events(line)).explode("line")
-    return _of_records(records, log, reading)
+    return _of_records(records, process, reading)
 
 
-def _of_records(records: pl.DataFrame, log: Log, reading: Reading) -> pl.DataFrame:
-    """Return the changes of state. Names and whole slices go to the log, and what is left over is skipped."""
+def _of_records(records: pl.DataFrame, process: Process, reading: Reading) -> pl.DataFrame:
+    """Return the changes of state. Names and whole slices go to `process`, and what is left over is skipped."""
     line = pl.col("line")
     records = records.filter(~line.str.contains(_PUNCTUATION))
     if records.is_empty():
-        return pl.DataFrame(schema={"number": pl.Int64(), **_CHANGES})
+        return pl.DataFrame(schema={"number": pl.Int64(), **CHANGES})
     events = records.with_columns(event=line.str.extract(_OBJECT, 0)).with_columns(
         phase=_value("ph", r'"(\w)"'),
         pid=_value("pid", r"([0-9]+)\s*[,}]").cast(pl.Int64, strict=False),
         tid=_value("tid", r"([0-9]+)\s*[,}]").cast(pl.Int64, strict=False),
-        ts_ns=_nanoseconds(_value("ts", r"([-+.eE0-9]+)")),
+        start_ns=_nanoseconds(_value("ts", r"([-+.eE0-9]+)")),
         name=_value("name", r'"(\w+)"').cast(NAME, strict=False),
     )
     phase = pl.col("phase")
-    timed = pl.all_horizontal(pl.col("pid", "tid", "ts_ns").is_not_null())
+    timed = pl.all_horizontal(pl.col("pid", "tid", "start_ns").is_not_null())
     known = timed & ((phase == "E") | (phase.is_in(["B", "X"]) & pl.col("name").is_not_null()))
     pids = events.filter(known & (pl.col("pid") != _OS_VIEW_PID))["pid"]
-    if log.pid is None and len(pids):
-        log.pid = pids[0]
-    if (pids != log.pid).any():
+    if process.pid is None and len(pids):
+        process.pid = pids[0]
+    if (pids != process.pid).any():
         reading.warn("The file holds several processes, and only the first was read. Give each its own.", partial=True)
-    usable = known & (pl.col("pid") == pl.lit(log.pid, pl.Int64))
+    usable = known & (pl.col("pid") == pl.lit(process.pid, pl.Int64))
 
     broken_name = pl.col("event").is_null() & line.str.contains(_UNESCAPED_NAME)
     events = events.with_columns(
@@ -123,15 +131,15 @@ def _of_records(records: pl.DataFrame, log: Log, reading: Reading) -> pl.DataFra
         phase=pl.when(broken_name).then(pl.lit("M")).otherwise(phase),
     )
     for text in events.filter(phase == "M")["event"]:
-        _note_name(text, log, escaped=True)
+        _note_name(text, process, escaped=True)
     _skip_unused(events, usable | (phase == "M") | (pl.col("pid") == _OS_VIEW_PID), reading)
 
     events = events.filter(usable)
     if not (whole := events.filter(phase == "X")).is_empty():
-        end_ns = pl.col("ts_ns") + _nanoseconds(_value("dur", r"([-+.eE0-9]+)")).fill_null(0)
-        log.whole_slices.append(whole.select("tid", "name", start_ns="ts_ns", end_ns=end_ns))
-    changes = events.filter(phase != "X").select("number", "tid", "ts_ns", pl.when(phase == "B").then("name"))
-    repeated = pl.all_horizontal(pl.col("tid", "ts_ns") == pl.col("tid", "ts_ns").shift(-1)).fill_null(False)
+        end_ns = pl.col("start_ns") + _nanoseconds(_value("dur", r"([-+.eE0-9]+)")).fill_null(0)
+        process.whole_slices.append(whole.select("tid", "name", "start_ns", end_ns=end_ns))
+    changes = events.filter(phase != "X").select("number", "tid", "start_ns", pl.when(phase == "B").then("name"))
+    repeated = pl.all_horizontal(pl.col("tid", "start_ns") == pl.col("tid", "start_ns").shift(-1)).fill_null(False)
     return changes.filter(~(pl.col("name").is_null() & repeated))
 
 
@@ -155,13 +163,13 @@ def _skip_unused(events: pl.DataFrame, used: pl.Expr, reading: Reading) -> None:
     reading.skip(lines.filter(~line.str.contains(_PUNCTUATION)))
 
 
-def _note_name(text: str, log: Log, *, escaped: bool) -> None:
+def _note_name(text: str, process: Process, *, escaped: bool) -> None:
     """The gem writes names as they are. A tool that rewrote the file has escaped them."""
     found = (escaped and _name_in_json(text)) or (
         (raw := re.match(_UNESCAPED_NAME, text)) and (int(raw[1]), int(raw[2]), raw[3])
     )
-    if found and found[0] != _OS_VIEW_PID and log.pid in (None, found[0]):
-        log.names[found[1]] = found[2]
+    if found and found[0] != _OS_VIEW_PID and process.pid in (None, found[0]):
+        process.names[found[1]] = found[2]
 
 
 def _name_in_json(text: str) -> tuple[int, int, str] | None:

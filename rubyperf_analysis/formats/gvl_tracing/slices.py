@@ -1,11 +1,12 @@
 """Turns each thread's changes of state into slices, and says what is amiss with the trace."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import polars as pl
 
 from rubyperf_analysis.errors import NoEventsError
-from rubyperf_analysis.formats.gvl_tracing.events import NAMES, OLD_NAMES, Log
+from rubyperf_analysis.formats.gvl_tracing.events import CHANGES, NAMES, OLD_NAMES, Process
 from rubyperf_analysis.kinds.timeline import STATE, STATES
 from rubyperf_analysis.source.reading import Reading
 
@@ -18,50 +19,91 @@ FORKED = (
     "apart, so only the threads that ended before the fork have right times. Start tracing after the fork."
 )
 FORKED_BLAME = "Two processes wrote to this file, each with a lock of its own."
+MISFILED = (
+    "Some events are filed under the wrong thread, as gvl-tracing 1.4 and older do on Ruby 3.3 and newer, "
+    "so the threads' times are not to be trusted. Upgrade the gem, and trace again."
+)
+MISFILED_BLAME = "Some events are filed under the wrong thread."
+
+_EVENTS_CHECKED = 10_000
+_FEWEST_MISFILED = 3
 
 # The thread that starts the trace holds the lock. If it never lets go, that is its only slice.
 _MEANINGS = [{**OLD_NAMES, "started_tracing": "running"}.get(name, name) for name in NAMES]
-_NAME, _TS = pl.col("name"), pl.col("ts_ns")
+_NAME, _START, _END = pl.col("name"), pl.col("start_ns"), pl.col("end_ns")
+_DIED = (_NAME == "died") | (_NAME == "exited")
 
 
-def batches_of(log: Log, reading: Reading) -> Iterator[pl.DataFrame]:
-    changes = pl.concat(log.changes, rechunk=True)
-    log.changes.clear()
-    seen = set(changes["name"].unique().drop_nulls())
-    if not seen and not log.whole_slices:
+def batches_of(batches: Iterator[pl.DataFrame], process: Process, reading: Reading) -> Iterator[pl.DataFrame]:
+    """A state lasts until its thread's next event, or else until the last event of all."""
+    still_open = pl.DataFrame(schema=CHANGES)
+    seen: Counter[str] = Counter()
+    tids: set[int] = set()
+    extremes: list[int] = []
+    opening = still_open
+    disordered = False
+    for batch in batches:
+        if batch.is_empty():
+            continue
+        begins = batch.drop_nulls("name")
+        if opening.height < _EVENTS_CHECKED:
+            opening = pl.concat([opening, begins.head(_EVENTS_CHECKED - opening.height)])
+        seen.update(dict(begins["name"].value_counts().rows()))
+        tids.update(begins["tid"].unique())
+        extremes += batch.select(first=_START.min(), last=_START.max()).row(0)
+        slices = _paired(pl.concat([still_open, batch]))
+        if (slices["end_ns"] < slices["start_ns"]).any():
+            # What was buffered at a fork is written twice.
+            disordered = True
+            slices = _paired(slices.filter(_START.cum_max().over("tid") == _START))
+        if slices.select((_DIED & _END.is_not_null()).any()).item():
+            slices = _paired(_while_alive(slices))
+        still_open = slices.filter(_END.is_null()).drop("end_ns")
+        yield _in_states(slices)
+
+    for whole in process.whole_slices:
+        tids.update(whole["tid"].unique())
+        extremes += whole.select(_START.min(), _END.max()).row(0)
+        yield _in_states(whole)
+    if not tids:
         way_out = "Capture again, and call GvlTracing.stop so that the events are written out."
         raise NoEventsError(reading.source.name, "this holds no thread states of gvl-tracing", way_out)
-    if seen and "stopped_tracing" not in seen:
-        reading.warn(NEVER_STOPPED, partial=True)
-    if "resumed" in seen:  # gem 0.1
-        reading.meta["blind_to_gc"] = True
-
-    slices = _paired(changes)
-    if (slices["end_ns"] < slices["ts_ns"]).any() or (changes["name"] == "started_tracing").sum() > 1:
-        reading.warn(FORKED, partial=True)
-        reading.meta["no_blame"] = FORKED_BLAME
-        slices = _paired(changes.drop_nulls("name").unique(maintain_order=True).sort(_TS, maintain_order=True))
-    slices = _while_alive(slices).select("tid", "name", "end_ns", start_ns=_TS)
-    slices = pl.concat([slices, *log.whole_slices], how="diagonal")
-
-    state = pl.Series([meaning if meaning in STATES else None for meaning in _MEANINGS], dtype=STATE)
-    yield slices.with_columns(state=state.gather(slices["name"].to_physical())).drop_nulls("state").drop("name")
-    tids = slices.drop_nulls("name")["tid"].unique().sort()
-    yield pl.DataFrame(
-        {"tid": tids, "thread_name": pl.Series([log.names.get(tid) for tid in tids], dtype=pl.String)}
-    ).with_columns(start_ns=slices["start_ns"].min(), end_ns=slices["end_ns"].max())
+    _note_faults(seen, opening, disordered, reading)
+    yield _in_states(still_open.with_columns(end_ns=pl.lit(max(extremes), pl.Int64)))
+    threads = [(tid, process.names.get(tid)) for tid in sorted(tids)]
+    listing = pl.DataFrame(threads, schema={"tid": pl.Int64, "thread_name": pl.String}, orient="row")
+    yield listing.with_columns(start_ns=min(extremes), end_ns=max(extremes))
 
 
 def _paired(changes: pl.DataFrame) -> pl.DataFrame:
-    """A state lasts until its thread's next event, or else until the last event of all."""
-    return changes.with_columns(end_ns=_TS.shift(-1).over("tid").fill_null(_TS.max()))
+    return changes.with_columns(end_ns=_START.shift(-1).over("tid"))
 
 
-def _while_alive(slices: pl.DataFrame) -> pl.DataFrame:
+def _while_alive(changes: pl.DataFrame) -> pl.DataFrame:
     """Some Rubies log `waiting` after `died`. A tid lives again at `started`, since Ruby 3.2 reuses native threads."""
-    died = (_NAME == "died") | (_NAME == "exited")
-    # Nearly always each death lasts to the end, and the costly part is spared.
-    if slices.select((pl.col("end_ns").filter(died) == _TS.max()).all()).item():
-        return slices
-    dead = pl.when(died).then(True).when(_NAME == "started").then(False).forward_fill().over("tid")
-    return slices.with_columns(pl.when(died | ~dead.fill_null(False)).then(_NAME))
+    dead = pl.when(_DIED).then(True).when(_NAME == "started").then(False).forward_fill().over("tid")
+    return changes.filter(_DIED | ~dead.fill_null(False))
+
+
+def _in_states(slices: pl.DataFrame) -> pl.DataFrame:
+    states = pl.Series([meaning if meaning in STATES else None for meaning in _MEANINGS], dtype=STATE)
+    return slices.select("tid", "start_ns", "end_ns", state=states.gather(slices["name"].to_physical())).drop_nulls()
+
+
+def _note_faults(seen: Counter[str], opening: pl.DataFrame, disordered: bool, reading: Reading) -> None:
+    if seen and not seen["stopped_tracing"]:
+        reading.warn(NEVER_STOPPED, partial=True)
+    if disordered or seen["started_tracing"] > 1:
+        reading.warn(FORKED, partial=True)
+        reading.meta["no_blame"] = FORKED_BLAME
+    elif not reading.skipped_lines and _stopped_wanting(opening) >= _FEWEST_MISFILED:
+        reading.warn(MISFILED)
+        reading.meta["no_blame"] = MISFILED_BLAME
+    if seen["resumed"]:  # gem 0.1
+        reading.meta["blind_to_gc"] = True
+
+
+def _stopped_wanting(begins: pl.DataFrame) -> int:
+    """Count the waits that end without the lock, which no thread can do."""
+    following = _NAME.shift(-1).over("tid")
+    return begins.filter(_NAME.is_in(["wants_gvl", "ready"]), following.is_in(["waiting", "started"])).height

@@ -1,13 +1,13 @@
 """From a reader's batches to a summary's tables, or to the events that users get."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Schema, Tables, conform
-from rubyperf_analysis.kinds.timeline.holders import has_several_locks, held_during, holds_in
-from rubyperf_analysis.kinds.timeline.tables import IS_WAIT, LENGTH_NS, SLICES, STATES, TABLES
+from rubyperf_analysis.kinds.timeline.contention import saturation, stalls
+from rubyperf_analysis.kinds.timeline.holders import as_holds, by_start, has_several_locks, held_during
+from rubyperf_analysis.kinds.timeline.tables import IS_HOLD, IS_WAIT, LENGTH_NS, SLICES, STATES, TABLES, seconds
 from rubyperf_analysis.source.reading import Reading
 
 SEVERAL_LOCKS = (
@@ -16,81 +16,82 @@ SEVERAL_LOCKS = (
 )
 KEPT_PAUSES = 10
 
+_EXTREMES = (pl.col("start_ns").min(), pl.col("end_ns").max())
 _LISTING: Schema = {"tid": pl.Int64, "thread_name": pl.String, "start_ns": pl.Int64, "end_ns": pl.Int64}
 
 
-@dataclass(frozen=True)
-class _Whole:
-    """A wait can outlast any batch, so slices are held whole. They take 25 bytes each, a sixth of their text."""
+def _slices_in(batches: Iterator[pl.DataFrame], listings: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Yield at least one batch of slices, and set the lists of threads aside."""
+    yield pl.DataFrame(schema=SLICES)
+    listings.append(pl.DataFrame(schema=_LISTING))
+    for batch in batches:
+        if "state" in batch.columns:
+            yield conform(batch, SLICES).select(*SLICES)
+        else:
+            listings.append(conform(batch, _LISTING).select(*_LISTING))
 
-    slices: pl.DataFrame
-    listing: pl.DataFrame
 
-    @classmethod
-    def of(cls, batches: Iterator[pl.DataFrame]) -> "_Whole":
-        slices, listings = [pl.DataFrame(schema=SLICES)], [pl.DataFrame(schema=_LISTING)]
-        for batch in batches:
-            parts, schema = (slices, SLICES) if "state" in batch.columns else (listings, _LISTING)
-            parts.append(conform(batch, schema).select(*schema))
-        return cls(pl.concat(slices), pl.concat(listings))
-
-    def names(self) -> pl.DataFrame:
-        return self.listing.group_by("tid").agg(pl.col("thread_name").drop_nulls().last().replace("", None))
-
-    def duration_ns(self) -> int:
-        edges = (pl.col("start_ns").min(), pl.col("end_ns").max())
-        both = pl.concat([self.slices.select(edges), self.listing.select(edges)])
-        return int(both.select(edges).select(LENGTH_NS).item() or 0)
+def _names(listings: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(listings).group_by("tid").agg(pl.col("thread_name").drop_nulls().last().replace("", None))
 
 
 def events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
-    whole = _Whole.of(batches)
-    names = whole.names().with_columns(pl.col("thread_name").cast(pl.Categorical))
-    named = whole.slices.join(names, on="tid", how="left", maintain_order="left")
+    listings: list[pl.DataFrame] = []
+    slices = pl.concat(list(_slices_in(batches, listings)))
+    names = _names(listings).with_columns(pl.col("thread_name").cast(pl.Categorical))
+    named = slices.join(names, on="tid", how="left", maintain_order="left")
     yield named.sort("start_ns", "tid", maintain_order=True).select(
-        "tid",
-        "thread_name",
-        "state",
-        start_s=pl.col("start_ns") / 1e9,
-        end_s=pl.col("end_ns") / 1e9,
-        duration_s=LENGTH_NS / 1e9,
+        "tid", "thread_name", "state", seconds("start"), seconds("end"), seconds("duration", LENGTH_NS)
     )
 
 
 def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
-    whole = _Whole.of(batches)
-    holds = holds_in(whole.slices)
-    waits = whole.slices.filter(IS_WAIT).select("tid", "start_ns", "end_ns", wait_ns=LENGTH_NS)
-    pauses = whole.slices.filter(pl.col("state") == "gc").select("start_ns", "tid", pause_ns=LENGTH_NS)
-    no_blame = reading.meta.pop("no_blame", None) or (SEVERAL_LOCKS if has_several_locks(holds) else None)
+    """Waits and holds are kept to the end, because one can outlast any batch. They take a tenth of their text."""
+    listings: list[pl.DataFrame] = []
+    parts: dict[str, list[pl.DataFrame]] = {"times": [], "waits": [], "holds": [], "pauses": []}
+    for slices in _slices_in(batches, listings):
+        parts["times"].append(slices.group_by("tid", "state").agg(*_EXTREMES, ns=LENGTH_NS.sum()))
+        parts["waits"].append(slices.filter(IS_WAIT).drop("state"))
+        parts["holds"].append(slices.filter(IS_HOLD).drop("state"))
+        parts["pauses"].append(slices.filter(pl.col("state") == "gc").select("start_ns", "tid", pause_ns=LENGTH_NS))
+    times, pauses = pl.concat(parts.pop("times")), pl.concat(parts.pop("pauses"))
+    waits = by_start(pl.concat(parts.pop("waits")))
+    holds = as_holds(pl.concat(parts.pop("holds")))
+
+    span = pl.concat(part.select(_EXTREMES) for part in (times, *listings)).select(_EXTREMES).fill_null(0)
+    no_blame = reading.meta.pop("no_blame", None) or (SEVERAL_LOCKS if has_several_locks(holds, waits) else None)
     trace = {
         "no_blame": no_blame,
-        "duration_ns": whole.duration_ns(),
+        "duration_ns": span.select(LENGTH_NS).item(),
         "gc_pauses": None if reading.meta.pop("blind_to_gc", False) else pauses.height,
     }
     blamed = waits.clear() if no_blame else waits
+    stalled = stalls(waits, holds)
     tables = {
         "traces": pl.DataFrame([trace]),
-        "threads": _threads(whole, waits, reading.meta.pop("unrecorded", ())),
-        "waits": waits.group_by("tid", wait_us=_two_digits_us(pl.col("wait_ns"))).len("count"),
-        "blame": held_during(blamed.select("start_ns", "end_ns", key="tid"), holds).rename({"key": "victim_tid"}),
+        "threads": _threads(times, _names(listings), waits, reading.meta.pop("unrecorded", ())),
+        "waits": waits.group_by("tid", wait_us=_two_digits_us(LENGTH_NS)).len("count"),
+        "blame": held_during(blamed.rename({"tid": "key"}), holds).rename({"key": "victim_tid"}),
         "gc_pauses": pauses.sort(-pl.col("pause_ns"), "start_ns", "tid").head(KEPT_PAUSES),
+        "stalls": stalled.group_by("tid", "holder_tid", slice_us=_two_digits_us(pl.col("slice_ns"))).agg(
+            count=pl.len(), stalled_ns=LENGTH_NS.sum()
+        ),
+        "saturation": saturation(waits, stalled, holds, *span.row(0)),
     }
     return {name: TABLES[name].combine([table.with_columns(trace=0)]) for name, table in tables.items()}
 
 
-def _threads(whole: _Whole, waits: pl.DataFrame, unrecorded: list[str]) -> pl.DataFrame:
-    by_state = whole.slices.group_by("tid", "state").agg(ns=LENGTH_NS.sum())
+def _threads(by_state: pl.DataFrame, names: pl.DataFrame, waits: pl.DataFrame, unrecorded: list[str]) -> pl.DataFrame:
     recorded = [state for state in STATES if state not in unrecorded]
     times = by_state.group_by("tid").agg(
         pl.col("ns").filter(pl.col("state") == state).sum().alias(f"{state}_ns") for state in recorded
     )
-    in_order = waits.group_by("tid").agg(pl.col("wait_ns").sort(), waits=pl.len().cast(pl.Int64))
+    in_order = waits.group_by("tid").agg(wait_ns=LENGTH_NS.sort(), waits=pl.len().cast(pl.Int64))
     nearest_ranks = {
         f"wait_{name}_ns": pl.col("wait_ns").list.get((pl.col("waits") * percent + 99) // 100 - 1)
         for name, percent in (("p50", 50), ("p99", 99), ("max", 100))
     }
-    threads = times.join(whole.names(), on="tid", how="full", coalesce=True)
+    threads = times.join(names, on="tid", how="full", coalesce=True)
     threads = threads.join(in_order.select("tid", "waits", **nearest_ranks), on="tid", how="left")
     return threads.with_columns(pl.col("waits", *(f"{state}_ns" for state in recorded)).fill_null(0))
 

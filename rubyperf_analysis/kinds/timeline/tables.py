@@ -18,6 +18,11 @@ IS_HOLD = (pl.col("state") == "running") | (pl.col("state") == "gc")
 SAVED_HOLDERS = 8
 
 
+def seconds(name: str, ns: pl.Expr | None = None) -> pl.Expr:
+    """`NAME_s` from `NAME_ns`. Rounded because Polars divides by multiplying, which leaves digits of noise."""
+    return ((pl.col(f"{name}_ns") if ns is None else ns) / 1e9).round(9).alias(f"{name}_s")
+
+
 def integers(*names: str) -> Schema:
     return dict.fromkeys(names, pl.Int64)
 
@@ -42,6 +47,11 @@ TABLES = {
     ),
     # Only each trace's longest.
     "gc_pauses": Table(keys=integers("trace", "start_ns", "tid"), highs=integers("pause_ns")),
+    # For findings alone: see `contention`.
+    "stalls": Table(
+        keys=integers("trace", "tid", "holder_tid", "slice_us"), sums=integers("count", "stalled_ns"), saved=False
+    ),
+    "saturation": Table(keys=integers("trace"), sums=integers("saturated_ns", "held_ns", "queued_ns"), saved=False),
 }
 
 

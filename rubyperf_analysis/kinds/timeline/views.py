@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals, sum_known
-from rubyperf_analysis.kinds.timeline.tables import STATES
+from rubyperf_analysis.kinds.timeline.tables import STATES, seconds
 
 OTHER_HOLDERS = "(other threads)"
 
@@ -41,14 +41,9 @@ def gc_time(summary: Summary) -> GcTime | None:
     )
 
 
-def _seconds(name: str) -> pl.Expr:
-    # Polars divides by multiplying, which leaves digits of noise.
-    return (pl.col(f"{name}_ns") / 1e9).round(9).alias(f"{name}_s")
-
-
 def totals(summary: Summary) -> Totals:
     threads = summary.tables["threads"]
-    states = threads.select(sum_known(f"{state}_ns") for state in STATES).select(map(_seconds, STATES))
+    states = threads.select(sum_known(f"{state}_ns") for state in STATES).select(map(seconds, STATES))
     duration_s = int(summary.tables["traces"]["duration_ns"].sum()) / 1e9
     return {"threads": threads.height, "duration_s": duration_s, **states.row(0, named=True)}
 
@@ -69,8 +64,8 @@ def _source(summary: Summary) -> list[pl.Expr]:
 def rows(summary: Summary) -> pl.DataFrame:
     busy_ns = pl.sum_horizontal("running_ns", "gc_ns", "wants_gvl_ns")
     ranked = summary.tables["threads"].sort(-busy_ns, "trace", "tid")
-    percentiles = map(_seconds, ("wait_p50", "wait_p99", "wait_max"))
-    return ranked.select(*_source(summary), "tid", "thread_name", *map(_seconds, STATES), "waits", *percentiles)
+    percentiles = map(seconds, ("wait_p50", "wait_p99", "wait_max"))
+    return ranked.select(*_source(summary), "tid", "thread_name", *map(seconds, STATES), "waits", *percentiles)
 
 
 def extras(summary: Summary) -> list[Extra]:
@@ -93,7 +88,7 @@ def _blame(summary: Summary) -> pl.DataFrame:
         "victim_name",
         "holder_tid",
         holder_name=holder_name,
-        seconds=_seconds("held"),
+        seconds=seconds("held"),
     )
 
 

@@ -1,0 +1,51 @@
+"""More threads have work to do than one GVL can serve."""
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.findings.base import Detector, Finding, Outcome
+from rubyperf_analysis.findings.gvl_traces import HELD_NS, SHORTEST_NS, TOO_BRIEF, thread_label, time, worst_trace
+from rubyperf_analysis.kinds.base import Tables
+
+ID = "gvl-saturation"
+LEAST_SHARE = 0.25
+"""Of the time that the lock is in use, so that an idle server's one burst counts and a busy one's does not."""
+
+_REMEDY = (
+    "Threads cannot run Ruby in parallel. Add processes, up to one for each core (Puma's `workers`, or "
+    "`WEB_CONCURRENCY`), and give each fewer threads (`RAILS_MAX_THREADS`; Rails 7.2 went from 5 to 3). "
+    "Then profile, and cut the CPU time of the busiest work."
+)
+
+
+def _judge(tables: Tables) -> Outcome:
+    saturated_ns, held_ns, queued_ns = tables["saturation"].select("saturated_ns", "held_ns", "queued_ns").row(0)
+    threads = tables["threads"]
+    if not saturated_ns or held_ns < LEAST_SHARE * threads.select(HELD_NS.sum()).item():
+        return None
+    if saturated_ns < SHORTEST_NS:
+        return TOO_BRIEF
+    duration_ns = tables["traces"]["duration_ns"].item()
+    busy = threads.with_columns(held_ns=HELD_NS).filter(10 * HELD_NS * pl.len() >= HELD_NS.sum())
+    worst = busy.sort(-pl.col("wants_gvl_ns"), "tid").row(0, named=True)
+    ran_ns, waited_ns = busy.select(pl.col("held_ns", "wants_gvl_ns").sum()).row(0)
+    return Finding(
+        id=ID,
+        confidence="confirmed",
+        title="More threads have work to do than one GVL can serve",
+        evidence=(
+            f"For {time(saturated_ns)} of the trace's {time(duration_ns)}, the lock was held "
+            f"{min(held_ns / saturated_ns, 1):.0%} of the time, and on average {queued_ns / saturated_ns:.1f} threads "
+            f"queued for it. The longest in the queue was {thread_label(tables, worst['tid'])}, which ran for "
+            f"{time(worst['held_ns'])} and wanted the lock for {time(worst['wants_gvl_ns'])}."
+        ),
+        cost=(
+            f"The {units.counted(busy.height, 'busy thread')} waited {time(waited_ns)} to run for {time(ran_ns)}, "
+            f"so their Ruby code took {(waited_ns + ran_ns) / ran_ns:.1f} times as long as with a lock each."
+        ),
+        remedy=_REMEDY,
+        share=saturated_ns / duration_ns,
+    )
+
+
+DETECTOR = Detector(ID, {"timeline": lambda summary: worst_trace(summary, _judge)})
