@@ -3,6 +3,7 @@
 from rubyperf_analysis.findings import (
     gvl_saturation,
     gvl_starvation,
+    kernel_lock_contention,
     latency_shift,
     no_keepalive,
     slow_clients,
@@ -21,4 +22,5 @@ DETECTORS: tuple[Detector, ...] = (
     no_keepalive.DETECTOR,
     uncompressed_responses.DETECTOR,
     static_through_ruby.DETECTOR,
+    kernel_lock_contention.DETECTOR,
 )

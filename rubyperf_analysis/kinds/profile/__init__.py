@@ -9,7 +9,8 @@ stacks  `stack` (ids, root first; may be empty), `samples`. Optional: `weight`; 
         only, so needed only if `reading.full`: `tid`, `thread_name`, `time_s`, and any other column.
 totals  One row, with any of: `samples`, `weight` (both default to the sums over the stacks), `gc_samples`,
         `missed_samples`, `time_ns` (what `weight` stands for, only if really measured), `other_samples` (of events
-        that are not shown, and not in `samples`), `abridged` (1 if only the top frames are listed).
+        that are not shown, and not in `samples`), `rough_samples` (a rounded count), `abridged` (1 if only the top
+        frames are listed).
 
 A capture without stacks yields totals, and these in place of stacks:
 
@@ -18,6 +19,8 @@ counts  `frame`, `self_samples`, `total_samples`. Shares-only text gives `self_w
         not be.
 edges   `caller`, `callee`, `samples` or `weight`. Optional.
 lines   `frame`, `line`, `self_samples`, `total_samples`. Optional.
+branches  What a pruned call graph shows: `branch` (ids that occur together, in any order), `weight`, and `frame`
+        (may be null), which names a group of branches that share no sample. Optional.
 
 Shares go by weight. Where a batch has none, it is samples times `reading.meta["weight_per_sample"]` (default 1).
 `reading.meta["weight_unit"]` says what weight counts: `ns` (measured), `nominal_us` (an interval that was only asked
@@ -30,7 +33,7 @@ Later code reads a summary through the functions exported here, and the tables i
 
 from rubyperf_analysis.kinds.base import Kind
 from rubyperf_analysis.kinds.profile import events, merging, reducing, showing
-from rubyperf_analysis.kinds.profile.cost import UnitCost, unit_cost
+from rubyperf_analysis.kinds.profile.cost import UnitCost, sample_count, unit_cost
 from rubyperf_analysis.kinds.profile.neighbours import callees, callers, hot_lines
 from rubyperf_analysis.kinds.profile.stacks import NO_STACK, Portion, named_stacks, share_under, stack_frames
 from rubyperf_analysis.kinds.profile.tables import TABLES
@@ -44,6 +47,7 @@ __all__ = [
     "callers",
     "hot_lines",
     "named_stacks",
+    "sample_count",
     "share_under",
     "stack_frames",
     "unit_cost",

@@ -6,7 +6,7 @@ import polars as pl
 
 from rubyperf_analysis import limits
 from rubyperf_analysis.kinds.base import conform
-from rubyperf_analysis.kinds.profile.tables import EDGES, FRAMES, ID, LINES, STACKS, TOTALS
+from rubyperf_analysis.kinds.profile.tables import BRANCHES, EDGES, FRAMES, ID, LINES, STACKS, TOTALS
 from rubyperf_analysis.source.reading import Reading
 
 # By the column that marks each shape; the first that fits counts.
@@ -14,6 +14,7 @@ _SHAPES = {
     "stack": ("stacks", STACKS.schema),
     "name": ("names", FRAMES.keys),
     "caller": ("edges", EDGES.schema),
+    "branch": ("branches", BRANCHES.schema),
     "line": ("lines", LINES.schema),
     "frame": ("counts", {"frame": ID, **FRAMES.sums}),
 }
@@ -29,7 +30,7 @@ def shaped(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[tuple[
         weights = [
             pl.col(name).fill_null(pl.col(name.replace("weight", "samples")) * each)
             for name in schema
-            if name.endswith("weight")
+            if name.endswith("weight") and shape != "branches"
         ]
         yield shape, typed.with_columns(weights)
 

@@ -28,3 +28,9 @@ def unit_cost(summary: Summary) -> UnitCost:
         case "allocations" | "bytes" | "events" as unit:
             return UnitCost(unit)
     return UnitCost("unknown")
+
+
+def sample_count(summary: Summary) -> int | None:
+    """How many samples the shares rest on, for judging their noise. Shares-only text gives it rounded down, or not."""
+    exact, rough = summary.tables["totals"].select("samples", "rough_samples").row(0)
+    return rough if exact is None else int(exact)

@@ -32,5 +32,5 @@ def events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.Dat
             unused = ["lines", *(["state"] if batch["state"].is_null().all() else [])]
             yield batch.drop(unused).with_columns(*leaves, looked_up(batch["stack"], names["name"]))
         elif shape == "counts":
-            own = batch.filter(pl.col("self_weight").ne_missing(0))
+            own = batch.filter(pl.col("self_weight") > 0)
             yield names[own["frame"]].hstack(own.select(samples="self_samples", weight="self_weight"))

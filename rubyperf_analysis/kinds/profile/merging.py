@@ -11,7 +11,7 @@ from rubyperf_analysis.kinds.profile.tables import FRAMES, TABLES, TOTALS, edges
 def merge(summaries: Sequence[Summary]) -> Tables:
     parts = [summary.tables for summary in summaries]
     if len({summary.meta.get("weight_unit") for summary in summaries}) > 1:
-        parts = [{name: _weighed_by_samples(table) for name, table in part.items()} for part in parts]
+        parts = [{name: _weighed_by_samples(part[name]) for name in part if name != "branches"} for part in parts]
     if not all("stacks" in part for part in parts):
         parts = [_without_stacks(part) for part in parts]
     frames = FRAMES.combine(part["frames"] for part in parts)

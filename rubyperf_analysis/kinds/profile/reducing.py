@@ -9,6 +9,7 @@ from rubyperf_analysis.kinds.base import Tables
 from rubyperf_analysis.kinds.profile.batches import shaped
 from rubyperf_analysis.kinds.profile.tables import (
     AMOUNTS,
+    BRANCHES,
     FRAMES,
     STACKS,
     TABLES,
@@ -42,6 +43,8 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
         for name, spec in TABLES.items()
         if name in ("edges", "lines") and parts[name]
     }
+    if parts["branches"]:
+        links["branches"] = BRANCHES.combine(renumbered(part, new_ids) for part in parts["branches"])
     return {"totals": totals, "frames": frames, **links}
 
 

@@ -52,7 +52,8 @@ def notes(summary: Summary) -> list[str]:
     stored, frames = summary.tables["totals"].row(0, named=True), summary.tables["frames"]
     found = [str(note) for note in summary.meta.get("notes", ())]
     if stored["samples"] is None:
-        found.append("Shares only: this text has no exact count of samples.")
+        rough = f", but says that there were about {stored['rough_samples']:,}" if stored["rough_samples"] else ""
+        found.append(f"Shares only: this text does not count each frame's samples{rough}.")
     if stored["other_samples"]:
         found.append(
             f"The rows and shares are of {summary.basis} alone: {units.counted(stored['samples'], 'sample')}. "

@@ -92,11 +92,20 @@ def share_under(summary: Summary, *patterns: str | pl.Expr, leaf: bool = False) 
         # Sets of samples overlap by at least as much as they overfill the whole.
         return int(max(min(sum(bounds) - (len(bounds) - 1) * totals[amount], *bounds, totals[amount]), 0))
 
+    weight = max(at_least("weight"), 0 if leaf else _in_branches(summary, marks))
     return Portion(
-        at_least("weight") / whole if whole else 0.0,
+        min(weight / whole, 1.0) if whole else 0.0,
         None if totals["samples"] is None else at_least("samples"),
         exact=leaf and len(marks) == 1 and not totals["abridged"],
     )
+
+
+def _in_branches(summary: Summary, marks: list[pl.Series]) -> int:
+    if (branches := summary.tables.get("branches")) is None:
+        return 0
+    for mark in marks:
+        branches = branches.filter(looked_up(branches["branch"], mark).list.any())
+    return max(branches.group_by("frame").agg(pl.col("weight").sum())["weight"], default=0)
 
 
 def _at_least(frames: pl.DataFrame, amount: str, *, leaf: bool) -> int:

@@ -1,7 +1,7 @@
 """The tables of a profile's summary, and those that follow from its stacks.
 
 `frames` is sorted by name and file, and a frame's id in the other tables is its row number there.
-A summary has either `stacks`, or perhaps `edges` and `lines`; a saved one has none of the three.
+A summary has either `stacks`, or perhaps `edges`, `lines` and `branches`; a saved one has none of them.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def _counts(*names: str) -> dict[str, type[pl.Int64]]:
 
 TOTALS = Table(
     keys={},
-    sums=_counts("samples", "other_samples", "gc_samples", "missed_samples", "weight", "time_ns"),
+    sums=_counts("samples", "rough_samples", "other_samples", "gc_samples", "missed_samples", "weight", "time_ns"),
     highs=_counts("abridged"),
 )
 FRAMES = Table(keys={"name": pl.String, "file": pl.String}, sums=_counts(*SELF_AND_TOTAL))
@@ -30,7 +30,8 @@ STACKS = Table(
 )
 EDGES = Table(keys={"caller": ID, "callee": ID}, sums=_counts(*AMOUNTS), saved=False)
 LINES = Table(keys={"frame": ID, "line": pl.Int32}, sums=_counts(*SELF_AND_TOTAL), saved=False)
-TABLES = {"totals": TOTALS, "frames": FRAMES, "stacks": STACKS, "edges": EDGES, "lines": LINES}
+BRANCHES = Table(keys={"frame": ID, "branch": pl.List(ID)}, sums=_counts("weight"), saved=False)
+TABLES = {"totals": TOTALS, "frames": FRAMES, "stacks": STACKS, "edges": EDGES, "lines": LINES, "branches": BRANCHES}
 
 _SLICE_FRAMES = 500_000
 
@@ -41,8 +42,7 @@ def looked_up(ids: pl.Series, values: pl.Series) -> pl.Series:
 
 
 def renumbered(table: pl.DataFrame, new_ids: pl.Series) -> pl.DataFrame:
-    if "stack" in table.columns:
-        return table.with_columns(looked_up(table["stack"], new_ids))
+    table = table.with_columns(looked_up(table[name], new_ids) for name in ("stack", "branch") if name in table.columns)
     columns = [name for name in ("frame", "caller", "callee") if name in table.columns]
     return table.with_columns(new_ids.gather(table[name]).alias(name) for name in columns)
 

@@ -1,0 +1,121 @@
+"""Reads folded stacks: frames from the root to the leaf, and a count.
+
+rbspy record --format collapsed --file stacks.folded --pid PID
+perf script | stackcollapse-perf.pl > stacks.folded
+
+<main> - app.rb:9;block in render - app.rb:5;sleep [c function] - (unknown) 12
+puma_srv_tp_001;__xstat64;entry_SYSCALL_64_[k];do_syscall_64_[k] 3
+"""
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from rubyperf_analysis import limits
+from rubyperf_analysis.errors import NoEventsError
+from rubyperf_analysis.formats.base import Format, Match
+from rubyperf_analysis.kinds.profile.batches import too_deep
+from rubyperf_analysis.source.reading import FRAMING, Reading
+from rubyperf_analysis.source.stream import HEAD_BYTES, Head
+
+_COUNT = r"[0-9]{1,15}(?:\.[0-9]+)?"
+_WITH_PLACE = r"^(?P<name>.+?) - (?P<file>.+?)(?::(?:line )?(?P<line>[0-9]{1,9}))?$"
+_NO_FILE = ["(unknown)", "unknown", ""]
+# No sampler takes this many samples of the average stack, but a period is usually longer.
+_LIKELY_PERIODS = 100_000
+
+
+def _stack_lines(head: Head) -> tuple[list[str], int]:
+    """The lines that end in a count, and how many lines there are."""
+    lines = head.text.split("\n")[: -1 if len(head.data) == HEAD_BYTES else None][:500]
+    lines = [line.strip() for line in lines if not re.match(FRAMING, line[:200]) and not line.startswith("# ")]
+    split = ((line, line.rsplit(None, 1)) for line in lines)
+    return [line for line, words in split if len(words) == 2 and re.fullmatch(_COUNT, words[1])], len(lines)
+
+
+def sniff(head: Head) -> Match:
+    if ";" not in head.text and " - " not in head.text:
+        return Match.NO
+    lines, count = _stack_lines(head)
+    # A user agent has semicolons too, but with a space after each.
+    stacks = [line for line in lines if re.search(r"\S;\S|\.rb:\d+\s+\d+$", line) and " HTTP/" not in line]
+    if not stacks or len(stacks) < len(lines) / 5 or len(lines) < 0.6 * (count - 2):
+        return Match.NO
+    roots = {line.partition(";")[0] for line in stacks}
+    return Match.SURE if len(roots) <= len(stacks) / 2 else Match.PLAUSIBLE
+
+
+def read(reading: Reading) -> Iterator[pl.DataFrame]:
+    start, _ = _stack_lines(reading.source.head())
+    if len(start) > 1 and all(re.search(r" \d+ \d+$", line[-40:]) for line in start):
+        raise reading.error("has two counts on a line, as difffolded writes", "Compare the two original files.")
+    known = pl.DataFrame(schema={"text": pl.String, "id": pl.UInt32, "line": pl.Int32})
+    stacks, samples = 0, 0
+    for batch in reading.lines():
+        lines = _counted(batch.frame, reading)
+        if lines.is_empty():
+            continue
+        long = lines.select("number", text=pl.col("stack").str.split(";")).explode("text")
+        new = long.select("text").unique(maintain_order=True).join(known, on="text", how="anti", maintain_order="left")
+        frames = _frames(new).with_row_index("id", known.height)
+        yield frames.select("name", "file")
+        known = pl.concat([known, frames.select(known.columns)], rechunk=True)
+        long = long.join(known, on="text", maintain_order="left")
+        grouped = long.group_by("number", maintain_order=True).agg(stack="id", lines="line")
+        has_lines = pl.col("lines").list.max().is_not_null()
+        yield grouped.select("stack", pl.when(has_lines).then("lines"), samples=lines["samples"])
+        stacks, samples = stacks + lines.height, samples + sum(lines["samples"])
+        if samples >= 2**62:
+            raise reading.error("has counts too large to add up", "The file is damaged: make it again.")
+    if not stacks:
+        raise NoEventsError(reading.source.name, "holds no stacks", "Each line must read like `main;work 12`.")
+    if samples / stacks > _LIKELY_PERIODS:
+        reading.warn(
+            "The counts look like summed periods, as stackcollapse-perf writes them, not like samples. "
+            "The shares are right; for counts and times, name the output of `perf script` itself."
+        )
+
+
+def _counted(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    text = pl.col("line").str.strip_chars()
+    count = text.str.extract(rf"\s({_COUNT})$")
+    is_framing = text.str.contains(FRAMING) | text.str.starts_with("# ")
+    lines = lines.with_columns(
+        stack=text.str.strip_suffix(count).str.strip_chars(), count=pl.when(~is_framing).then(count.cast(pl.Float64))
+    )
+    reading.skip(lines.filter(pl.col("count").is_null()))
+    lines = lines.drop_nulls("count").with_columns(samples=pl.col("count").round().cast(pl.Int64))
+    if (lines["count"] != lines["samples"]).any():
+        reading.warn("Some counts have fractions and were rounded. To keep them, scale the counts to whole numbers.")
+    if (lines["stack"].str.count_matches(";", literal=True) >= limits.STACK_FRAMES).any():
+        raise too_deep(reading)
+    return lines
+
+
+def _frames(texts: pl.DataFrame) -> pl.DataFrame:
+    """Take rbspy's file and line, and stackcollapse's marks for kernel, JIT, inlined and waker, out of names."""
+    text = pl.col("text").str.strip_chars()
+    place = text.str.extract_groups(_WITH_PLACE).struct
+    name, file, line = (place.field(field) for field in ("name", "file", "line"))
+    # `operator - (int)` is no place.
+    has_place = line.is_not_null() | file.is_in(_NO_FILE) | file.str.contains(r"\.\w+$|^<.*>$")
+    plain = text.str.replace(r"_\[[kjiw]\]$", "")
+    return texts.with_columns(
+        name=pl.when(has_place).then(name).when(plain != "").then(plain).otherwise(pl.lit("[unknown]")),
+        file=pl.when(has_place & ~file.is_in(_NO_FILE))
+        .then(file)
+        .when(text.str.ends_with("_[k]"))
+        .then(pl.lit("[kernel]")),
+        line=line.cast(pl.Int32),
+    )
+
+
+FOLDED = Format(
+    name="folded",
+    kind="profile",
+    title="folded stacks",
+    capture="rbspy record --format collapsed --file stacks.folded --pid PID",
+    sniff=sniff,
+    read=read,
+)

@@ -1,0 +1,71 @@
+"""perf's events: which of several to show, and what its periods count."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from rubyperf_analysis.printable import shortened
+from rubyperf_analysis.source.reading import Reading
+
+_CLOCKS = ("cpu-clock", "task-clock")
+_NAMES_LISTED = 8
+
+
+def basis_of(event: str) -> str:
+    """Drop what only says how an event was sampled: `cpu-clock/freq=499/` and `cpu-clock:ppp` are `cpu-clock`."""
+    name, modifiers = event, ""
+    if found := re.fullmatch(r"(.+?)(?::|(?<=/))([ukhpPGHISDWeb]+)", event):
+        name, modifiers = found.groups()
+    name = re.sub(r"(?<=[/,])(?:freq|period|call-graph|stack-size|max-stack)=\w+,?", "", name)
+    name = name.replace(",/", "/").removesuffix("//")
+    rings = "".join(ring for ring in "uk" if ring in modifiers)
+    return f"{name}:{rings}" if len(rings) == 1 else name
+
+
+def _family(event: str) -> str:
+    return re.sub(r":[uk]$", "", basis_of(event))
+
+
+def weight_unit(event: str) -> str:
+    return "ns" if _family(event) in _CLOCKS else "events" if event else "periods"
+
+
+def choose(samples: Mapping[str, int], reading: Reading) -> str | None:
+    """The event asked for, if it is among these. Unasked, one that measures time, or else the most sampled."""
+    if (wanted := reading.options.event) is None:
+        ranked = sorted(samples, key=lambda event: (not _is_time(event), -samples[event], event))
+        return next(iter(ranked), None)
+    for same in (str, basis_of, _family):
+        found = sorted(event for event in samples if same(event) == wanted)
+        if len(found) > 1:
+            raise reading.error(f"--event {wanted} could be {' or '.join(found)}", "Give the whole name.")
+        if found:
+            return found[0]
+    return None
+
+
+def _is_time(event: str) -> bool:
+    return _family(event) in _CLOCKS or bool(re.fullmatch(r"(?:\w+/)?(?:cpu-)?cycles/?", _family(event)))
+
+
+def absent(events: Collection[str], reading: Reading) -> Exception:
+    cause = f"holds no event {reading.options.event}"
+    if not any(events):
+        return reading.error(cause, "It names no events: leave out --event.")
+    return reading.error(cause, f"Choose from: {_listed(dict.fromkeys(events))}.")
+
+
+def warn_of_others(shown: str, others: Mapping[str, int | None], reading: Reading) -> None:
+    if others and reading.options.event is None:
+        reading.warn(
+            f"Holds several events, and only {_listed({shown: None})} is shown. "
+            f"Choose another with --event: {_listed(others)}."
+        )
+
+
+def _listed(samples: Mapping[str, int | None]) -> str:
+    names = [
+        (shortened(event, 80) or "one with no name") + (f" ({count:,} samples)" if count else "")
+        for event, count in sorted(samples.items())
+    ]
+    more = len(names) - _NAMES_LISTED
+    return ", ".join(names[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
