@@ -38,7 +38,9 @@ _SLICE_FRAMES = 500_000
 
 def looked_up(ids: pl.Series, values: pl.Series) -> pl.Series:
     """Replace each id in a column of lists by its value."""
-    return ids.list.eval(pl.lit(values).gather(pl.element()))
+    # A literal inside `list.eval` would be copied for every row.
+    each = pl.element().map_batches(values.gather, return_dtype=values.dtype, is_elementwise=True)
+    return ids.list.eval(each)
 
 
 def renumbered(table: pl.DataFrame, new_ids: pl.Series) -> pl.DataFrame:
