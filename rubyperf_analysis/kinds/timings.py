@@ -15,7 +15,8 @@ Within one measurement, `stddev_s` and `samples` read together:
     null      null     No spread: a single reading, or one that the tool rounded to zero.
 
 `grain_s` is the step to which the tool rounded `mean_s`; no smaller difference means anything. `mean_s` is null
-only where the tool gives percentiles alone. Saved summaries mask query strings, so pair names by `masked(name)`.
+where the tool gives percentiles alone, or every request timed out. Saved summaries mask query strings, so pair
+names by `masked(name)`.
 """
 
 import re
@@ -133,11 +134,13 @@ def _notes(summary: Summary) -> list[str]:
     notes = {
         "A line's time includes what it calls, so rows overlap and must not be added up. Its iterations are the "
         "requests that showed it, and its calls are those made from it.": each["code"].count(),
-        "This gives percentiles alone, with no count or mean.": each["mean_s"].has_nulls(),
+        "This gives percentiles alone, with no count or mean.": each.filter(pl.col("mean_s").is_null())[
+            "p50_s"
+        ].count(),
         "A name measured several times shows the mean and the spread over all its iterations.": repeated.height,
         "Percentiles of separate measurements cannot be merged, and are left out.": repeated["p50_s"].count(),
         "Where no spread is shown, the tool gave none, or rounded it to zero.": (
-            not repeated.height and each.filter(pl.col("iterations") > 1)["stddev_s"].has_nulls()
+            not repeated.height and each.filter(pl.col("iterations") > 1, pl.col("mean_s") > 0)["stddev_s"].has_nulls()
         ),
     }
     return [note for note, applies in notes.items() if applies]

@@ -1,0 +1,151 @@
+"""What the readers of benchmark and load-tool output share."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from rubyperf_analysis.errors import NoEventsError
+from rubyperf_analysis.kinds.timings import COLUMNS
+from rubyperf_analysis.source.reading import Reading
+from rubyperf_analysis.source.stream import Head
+
+UNLABELLED = "real"
+NUMBER = r"\d{1,12}(?:\.\d{1,12})?"
+"""Bounded, so that no pattern is slow and no value overflows."""
+COUNT = r"\d{1,15}"
+
+_SECONDS_PER = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+_LONGEST_LINE = 8192
+_LARGEST = 1e18
+_BETWEEN_ENTRIES = re.compile(r"[\s,]*")
+
+
+@dataclass
+class Measurement:
+    """One event of the timings kind, filled in as its lines are read."""
+
+    name: str
+    mean_s: float | None = None
+    stddev_s: float | None = None
+    samples: int | None = None
+    grain_s: float | None = None
+    iterations: int | None = None
+    total_s: float | None = None
+    per_second: float | None = None
+    p50_s: float | None = None
+    p90_s: float | None = None
+    p95_s: float | None = None
+    p99_s: float | None = None
+    max_s: float | None = None
+    errors: int | None = None
+    user_s: float | None = None
+    system_s: float | None = None
+    calls: int | None = None
+    code: str | None = None
+
+    def set_percentile(self, percent: float, value_s: float) -> None:
+        """Keep it, if it is one that has a column."""
+        column = "max_s" if percent == 100 else f"p{percent:g}_s"
+        if column in COLUMNS:
+            setattr(self, column, value_s)
+
+
+def single_reading(name: str, time_s: float, grain_s: float) -> Measurement:
+    return Measurement(name, mean_s=time_s, grain_s=grain_s, iterations=1, total_s=time_s)
+
+
+def as_batch(found: Sequence[Measurement], reading: Reading, cause: str, way_out: str) -> pl.DataFrame:
+    """The file's one batch. The cause and the way out are for a file that held no measurement."""
+    if not found:
+        raise NoEventsError(reading.source.name, cause, way_out)
+    # Tools round small spreads to zero, and print zero for a single sample.
+    spread = pl.when(pl.col("stddev_s") > 0)
+    batch = pl.DataFrame([vars(each) for each in found], schema=dict(COLUMNS))
+    return batch.with_columns(spread.then("stddev_s"), spread.then("samples"))
+
+
+def seconds(number: str, unit: str = "s") -> float:
+    # Rounded so that 7 ms is the same float as 0.007.
+    return float(f"{float(number.replace(',', '.')) * _SECONDS_PER[unit]:.14g}")
+
+
+def grain(number: str, unit: str = "s") -> float:
+    """The worth of a printed number's last digit."""
+    decimals = number.replace(",", ".").partition(".")[2]
+    return seconds(f"1e-{len(decimals)}", unit)
+
+
+def head_lines(head: Head, *marks: str) -> Iterator[str]:
+    """The head's lines that hold one of the marks, stripped. Most heads hold none, and cost one scan for each."""
+    if any(mark in head.text for mark in marks):
+        lines = (line.strip() for line in head.text.split("\n"))
+        yield from (line for line in lines if len(line) <= _LONGEST_LINE and any(mark in line for mark in marks))
+
+
+class Text:
+    """The stripped lines of a report. Each counts as skipped unless the reader says that it used it."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._unused: dict[int, str] = {}
+        self.number = 0
+        self.may_be_cut = False
+        """The current line is the last, and has no line end."""
+
+    def __iter__(self) -> Iterator[str]:
+        for batch in self._reading.lines():
+            self.may_be_cut = batch.unterminated
+            for self.number, line in batch.frame.iter_rows():
+                if stripped := line.strip():
+                    self._unused[self.number] = line
+                    if len(stripped) <= _LONGEST_LINE:
+                        yield stripped
+            # The last line stays, because it may prove to be the label of the next.
+            last = dict([self._unused.popitem()]) if self._unused else {}
+            self._reading.skip(list(self._unused.items()))
+            self._unused = last
+        self._reading.skip(list(self._unused.items()))
+
+    def use(self, number: int | None = None) -> None:
+        self._unused.pop(number or self.number, None)
+
+
+def json_entries(reading: Reading, opening: re.Pattern[str]) -> Iterator[dict[str, Any]]:
+    """Yield the objects of each list that `opening` leads into, so that a cut file still gives its whole ones."""
+    text, decoder, position = reading.source.text(), json.JSONDecoder(), 0
+    outside = []
+    while found := opening.search(text, position):
+        outside.append((position, text[position : found.start()]))
+        position = found.end()
+        while not text.startswith("]", position):
+            try:
+                entry, position = decoder.raw_decode(text, position)
+            except (RecursionError, ValueError):
+                entry = None
+            if not isinstance(entry, dict):
+                reading.warn("The JSON is cut or damaged; only the results before that point were read.", partial=True)
+                return
+            yield entry
+            gap = _BETWEEN_ENTRIES.match(text, position)
+            position = gap.end() if gap else position
+    line, counted_to = 1, 0
+    for start, part in (*outside, (position, text[position:])):
+        line, counted_to = line + text.count("\n", counted_to, start), start
+        reading.skip([(line + index, each) for index, each in enumerate(part.split("\n")) if each.strip("[]{}, \t")])
+
+
+def json_number(value: object) -> float | None:
+    """A measured value, or None for anything else that damaged JSON may hold."""
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < _LARGEST:
+        return float(value) if value == 0 or math.isfinite(_LARGEST / value) else None
+    return None
+
+
+def json_name(value: object) -> str:
+    """JSON can spell half a character, which no table can hold."""
+    return ("" if value is None else str(value)).encode(errors="replace").decode().strip() or UNLABELLED

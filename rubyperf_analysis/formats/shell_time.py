@@ -1,0 +1,117 @@
+"""`time`, of bash, zsh, GNU, BSD and BusyBox.
+
+{ time ruby work.rb; } 2> time.txt
+
+real	1m1,209s                                                    bash, in a locale with decimal commas
+real 0.07                                                       time -p
+ruby work.rb  0.00s user 0.01s system 0% cpu 1:02.30 total      zsh; a post may keep only "3.195 total"
+0.00user 0.00system 1:01.50elapsed 0%CPU (0avgtext+0avgdata 1560maxresident)k
+Elapsed (wall clock) time (h:mm:ss or m:ss): 0:01.12            GNU time -v
+0.07 real         0.00 user         0.00 sys                    BSD and macOS
+"""
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from rubyperf_analysis.formats import benchmark_ips, ruby_benchmark
+from rubyperf_analysis.formats import measurements as shared
+from rubyperf_analysis.formats.base import Format, Match
+from rubyperf_analysis.formats.measurements import UNLABELLED, Measurement, Text
+from rubyperf_analysis.source.reading import FRAMING, Reading
+from rubyperf_analysis.source.stream import HEAD_BYTES, Head
+
+_SECONDS = r"\d{1,9}[.,]\d{2,6}"
+_WITH_UNITS = r"(?:\d{1,6}h ?)?\d{1,6}m ?\d{1,2}(?:[.,]\d{1,6})?s"
+_CLOCK = r"\d{1,6}:\d\d(?:[.,]\d\d|:\d\d(?:[.,]\d\d)?)"
+_ZSH_TOTAL = rf"(?P<real>{_CLOCK}|\d{{1,2}}[.,]\d{{3}}) total$"
+_RESULTS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"^real\s++(?P<real>{_WITH_UNITS}|{_SECONDS})$",
+        rf"(?<!\S)(?P<user>{_SECONDS})s user\s++(?P<system>{_SECONDS})s system\s++\d++% cpu\s++{_ZSH_TOTAL}",
+        rf"^{_ZSH_TOTAL}",
+        # The program's last output may lack its line end, and so stand in front.
+        rf"(?P<user>{_SECONDS})user (?P<system>{_SECONDS})system (?P<real>{_CLOCK})elapsed",
+        rf"^Elapsed \(wall clock\) time \(h:mm:ss or m:ss\): (?P<real>{_CLOCK}|{_WITH_UNITS})$",
+        rf"^(?P<real>{_SECONDS}) real\s++(?P<user>{_SECONDS}) user\s++(?P<system>{_SECONDS}) sys$",
+    )
+]
+_ZSH = _RESULTS[1]
+_CPU = re.compile(rf"(user|sys)\s++({_WITH_UNITS}|{_SECONDS})")
+_VERBOSE_CPU = re.compile(rf"(User|System) time \(seconds\): ({_SECONDS})")
+_VERBOSE_COMMAND = re.compile(r'Command being timed: "(.*)"')
+_FAILURE = re.compile(r"Command (?:exited with non-zero status|terminated by signal) \d+")
+_OTHER_FIGURES = re.compile(
+    r"\d++inputs\+\d++outputs .*|(?:Percent of CPU|Average|Maximum resident|Major|Minor|Voluntary|Involuntary|Swaps"
+    r"|File system|Socket messages|Signals delivered|Page size|Exit status)[^:]*: [\d?]+%?"
+)
+_TYPED = re.compile(r"(?:^|[\s/\\])time\s++(?:-[pvl]\s++)?(\S.*)")
+
+
+def _seconds(text: str) -> float:
+    parts = re.findall(r"[\d.,]+", text)
+    return round(sum(shared.seconds(part) * 60**place for place, part in enumerate(reversed(parts))), 6)
+
+
+def _measurement(name: str, result: re.Match[str], cpu: dict[str, float]) -> Measurement:
+    real = result["real"]
+    measurement = shared.single_reading(name, _seconds(real), shared.grain(real.rstrip("s")))
+    cpu = cpu | {key: _seconds(value) for key, value in result.groupdict().items()}
+    measurement.user_s, measurement.system_s = cpu.get("user"), cpu.get("system")
+    return measurement
+
+
+def _result(line: str) -> re.Match[str] | None:
+    return next(filter(None, (pattern.search(line) for pattern in _RESULTS)), None)
+
+
+def _read(reading: Reading) -> Iterator[pl.DataFrame]:
+    found: list[Measurement] = []
+    typed_for: list[str] = []
+    typed = name = ""
+    cpu: dict[str, float] = {}
+    text = Text(reading)
+    for line in text:
+        if result := _result(line):
+            name = line[: result.start()].strip() if result.re is _ZSH else name
+            found.append(_measurement(name or UNLABELLED, result, cpu))
+            typed_for.append(typed)
+            name, cpu = "", {}
+        elif found and (figure := _CPU.fullmatch(line)):
+            setattr(found[-1], "user_s" if figure[1] == "user" else "system_s", _seconds(figure[2]))
+        elif figure := _VERBOSE_CPU.fullmatch(line):
+            cpu[figure[1].lower()] = _seconds(figure[2])
+        elif command := _VERBOSE_COMMAND.fullmatch(line):
+            name = command[1]
+        elif _FAILURE.fullmatch(line):
+            reading.warn("A timed command failed or was killed, so its time may not be that of the whole work.")
+        elif not _OTHER_FIGURES.fullmatch(line):
+            if re.match(FRAMING, line) and (command := _TYPED.search(line)):
+                typed = command[1]
+            continue
+        text.use()
+    _tell_commands_apart(found, typed_for)
+    way_out = "`time` writes to standard error: capture it with `{ time COMMAND; } 2> time.txt`."
+    yield shared.as_batch(found, reading, "this holds no result of `time`", way_out)
+
+
+def _tell_commands_apart(found: list[Measurement], typed_for: list[str]) -> None:
+    """In a pasted session that times different commands, the results are not repeats of one."""
+    unlabelled = [(each, typed) for each, typed in zip(found, typed_for, strict=True) if each.name == UNLABELLED]
+    if len({typed for _, typed in unlabelled if typed}) > 1:
+        for measurement, typed in unlabelled:
+            measurement.name = typed or UNLABELLED
+
+
+def _sniff(head: Head) -> Match:
+    """Anything can be timed, so this yields to whatever else the file holds, or may hold beyond a long head."""
+    results = sum(1 for line in shared.head_lines(head, "real", " total", "lapsed") if _result(line[-200:]))
+    enough = head.text.count("\n") // 30 if len(head.data) == HEAD_BYTES else 0
+    if results <= enough or benchmark_ips.TEXT.sniff(head) or ruby_benchmark.FORMAT.sniff(head):
+        return Match.NO
+    return Match.PLAUSIBLE
+
+
+FORMAT = Format("time", "timings", "time", "{ time ruby work.rb; } 2> time.txt", _sniff, _read)
