@@ -10,6 +10,7 @@ Header fields come in a fixed order, and any can be missing:
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.source.reading import FRAMING
@@ -52,7 +53,7 @@ def _lines(text: str, count: int) -> list[str]:
     """Shortened in the middle, so that no pattern here takes long."""
     lines = (line.rstrip() for line in text.split("\n"))
     short = (line if len(line) < _WIDTH else f"{line[: _WIDTH // 2]}{line[-_WIDTH // 2 :]}" for line in lines if line)
-    return [line for line in short if not line.lstrip().startswith("#")][:count]
+    return list(islice((line for line in short if not line.lstrip().startswith("#")), count))
 
 
 def sniff(head: Head) -> Match:
@@ -79,7 +80,7 @@ def _ends_in_object(line: str) -> bool:
 
 
 def layout_of(text: str) -> Layout:
-    lines = [line for line in _lines(text, 3000) if not re.match(FRAMING, line)]
+    lines = [line for line in _lines(text, 1000) if not re.match(FRAMING, line)]
     words = [" ".join(line.split()) for line in lines]
     has_objects = sum(map(_ends_in_object, words)) > len(words) / 5
     if any(map(_TIMED_LINE.search, words)):

@@ -72,8 +72,8 @@ class Coder:
         )
         headers = self._headers(lines)
         others = lines.join(headers, on="hash", how="anti", maintain_order="left")
-        frames = others.filter(self._is_frame())
-        rest = others.filter(~self._is_frame())
+        is_frame = others.select(self._is_frame()).to_series()
+        frames, rest = others.filter(is_frame), others.filter(~is_frame)
         code = pl.when(_LINE == "").then(BLANK).when(_LINE.str.contains(_COMMENT_OR_SOURCE)).then(IGNORED)
         parts = [
             headers.select("hash", code=HEADER - pl.int_range(pl.len(), dtype=pl.Int32)),
@@ -91,8 +91,8 @@ class Coder:
             lines = lines.filter(_LINE.str.contains("0.000000:", literal=True))
         elif "<leaf>" not in layout.header and layout.is_bare:
             lines = lines.filter(~self._is_frame(), ~_LINE.str.contains(_COMMENT_OR_SOURCE), _LINE != "")
-        lines = lines.select("hash", _LINE + " ").filter(_LINE.str.contains(layout.header))
-        fields = conform(lines.select("hash", _LINE.str.extract_groups(layout.header)).unnest("line"), HEADER_FIELDS)
+        fields = lines.select("hash", (_LINE + " ").str.extract_groups(f"(?P<whole>{layout.header})")).unnest("line")
+        fields = conform(fields.drop_nulls("whole").drop("whole"), HEADER_FIELDS)
         rest = pl.coalesce("rest", "leaf")
         fields = fields.with_columns(leaf=pl.coalesce(rest.str.extract(_LAST_FRAME), rest.str.extract(_ONLY_FRAME)))
         if layout.is_timed or layout.is_bare:
@@ -112,6 +112,8 @@ class Coder:
         )
 
     def _intern(self, lines: pl.Series) -> pl.Series:
+        if lines.is_empty():
+            return pl.Series("id", dtype=pl.Int32)
         named = _names_and_files(lines)
         distinct = named.unique(maintain_order=True)
         ids = []

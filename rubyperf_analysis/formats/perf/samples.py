@@ -42,10 +42,12 @@ def samples(reading: Reading, layout: Layout, coder: Coder) -> Iterator[pl.DataF
 def _last_start(lines: pl.DataFrame, layout: Layout) -> int:
     """Where the last sample begins, which the next batch may continue."""
     for tail in (lines.tail(_LOOK_BACK), lines):
-        if layout.is_timed:  # spares parsing the frames twice
-            tail = tail.filter(pl.col("line").str.contains(TIME))
-        codes, _ = Coder(layout).code(tail["line"])
-        starts = tail["number"].filter(codes == BLANK if layout.is_headless else codes <= HEADER)
+        if layout.is_timed:  # spares parsing the tail twice
+            is_start = tail["line"].str.contains(rf"(?:^|\s){TIME}")
+        else:
+            codes, _ = Coder(layout).code(tail["line"])
+            is_start = codes == BLANK if layout.is_headless else codes <= HEADER
+        starts = tail["number"].filter(is_start)
         if len(starts):
             return int(lines["number"].search_sorted(starts[-1]))
     return 0

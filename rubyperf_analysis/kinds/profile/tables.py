@@ -71,26 +71,35 @@ def unrolled(stacks: pl.DataFrame) -> pl.DataFrame:
 def _in_slices(stacks: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Unrolled stacks take ten times the room, so never hold them all."""
     rows = max(1, _SLICE_FRAMES * stacks.height // max(1, int(stacks["stack"].list.len().sum())))
-    for part in stacks.iter_slices(rows):
-        yield unrolled(part)
+    return stacks.iter_slices(rows)
 
 
-def _self_and_total(long: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    """Recursion counts once."""
-    own = [(pl.col(name) * pl.col("is_leaf")).sum().alias(f"self_{name}") for name in AMOUNTS]
-    whole = [(pl.col(name) * pl.col("is_first")).sum().alias(f"total_{name}") for name in AMOUNTS]
-    # One integer hashes much faster than a struct.
-    place = pl.col("row").cast(pl.UInt64) * 2**32 + pl.col("frame") if keys == ("frame",) else pl.struct("row", *keys)
-    return long.with_columns(is_first=place.is_first_distinct()).group_by(keys).agg(*own, *whole)
+def _sums(table: pl.DataFrame, prefix: str, *keys: str) -> pl.DataFrame:
+    return table.group_by(keys).agg(pl.col(AMOUNTS).sum().name.prefix(prefix))
+
+
+def _self_and_total(leaves: pl.DataFrame, once_each: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    both = _sums(once_each, "total_", *keys).join(_sums(leaves, "self_", *keys), on=keys, how="left")
+    return both.with_columns(pl.col("self_samples", "self_weight").fill_null(0))
 
 
 def counts_of(stacks: pl.DataFrame) -> pl.DataFrame:
-    counts = Table(keys={"frame": ID}, sums=FRAMES.sums)
-    return counts.combine(_self_and_total(long, "frame") for long in _in_slices(stacks))
+    """Recursion counts once."""
+    stack = pl.col("stack")
+    return Table(keys={"frame": ID}, sums=FRAMES.sums).combine(
+        _self_and_total(
+            part.select(*AMOUNTS, frame=stack.list.last()),
+            part.select(*AMOUNTS, frame=stack.list.unique()).explode("frame").drop_nulls("frame"),
+            "frame",
+        )
+        for part in _in_slices(stacks)
+    )
 
 
 def lines_of(stacks: pl.DataFrame) -> pl.DataFrame:
-    return LINES.combine(_self_and_total(long.drop_nulls("line"), "frame", "line") for long in _in_slices(stacks))
+    longs = (unrolled(part).drop_nulls("line") for part in _in_slices(stacks))
+    keys = ("frame", "line")
+    return LINES.combine(_self_and_total(long.filter("is_leaf"), long.unique(["row", *keys]), *keys) for long in longs)
 
 
 def edges_of(stacks: pl.DataFrame) -> pl.DataFrame:
@@ -101,5 +110,5 @@ def edges_of(stacks: pl.DataFrame) -> pl.DataFrame:
         .unique(["row", "caller", "callee"])
         .group_by("caller", "callee")
         .agg(pl.col(AMOUNTS).sum())
-        for long in _in_slices(stacks)
+        for long in map(unrolled, _in_slices(stacks))
     )
