@@ -43,8 +43,8 @@ def read_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_options(**given: Any) -> None:
         values = {name: given.pop(name) for name in ReadOptions.__dataclass_fields__}
-        times = {name: parse_time(values[name]) for name in ("since", "until")}
-        command(options=ReadOptions(**values | times), **given)
+        values |= {name: parse_time(values[name]) for name in ("since", "until")}
+        command(options=ReadOptions(**values), **given)
 
     for option in reversed(_READ_OPTIONS):
         option(with_options)

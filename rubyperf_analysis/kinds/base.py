@@ -56,7 +56,7 @@ class Table:
     def schema(self) -> Schema:
         return {**self.keys, **self.sums, **self.highs, **self.lows}
 
-    def combine(self, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    def combine(self, parts: Iterable[pl.DataFrame], *, ordered: bool = True) -> pl.DataFrame:
         """Add up rows of equal keys, in sorted order. Columns that a part lacks are unknown."""
         frames = [conform(part, self.schema).select(*self.schema) for part in parts]
         whole = pl.concat(frames) if frames else pl.DataFrame(schema=self.schema)
@@ -67,7 +67,8 @@ class Table:
         ]
         if not self.keys:
             return whole.select(values)
-        return whole.group_by(*self.keys).agg(values).sort(*self.keys)
+        combined = whole.group_by(*self.keys).agg(values)
+        return combined.sort(*self.keys) if ordered else combined
 
 
 def conform(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:

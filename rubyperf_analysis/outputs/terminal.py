@@ -13,7 +13,7 @@ from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragr
 from rubyperf_analysis.printable import printable
 
 _PROSE_WIDTH = 110
-_PIPED_NAME_WIDTH = 120
+_PIPED_NAME_WIDTH = 90
 _NARROWEST_NAME = 16
 _GAP = "  "
 _STYLES = {

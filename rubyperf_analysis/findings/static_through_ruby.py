@@ -1,0 +1,46 @@
+"""Files that nginx could send itself go through the application."""
+
+from rubyperf_analysis import units
+from rubyperf_analysis.findings.base import Detector, Finding, Outcome
+from rubyperf_analysis.findings.request_counts import FEWEST_REQUESTS, TOO_FEW, lacking, leading, sums
+from rubyperf_analysis.kinds.base import Summary
+
+ID = "static-through-ruby"
+_FEWEST = 20
+_SHARE = 0.05
+
+
+def _check(summary: Summary) -> Outcome:
+    seen = sums(summary)
+    if seen["count"] < FEWEST_REQUESTS:
+        return TOO_FEW
+    if seen["static"] < _FEWEST:
+        return None
+    if not seen["proxied"]:
+        return lacking(summary, "`$upstream_response_time`")
+    of_requests, of_time = seen["static_proxied"] / seen["proxied"], seen["static_us"] / max(seen["total_us"], 1)
+    if seen["static_proxied"] < _FEWEST or max(of_requests, of_time) < _SHARE:
+        return None
+    timed = f" and {units.duration(seen['static_us'] / 1e6)} ({units.percent(of_time)} of all request time)"
+    return Finding(
+        id=ID,
+        confidence="confirmed",
+        title="Static files are served by the application, not by nginx",
+        evidence=(
+            f"{seen['static_proxied']:,} of {seen['static']:,} requests for static files went to the upstream: "
+            f"{leading(summary, 'static_proxied')}."
+        ),
+        cost=(
+            f"{units.percent(of_requests)} of the upstream's requests{timed if seen['total_us'] else ''}, "
+            "each holding a Ruby thread."
+        ),
+        remedy=(
+            "Point nginx's `root` at the files and use `try_files $uri @app;`, or put a CDN in front. "
+            "For files behind a permission check, answer with `X-Accel-Redirect`. "
+            "In Rails, `config.public_file_server.enabled = false` then keeps it so."
+        ),
+        share=max(of_requests, of_time),
+    )
+
+
+DETECTOR = Detector(ID, {"requests": _check})

@@ -1,0 +1,182 @@
+"""Turns the text of fields into the typed columns of a request."""
+
+import re
+from collections.abc import Collection
+
+import polars as pl
+
+from rubyperf_analysis.formats.nginx.layout import Layout
+
+ABSENT = ("-", "", "null")
+LONGEST_S = 1e8
+
+_CLOCKS = ("msec", "epoch_ms", "time_iso8601", "time_local")
+_TARGETS = ("request", "request_uri", "uri", "document_uri")
+_SIZES = ("body_bytes_sent", "bytes_sent")
+_REQUEST_TIMES = {"request_time": 1, "request_time_ms": 1e3, "request_time_us": 1e6}
+_RENAMED = {
+    "remote_addr": "client",
+    "remote_user": "user",
+    "http_user_agent": "user_agent",
+    "http_referer": "referer",
+    "http_x_forwarded_for": "forwarded_for",
+    "http_accept_encoding": "accept_encoding",
+    "sent_http_content_type": "content_type",
+    "sent_http_content_encoding": "content_encoding",
+}
+_NUMBERS = {
+    "gzip_ratio": ("gzip_ratio", pl.Float64),
+    "connection_requests": ("connection_requests", pl.Int64),
+    "request_length": ("request_length", pl.Int64),
+    "connection": ("connection", pl.Int64),
+    "upstream_http_x_runtime": ("runtime_s", pl.Float64),
+}
+TIME_LISTS = {
+    "upstream_response_time": "upstream_s",
+    "upstream_connect_time": "upstream_connect_s",
+    "upstream_header_time": "upstream_header_s",
+}
+_FOR_FINDINGS = (
+    *("upstream_response_time", "upstream_connect_time", "upstream_addr", "upstream_status"),
+    *(
+        "gzip_ratio",
+        "connection_requests",
+        "http_accept_encoding",
+        "sent_http_content_type",
+        "sent_http_content_encoding",
+    ),
+)
+_OURS = (
+    "time",
+    "method",
+    "uri",
+    "endpoint",
+    "bytes",
+    "failed",
+    "source",
+    "static",
+    "outcome",
+    "sound",
+    "retries",
+    "latency_s",
+    "request_s",
+)
+_INSTANT = pl.Datetime("us", "UTC")
+
+
+def _first(names: Collection[str], choices: Collection[str]) -> str | None:
+    return next((choice for choice in choices if choice in names), None)
+
+
+def needed(layout: Layout) -> set[str]:
+    """The fields that a summary uses."""
+    chosen = {_first(layout.names, choices) for choices in (_CLOCKS, _TARGETS, _SIZES, _REQUEST_TIMES)}
+    method = () if "request" in chosen else ("request_method",)
+    unlabelled = (field.name for field in layout.fields if field.unlabelled)
+    return {*filter(None, chosen), *method, "status", *_FOR_FINDINGS, *unlabelled}
+
+
+def or_null(name: str) -> pl.Expr:
+    return pl.when(~pl.col(name).is_in(ABSENT)).then(pl.col(name)).alias(name)
+
+
+def seconds(text: pl.Series) -> pl.DataFrame:
+    """Add up a list such as `0.001, 0.002 : 0.020`. `retries` counts its commas; `sound` is false for other text."""
+    plain = text.cast(pl.Float64, strict=False)
+    result = pl.DataFrame({"text": text, "seconds": plain}).with_columns(
+        retries=pl.when(pl.col("seconds").is_not_null()).then(pl.lit(0, pl.Int16)),
+        sound=pl.col("seconds").is_between(0, LONGEST_S).fill_null(pl.col("text").is_in(ABSENT)),
+    )
+    if (lists := (~result["sound"]).arg_true()).is_empty():
+        return result
+    listed, part = pl.col("text"), r"(?:\d{1,7}(?:\.\d+)?|-)"
+    parts = listed.str.extract_all(r"\d+(?:\.\d+)?").cast(pl.List(pl.Float64), strict=False)
+    summed = result[lists].select(
+        seconds=pl.when(parts.list.len() > 0).then(parts.list.sum().round(6)),
+        retries=listed.str.count_matches(",", literal=True).cast(pl.Int16, strict=False),
+        sound=listed.str.contains(rf"^{part}(?:(?:, ?| : ){part})+$"),
+    )
+    return result.with_columns(result[column.name].scatter(lists, column) for column in summed)
+
+
+def typed(fields: pl.DataFrame, *, json: bool, full: bool) -> pl.DataFrame:
+    """Return the requests, with `sound` false where a field is not what its name says."""
+    names = fields.columns
+    columns: dict[str, pl.Expr] = {}
+    checks: list[pl.Expr] = []
+    used = {"number", "status", "request_method", *_CLOCKS, *_TARGETS[:2], *_REQUEST_TIMES, *TIME_LISTS}
+
+    def convert(name: str, source: str | None, value: pl.Expr, highest: float) -> None:
+        if source:
+            columns[name] = value
+            checks.append(value.is_between(0, highest).fill_null(pl.col(source).is_in(ABSENT)))
+            used.add(source)
+
+    if clock := _first(names, _CLOCKS):
+        columns["time"] = _instant(clock, fields[clock])
+        checks.append(columns["time"].is_not_null())
+    if target := _first(names, _TARGETS):
+        columns |= _target(target, names, json)
+        used.add(target)
+    convert("status", _first(names, ["status"]), pl.col("status").cast(pl.Int16, strict=False), 999)
+    if size := _first(names, _SIZES):
+        convert("bytes", size, pl.col(size).cast(pl.Int64, strict=False), 1e14)
+        columns["bytes"] = columns["bytes"].fill_null(0)
+    if took := _first(names, _REQUEST_TIMES):
+        value = pl.col(took).cast(pl.Float64, strict=False)
+        convert("request_s", took, value if took == "request_time" else value / _REQUEST_TIMES[took], LONGEST_S)
+    for name in TIME_LISTS.keys() & set(names):
+        summed = seconds(fields[name])
+        columns[TIME_LISTS[name]] = pl.lit(summed["seconds"])
+        checks.append(pl.lit(summed["sound"]))
+        if name == "upstream_response_time":
+            columns["retries"] = pl.lit(summed["retries"])
+    if "retries" not in columns and (listed := _first(names, ("upstream_addr", "upstream_status"))):
+        columns["retries"] = or_null(listed).str.count_matches(",", literal=True).cast(pl.Int16, strict=False)
+    others = [name for name in names if name not in used and (full or name in _FOR_FINDINGS)]
+    columns = _others(others, json) | columns
+    sound = pl.all_horizontal(pl.col("number").is_not_null(), *checks)
+    return fields.lazy().select("number", **columns, sound=sound).collect()
+
+
+def _instant(name: str, text: pl.Series) -> pl.Expr:
+    column = pl.col(name)
+    if name in ("msec", "epoch_ms"):
+        milliseconds = (column.cast(pl.Float64, strict=False) * (1000 if name == "msec" else 1)).round()
+        return (pl.when(milliseconds.is_between(0, 1e13)).then(milliseconds).cast(pl.Int64) * 1000).cast(_INSTANT)
+    if name == "time_local":
+        return column.str.strptime(_INSTANT, "%d/%b/%Y:%H:%M:%S %z", strict=False)
+    sample = text[0] if text.len() else ""
+    offset = "%#z" if utc_offset_s(sample) is not None else ""
+    return column.str.strptime(_INSTANT, f"%Y-%m-%d{'T' if 'T' in sample else ' '}%H:%M:%S%.f{offset}", strict=False)
+
+
+def utc_offset_s(clock: str) -> int | None:
+    if found := re.search(r"(?:Z|([+-])([01]\d):?([0-5]\d))$", clock):
+        return int(f"{found[1]}{int(found[2]) * 3600 + int(found[3]) * 60}") if found[1] else 0
+    return None
+
+
+def _target(name: str, names: list[str], json: bool) -> dict[str, pl.Expr]:
+    text = pl.col(name).str.replace_all("\\/", "/", literal=True) if json else pl.col(name)
+    if name == "request":
+        words = text.str.splitn(" ", 3).struct
+        return {"method": words.field("field_0"), "uri": words.field("field_1")}
+    return {"uri": text} | ({"method": pl.col("request_method")} if "request_method" in names else {})
+
+
+def _others(names: list[str], json: bool) -> dict[str, pl.Expr]:
+    columns: dict[str, pl.Expr] = {}
+    for name in names:
+        if name == "client_and_user":
+            # Some layouts put the virtual host, or grep's file name, before the client.
+            words = pl.col(name).str.extract_groups(r"(\S+) - (?:\[[^\]]*\] - )?(.*)$").struct
+            columns["client"] = pl.coalesce(words.field("1"), pl.col(name).str.extract(r"^(\S+)"))
+            columns["user"] = pl.when(words.field("2") != "-").then(words.field("2"))
+        elif name in _NUMBERS:
+            columns[_NUMBERS[name][0]] = pl.col(name).cast(_NUMBERS[name][1], strict=False)
+        else:
+            text = or_null(name)
+            text = text.str.replace_many(['\\"', "\\\\", "\\/"], ['"', "\\", "/"]) if json else text
+            columns[_RENAMED.get(name, f"logged_{name}" if name in _OURS else name)] = text
+    return columns

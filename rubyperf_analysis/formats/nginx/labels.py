@@ -1,0 +1,76 @@
+"""Which nginx variable stands behind a label of an LTSV, JSON or key=value log."""
+
+import re
+
+_LABELS = {
+    "request": "req request_line first_line http_request",
+    "request_method": "method verb http_method req_method http_request_method",
+    "request_uri": "url req_uri request_url full_path url_original http_url",
+    "uri": "path request_path req_path url_path document_uri",
+    "status": "status_code response_status response_code code http_status http_status_code resp_status "
+    "http_response_status_code",
+    "body_bytes_sent": "size body_bytes body_bytes_send response_size resp_body_size body_size response_bytes "
+    "response_length http_response_body_bytes",
+    "bytes_sent": "bytes sent_bytes",
+    "request_length": "reqsize request_size request_bytes rl",
+    "request_time": "reqtime rt req_time requesttime request_duration request_time_s request_time_sec",
+    "request_time_ms": "reqtime_ms duration_ms latency_ms elapsed_ms request_time_msec",
+    "request_time_us": "reqtime_microsec reqtime_us duration_us request_time_microsec",
+    "upstream_response_time": "apptime urt response_time upstream_time ut upstream_resp_time upstream_rt upstime "
+    "up_resp_time upstream_duration upstream_latency upstreamtime responsetime resp_time app_time",
+    "upstream_connect_time": "uct connect_time",
+    "upstream_header_time": "uht header_time",
+    "upstream_addr": "upstream upstream_address upstream_host uaddr",
+    "upstream_status": "us",
+    "upstream_http_x_runtime": "runtime x_runtime sent_http_x_runtime",
+    "remote_addr": "remote_ip client client_ip ip client_addr remote remote_address",
+    "remote_user": "user",
+    "http_user_agent": "ua user_agent agent useragent",
+    "http_referer": "referer referrer http_referrer",
+    "http_x_forwarded_for": "forwardedfor xff x_forwarded_for forwarded_for",
+    "http_accept_encoding": "accept_encoding",
+    "sent_http_content_type": "content_type response_content_type upstream_http_content_type ct",
+    "sent_http_content_encoding": "content_encoding",
+    "gzip_ratio": "gzip gz gzr",
+    "connection_requests": "conn_reqs conn_requests connection_request creq",
+    "host": "vhost",
+}
+_VARIABLES = {label: name for name, labels in _LABELS.items() for label in (name, *labels.split())}
+_CLOCK_LABELS = re.compile(r"time|timestamp|ts|date|datetime|msec|time_\w+|\w+_timestamp|(?:local|iso|start|log)_?time")
+_CLOCKS = {
+    "time_local": re.compile(r"\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [+-]\d{4}"),
+    "time_iso8601": re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)?"),
+    "msec": re.compile(r"\d{10}(?:\.\d+)?"),
+    "epoch_ms": re.compile(r"\d{13}"),
+}
+_VAGUE_DURATIONS = ("duration", "latency", "elapsed", "took", "time", "time_taken", "taken", "total_time")
+_ADDRESS = re.compile(r"[\d.]+|[\da-f:]*:[\da-f:.]*:[\da-f:.]+")
+
+
+def identifier(label: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", label).lower()).strip("_")
+    return name if name[:1].isalpha() else f"field_{name}"
+
+
+def clock_of(value: str) -> str | None:
+    return next((name for name, shape in _CLOCKS.items() if shape.fullmatch(value)), None)
+
+
+def variable_of(path: list[str], value: str) -> str:
+    """Name the field under nested keys. A label of unknown meaning is kept, as an identifier."""
+    whole, leaf = identifier("_".join(path)), identifier(path[-1])
+    if _CLOCK_LABELS.fullmatch(leaf) and (clock := clock_of(value)):
+        return clock
+    if whole == "host" and _ADDRESS.fullmatch(value):
+        return "remote_addr"
+    # Under `upstream`, `status` is not the response's; under `request`, `bytes` is not.
+    own_meaning = len(path) > 1 and ("upstream" in whole or (whole.startswith("req") and leaf in ("bytes", "size")))
+    name = _VARIABLES.get(whole) or (None if own_meaning else _VARIABLES.get(leaf)) or whole
+    if name == "request" and value.startswith("/"):
+        return "request_uri"
+    return f"logged_{name}" if name in _CLOCKS else name
+
+
+def is_vague_duration(name: str, value: str) -> bool:
+    """A label with no unit, whose value is written as nginx writes seconds."""
+    return name in _VAGUE_DURATIONS and bool(re.fullmatch(r"\d+\.\d{3}", value))

@@ -1,0 +1,88 @@
+"""Compiles the user's own `log_format`, given as its string or as the whole directive."""
+
+import re
+from functools import lru_cache
+
+from rubyperf_analysis import limits
+from rubyperf_analysis.errors import UsageError
+from rubyperf_analysis.formats.nginx.labels import identifier
+from rubyperf_analysis.formats.nginx.layout import BARE, QUOTED, Field, Layout, layout_of
+
+COMBINED = (
+    '$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent"'
+)
+
+_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))", re.ASCII)
+_CONFIG_TOKEN = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|(#[^\n]*)|(;)|([^\s;]+)""", re.DOTALL)
+_CONFIG_ESCAPE = re.compile(r"""\\([tnr"'\\])""")
+_TIMES = r"(?:\d+\.\d+|-)?(?:(?:, | : )(?:\d+\.\d+|-))*"
+_PATTERNS = {
+    "status": r"\d{3}",
+    "body_bytes_sent": r"\d+|-",
+    "bytes_sent": r"\d+",
+    "request_length": r"\d+",
+    "connection": r"\d+",
+    "connection_requests": r"\d+",
+    "request_time": r"\d+\.\d+",
+    "msec": r"\d+\.\d{3}",
+    "time_local": r"\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [+-]\d{4}",
+    "time_iso8601": r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[+-]\d\d:\d\d",
+    "upstream_response_time": _TIMES,
+    "upstream_connect_time": _TIMES,
+    "upstream_header_time": _TIMES,
+    "request_method": r"[^ \t]*?",
+}
+
+
+@lru_cache
+def compile_log_format(text: str) -> Layout:
+    template = _template(text.strip("\r\n "))
+    pieces = _VARIABLE.split(template)
+    literals = pieces[0::3]
+    names = [(braced or plain).lower() for braced, plain in zip(pieces[1::3], pieces[2::3], strict=True)]
+    if not names:
+        raise UsageError(
+            "--log-format holds no $variable. Pass the format itself, not its name, "
+            "in single quotes so that the shell leaves the variables alone."
+        )
+    if len(names) > limits.LOG_FIELDS or len(template) > limits.LOG_FIELDS * 100:
+        raise UsageError(
+            f"--log-format is longer than the limit of {limits.LOG_FIELDS} variables. Pass one format only."
+        )
+    if "\n" in template:
+        raise UsageError("--log-format holds a line break, but a request must be one line. Pass the whole directive.")
+    if not {"request", "request_uri", "uri", "document_uri", "request_time", "status"} & set(names):
+        raise UsageError(
+            "--log-format has none of $request, $request_uri, $status and $request_time. Check the quoting."
+        )
+    parts: list[str | Field] = [literals[0]]
+    for name, before, after in zip(names, literals, literals[1:], strict=False):
+        parts += [Field(identifier(name), _pattern(name, before, after)), after]
+    return layout_of(parts, json=template.startswith("{"))
+
+
+def _pattern(name: str, before: str, after: str) -> str:
+    if name in _PATTERNS:
+        return _PATTERNS[name]
+    if before.endswith('"') and after.startswith('"'):
+        return QUOTED
+    return BARE if name.startswith("upstream_") and "_http_" not in name and after.startswith(" ") else r"[^\t]*?"
+
+
+def _template(text: str) -> str:
+    if text == "combined":
+        return COMBINED
+    if directive := re.match(r"(?:\s*#[^\n]*\n)*\s*log_format\s+\S+\s+(?:escape=\w+\s+)?", text):
+        return _joined_strings(text[directive.end() :])
+    if re.fullmatch(r"(?:escape=\w+\s+)?'.*'\s*;?", text, re.DOTALL):
+        return _joined_strings(text[text.index("'") :])
+    return text.replace("\\t", "\t")
+
+
+def _joined_strings(arguments: str) -> str:
+    strings = []
+    for single, double, _, end, word in _CONFIG_TOKEN.findall(arguments):
+        if end:
+            break
+        strings.append(single or double or word)
+    return _CONFIG_ESCAPE.sub(lambda found: {"t": "\t", "n": "\n", "r": "\r"}.get(found[1], found[1]), "".join(strings))

@@ -1,0 +1,75 @@
+"""Tells request time from upstream time among the bare values after a combined line.
+
+`$request_time` is never `-` and never a list. Size says little, because upstream time is read from another clock
+and often exceeds request time by a millisecond; only a gap well beyond that counts.
+"""
+
+import itertools
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from rubyperf_analysis.formats.nginx.columns import ABSENT, seconds
+from rubyperf_analysis.source.reading import Reading
+
+_TIMES = r"^(?:-(?:, | : ))*\d{1,7}\.\d{3}(?:$|, | : )"
+_CLOCK_SKEW_S = 0.02
+_SAMPLE = 200
+
+
+@dataclass
+class Unlabelled:
+    """What the lines of one layout have shown so far."""
+
+    names: list[str]
+    is_time: dict[str, bool] = field(default_factory=dict)
+    """A field that was always `-` is not in here yet."""
+    upstream_like: set[str] = field(default_factory=set)
+    exceeded: dict[str, int] = field(default_factory=dict)
+    chosen: dict[str, str] = field(default_factory=dict)
+    """Field to nginx variable."""
+
+    def named(self, fields: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+        if not self.names or fields.is_empty() or "request_time" in fields.columns:
+            return fields
+        times = {name: seconds(fields[name]) for name in self.names if self._holds_times(fields[name], reading)}
+        for name, values in times.items():
+            if values["seconds"].null_count() or values["text"].str.len_bytes().gt(11).any():
+                self.upstream_like.add(name)
+        for one, other in itertools.permutations(times, 2):
+            gaps = int((times[other]["seconds"] - times[one]["seconds"] > _CLOCK_SKEW_S).sum())
+            self.exceeded[one] = self.exceeded.get(one, 0) + gaps
+        chosen = self._choose(times, reading, upstream_labelled="upstream_response_time" in fields.columns)
+        if any(chosen.get(name) != variable for name, variable in self.chosen.items()):
+            reading.warn(
+                "Only later lines showed which unlabelled time is $request_time, so earlier ones may be up to "
+                f"{_CLOCK_SKEW_S * 1000:.0f} ms off. Pass --log-format for exact figures."
+            )
+        self.chosen = chosen
+        return fields.rename(chosen)
+
+    def _holds_times(self, text: pl.Series, reading: Reading) -> bool:
+        if text.name not in self.is_time:
+            given = text.filter(~text.is_in(ABSENT)).head(_SAMPLE)
+            if given.is_empty():
+                self.upstream_like.add(text.name)
+                return False
+            self.is_time[text.name] = 2 * given.str.contains(_TIMES).sum() >= given.len()
+            if not self.is_time[text.name] and given.str.contains(r"^\d{1,7}\.\d+$").all():
+                reading.warn("An unlabelled number is not written as nginx writes times. Name it with --log-format.")
+        return self.is_time[text.name]
+
+    def _choose(self, times: dict[str, pl.DataFrame], reading: Reading, *, upstream_labelled: bool) -> dict[str, str]:
+        candidates = [name for name in times if name not in self.upstream_like]
+        # On a tie the first, as nginx's own documentation orders them.
+        request = min(candidates, key=lambda name: self.exceeded.get(name, 0), default=None)
+        # Of the upstream's connect, header and response times, the last is the longest.
+        rest = [] if upstream_labelled else [name for name in times if name != request]
+        upstream = max(rest, key=lambda name: times[name]["seconds"].sum(), default=None)
+        if len(times) > 2:
+            reading.warn(
+                f"Of {len(times)} unlabelled times, the longest were taken for request and upstream time. "
+                "Pass --log-format to be sure, and to read the others."
+            )
+        pairs = ((request, "request_time"), (upstream, "upstream_response_time"))
+        return {name: variable for name, variable in pairs if name}

@@ -1,0 +1,118 @@
+"""Requests: one event is one request.
+
+A reader yields whichever it has of `time` (when the request ended), `method`, `uri`, `status`, `failed`, `bytes`,
+`request_s`, `upstream_s`, `retries` (null where nothing was proxied), and the fields that `tables.py` counts.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.kinds.base import Kind, Summary, Tables, Totals, sum_known
+from rubyperf_analysis.kinds.requests import folding
+from rubyperf_analysis.kinds.requests.reduce import merge, prepared, reduce
+from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, TABLES, UPGRADED
+
+PERCENTILES = (50, 95, 99)
+
+COLUMNS = {
+    "time": pl.Datetime("us", "UTC"),
+    "method": pl.Categorical(),
+    "endpoint": pl.Categorical(),
+    "uri": pl.String(),
+    "status": pl.Int16(),
+    "bytes": pl.Int64(),
+    "latency_s": pl.Float64(),
+    "request_s": pl.Float64(),
+    "upstream_s": pl.Float64(),
+    "retries": pl.Int16(),
+}
+
+
+def latency_statistics(latencies: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """Count, errors, and the times of the requests that have one. Percentiles are nearest-rank."""
+    us, count = pl.col("us"), pl.col("count")
+    timed = pl.when(us.is_not_null()).then(count).otherwise(0)
+    ranked = latencies.sort(*by, "us", nulls_last=True).with_columns(
+        below=timed.cum_sum().over(by or 1), timed=timed.sum().over(by or 1)
+    )
+    total = pl.when(timed.sum() > 0).then((us * count).sum())
+    values = {
+        "count": count.sum(),
+        "total_s": total,
+        "mean_s": total / timed.sum(),
+        **{f"p{p}_s": us.filter(pl.col("below") * 100 >= pl.col("timed") * p).min() for p in PERCENTILES},
+        "max_s": us.max(),
+        "errors": count.filter(pl.col("outcome") == FAILED).sum(),
+    }
+    table = ranked.group_by(by).agg(**values) if by else ranked.select(**values)
+    # Rounded, because Polars divides by multiplying, and 7 ms must be the float 0.007.
+    return table.with_columns((pl.col("^.*_s$") / 1e6).round(9), error_rate=(pl.col("errors") / count).fill_nan(None))
+
+
+def _rows(summary: Summary) -> pl.DataFrame:
+    tables = folding.without_noise(summary.tables)
+    upstream = pl.when(pl.col("upstream_timed") > 0).then((pl.col("upstream_us") / 1e6).round(9))
+    extra = tables["endpoints"].select(*KEY, "bytes", upstream_s=upstream)
+    rows = latency_statistics(tables["latencies"], KEY).join(extra, on=KEY)
+    rows = rows.sort("total_s", "count", *KEY, descending=[True, True, False, False], nulls_last=True)
+    return rows.with_columns(time_share=(pl.col("total_s") / pl.col("total_s").sum()).fill_nan(None))
+
+
+def _totals(summary: Summary) -> Totals:
+    times = latency_statistics(summary.tables["latencies"], ()).row(0, named=True)
+    endpoints, span = summary.tables["endpoints"], summary.tables["span"].row(0, named=True)
+    return {
+        "requests": times.pop("count"),
+        "skipped_lines": summary.skipped_lines,
+        "duration_s": None if span["first_us"] is None else (span["last_us"] - span["first_us"]) / 1e6,
+        "bytes": endpoints.select(sum_known("bytes")).item(),
+        **times,
+        "upstream_s": int(endpoints["upstream_us"].sum()) / 1e6 if endpoints["upstream_timed"].sum() else None,
+    }
+
+
+def _notes(summary: Summary) -> Iterator[str]:
+    latencies, endpoints = summary.tables["latencies"], summary.tables["endpoints"]
+    requests, untimed = int(endpoints["count"].sum()), int(latencies.filter(pl.col("us").is_null())["count"].sum())
+    by_upstream = int(endpoints["timed_by_upstream"].sum())
+    if requests and untimed == requests:
+        yield "This log has no times. Add `$request_time $upstream_response_time` to its log_format."
+    elif untimed:
+        yield f"{untimed:,} of {requests:,} requests have no time: they are counted, but are in no time figure."
+    if by_upstream:
+        yield f"The times of {units.counted(by_upstream, 'request')} are upstream times, for want of `$request_time`."
+    if (
+        lifetimes := latencies.filter(pl.col("outcome") == UPGRADED)
+        .select((pl.col("us") * pl.col("count")).sum())
+        .item()
+    ):
+        yield f"WebSockets (status 101) log their lifetime, here {units.duration(lifetimes / 1e6)} of the total."
+    if summary.meta.get("bytes_include_headers"):
+        yield "Bytes include headers, because the log has `$bytes_sent` only."
+    folded_early = summary.tables["span"]["folded"][0]
+    if folded_early or folding.without_noise(summary.tables) is not summary.tables:
+        yield f"Rare and never-served paths are folded into `/prefix/*` and `{folding.OTHER}`. Name them with --group."
+    if folded_early and len(summary.files) > 1:
+        yield "Files were folded one by one, so a row lacks the requests of any file in which its endpoint was rare."
+
+
+def _for_saving(summary: Summary) -> Tables:
+    return folding.without_noise(summary.tables)
+
+
+KIND = Kind(
+    name="requests",
+    columns=COLUMNS,
+    key=KEY,
+    shown=(*KEY, "count", "total_s", "time_share", "mean_s", "p50_s", "p95_s", "p99_s", "max_s", "errors"),
+    tables=TABLES,
+    reduce=reduce,
+    merge=merge,
+    totals=_totals,
+    rows=_rows,
+    events=lambda batches, reading: (batch.drop("static") for batch in prepared(batches, reading)),
+    notes=lambda summary: list(_notes(summary)),
+    for_saving=_for_saving,
+)

@@ -1,0 +1,105 @@
+"""Folds paths into endpoints: `/users/42?tab=1` is `/users/:id`."""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from rubyperf_analysis.errors import UsageError
+
+MALFORMED = "(malformed)"
+NO_PATH = "(no path)"
+NO_METHOD = "-"
+
+_METHODS = "GET HEAD POST PUT PATCH DELETE OPTIONS CONNECT TRACE QUERY PURGE PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH"  # noqa: E501
+_STATIC = r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm|mp4|webm|gem|gz|rz|tgz)$"
+_LONGEST = 200
+_EXTENSIONS = r"(?:\.[a-z][a-z0-9]{1,4})*"
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+# A number, also as Rails' `42-a-title`; a UUID; a hash; an e-mail or IP address; a signed id.
+_ID = (
+    rf"^(?:[0-9]+(?:$|[^0-9A-Za-z_].*)|{_UUID}|[0-9a-fA-F]{{12,}}"
+    r"|.+(?:@|%40)\D.*\..+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]+|.{20,}--[0-9a-f]{32,})$"
+)
+_DIGEST = r"^(.+[-.])(?:[0-9a-f]{8,64}|[\w-]{8})((?:\.digested|\.chunk)?\.(?:m?js|css|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm)(?:\.map|\.gz|\.br)?)$"  # noqa: E501
+
+
+def with_endpoints(requests: pl.DataFrame, groups: Sequence[str]) -> pl.DataFrame:
+    """Add `endpoint` and `static`, and make `method` one of a bounded set. Only distinct paths pay for the folding."""
+    has_method, has_uri = "method" in requests.columns, "uri" in requests.columns
+    path = pl.col("uri").str.splitn("?", 2).struct.field("field_0") if has_uri else pl.lit(None, pl.String)
+    if not groups:
+        # The commonest ids go first, which leaves few distinct paths.
+        path = path.str.replace_all(r"/[0-9]+(?-u:\b)", "/0")
+    method = pl.col("method") if has_method else pl.lit(None, pl.String)
+    keyed = requests.lazy().with_columns(method=method.fill_null(""), _path=path.fill_null("")).collect()
+    distinct = keyed.select("method", "_path").unique()
+    known = pl.col("method").is_in(_METHODS.split())
+    named = distinct.with_columns(
+        _method=pl.when(known).then("method").otherwise(pl.lit(NO_METHOD)),
+        endpoint=_endpoints(distinct["_path"], groups, labels=not has_method) if has_uri else pl.lit(NO_PATH),
+        static=pl.col("_path").str.contains(_STATIC) & ~pl.col("_path").str.starts_with("/rails/active_storage/"),
+    )
+    joined = keyed.join(named, on=["method", "_path"], how="left", maintain_order="left")
+    return joined.drop("method", "_path").rename({"_method": "method"})
+
+
+def _endpoints(paths: pl.Series, groups: Sequence[str], *, labels: bool) -> pl.Series:
+    """With `labels`, text that is no path is a load test's name for a request, not a scanner's garbage."""
+    path = pl.col("path")
+    frame = paths.to_frame("path").with_columns(path.str.replace(r"^https?://[^/]*/?", "/").str.replace(r"[#;].*", ""))
+    # Most words hold no digit, and need not be looked at segment by segment.
+    folded = frame["path"].clone()
+    if (marked := folded.str.contains(r"[0-9@:]|-[\w-]{8}\.").arg_true()).len():
+        segments = folded[marked].str.split("/").list.eval(_folded(pl.element()))
+        folded = folded.scatter(marked, segments.list.join("/"))
+    endpoint = pl.col("folded")
+    endpoint = pl.when(endpoint.str.len_bytes() > _LONGEST).then(endpoint.str.head(_LONGEST) + "…").otherwise(endpoint)
+    is_path = ~path.is_in(["", "-"]) if labels else path.str.starts_with("/") | (path == "*")
+    endpoint = pl.when(is_path).then(endpoint).otherwise(pl.lit(MALFORMED))
+    for group in reversed(groups):
+        endpoint = pl.when(path.str.contains(_pattern(group))).then(pl.lit(group)).otherwise(endpoint)
+    return frame.with_columns(folded=folded).select(endpoint).to_series()
+
+
+def _folded(segment: pl.Expr) -> pl.Expr:
+    stem = segment.str.replace(rf"{_EXTENSIONS}$", "")
+    extension = segment.str.extract(
+        r"(\.(?:json|html?|xml|csv|pdf|txt|js|css|png|jpe?g|gif|svg|webp|zip|gz|rss|atom))$"
+    )
+    # A random token changes between letters and digits far more often than a name does.
+    changes = stem.str.count_matches(r"[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z]")
+    is_token = stem.str.contains(r"^(?:[a-z]+_)?[0-9A-Za-z]{16,}=*$|^[\w-]{20,}=*$") & (changes >= 4)
+    is_id = (
+        segment.str.contains(_ID)
+        | stem.str.contains(_ID)
+        | stem.str.contains(r"^(?:[0-9][a-f]|[a-f][0-9]|[0-9a-f]){7,11}$") & (changes >= 2)
+    )
+    has_digest = segment.str.contains(_DIGEST) & segment.str.replace(_DIGEST, "$1").ne(segment)
+    digest = segment.str.strip_prefix(segment.str.replace(_DIGEST, "$1")).str.replace(r"\..*", "")
+    return (
+        pl.when(is_id)
+        .then(":id" + extension.fill_null(""))
+        .when(has_digest & digest.str.contains(r"^[0-9a-f]+$|[0-9][A-Za-z]|.[A-Z]"))
+        .then(segment.str.replace(_DIGEST, "${1}:digest${2}"))
+        .when(is_token)
+        .then(":id" + extension.fill_null(""))
+        .otherwise(segment.str.replace(_UUID, ":id"))
+    )
+
+
+def _pattern(group: str) -> str:
+    """A route as Rails writes it matches the whole path; a regular expression matches anywhere, as in alp."""
+    if group.startswith("/") and not re.search(r"[\\^$+?()\[\]{}|]|\.\*$|\.\*/", group):
+        pieces = re.split(r"(:\w+|\*\w*)", group)
+        wild = {":": "[^/]+", "*": ".*"}
+        return (
+            "^"
+            + "".join(wild[each[0]] if index % 2 else pl.escape_regex(each) for index, each in enumerate(pieces))
+            + "$"
+        )
+    try:
+        pl.Series([""]).str.contains(group)
+    except pl.exceptions.PolarsError:
+        raise UsageError(f"--group {group!r} is neither a route like /users/:name nor a regular expression.") from None
+    return group

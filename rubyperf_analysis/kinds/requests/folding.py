@@ -1,0 +1,59 @@
+"""Keeps the number of endpoints bounded, by folding rare ones into `/prefix/*` or `(other)`."""
+
+import polars as pl
+
+from rubyperf_analysis.kinds.base import Tables
+from rubyperf_analysis.kinds.requests.tables import KEY, REFUSED, TABLES
+
+OTHER = "(other)"
+MOST_ENDPOINTS = 20_000
+
+_RARE_BELOW = 3
+_TOLERATED_RARE, _KEPT_RARE = 200, 20
+_TOLERATED_REFUSED, _KEPT_REFUSED = 30, 10
+_FAMILY, _MOST_FAMILIES = 20, 20
+_PREFIX = pl.col("endpoint").str.extract(r"^(/[^/]+/)")
+_IS_FOLD = (pl.col("endpoint") == OTHER) | pl.col("endpoint").str.ends_with("/*")
+
+
+def busiest(endpoints: pl.DataFrame, count: int) -> pl.DataFrame:
+    return endpoints.top_k(count, by=["count", "total_us", *KEY]).select(KEY)
+
+
+def families(endpoints: pl.DataFrame) -> list[str]:
+    """The first segments that many of these endpoints share."""
+    sizes = endpoints.group_by(prefix=_PREFIX).len().drop_nulls().filter(pl.col("len") >= _FAMILY)
+    return sizes.top_k(_MOST_FAMILIES, by=["len", "prefix"])["prefix"].to_list()
+
+
+def fold(table: pl.DataFrame, kept: pl.DataFrame, prefixes: list[str]) -> pl.DataFrame:
+    """Rename every endpoint but the kept ones. The rows are not yet added up."""
+    name = pl.when(_IS_FOLD).then("endpoint").when(_PREFIX.is_in(prefixes)).then(_PREFIX + "*").otherwise(pl.lit(OTHER))
+    return pl.concat(
+        [table.join(kept, on=KEY, how="semi"), table.join(kept, on=KEY, how="anti").with_columns(endpoint=name)]
+    )
+
+
+def keeping(tables: Tables, kept: pl.DataFrame) -> Tables:
+    prefixes = families(tables["endpoints"].join(kept, on=KEY, how="anti"))
+    return {
+        name: table.with_columns(folded=True) if name == "span" else TABLES[name].combine([fold(table, kept, prefixes)])
+        for name, table in tables.items()
+    }
+
+
+def without_noise(tables: Tables) -> Tables:
+    """Fold what scanners and one-off pages leave, once there is much of it. A few of each sort stay named."""
+    endpoints = tables["endpoints"]
+    if endpoints.height <= _TOLERATED_REFUSED:
+        return tables
+    answered = tables["latencies"].filter(pl.col("outcome") != REFUSED).select(KEY)
+    named = endpoints.filter(~_IS_FOLD)
+    refused = named.join(answered, on=KEY, how="anti")
+    rare = named.join(answered, on=KEY, how="semi").filter(pl.col("count") < _RARE_BELOW)
+    noise = []
+    if refused.height > _TOLERATED_REFUSED:
+        noise.append(refused.join(busiest(refused, _KEPT_REFUSED), on=KEY, how="anti"))
+    if rare.height > _TOLERATED_RARE:
+        noise.append(rare.join(rare.top_k(_KEPT_RARE, by=["total_us", *KEY]), on=KEY, how="anti"))
+    return keeping(tables, endpoints.select(KEY).join(pl.concat(noise), on=KEY, how="anti")) if noise else tables

@@ -1,0 +1,137 @@
+"""Reduces a stream of requests in flat memory, and merges the results."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import polars as pl
+
+from rubyperf_analysis.kinds.base import Summary, Tables, combine_tables
+from rubyperf_analysis.kinds.requests import folding
+from rubyperf_analysis.kinds.requests.endpoints import with_endpoints
+from rubyperf_analysis.kinds.requests.tables import KEY, TABLES, tables_of
+from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.reading import Reading
+
+_TREND_CELLS = 150_000
+_PENDING_ROWS = 200_000
+_SPILLED = ("latencies", "endpoints")
+
+
+def prepared(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+    """Select by time, name each request's endpoint, and say which of its times stands for it."""
+    selected = 0
+    for batch in ahead(batches):
+        batch = _within(batch, reading)
+        selected += batch.height
+        times = [name for name in ("request_s", "upstream_s") if name in batch.columns]
+        latency = pl.coalesce(times) if times else pl.lit(None, pl.Float64)
+        yield with_endpoints(batch, reading.options.group).with_columns(latency_s=latency)
+    if not selected and (reading.options.since or reading.options.until):
+        reading.warn("No request falls in the chosen time.")
+
+
+def _within(batch: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    since, until = reading.options.since, reading.options.until
+    if not (since or until):
+        return batch
+    if "time" not in batch.columns or batch["time"].null_count():
+        raise reading.error(
+            "its requests have no time to select by", "Log $time_iso8601, or leave out --since and --until."
+        )
+    instant = pl.col("time").cast(pl.Int64)
+    return batch.filter(
+        instant >= _epoch_us(since, reading) if since else True, instant < _epoch_us(until, reading) if until else True
+    )
+
+
+def _epoch_us(moment: datetime, reading: Reading) -> int:
+    if moment.tzinfo is None:
+        zone = timezone(timedelta(seconds=reading.meta.get("utc_offset_s", 0)))
+        reading.warn(f"A time without an offset was taken to be in the log's own zone, {zone}.")
+        moment = moment.replace(tzinfo=zone)
+    return round(moment.timestamp() * 1e6)
+
+
+def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
+    """Past MOST_ENDPOINTS, the rarest go to disk. They are read back at the end, so each named row is still exact."""
+    pending: dict[str, list[pl.DataFrame]] = {name: [] for name in TABLES}
+    spills: list[Path] = []
+    allowance = _PENDING_ROWS
+    with contextlib.ExitStack() as stack:
+        for batch in prepared(batches, reading):
+            for name, table in tables_of(batch).items():
+                pending[name].append(table)
+            if sum(part.height for parts in pending.values() for part in parts) < allowance:
+                continue
+            tables = _added(pending)
+            if tables["endpoints"].height > folding.MOST_ENDPOINTS:
+                folder = (
+                    spills[0].parent if spills else stack.enter_context(tempfile.TemporaryDirectory(prefix="rubyperf-"))
+                )
+                spills.append(Path(folder, str(len(spills))))
+                tables = _spill(tables, spills[-1], reading)
+            pending = {name: [table] for name, table in _coarsened(tables).items()}
+            allowance = _PENDING_ROWS + sum(table.height for table in tables.values()) * 5 // 4
+        tables = _added(pending)
+        if spills:
+            tables = _with_spills(tables, spills)
+    return _bounded({name: TABLES[name].combine([table]) for name, table in tables.items()})
+
+
+def _added(pending: dict[str, list[pl.DataFrame]]) -> Tables:
+    return {name: TABLES[name].combine(parts, ordered=False) for name, parts in pending.items()}
+
+
+def _spill(tables: Tables, path: Path, reading: Reading) -> Tables:
+    kept = folding.busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4)
+    left = dict(tables)
+    for name in _SPILLED:
+        try:
+            tables[name].join(kept, on=KEY, how="anti").write_ipc(path.with_suffix(f".{name}"), compression="lz4")
+        except OSError as error:
+            way_out = "Free some space, point TMPDIR elsewhere, or fold the paths with --group."
+            raise reading.error(f"its many distinct paths need temporary disk space ({error})", way_out) from error
+        left[name] = tables[name].join(kept, on=KEY, how="semi")
+    # The trend only dates a shift, which rare endpoints cannot show.
+    return left | {"trend": tables["trend"].join(kept, on=KEY, how="semi")}
+
+
+def _with_spills(tables: Tables, spills: list[Path]) -> Tables:
+    kept = folding.busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4)
+    prefixes = folding.families(pl.read_ipc(spills[-1].with_suffix(".endpoints"), columns=list(KEY)))
+    whole = dict(tables)
+    for name in _SPILLED:
+        whole[name] = folding.fold(tables[name], kept, prefixes)
+        for spill in spills:
+            part = folding.fold(pl.read_ipc(spill.with_suffix(f".{name}")), kept, prefixes)
+            whole[name] = TABLES[name].combine([whole[name], part], ordered=False)
+    return whole | {
+        "trend": tables["trend"].join(kept, on=KEY, how="semi"),
+        "span": tables["span"].with_columns(folded=True),
+    }
+
+
+def _coarsened(tables: Tables) -> Tables:
+    """Double the trend's bins until it is small. Bins are powers of two, so the result does not depend on order."""
+    if "trend" not in tables:
+        return tables
+    width, trend = tables["span"]["bin_s"][0] or 1, tables["trend"]
+    while True:
+        if width > 1:
+            trend = TABLES["trend"].combine([trend.with_columns(pl.col("second") // width * width)])
+        if trend.height <= _TREND_CELLS or width > 1 << 40:
+            return tables | {"trend": trend, "span": tables["span"].with_columns(bin_s=pl.lit(width, pl.Int64))}
+        width *= 2
+
+
+def _bounded(tables: Tables) -> Tables:
+    if tables["endpoints"].height > folding.MOST_ENDPOINTS:
+        tables = folding.keeping(tables, folding.busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4))
+    return _coarsened(tables)
+
+
+def merge(summaries: Sequence[Summary]) -> Tables:
+    return _bounded(combine_tables(TABLES, summaries))

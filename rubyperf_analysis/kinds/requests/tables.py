@@ -1,0 +1,130 @@
+"""The tables of a requests summary, and one batch's part of them."""
+
+import polars as pl
+
+from rubyperf_analysis.kinds.base import Table, Tables
+
+KEY = ("method", "endpoint")
+SERVED, REFUSED, FAILED, UPGRADED = 2, 4, 5, 1
+"""A request's outcome: answered, a 4xx, a 5xx, or a WebSocket whose time is its whole lifetime."""
+
+SLOW_CLIENT_S = 0.1
+COMPRESSIBLE_BYTES = 1024
+SLOW_CONNECT_S = 0.001
+
+_KEYS = dict.fromkeys(KEY, pl.String)
+_COUNTERS = (
+    "timed_by_upstream",  # requests of a layout with no request time
+    *("proxied", "retried", "retried_us", "static", "static_proxied", "static_us", "static_bytes"),
+    *("upstream_timed", "upstream_us", "paired", "paired_us", "slow_clients", "slow_client_us"),
+    *("encoding_known", "compressible", "uncompressed", "uncompressed_bytes", "uncompressed_certain"),
+    *("connection_known", "first_on_connection", "connect_known", "slow_connects", "connect_us"),
+)
+
+TABLES = {
+    # One row for each distinct time, so that percentiles stay exact through any merge.
+    "latencies": Table({**_KEYS, "outcome": pl.Int8, "us": pl.Int64}, {"count": pl.Int64}, packed_by=(*KEY, "outcome")),
+    "endpoints": Table(_KEYS, dict.fromkeys(("count", "total_us", "bytes", *_COUNTERS), pl.Int64)),
+    # Served requests by bins of time. `level` is a thousand times the logarithm of one plus the milliseconds.
+    "trend": Table(
+        {**_KEYS, "second": pl.Int64}, dict.fromkeys(("count", "us", "level", "level2"), pl.Int64), saved=False
+    ),
+    "span": Table(
+        {}, highs={"last_us": pl.Int64, "bin_s": pl.Int64, "folded": pl.Boolean}, lows={"first_us": pl.Int64}
+    ),
+}
+
+_TEXT_TYPES = r"^text/(?:[^e]|e[^v])|json|javascript|xml"
+_TEXT_PATHS = r"(?:\.(?:html?|css|m?js|json|xml|svg|txt|csv)|/[^/.]*)$"
+
+
+def microseconds(seconds: pl.Expr) -> pl.Expr:
+    return (seconds * 1e6 + 0.5).cast(pl.Int64)
+
+
+def tables_of(requests: pl.DataFrame) -> Tables:
+    """Reduce one batch. It needs `method`, `endpoint`, `static` and `latency_s`; other columns count where present."""
+    has = set(requests.columns)
+    status = pl.col("status") if "status" in has else pl.lit(None, pl.Int16)
+    failed = pl.col("failed").fill_null(status >= 500) if "failed" in has else status >= 500
+    outcome = pl.when(failed).then(FAILED).when(status >= 400).then(REFUSED).when(status == 101).then(UPGRADED)
+    frame = requests.lazy().with_columns(
+        status=status, outcome=outcome.otherwise(SERVED).cast(pl.Int8), us=microseconds(pl.col("latency_s"))
+    )
+    counters = _counters(has)
+    sums = {"count": pl.len(), "total_us": pl.col("us").sum(), **{name: pl.col(name).sum() for name in counters}}
+    if "bytes" in has:
+        sums["bytes"] = pl.when(pl.col("bytes").null_count() == 0).then(pl.col("bytes").sum())
+    per_endpoint = frame.with_columns(**counters).group_by(KEY).agg(**sums)
+    plans = {
+        "latencies": frame.group_by(*KEY, "outcome", "us").len("count"),
+        "endpoints": per_endpoint.with_columns(**{name: pl.lit(0) for name in _COUNTERS if name not in counters}),
+    }
+    if "time" in has:
+        instant = pl.col("time").cast(pl.Int64)
+        level = ((pl.col("us") / 1000).log1p() * 1000).cast(pl.Int64)
+        served = frame.filter(pl.col("outcome") == SERVED).drop_nulls(["us", "time"])
+        plans["trend"] = (
+            served.with_columns(second=instant // 1_000_000, level=level, level2=level * level)
+            .group_by(*KEY, "second")
+            .agg(pl.col("us", "level", "level2").sum(), count=pl.len())
+        )
+        plans["span"] = frame.select(first_us=instant.min(), last_us=instant.max())
+    return dict(zip(plans, pl.collect_all(plans.values()), strict=True))
+
+
+def _counters(has: set[str]) -> dict[str, pl.Expr]:
+    """What the findings rest on, from the fields that this layout logs."""
+    us, outcome = pl.col("us"), pl.col("outcome")
+    size = pl.col("bytes") if "bytes" in has else pl.lit(0)
+    static = pl.col("static") & pl.col("status").is_in([200, 206, 304])
+    counters = {"static": static}
+    if "retries" in has:
+        proxied, retried = pl.col("retries").is_not_null(), pl.col("retries") > 0
+        counters |= {"proxied": proxied, "retried": retried, "retried_us": us * retried}
+        counters |= {"static_proxied": static & proxied, "static_us": us * (static & proxied)}
+        counters |= {"static_bytes": size * (static & proxied)}
+    if "upstream_s" in has:
+        upstream = microseconds(pl.col("upstream_s"))
+        own = pl.col("request_s").is_not_null() if "request_s" in has else pl.lit(False)
+        paired = own & upstream.is_not_null() & (outcome == SERVED)
+        slow = paired & (us - upstream >= SLOW_CLIENT_S * 1e6) & (us >= 2 * upstream)
+        counters |= {"upstream_timed": upstream.is_not_null(), "upstream_us": upstream}
+        counters |= {"timed_by_upstream": ~own & us.is_not_null(), "paired": paired, "paired_us": us * paired}
+        counters |= {"slow_clients": slow, "slow_client_us": (us - upstream) * slow}
+    if "bytes" in has and has & {"gzip_ratio", "content_encoding"}:
+        counters |= _compression_counters(has)
+    if "connection_requests" in has:
+        # A health check never reuses its connection, and a refused request is mostly a scanner's.
+        checks = pl.col("endpoint").str.contains(r"^/(?:up|health\w*|ping|ready\w*|live\w*|status|metrics)(?:/|$)")
+        known = pl.col("connection_requests").is_not_null() & (outcome == SERVED) & ~checks
+        counters |= {"connection_known": known, "first_on_connection": known & (pl.col("connection_requests") == 1)}
+    if "upstream_connect_s" in has:
+        connect = pl.col("upstream_connect_s")
+        counters |= {"connect_known": connect.is_not_null(), "slow_connects": connect >= SLOW_CONNECT_S}
+        counters |= {"connect_us": microseconds(connect)}
+    return counters
+
+
+def _compression_counters(has: set[str]) -> dict[str, pl.Expr]:
+    is_text = (
+        pl.col("content_type").str.contains(_TEXT_TYPES)
+        if "content_type" in has
+        else pl.col("endpoint").str.contains(_TEXT_PATHS)
+    )
+    accepts = pl.col("accept_encoding").str.contains("gzip|br|zstd") if "accept_encoding" in has else pl.lit(True)
+    compressed = pl.any_horizontal(
+        pl.col(name).is_not_null() for name in ("gzip_ratio", "content_encoding") if name in has
+    )
+    compressible = (
+        is_text & accepts & (pl.col("status") == 200) & (compressed | (pl.col("bytes") >= COMPRESSIBLE_BYTES))
+    )
+    plain = compressible & ~compressed
+    return {
+        "encoding_known": pl.col("bytes").is_not_null(),
+        "compressible": compressible,
+        "uncompressed": plain,
+        "uncompressed_bytes": pl.col("bytes") * plain,
+        # $gzip_ratio is also `-` where the application compressed the response itself.
+        "uncompressed_certain": plain & pl.lit({"content_encoding", "content_type", "accept_encoding"} <= has),
+    }
