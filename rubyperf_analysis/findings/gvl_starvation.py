@@ -7,6 +7,7 @@ from rubyperf_analysis.findings.base import Detector, Finding, Outcome
 from rubyperf_analysis.findings.gvl_traces import HELD_NS, SHORTEST_NS, TOO_BRIEF, thread_label, time, worst_trace
 from rubyperf_analysis.kinds.base import Tables
 from rubyperf_analysis.kinds.timeline import STATES
+from rubyperf_analysis.kinds.timeline.contention import timeslice
 
 ID = "gvl-starvation"
 FEWEST_STALLS = 5
@@ -30,12 +31,12 @@ def _judge(tables: Tables) -> Outcome:
     if victims["count"].sum() < FEWEST_STALLS or victims["stalled_ns"].sum() < SHORTEST_NS:
         return TOO_BRIEF if threads["count"].sum() >= 2 else None
     held_ns = tables["threads"].select(HELD_NS.sum()).item()
-    if victims["stalled_ns"].sum() < LEAST_SHARE * held_ns and not (victims["count"] >= FEWEST_STALLS).any():
+    if victims["is_brief"].all() and victims["stalled_ns"].sum() < LEAST_SHARE * held_ns:
         return None
 
     victim = victims.row(0, named=True)
     stalls = tables["stalls"].filter(pl.col("tid").is_in(victims["tid"].implode()))
-    timeslice_ns = 1000 * _median_slice_us(stalls)
+    timeslice_ns = 1000 * timeslice(stalls)[0]
     holders = stalls.filter(tid=victim["tid"]).group_by("holder_tid").agg(pl.col("stalled_ns").sum())
     holder_tid = holders.sort(-pl.col("stalled_ns"), "holder_tid")["holder_tid"][0]
     holder_ns = tables["threads"].filter(tid=holder_tid).select(HELD_NS).item()
@@ -45,7 +46,7 @@ def _judge(tables: Tables) -> Outcome:
     return Finding(
         id=ID,
         confidence="confirmed",
-        title=f"Each wake-up of {name} waits out a timeslice of the GVL",
+        title="An IO-bound thread waits out a timeslice of the GVL each time it wakes",
         evidence=(
             f"{name[0].upper()}{name[1:]} woke up {units.counted(victim['count'], 'time')} behind a thread that ran "
             f"until it was preempted, and waited {time(victim['stalled_ns'] / victim['count'])} a time. "
@@ -76,11 +77,6 @@ def _stalled_threads(tables: Tables) -> pl.DataFrame:
     io_bound = (2 * stalled_ns >= pl.col("wants_gvl_ns")) | (pl.col("count") >= 4 * FEWEST_STALLS)
     matters = stalled_ns >= LEAST_SHARE * pl.col("exposed_ns")
     return threads.join(stalls, on="tid").filter(io_bound, matters).sort(-stalled_ns, "tid")
-
-
-def _median_slice_us(stalls: pl.DataFrame) -> int:
-    count = pl.col("count")
-    return int(stalls.sort("slice_us").filter(2 * count.cum_sum() >= count.sum())["slice_us"][0])
 
 
 DETECTOR = Detector(ID, {"timeline": lambda summary: worst_trace(summary, _judge)})

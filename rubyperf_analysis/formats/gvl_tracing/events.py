@@ -121,7 +121,7 @@ def _of_records(records: pl.DataFrame, process: Process, reading: Reading) -> pl
     pids = events.filter(known & (pl.col("pid") != _OS_VIEW_PID))["pid"]
     if process.pid is None and len(pids):
         process.pid = pids[0]
-    if (pids != process.pid).any():
+    if set(pids.unique()) - {process.pid}:
         reading.warn("The file holds several processes, and only the first was read. Give each its own.", partial=True)
     usable = known & (pl.col("pid") == pl.lit(process.pid, pl.Int64))
 

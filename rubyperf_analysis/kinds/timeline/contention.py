@@ -2,15 +2,16 @@
 
 import polars as pl
 
-from rubyperf_analysis.kinds.timeline.tables import LENGTH_NS
+from rubyperf_analysis.kinds.timeline.tables import LENGTH_NS, two_digits_us
 
 SHORTEST_TIMESLICE_NS = 4_000_000
 WINDOW_NS = 250_000_000
-SATURATED_HELD = 0.5
-SATURATED_QUEUE = 0.75
-"""Threads queued behind a holder, on average. Two CPU-bound threads make 1."""
+SATURATED = ((0.9, 0.75), (0.5, 3.0))
+"""The least share of a window that the lock is held, with the least mean queue. Two CPU-bound threads queue 1.
+Where turns last microseconds, handing the lock over takes much of the time, so a long queue needs less holding."""
 
 _REQUEUE_NS = 1_000_000  # from Ruby 3.3, a preempted thread passes through `waiting` for some microseconds
+_LEAST_AT_TIMESLICE = 0.4
 _MOST_WINDOWS = 100_000
 _TID, _START, _END = pl.col("tid"), pl.col("start_ns"), pl.col("end_ns")
 
@@ -18,7 +19,7 @@ _TID, _START, _END = pl.col("tid"), pl.col("start_ns"), pl.col("end_ns")
 def stalls(waits: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
     """The waits spent mostly behind threads that ran until preempted, for a turn much shorter than theirs.
 
-    `holder_tid` is the last of those threads, and `slice_ns` how long it ran during the wait. Both inputs are in
+    `holder_tid` is the last of those threads, and `slice_us` how long it ran during the wait. Both inputs are in
     order of start.
     """
     turns = _long_turns(holds)
@@ -36,14 +37,25 @@ def stalls(waits: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
     behind_ns = _time_before(preempted, long["end_ns"]) - _time_before(preempted, long["start_ns"])
     holder = preempted.select(holder_tid="tid", from_ns="start_ns", to_ns="end_ns")
     own_turn = turns.select("tid", end_ns="start_ns", turn_ns=LENGTH_NS)
-    return (
+    found = (
         long.filter(2 * behind_ns >= LENGTH_NS)
         .join_asof(holder, left_on="end_ns", right_on="from_ns", allow_exact_matches=False, check_sortedness=False)
         .with_columns(slice_ns=pl.min_horizontal("end_ns", "to_ns") - pl.max_horizontal("start_ns", "from_ns"))
         .join(own_turn, on=("tid", "end_ns"), how="left")
         .filter(2 * pl.col("turn_ns").fill_null(0) < pl.col("slice_ns"))
-        .select("tid", "start_ns", "end_ns", "holder_tid", "slice_ns")
+        .select("tid", "start_ns", "end_ns", "holder_tid", slice_us=two_digits_us(pl.col("slice_ns")))
     )
+    # A thread that writes to a socket wants the lock straight back too, but not after the same time again and again.
+    _, share = timeslice(found.with_columns(count=1))
+    return found if share >= _LEAST_AT_TIMESLICE else found.clear()
+
+
+def timeslice(stalled: pl.DataFrame) -> tuple[int, float]:
+    """The `slice_us` that takes the most time, given each one's `count`, and the share of time within a tenth of it."""
+    times = stalled.group_by("slice_us").agg(us=(pl.col("slice_us") * pl.col("count")).sum()).rows()
+    usual_us, most_us = max(times, key=lambda pair: (pair[1], pair[0]), default=(0, 0))
+    near_us = sum(us for slice_us, us in times if 10 * abs(slice_us - usual_us) <= usual_us)
+    return usual_us, near_us / sum(us for _, us in times) if most_us else 0.0
 
 
 def _long_turns(holds: pl.DataFrame) -> pl.DataFrame:
@@ -65,9 +77,8 @@ def saturation(
         "queued_ns": _time_before(waits, edges) - _time_before(stalled, edges),
     }
     windows = pl.DataFrame(so_far).select(pl.all().diff(null_behavior="drop")).filter(pl.col("saturated_ns") > 0)
-    held = (pl.col("held_ns") / pl.col("saturated_ns")).clip(upper_bound=1)
-    queue = pl.col("queued_ns") / pl.col("saturated_ns")
-    return windows.filter(held >= SATURATED_HELD, held * queue >= SATURATED_QUEUE).sum()
+    held, queue = (pl.col(name) / pl.col("saturated_ns") for name in ("held_ns", "queued_ns"))
+    return windows.filter(pl.any_horizontal((held >= share) & (queue >= length) for share, length in SATURATED)).sum()
 
 
 def _time_before(slices: pl.DataFrame, moments: pl.Series) -> pl.Series:

@@ -7,7 +7,16 @@ import polars as pl
 from rubyperf_analysis.kinds.base import Schema, Tables, conform
 from rubyperf_analysis.kinds.timeline.contention import saturation, stalls
 from rubyperf_analysis.kinds.timeline.holders import as_holds, by_start, has_several_locks, held_during
-from rubyperf_analysis.kinds.timeline.tables import IS_HOLD, IS_WAIT, LENGTH_NS, SLICES, STATES, TABLES, seconds
+from rubyperf_analysis.kinds.timeline.tables import (
+    IS_HOLD,
+    IS_WAIT,
+    LENGTH_NS,
+    SLICES,
+    STATES,
+    TABLES,
+    seconds,
+    two_digits_us,
+)
 from rubyperf_analysis.source.reading import Reading
 
 SEVERAL_LOCKS = (
@@ -70,12 +79,10 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     tables = {
         "traces": pl.DataFrame([trace]),
         "threads": _threads(times, _names(listings), waits, reading.meta.pop("unrecorded", ())),
-        "waits": waits.group_by("tid", wait_us=_two_digits_us(LENGTH_NS)).len("count"),
+        "waits": waits.group_by("tid", wait_us=two_digits_us(LENGTH_NS)).len("count"),
         "blame": held_during(blamed.rename({"tid": "key"}), holds).rename({"key": "victim_tid"}),
         "gc_pauses": pauses.sort(-pl.col("pause_ns"), "start_ns", "tid").head(KEPT_PAUSES),
-        "stalls": stalled.group_by("tid", "holder_tid", slice_us=_two_digits_us(pl.col("slice_ns"))).agg(
-            count=pl.len(), stalled_ns=LENGTH_NS.sum()
-        ),
+        "stalls": stalled.group_by("tid", "holder_tid", "slice_us").agg(count=pl.len(), stalled_ns=LENGTH_NS.sum()),
         "saturation": saturation(waits, stalled, holds, *span.row(0)),
     }
     return {name: TABLES[name].combine([table.with_columns(trace=0)]) for name, table in tables.items()}
@@ -94,7 +101,3 @@ def _threads(by_state: pl.DataFrame, names: pl.DataFrame, waits: pl.DataFrame, u
     threads = times.join(names, on="tid", how="full", coalesce=True)
     threads = threads.join(in_order.select("tid", "waits", **nearest_ranks), on="tid", how="left")
     return threads.with_columns(pl.col("waits", *(f"{state}_ns" for state in recorded)).fill_null(0))
-
-
-def _two_digits_us(ns: pl.Expr) -> pl.Expr:
-    return (ns / 1000).round_sig_figs(2).round().cast(pl.Int64)

@@ -23,6 +23,10 @@ def seconds(name: str, ns: pl.Expr | None = None) -> pl.Expr:
     return ((pl.col(f"{name}_ns") if ns is None else ns) / 1e9).round(9).alias(f"{name}_s")
 
 
+def two_digits_us(ns: pl.Expr) -> pl.Expr:
+    return (ns / 1000).round_sig_figs(2).round().cast(pl.Int64)
+
+
 def integers(*names: str) -> Schema:
     return dict.fromkeys(names, pl.Int64)
 
