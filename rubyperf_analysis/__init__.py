@@ -7,6 +7,7 @@ from rubyperf_analysis.errors import CaptureError, RubyperfError, RubyperfWarnin
 
 if TYPE_CHECKING:
     from rubyperf_analysis.api import (
+        compare,
         load,
         load_all,
         read_gvl,
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
         read_stackprof,
         read_strace,
     )
+    from rubyperf_analysis.comparison import Comparison
     from rubyperf_analysis.findings.base import Finding
     from rubyperf_analysis.trace import Trace
 
@@ -23,11 +25,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CaptureError",
+    "Comparison",
     "Finding",
     "RubyperfError",
     "RubyperfWarning",
     "Trace",
     "UsageError",
+    "compare",
     "load",
     "load_all",
     "read_gvl",

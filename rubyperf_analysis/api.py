@@ -6,6 +6,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from rubyperf_analysis.captures import Capture, gather, only
+from rubyperf_analysis.comparing.model import policy_of
+from rubyperf_analysis.comparison import Comparison
 from rubyperf_analysis.errors import RubyperfWarning, UsageError
 from rubyperf_analysis.findings.base import Finding as Finding
 from rubyperf_analysis.options import ReadOptions, parse_time
@@ -57,6 +59,38 @@ def load(paths: Paths, **options: Unpack[Options]) -> Trace:
 def load_all(paths: Paths, **options: Unpack[Options]) -> list[Trace]:
     """Read captures of mixed formats, into one trace for each."""
     return [Trace(capture) for capture in captures_at(paths, read_options(options))]
+
+
+def compare(
+    before: Paths | Trace,
+    after: Paths | Trace | None = None,
+    *,
+    split_at: str | datetime | None = None,
+    min_effect: str | float | None = None,
+    min_delta: str | float | None = None,
+    noise: str | float | None = None,
+    per: float | tuple[float, float] | None = None,
+    operation: str | None = None,
+    **options: Unpack[Options],
+) -> Comparison:
+    """Compare two sides, or the halves of one log at `split_at`. Several files of one format are repeated runs."""
+    from rubyperf_analysis.comparing.pairing import compare_sides, halves
+
+    policy, reading = policy_of(min_effect, min_delta, noise, per, operation), read_options(options)
+    if (at := parse_time(split_at)) and after is None:
+        if isinstance(before, Trace):
+            log, reading = list(before._capture.locations), reading if options else before._capture.options
+        else:
+            log = [rereadable(location) for location in locate(before)]
+        sides = halves(lambda window: gather(log, window), reading, at)
+    elif after is not None and not at:
+        old, new = (
+            [side._capture] if isinstance(side, Trace) else captures_at(side, reading) for side in (before, after)
+        )
+        sides = old, new
+    else:
+        raise UsageError("Give before and after, or one log and split_at.")
+    return Comparison(compare_sides(*sides, policy))
 
 
 def _read(paths: Paths, given: Options, *formats: str) -> "pd.DataFrame":

@@ -18,6 +18,8 @@ CLOSED_PIPE = 141
 
 COMMANDS = (
     "summarize",
+    "compare",
+    "export",
     "formats",
 )
 """Each is a module here with a `command`, imported only when it is needed."""

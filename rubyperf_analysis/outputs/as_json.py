@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.comparing.model import Result
 
 SCHEMA = 1
 
@@ -39,4 +40,30 @@ def summary(capture: Capture, rows: pl.DataFrame) -> dict[str, Any]:
         "not_checked": {name: why.reason for name, why in diagnosis.not_checked.items()},
         "notes": capture.notes,
         "warnings": capture.warnings(),
+    }
+
+
+def comparison(result: Result) -> dict[str, Any]:
+    groups = {"gone": result.gone, "new": result.new, "remaining": result.remaining, "unverified": result.unverified}
+    return {
+        "schema": SCHEMA,
+        "verdict": result.verdict,
+        "sentence": result.sentence,
+        "comparisons": [
+            {
+                "kind": change.kind,
+                "format": change.after.summary.format,
+                "verdict": change.verdict,
+                "sentence": change.sentence,
+                "runs": {"before": len(change.before.runs), "after": len(change.after.runs)},
+                "overall": records(change.overall),
+                "rows": records(change.rows),
+                "appeared": records(change.appeared),
+                "vanished": records(change.vanished),
+                "notes": list(change.notes),
+            }
+            for change in result.changes
+        ],
+        "findings": {name: [finding.to_dict() for finding in found] for name, found in groups.items()},
+        "warnings": result.warnings(),
     }

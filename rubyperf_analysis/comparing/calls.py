@@ -1,0 +1,53 @@
+"""Calls are judged by their counts, because a tracer distorts their times."""
+
+import polars as pl
+
+from rubyperf_analysis.comparing.model import Evidence, Policy
+from rubyperf_analysis.comparing.sides import Sides, as_parts, cut_short, equal_work, one_sided, stacked, with_zeros
+from rubyperf_analysis.kinds.base import Summary
+
+NOISE = 0.02
+_SCHEDULED_NOISE = 0.25
+_SCHEDULED = (
+    r"^(?:SYS_)?(?:futex|p?poll|p?select|epoll_p?wait|sched_yield|(?:clock_)?nanosleep|timer_settime|rt_sigreturn)"
+)
+_FEWEST_CALLS = 10
+
+
+def _lists_all(run: Summary) -> bool:
+    """A cut table lacks whole rows, while a cut trace has too few of every call."""
+    return not (run.partial and run.basis == "table")
+
+
+def evidence(sides: Sides, policy: Policy) -> Evidence:
+    noise = NOISE if policy.noise is None else policy.noise
+    runs = stacked(sides, lambda run: pl.DataFrame({"complete": [_lists_all(run)]}))
+    listed = stacked(sides, lambda run: run.tables["calls"].select("name", value=pl.col("calls").cast(pl.Float64)))
+    rows = with_zeros(listed, runs, ["value"]).filter(pl.len().over("name") == runs.height)
+    # How often a thread waits and wakes depends on the scheduler, not on the work.
+    rows = rows.with_columns(
+        noise=pl.when(pl.col("name").str.contains(_SCHEDULED)).then(max(noise, _SCHEDULED_NOISE)).otherwise(noise)
+    )
+    blended = float(
+        rows.select(((pl.col("noise") * pl.col("value")).sum() / pl.col("value").sum()).fill_nan(noise)).item()
+    )
+    sums = rows.group_by("run").agg(pl.col("value").sum())
+    totals = runs.join(sums, on="run", how="left").with_columns(pl.col("value").fill_null(0), noise=blended)
+    shared = {"metric": pl.lit("calls"), "offset": pl.lit(0.5), "floor": pl.lit(float(_FEWEST_CALLS))}
+    barred, warnings = cut_short([any(run.partial and _lists_all(run) for run in side.runs) for side in sides])
+    if not runs["complete"].all():
+        barred |= {"same"}
+        warnings += ("A table is cut short, so only the calls that every table lists are compared. Paste it whole.",)
+    appeared, vanished = one_sided(rows, ["name"], "value")
+    return Evidence(
+        key=("name",),
+        runs=as_parts(rows.with_columns(**shared), totals.with_columns(**shared), policy),
+        noise=blended,
+        subject="calls" if runs["complete"].all() else "listed calls",
+        total_decides=True,
+        appeared=appeared,
+        vanished=vanished,
+        notes=("Calls are judged by count, since tracing distorts their times.", equal_work(policy)),
+        warnings=warnings,
+        barred=barred,
+    )

@@ -1,0 +1,92 @@
+"""Profiles are judged by cost. Shares mislead, because removing one cost raises the share of all the others."""
+
+import polars as pl
+
+from rubyperf_analysis.comparing.model import Evidence, Policy
+from rubyperf_analysis.comparing.sides import Sides, as_parts, cut_short, equal_work, one_sided, stacked, with_zeros
+from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.profile import UnitCost, unit_cost
+
+NOISE = 0.07
+_METRICS = {"seconds": "s", "allocations": "allocations", "bytes": "bytes", "events": "events", "unknown": "samples"}
+_SUBJECTS = {"seconds": "sampled time", "bytes": "sampled bytes", "unknown": "samples"}
+
+
+def stable_name(name: pl.Expr) -> pl.Expr:
+    """Addresses and the hashes in compiled templates' names differ from run to run."""
+    name = name.str.replace_all(r":?0x[0-9a-fA-F]{6,}", "")
+    return name.str.replace_all(r"_{2,3}\d{9,}_\d+", "")
+
+
+def common_costs(runs: list[Summary]) -> list[UnitCost]:
+    """One unit for all. A measured tick is never set against a nominal one, which may be several times shorter."""
+    costs = [unit_cost(run) for run in runs]
+    if any(cost.nominal for cost in costs) and all(run.meta.get("weight_unit") == "nominal_us" for run in runs):
+        return [UnitCost("seconds", 1e-6, nominal=True)] * len(runs)
+    if len({cost.unit for cost in costs}) == 1 and costs[0].unit != "unknown":
+        return costs
+    totals = (run.tables["totals"].row(0, named=True) for run in runs)
+    return [UnitCost("unknown", (each["samples"] or 0) / (each["weight"] or 1)) for each in totals]
+
+
+def evidence(sides: Sides, policy: Policy) -> Evidence:
+    noise = NOISE if policy.noise is None else policy.noise
+    costs = common_costs([run for side in sides for run in side.runs])
+    runs = stacked(sides, lambda run: run.tables["totals"]).with_columns(
+        unit=pl.Series([cost.per_weight for cost in costs]), complete=pl.col("abridged").fill_null(0) == 0
+    )
+    shares_only = runs["samples"].has_nulls()
+    if shares_only:
+        runs = runs.with_columns(unit=1 / pl.col("weight"))
+    # A run with no samples has none to tell what one is worth.
+    worth = (pl.col("weight") * pl.col("unit") / pl.col("samples")).fill_nan(None)
+    runs = runs.with_columns(per_event=worth.fill_null(worth.mean()).fill_null(1.0))
+    frames = stacked(sides, _by_name)
+    rows = with_zeros(frames, runs, ["self_weight"]).join(runs.select("run", "unit", "per_event", "weight"), on="run")
+    rows = rows.with_columns(value=pl.col("self_weight") * pl.col("unit"))
+    totals = runs.with_columns(value=pl.col("weight") * pl.col("unit"))
+    suffix = "share" if shares_only else _METRICS[costs[0].unit]
+    sampled = {"offset": 1e-4} if shares_only else {"events": pl.col("value") / pl.col("per_event")}
+    rows = rows.with_columns(metric=pl.lit(f"self_{suffix}"), noise=noise, **sampled)
+    totals = totals.with_columns(metric=pl.lit(f"total_{suffix}"), noise=noise, **sampled)
+    share = (pl.col("self_weight") / pl.col("weight")).fill_nan(None)
+    barred, warnings = cut_short(
+        [any(run.partial for run in side.runs) for side in sides] if runs["complete"].all() else []
+    )
+    if shares_only:
+        barred = frozenset({"better", "worse", "mixed", "same"})
+        warnings = ("This text holds shares only, which cannot tell whether cost fell. Compare `perf script` output.",)
+    appeared, vanished = one_sided(rows.filter(pl.len().over("name") == runs.height), ["name"], "value")
+    parts = as_parts(
+        rows, totals.clear() if shares_only else totals, Policy(policy.min_effect) if shares_only else policy
+    )
+    return Evidence(
+        key=("name",),
+        runs=parts,
+        noise=noise,
+        subject=_SUBJECTS.get(costs[0].unit, costs[0].unit),
+        total_decides=True,
+        appeared=appeared,
+        vanished=vanished,
+        beside=rows.group_by("name").agg(
+            before_share=share.filter(pl.col("side") == 0).mean(), after_share=share.filter(pl.col("side") == 1).mean()
+        ),
+        notes=() if shares_only else (*_on_rates(costs[0], runs), equal_work(policy)),
+        warnings=warnings,
+        barred=barred,
+    )
+
+
+def _by_name(run: Summary) -> pl.DataFrame:
+    frames = run.tables["frames"].filter(pl.col("self_weight") > 0)
+    return frames.group_by(stable_name(pl.col("name"))).agg(pl.col("self_weight").sum())
+
+
+def _on_rates(cost: UnitCost, runs: pl.DataFrame) -> tuple[str, ...]:
+    if cost.unit == "unknown":
+        return ("A capture does not tell its sampling rate, so equal rates are assumed.",)
+    if not cost.nominal:
+        return ()
+    note = "Time is samples times the interval asked for; the real tick may be longer."
+    differ = runs["per_event"].round_sig_figs(3).n_unique() > 1
+    return (note + " The intervals differ, so the ratio is wrong if either is below the kernel's tick." * differ,)

@@ -1,0 +1,183 @@
+"""Requests are judged endpoint by endpoint, so that a change in the traffic mix is no slowdown.
+
+Times are those of served requests only: a fast 502 or 404 counts against the error rates and for nothing else.
+"""
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.comparing.model import Evidence, Policy
+from rubyperf_analysis.comparing.rates import rate
+from rubyperf_analysis.comparing.sides import Sides, one_sided, stacked
+from rubyperf_analysis.kinds.requests.folding import OTHER, without_noise
+from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, REFUSED, SERVED
+
+NOISE = 0.06
+PERCENTILES = {50: (3, 1.0), 95: (100, 1.5), 99: (500, 2.0)}
+"""The fewest requests in a run that bear each, and how much noisier than the median it is taken to be."""
+
+_GRAIN_S = 0.001
+_REACH_Z = 2.0
+_LEAST_SPREAD = 0.15
+"""A few equal readings do not prove that requests never vary."""
+_MIX_MOVED = 0.1
+_RUN = ("side", "run")
+
+
+def evidence(sides: Sides, policy: Policy) -> Evidence:
+    noise = NOISE if policy.noise is None else policy.noise
+    latencies = stacked(sides, lambda run: without_noise(run.tables)["latencies"])
+    # What is folded is a mix that differs from run to run.
+    served = latencies.filter(pl.col("outcome") == SERVED, pl.col("endpoint") != OTHER).drop_nulls("us")
+    times = _times(served)
+    weights = _weights(times)
+    counts = _counts(latencies)
+    timing = {"offset": _GRAIN_S / 2, "floor": policy.min_delta_s}
+    percentiles = (each.with_columns(**timing) for each in _percentile_rows(times, noise))
+    rows = pl.concat([*percentiles, *_rate_rows(counts)], how="diagonal_relaxed")
+    rows = rows.join(weights, on=KEY, how="left").with_columns(overall=False)
+    all_counts = counts.group_by(_RUN).agg(pl.col("count", "failed").sum())
+    overall = [
+        _at_equal_mix(times, weights).with_columns(metric=pl.lit("mean_s"), noise=noise, **timing),
+        all_counts.filter(pl.col("failed").sum() > 0).with_columns(
+            **rate("error_rate", pl.col("failed"), pl.col("count"))
+        ),
+    ]
+    appeared, vanished = one_sided(counts, KEY, "count")
+    doubts = tuple(_doubts(sides, times))
+    return Evidence(
+        key=KEY,
+        runs=pl.concat([rows, *(each.with_columns(overall=True) for each in overall)], how="diagonal_relaxed"),
+        noise=noise,
+        subject="mean time at an equal traffic mix",
+        appeared=appeared,
+        vanished=vanished,
+        remark=_on_mix(counts, times),
+        notes=("Times are of served requests only. A percentile is compared where each run has enough of them.",),
+        warnings=doubts,
+        incomplete=float(times.join(weights, on=KEY, how="anti")["sum"].sum())
+        > policy.min_effect * float(times["sum"].sum()),
+        barred=frozenset({"better", "worse", "mixed", "same"} if doubts else ()),
+    )
+
+
+def _times(served: pl.DataFrame) -> pl.DataFrame:
+    """For each endpoint and run: the mean, and each percentile with the order statistics around it."""
+    by = (*KEY, *_RUN)
+    seconds, count, n = pl.col("s"), pl.col("count"), pl.col("n")
+    ranked = served.sort(*by, "us").with_columns(
+        s=pl.col("us") / 1e6, below=count.cum_sum().over(by), n=count.sum().over(by)
+    )
+    values = {"n": n.first(), "sum": (seconds * count).sum(), "squares": (seconds**2 * count).sum()}
+    for percent in PERCENTILES:
+        reach = _REACH_Z * (n * percent * (100 - percent)).sqrt()
+        for name, rank in (("low", n * percent - reach), ("p", n * percent), ("high", n * percent + reach + 100)):
+            values[f"{name}{percent}"] = seconds.filter(pl.col("below") * 100 >= pl.min_horizontal(rank, n * 100)).min()
+    return ranked.group_by(by).agg(**values).with_columns(mean=pl.col("sum") / n).sort(by)
+
+
+def _weights(times: pl.DataFrame) -> pl.DataFrame:
+    """Each endpoint's traffic, cost and part in the change, with both sides counting alike."""
+    side, mean = pl.col("side"), pl.col("mean")
+    sides = times.group_by(*KEY, "side").agg(pl.col("n", "sum").sum()).sort(*KEY, "side")
+    sides = sides.with_columns(mean=pl.col("sum") / pl.col("n"), part=pl.col("n") / pl.col("n").sum().over("side"))
+    both = (
+        sides.filter(pl.len().over(KEY) == 2)
+        .group_by(KEY, maintain_order=True)
+        .agg(traffic=pl.col("part").mean(), level=mean.mean(), step=(mean * (2 * side - 1)).sum())
+    )
+    spent = pl.col("traffic") * pl.col("level")
+    return both.select(
+        *KEY, "traffic", cost=(spent / spent.sum()).fill_nan(0), delta=pl.col("traffic") * pl.col("step")
+    )
+
+
+def _percentile_rows(times: pl.DataFrame, noise: float) -> list[pl.DataFrame]:
+    rows = []
+    for percent, (fewest, noisier) in PERCENTILES.items():
+        low, value, high = (pl.col(f"{name}{percent}") + _GRAIN_S / 2 for name in ("low", "p", "high"))
+        # The order statistics give the sampling error whatever the distribution, two peaks included.
+        error = pl.max_horizontal((high / low).log() / (2 * _REACH_Z), _LEAST_SPREAD / pl.col("n").sqrt())
+        rows.append(
+            times.filter(pl.col("n") >= fewest).select(
+                *KEY,
+                "side",
+                metric=pl.lit(f"p{percent}_s"),
+                value=f"p{percent}",
+                variance=error**2 + (_GRAIN_S / value) ** 2 / 12,
+                freedom=2 * pl.col("n") * (100 - percent) / 100 - 1,
+                noise=noise * noisier,
+            )
+        )
+    return rows
+
+
+def _at_equal_mix(times: pl.DataFrame, weights: pl.DataFrame) -> pl.DataFrame:
+    """Each run's mean, had it seen the average traffic. Only endpoints that every run served can take part."""
+    everywhere = times.filter(pl.len().over(KEY) == pl.col("run").n_unique()).join(
+        weights, on=KEY, maintain_order="left"
+    )
+    n, mean, traffic = pl.col("n"), pl.col("mean"), pl.col("traffic")
+    # A lone request is taken to vary by its own size.
+    spread = pl.when(n > 1).then((pl.col("squares") - n * mean**2).clip(0) / (n - 1)).otherwise(mean**2)
+    spread = pl.max_horizontal(spread, (_LEAST_SPREAD * mean) ** 2)
+    level, parts = (traffic * mean).sum(), traffic**2 * spread / n
+    return everywhere.group_by(_RUN).agg(
+        value=level / traffic.sum(),
+        variance=parts.sum() / (level + traffic.sum() * _GRAIN_S / 2) ** 2,
+        freedom=(parts.sum() ** 2 / (parts**2 / (n - 1).clip(1)).sum()).fill_nan(None),
+    )
+
+
+def _counts(latencies: pl.DataFrame) -> pl.DataFrame:
+    count, outcome = pl.col("count"), pl.col("outcome")
+    return latencies.group_by(*KEY, *_RUN).agg(
+        count.sum(), failed=count.filter(outcome == FAILED).sum(), refused=count.filter(outcome == REFUSED).sum()
+    )
+
+
+def _rate_rows(counts: pl.DataFrame) -> list[pl.DataFrame]:
+    count, failed, refused = pl.col("count"), pl.col("failed"), pl.col("refused")
+    named = counts.filter(pl.col("endpoint") != OTHER)
+    # A path that is never served is a scanner's, and its 404s are no regression.
+    return [
+        named.filter(failed.sum().over(KEY) > 0).select(*KEY, "side", **rate("error_rate", failed, count)),
+        named.filter(refused.sum().over(KEY).is_between(0, count.sum().over(KEY), closed="none")).select(
+            *KEY, "side", **rate("client_error_rate", refused, count)
+        ),
+    ]
+
+
+def _on_mix(counts: pl.DataFrame, times: pl.DataFrame) -> str:
+    sides = counts.group_by(*KEY, "side").agg(pl.col("count").sum())
+    sizes = [int(sides.filter(side=side)["count"].sum()) for side in (0, 1)]
+    if not all(sizes):
+        return ""
+    before, after = (pl.col("count").filter(pl.col("side") == side).sum() / sizes[side] for side in (0, 1))
+    shares = sides.group_by(KEY).agg(before=before, after=after).with_columns(moved=pl.col("after") - pl.col("before"))
+    pooled = (pl.col("before") + pl.col("after")) / 2
+    error = (pooled * (1 - pooled) * (1 / sizes[0] + 1 / sizes[1])).sqrt()
+    clear = shares.filter(pl.col("moved").abs() > 3.5 * error).sort(pl.col("moved").abs(), *KEY, descending=True)
+    if float(clear["moved"].abs().sum()) < _MIX_MOVED:
+        return ""
+    method, endpoint, was, now, _ = clear.row(0)
+    remark = f"The traffic mix changed: {method} {endpoint} went from {was:.0%} to {now:.0%} of requests"
+    means = times.group_by("side").agg(mean=pl.col("sum").sum() / pl.col("n").sum()).sort("side")["mean"]
+    plain = (
+        f", and the plain mean from {units.duration(means[0])} to {units.duration(means[1])}"
+        if means.len() == 2
+        else ""
+    )
+    return f"{remark}{plain}."
+
+
+def _timed_by_upstream(capture: Capture) -> bool:
+    sums = capture.summary.tables["endpoints"].select(pl.col("timed_by_upstream", "count").sum()).row(0)
+    return bool(2 * sums[0] > sums[1])
+
+
+def _doubts(sides: Sides, times: pl.DataFrame) -> list[str]:
+    if times["side"].n_unique() == 2 and _timed_by_upstream(sides[0]) != _timed_by_upstream(sides[1]):
+        return ["One side logs request time and the other only upstream time. Log `$request_time` on both."]
+    return []

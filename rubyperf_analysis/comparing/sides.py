@@ -1,0 +1,76 @@
+"""What the kinds share in laying out their runs."""
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.comparing.model import Policy
+from rubyperf_analysis.kinds.base import Summary
+
+Sides = tuple[Capture, Capture]
+SIDE_NAMES = ("before", "after")
+
+_SHOWN_SHARE = 0.1
+_VOTING_SHARE = 0.5
+
+
+def stacked(sides: Sides, table_of: Callable[[Summary], pl.DataFrame]) -> pl.DataFrame:
+    """Every run's table, with its `side` and `run`."""
+    tables = [(side, table_of(run)) for side, capture in enumerate(sides) for run in capture.runs]
+    numbered = (table.with_columns(side=side, run=number) for number, (side, table) in enumerate(tables))
+    return pl.concat(numbered, how="diagonal_relaxed")
+
+
+def one_sided(runs: pl.DataFrame, key: Sequence[str], amount: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the keys that appeared and those that vanished, the largest first."""
+    totals = runs.filter(pl.col(amount) > 0).group_by(*key, "side").agg(pl.col(amount).sum())
+    lone = totals.filter(pl.len().over(key) == 1).sort(amount, *key, descending=[True, *(False for _ in key)])
+    return lone.filter(side=1).select(key), lone.filter(side=0).select(key)
+
+
+def with_zeros(rows: pl.DataFrame, totals: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+    """Give every run a row for every name. `totals` has a row for each run, and `complete` if it lists all names."""
+    grid = rows.select("name").unique().join(totals.select("side", "run", "complete"), how="cross")
+    filled = grid.join(rows, on=["name", "side", "run"], how="left")
+    return filled.filter(pl.col("complete") | pl.col(columns[0]).is_not_null()).with_columns(
+        pl.col(columns).fill_null(0)
+    )
+
+
+def as_parts(rows: pl.DataFrame, totals: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """Join a total and its rows, per operation if asked. A row matters by its size beside the whole."""
+    both = pl.concat([totals.with_columns(overall=True), rows.with_columns(overall=False)], how="diagonal_relaxed")
+    if policy.per:
+        operations = pl.when(pl.col("side") == 0).then(policy.per[0]).otherwise(policy.per[1])
+        both = both.with_columns(
+            pl.col(name) / operations for name in ("value", "per_event", "floor", "offset") if name in both.columns
+        )
+    value, side = pl.col("value"), pl.col("side")
+    before, after = (value.filter(side == each).mean().over("name", "overall") for each in (0, 1))
+    whole = max(both.filter("overall").group_by("side").agg(value.mean())["value"], default=0) or 1.0
+    both = both.with_columns(delta=after - before, cost=(after + before) / 2 / whole)
+    smallest = pl.when("overall").then(0).otherwise(_SHOWN_SHARE * policy.min_effect * whole)
+    return both.with_columns(
+        floor=pl.max_horizontal(smallest, pl.col("floor").max() if "floor" in both.columns else 0),
+        votes=pl.col("overall") | (pl.col("delta").abs() >= _VOTING_SHARE * policy.min_effect * whole),
+        **({"offset": pl.col("offset").min()} if "offset" in both.columns else {}),
+    )
+
+
+def equal_work(policy: Policy) -> str:
+    if policy.per:
+        return f"Figures are per {policy.operation}: {' and '.join(map(units.number, policy.per))} in each run."
+    return "Both sides are assumed to have done equal work. If they did not, give their operation counts with --per."
+
+
+def cut_short(cut: Sequence[bool]) -> tuple[frozenset[str], tuple[str, ...]]:
+    """Return the verdicts that an incomplete capture could fake, and why."""
+    if not any(cut):
+        return frozenset(), ()
+    names = " and ".join(name for name, is_cut in zip(SIDE_NAMES, cut, strict=True) if is_cut)
+    barred = {"same", "mixed", *(verdict for verdict, is_cut in zip(("worse", "better"), cut, strict=True) if is_cut)}
+    return frozenset(barred), (
+        f"The capture {names} is incomplete, so its totals are too low. Capture it again, whole.",
+    )

@@ -1,0 +1,51 @@
+"""Timelines are judged by the time spent waiting for the lock."""
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.comparing.model import Evidence, Policy
+from rubyperf_analysis.comparing.sides import Sides, as_parts, cut_short, equal_work, one_sided, stacked, with_zeros
+from rubyperf_analysis.kinds.base import Summary
+
+NOISE = 0.15
+UNNAMED = "(unnamed threads)"
+_SMALLEST_SHARE = 0.02
+_UNEQUAL_DURATIONS = 1.5
+
+
+def _by_name(run: Summary) -> pl.DataFrame:
+    """Tids change from run to run. Old gems put the native id before the name, and newer ones the library after."""
+    name = pl.col("thread_name").str.replace(r"^\d+ ", "").str.replace(r" from \S+$", "").fill_null(UNNAMED)
+    return run.tables["threads"].group_by(name=name).agg(value=pl.col("wants_gvl_ns").sum() / 1e9, threads=pl.len())
+
+
+def _whole(run: Summary) -> pl.DataFrame:
+    waited_s = int(run.tables["threads"]["wants_gvl_ns"].sum()) / 1e9
+    return run.tables["traces"].select(duration_s=pl.col("duration_ns").sum() / 1e9, value=waited_s, complete=True)
+
+
+def evidence(sides: Sides, policy: Policy) -> Evidence:
+    noise = NOISE if policy.noise is None else policy.noise
+    runs, threads = stacked(sides, _whole), stacked(sides, _by_name)
+    durations = runs.group_by("side").agg(pl.col("duration_s").mean()).sort("side")["duration_s"].to_list()
+    floor = max(_SMALLEST_SHARE * min(durations), 0.001)
+    shared = {"metric": pl.lit("wants_gvl_s"), "noise": noise, "floor": floor, "offset": floor / 10}
+    parts = as_parts(with_zeros(threads, runs, ["value"]).with_columns(**shared), runs.with_columns(**shared), policy)
+    barred, warnings = cut_short([any(run.partial for run in side.runs) for side in sides])
+    if not policy.per and max(durations) > _UNEQUAL_DURATIONS * min(durations):
+        lengths = " and ".join(map(units.duration, durations))
+        warnings += (f"The traces last {lengths}. If that is more work and not slower work, give --per.",)
+    appeared, vanished = (each.rename({"name": "thread_name"}) for each in one_sided(threads, ["name"], "threads"))
+    return Evidence(
+        key=("thread_name",),
+        # A pool hands its jobs to other threads in each run, so only the total is steady.
+        runs=parts.with_columns(votes="overall").rename({"name": "thread_name"}),
+        noise=noise,
+        subject="time waiting for the GVL",
+        total_decides=True,
+        appeared=appeared,
+        vanished=vanished,
+        notes=("Threads are matched by name; a pool's threads may swap jobs between runs.", equal_work(policy)),
+        warnings=warnings,
+        barred=barred,
+    )
