@@ -13,7 +13,7 @@ import polars as pl
 
 from rubyperf_analysis.errors import NoEventsError
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.measurements import head_lines
+from rubyperf_analysis.formats.measurements import from_milliseconds, head_lines
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -23,7 +23,7 @@ _GAP = r'[\s,;"]+'
 _HEADER = rf'^[\s"]*{_GAP.join(("starttime", "seconds", "ctime", "dtime", "ttime", "wait"))}[\s"]*$'
 _MS = r"-?\d{1,9}"
 _ROW = (
-    rf'\s*(?P<start>\d{{9,10}}){_GAP}(?P<connect>{_MS}){_GAP}{_MS}{_GAP}(?P<total>\d{{1,9}}){_GAP}(?P<wait>{_MS})"?\s*$'
+    rf'\b(?P<start>\d{{9,10}}){_GAP}(?P<connect>{_MS}){_GAP}{_MS}{_GAP}(?P<total>\d{{1,9}}){_GAP}(?P<wait>{_MS})"?\s*$'
 )
 
 
@@ -35,13 +35,15 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
         reading.skip(rows.filter(pl.col("total").is_null() & ~pl.col("line").str.contains(_HEADER)))
         if lines.unterminated and reading.skipped_lines > skipped_before:
             reading.warn("The file is cut. ab sorts it by latency, so the slowest requests are lost.", partial=True)
-        further = {"connect_s": pl.col("connect") / 1000, "wait_s": pl.col("wait") / 1000} if reading.full else {}
+        further = (
+            {"connect_s": from_milliseconds("connect"), "wait_s": from_milliseconds("wait")} if reading.full else {}
+        )
         batch = rows.drop_nulls("total").select(
             time=((pl.col("start") * 1000 + pl.col("total")) * 1000).cast(pl.Datetime("us", "UTC")),
             uri=pl.lit(_LABEL),
             status=pl.lit(None, pl.Int16),
             bytes=pl.lit(None, pl.Int64),
-            request_s=pl.col("total") / 1000,
+            request_s=from_milliseconds("total"),
             **further,
         )
         if batch.height:

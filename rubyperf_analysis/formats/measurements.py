@@ -74,6 +74,11 @@ def seconds(number: str, unit: str = "s") -> float:
     return float(f"{float(number.replace(',', '.')) * _SECONDS_PER[unit]:.14g}")
 
 
+def from_milliseconds(column: str) -> pl.Expr:
+    # Rounded, because Polars divides by multiplying.
+    return (pl.col(column).cast(pl.UInt32, strict=False) / 1000).round(3)
+
+
 def grain(number: str, unit: str = "s") -> float:
     """The worth of a printed number's last digit."""
     decimals = number.replace(",", ".").partition(".")[2]
@@ -136,7 +141,7 @@ def json_entries(reading: Reading, opening: re.Pattern[str]) -> Iterator[dict[st
     line, counted_to = 1, 0
     for start, part in (*outside, (position, text[position:])):
         line, counted_to = line + text.count("\n", counted_to, start), start
-        reading.skip([(line + index, each) for index, each in enumerate(part.split("\n")) if each.strip("[]{}, \t")])
+        reading.skip([(line + index, each.lstrip("[]{}, \t")) for index, each in enumerate(part.split("\n"))])
 
 
 def json_number(value: object) -> float | None:

@@ -21,7 +21,7 @@ from rubyperf_analysis.formats.measurements import UNLABELLED, Text
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
-_TIME = r"\d{1,9}\.\d{6}"
+_TIME = r"\d{1,5}\.\d{6}"
 # From 100 seconds on, the first column touches the label.
 _RESULT = re.compile(rf"((?<!\S){_TIME}|\d{{3}}\.\d{{6}})\s++({_TIME})\s++{_TIME}\s++\(\s*+({_TIME})\)$")
 _HEADER = re.compile(r"user\s++system\s++total\s++real")

@@ -18,6 +18,7 @@ from rubyperf_analysis import units
 from rubyperf_analysis.errors import NoEventsError
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.jmeter.records import has_header, records
+from rubyperf_analysis.formats.measurements import from_milliseconds
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -77,7 +78,7 @@ def _requests(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     status = pl.col("responseCode").cast(pl.Int16, strict=False)
     further = [
         *(pl.col(theirs).replace("", None).alias(ours) for theirs, ours in _FURTHER_TEXT.items()),
-        *((pl.col(theirs).cast(pl.UInt32, strict=False) / 1000).alias(ours) for theirs, ours in _FURTHER_TIMES.items()),
+        *(from_milliseconds(theirs).alias(ours) for theirs, ours in _FURTHER_TIMES.items()),
     ]
     return rows.select(
         ((pl.lit(_start(rows, reading)) + pl.col("elapsed")) * 1000).cast(pl.Datetime("us", "UTC")).alias("time"),
@@ -88,7 +89,7 @@ def _requests(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
         .replace_strict({"true": False, "false": True}, default=None)
         .alias("failed"),
         pl.col("bytes").cast(pl.UInt32, strict=False).cast(pl.Int64),
-        (pl.col("elapsed") / 1000).alias("request_s"),
+        from_milliseconds("elapsed").alias("request_s"),
         *(further if reading.full else ()),
     )
 
