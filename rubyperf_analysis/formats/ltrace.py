@@ -20,6 +20,8 @@ from rubyperf_analysis.source.stream import Head
 
 _LIBRARY = r"[A-Za-z0-9_.+-]+"
 _NAME = r"[A-Za-z_](?:[A-Za-z0-9_.$]|::~?)*"
+# ltrace does not escape the quotes within a string.
+_RESULT = r"""-?[0-9][0-9a-fx.+-]*|-?(?:nan|inf)|<void>|".*"(?:\.\.\.)?|'.+'|\{.*\}|\[.*\]|<[^ ]*>|[A-Za-z_]+"""
 _TAKES_A_PATH = (
     r"^(?:SYS_|__)?(?:(?:f|fre|dl)?open(?:at|dir)?(?:64)?(?:_2)?|l?x?stat(?:64|x|fs)?|(?:new)?fx?statat(?:64)?"
     r"|[ef]?access(?:at)?|readlink(?:at)?|realpath|unlink|mkdir|rmdir|chdir|rename|exec[lv]p?e?)$"
@@ -37,8 +39,9 @@ def _details(lines: pl.DataFrame) -> pl.DataFrame:
     second = pl.when(pl.col("name").str.contains("at(?:64)?$") & ~pl.col("name").str.contains("(?:^|_)l?stat"))
     arguments = pl.when(takes_path).then(LINE.str.extract(rf'^[^("]*\(((?:[^,"]*, )?{STRING}(?:\.\.\.)?)'))
     argument = second.then(arguments).otherwise(pl.when(arguments.str.starts_with('"')).then(arguments))
-    shortened = pl.when(argument.str.ends_with("...")).then(pl.lit("...")).otherwise(pl.lit(""))
-    return lines.with_columns(path=first_string(argument) + shortened)
+    quoted = lines.select(argument).to_series()
+    shortened = pl.when(quoted.str.ends_with("...")).then(pl.lit("...")).otherwise(pl.lit(""))
+    return lines.with_columns(path=pl.lit(first_string(quoted)) + shortened)
 
 
 _DIALECT = Dialect(
@@ -46,9 +49,10 @@ _DIALECT = Dialect(
     level="library",
     columns=("%time", "seconds", "usecs/call", "calls", "function"),
     opening=rf"(?:{_LIBRARY}->(?:{_NAME})?|{_NAME})(?:@{_LIBRARY})?\(|<\.\.\. (?:{_NAME})? resumed>",
-    result=rf"-?[0-9][0-9a-fx.+-]*|-?(?:nan|inf)|nil|<void>|{STRING}(?:\.\.\.)?|'.+'|\{{.*\}}|\[.*\]|<.*>|[A-Za-z_]+",
+    result=_RESULT,
     callee=_callee,
     details=_details,
+    nests=True,
 )
 
 

@@ -15,7 +15,7 @@ import polars as pl
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.tracers.read import read_tracer
 from rubyperf_analysis.formats.tracers.sniff import tracer_of
-from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, STRING, Dialect, first_string
+from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, STRING, Dialect, first_string, only_where
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -43,15 +43,18 @@ def _callee(lines: pl.Series) -> pl.Expr:
 
 
 def _details(lines: pl.DataFrame) -> pl.DataFrame:
-    names = lines["name"].unique()
-    begins = ~pl.col("resumed")
-    takes_path = begins & pl.col("name").is_in(names.filter(names.str.contains(_TAKES_A_PATH)).implode())
-    clones = pl.when(begins & pl.col("name").str.starts_with("clone")).then(LINE)
+    text, begins = lines["line"], ~lines["resumed"]
+    takes_path = begins & lines["name"].is_in(_named(lines, _TAKES_A_PATH))
+    clones = begins & lines["name"].is_in(_named(lines, "^clone3?$"))
     lines = lines.with_columns(
-        path=first_string(pl.when(takes_path).then(LINE)),
-        threads=clones.str.contains("CLONE_THREAD", literal=True).cast(pl.Int64),
+        path=only_where(takes_path, text, first_string),
+        threads=only_where(clones, text, lambda calls: calls.str.contains("CLONE_THREAD").cast(pl.Int64)),
     )
-    return _with_descriptors(lines) if lines["line"].str.contains("</", literal=True).any() else lines
+    return _with_descriptors(lines) if text.filter(begins).str.contains("</", literal=True).any() else lines
+
+
+def _named(lines: pl.DataFrame, pattern: str) -> list[str]:
+    return [name for name in lines["name"].unique() if re.match(pattern, name)]
 
 
 def _with_descriptors(lines: pl.DataFrame) -> pl.DataFrame:
@@ -65,9 +68,11 @@ def _with_descriptors(lines: pl.DataFrame) -> pl.DataFrame:
 
 def _errno(lines: pl.Series) -> pl.Series:
     ending = rf"= {_FAILURE}(?:{DURATION})?$"
-    failed = lines.str.contains(ending)
-    errno = pl.when(failed).then(lines).str.extract(ending, 0).str.extract(r"E[A-Z0-9_]+|errno [0-9]+", 0)
-    return pl.select(errno).to_series()
+
+    def named(failures: pl.Series) -> pl.Series:
+        return failures.str.extract(ending, 0).str.extract(r"E[A-Z0-9_]+|errno [0-9]+", 0)
+
+    return only_where(lines.str.contains(ending), lines, named)
 
 
 _DIALECT = Dialect(

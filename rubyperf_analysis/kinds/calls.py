@@ -9,26 +9,35 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from rubyperf_analysis import limits, units
-from rubyperf_analysis.kinds.base import Extra, Kind, Summary, Table, Tables, Totals, combine_tables, conform, sum_known
+from rubyperf_analysis.kinds.base import (
+    Extra,
+    Kind,
+    Schema,
+    Summary,
+    Table,
+    Tables,
+    Totals,
+    combine_tables,
+    conform,
+    sum_known,
+)
 from rubyperf_analysis.source.reading import Reading
 
 RECOUNT = "recount"
 """A batch with this column is the tracer's own count of the batches before it, and replaces their sums."""
 
-COLUMNS = pl.Schema(
-    {
-        "name": pl.Categorical(),
-        "calls": pl.Int64,
-        "errors": pl.Int64,
-        "seconds": pl.Float64,
-        "tid": pl.Int64,
-        "time": pl.Datetime("ns", "UTC"),
-        "clock_s": pl.Float64,
-        "errno": pl.Categorical(),
-        "path": pl.String,
-        "result": pl.String,
-    }
-)
+COLUMNS: Schema = {
+    "name": pl.Categorical,
+    "calls": pl.Int64,
+    "errors": pl.Int64,
+    "seconds": pl.Float64,
+    "tid": pl.Int64,
+    "time": pl.Datetime("ns", "UTC"),
+    "clock_s": pl.Float64,
+    "errno": pl.Categorical,
+    "path": pl.String,
+    "result": pl.String,
+}
 
 _CALLS = Table(keys={"name": pl.String}, sums={"calls": pl.Int64, "errors": pl.Int64, "ns": pl.Int64})
 # Not saved: temporary names differ from run to run, and a path can name a customer.

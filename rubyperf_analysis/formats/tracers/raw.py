@@ -5,7 +5,8 @@ import re
 import polars as pl
 
 from rubyperf_analysis import limits
-from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, SUSPENDED, THREAD, Dialect
+from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, SUSPENDED, TELLING, THREAD, Dialect
+from rubyperf_analysis.kinds.base import conform, sum_known
 
 _ESCAPE = re.compile(rb"\\(?:([0-3]?[0-7]{1,2})|x([0-9a-f]{2})|(.))")
 _CONTROLS = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"v": b"\v", b"f": b"\f"}
@@ -20,12 +21,12 @@ class Parser:
 
     def calls(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Return a row for each call, or for each set of like calls if the events themselves are not wanted."""
-        callee = pl.col("callee")
-        lines = lines.with_columns(callee=self._dialect.callee(lines["line"]), suspended=LINE.str.ends_with(SUSPENDED))
-        lines = lines.with_columns(
-            name=callee.str.strip_suffix("(").str.strip_suffix(" resumed>"), resumed=callee.str.ends_with(">")
-        )
-        lines = self._dialect.details(lines.drop("callee"))
+        lines = lines.with_columns(suspended=LINE.str.ends_with(SUSPENDED))
+        if not self._full:
+            lines = lines.filter(~pl.col("suspended") | LINE.str.contains(TELLING))
+        callee = lines.select(self._dialect.callee(lines["line"])).to_series()
+        name = callee.str.strip_suffix("(").str.strip_suffix(" resumed>")
+        lines = self._dialect.details(lines.with_columns(name=name, resumed=callee.str.ends_with(">")))
         returned = self._with_entries(lines.filter(~pl.col("suspended")), lines.filter("suspended", ~pl.col("resumed")))
         returned = returned.with_columns(ns=_duration_ns(returned["line"]))
         errno = self._dialect.errno(returned["line"]) if self._dialect.errno else pl.lit(None, pl.String)
@@ -49,31 +50,28 @@ class Parser:
         carried = [name for name in _FROM_ENTRY if name in returned.columns]
         if not self._full:
             entries = entries.filter(pl.any_horizontal(pl.col(carried).is_not_null()))
-        halves = [pl.col("number"), pl.col("name"), pl.col("suspended"), _thread_key(), pl.col(carried)]
-        entries = pl.concat([*self._waiting, entries.select(halves)])
+        entries = pl.concat([*self._waiting, _halves(entries, carried)])
         if entries.is_empty():
             return returned
-        resumed = returned.with_row_index("row").filter(
-            "resumed", pl.col("name").is_in(entries["name"].unique().implode())
-        )
-        both = pl.concat([entries, resumed.select(*halves, "row")], how="diagonal")
-        paired, left = _pairs(
-            both, carried, (pl.col("thread") ^ pl.col("name").hash()).fill_null(pl.col("name").hash())
-        )
+        awaited = pl.col("name").is_in(entries["name"].unique().implode())
+        resumed = _halves(returned.with_row_index("row").filter("resumed", awaited), [*carried, "row"])
+        by_name = pl.col("name").hash()
+        by_thread = by_name ^ pl.col("thread").fill_null(0)
+        paired, left = _pairs(pl.concat([entries, resumed], how="diagonal"), carried, by_thread)
         # On standard error a lone thread has no prefix, so a call can gain or lose one midway.
-        lone = pl.col("thread").is_null() | pl.col("thread").shift().is_null()
-        late, left = _pairs(left, carried, pl.col("name").hash(), lone)
+        late, left = _pairs(left, carried, by_name, pl.col("thread").is_null() | pl.col("thread").shift().is_null())
         waiting = left.filter("suspended").drop("row").sort("number")
         self._waiting = [waiting.unique(["thread", "name"], keep="last", maintain_order=True).tail(limits.OPEN_CALLS)]
-        paired = pl.concat([paired, late]).sort("row")
+        paired = pl.concat([paired, late])
         source = pl.repeat(None, returned.height, dtype=pl.UInt32, eager=True)
         source = source.scatter(paired["row"], pl.int_range(paired.height, dtype=pl.UInt32, eager=True))
         return returned.with_columns(pl.coalesce(paired[name].gather(source), name) for name in carried)
 
 
-def _thread_key() -> pl.Expr:
-    prefix = LINE.str.extract(r"^[ \t]*(?:\[pid +)?[0-9]{1,7}[ \t\]<]", 0)
-    return pl.when(prefix.is_not_null()).then(prefix.hash()).alias("thread")
+def _halves(lines: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+    prefix = lines["line"].str.extract(r"^[ \t]*(?:\[pid +)?[0-9]{1,7}[ \t\]<]", 0)
+    thread = pl.when(prefix.is_not_null()).then(prefix.hash())
+    return lines.select("number", "name", "suspended", *columns, thread=thread)
 
 
 def _pairs(
@@ -100,11 +98,12 @@ def _duration_ns(lines: pl.Series) -> pl.Series:
 
 
 def _counted(returned: pl.DataFrame) -> pl.DataFrame:
-    threads = [pl.col("threads").sum()] if "threads" in returned.columns else []
-    groups = returned.group_by("name", "errno", "path").agg(
-        pl.len().cast(pl.Int64).alias("calls"), pl.col("ns").sum(), pl.col("ns").count().alias("timed"), *threads
-    )
-    return groups.with_columns(ns=pl.when(pl.col("timed") == pl.col("calls")).then("ns")).drop("timed")
+    lines = conform(returned, {"repeats": pl.Int64, "repeats_ns": pl.Int64})
+    calls, ns = pl.col("repeats").fill_null(0) + 1, pl.col("repeats_ns").fill_null(0) + pl.col("ns")
+    threads = [pl.col("threads") * calls] if "threads" in lines.columns else []
+    keys = ("name", "errno", "path")
+    weighed = lines.select(*keys, *threads, calls=calls, ns=ns)
+    return weighed.group_by(keys).agg(pl.exclude("ns").sum(), sum_known("ns"))
 
 
 def _unescaped(calls: pl.DataFrame) -> pl.DataFrame:

@@ -11,12 +11,13 @@ from rubyperf_analysis.formats.tracers.sift import Sifter
 from rubyperf_analysis.formats.tracers.syntax import Dialect
 from rubyperf_analysis.formats.tracers.table import Tables
 from rubyperf_analysis.kinds.calls import RECOUNT
+from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.reading import Reading
 
 _NO_LINES = {"number": pl.UInt32, "line": pl.String}
 _NOTHING_TRACED = {
     "strace": "No call returned while it was traced. Check the -e filter, and add -f to follow threads.",
-    "ltrace": "No call was traced. Ruby may be built without PLT calls: name the functions, as in `-L -x tzset+mktime`.",
+    "ltrace": "No call was traced. Ruby may be built without PLT calls: name functions, as in `-L -x tzset+mktime`.",
 }
 
 
@@ -25,7 +26,7 @@ def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
     sifter, parser = Sifter(dialect, reading), Parser(dialect, full=reading.full)
     traced = 0
     events = []
-    for lines in _call_lines(sifter, reading):
+    for lines in ahead(_call_lines(sifter, reading)):
         calls = parser.calls(lines)
         traced += int(calls["calls"].sum())
         if reading.full:
@@ -35,7 +36,7 @@ def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
     tables = sifter.tables
     if not (sifter.saw_trace or tables.found):
         way_out = f"Capture again with `{dialect.tool} -f -o FILE`, and let it end or stop it with Ctrl-C."
-        raise NoEventsError(reading.source.name, f"holds no call and no row of an {dialect.tool} table", way_out)
+        raise NoEventsError(reading.source.name, f"holds no call that {dialect.tool} traced or counted", way_out)
     if tables.found and (tables.whole or tables.calls >= traced):
         reading.basis = "table"
         tables.warn()

@@ -10,6 +10,7 @@ import re
 
 import polars as pl
 
+from rubyperf_analysis.formats.tracers.condense import condensed
 from rubyperf_analysis.formats.tracers.sniff import sample_calls
 from rubyperf_analysis.formats.tracers.syntax import (
     DURATION,
@@ -27,6 +28,9 @@ from rubyperf_analysis.source.reading import Lines, Reading
 _RESULT_COLUMN = 39
 """Both tracers pad a short call so that its `=` stands here or further right."""
 
+_INTERRUPTED = "<no return ...>"
+"""ltrace can end a line so, complain, and then print the rest of the call after all."""
+
 Numbered = tuple[int, str]
 
 
@@ -35,6 +39,7 @@ class Sifter:
         self.tables = Tables(dialect, reading)
         self.saw_trace = False
         self._reading = reading
+        self._condenses = not (reading.full or dialect.nests)
         # A program can print `fib(10) = 55`. It lacks the duration or the padding that the trace's own lines have.
         sample = [line for line in sample_calls(reading.source.head().text) if not re.search(NEVER_RETURNS, line)]
         returned = [line for line in sample if not line.endswith(SUSPENDED)]
@@ -48,14 +53,19 @@ class Sifter:
 
     def calls(self, batch: Lines) -> pl.DataFrame:
         """Return `number` and `line` of each call that returned or was suspended, in order."""
-        returns = LINE.str.contains(self._return) & (LINE.str.len_bytes() >= self._shortest)
-        usual = LINE.str.contains(self._opening) & (LINE.str.ends_with(SUSPENDED) | returns)
-        is_usual = batch.frame.select(usual).to_series()
-        whole = batch.frame if is_usual.all() else batch.frame.filter(is_usual)
-        if mended := self._mend(batch.frame.filter(~is_usual), batch.unterminated):
-            whole = pl.concat([whole, pl.DataFrame(mended, schema=whole.schema, orient="row")]).sort("number")
+        lines = condensed(batch.frame, self._is_usual) if self._condenses else batch.frame
+        is_usual = self._is_usual(lines)
+        whole = lines.filter(is_usual)
+        if mended := self._mend(lines.filter(~is_usual).select("number", "line"), batch.unterminated):
+            whole = pl.concat([whole, pl.DataFrame(mended, schema=batch.frame.schema, orient="row")], how="diagonal")
+            whole = whole.sort("number")
         self.saw_trace |= not whole.is_empty()
         return whole
+
+    def _is_usual(self, lines: pl.DataFrame) -> pl.Series:
+        returns = LINE.str.contains(self._return) & (LINE.str.len_bytes() >= self._shortest)
+        suspends = LINE.str.ends_with(SUSPENDED) & ~LINE.str.ends_with(_INTERRUPTED)
+        return lines.select(LINE.str.contains(self._opening) & (suspends | returns)).to_series()
 
     def _mend(self, odd: pl.DataFrame, unterminated: bool) -> list[Numbered]:
         # Output without a line end, such as a test runner's dots, can also precede a call.
@@ -73,8 +83,7 @@ class Sifter:
         lost: list[Numbered] = []
         for number, line, opens, returns, suspends, vanishes, message in flagged.iter_rows():
             if self._begun and (opens or number > self._last_odd + 1):
-                lost.append(self._begun)
-                self._begun = None
+                lost += self._abandon()
             self._last_odd = number
             closes = returns or suspends or vanishes
             if closes and (opens or self._begun):
@@ -84,6 +93,7 @@ class Sifter:
                     self.saw_trace = True
                 elif start or suspends or len(line) >= self._shortest:
                     mended.append((first, start + line))
+                    self._begun = mended[-1] if line.endswith(_INTERRUPTED) else None
                 else:
                     lost.append((number, line))
             elif opens:
@@ -93,8 +103,12 @@ class Sifter:
         self._reading.skip(lost)
         return mended
 
+    def _abandon(self) -> list[Numbered]:
+        begun, self._begun = self._begun, None
+        return [begun] if begun and not begun[1].endswith(_INTERRUPTED) else []
+
     def finish(self) -> None:
-        if self._begun:
-            self._reading.skip([self._begun])
+        if lost := self._abandon():
+            self._reading.skip(lost)
             if self._last_odd == self._reading.lines_read and not self.tables.found:
                 self._reading.warn("The trace ends in the middle of a call, so it was cut short.", partial=True)

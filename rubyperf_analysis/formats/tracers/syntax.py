@@ -22,6 +22,8 @@ DURATION = r" <[0-9]+(?:\.[0-9]+)?>"
 STRING = r'"(?:[^"\\]|\\.)*"'
 SUSPENDED = " ...>"
 """How a line ends whose call has not returned: `<unfinished ...>`, `<detached ...>` or `<no return ...>`."""
+TELLING = '"|</|CLONE_'
+"""A first half without a string, a descriptor's path or clone's flags adds nothing to a summary."""
 NEVER_RETURNS = rf"\) += \?(?: <unavailable>|{DURATION})?$|<unfinished \.\.\. exit status [0-9]+>$"
 NOTICE = rf"{PREFIX}(?:--- .* ---|\+\+\+ .* \+\+\+|\[ Process PID=.*\]|> .*(?:\[0x[0-9a-f]+\].*|_error))\s*$"
 """Signals, exits, changes of mode and the frames of a stack."""
@@ -50,9 +52,22 @@ class Dialect:
     details: Callable[[pl.DataFrame], pl.DataFrame]
     """Given `line` and `name`, adds `path`, and `threads` if the tracer shows them."""
     errno: Callable[[pl.Series], pl.Series] | None = None
+    nests: bool = False
+    """A traced call can begin inside another of the same thread."""
 
 
-def first_string(line: pl.Expr) -> pl.Expr:
-    """A call's first string argument, still escaped, or null if it has none or an empty one."""
-    text = line.str.extract(STRING, 0).str.strip_prefix('"').str.strip_suffix('"')
-    return pl.when(text != "").then(text)
+def first_string(lines: pl.Series) -> pl.Series:
+    """Each call's first string argument, still escaped, or null if it has none or an empty one."""
+    strings = lines.str.split_exact('"', 1).struct[1]
+    # Splitting is several times faster than matching, and right unless the quote is escaped.
+    escaped = strings.str.ends_with("\\").arg_true()
+    if escaped.len():
+        whole = lines.gather(escaped).str.extract(STRING, 0).str.strip_prefix('"').str.strip_suffix('"')
+        strings = strings.scatter(escaped, whole)
+    return pl.select(pl.when(strings != "").then(strings)).to_series()
+
+
+def only_where(chosen: pl.Series, values: pl.Series, work: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Work on the chosen values alone, and give null for the others. `when` would work on them all."""
+    places = pl.select(pl.when(chosen).then(chosen.cum_sum() - 1)).to_series()
+    return work(values.filter(chosen)).gather(places)

@@ -146,6 +146,6 @@ def _readings(titles: tuple[str, ...], numbers: list[str], blank: tuple[str, ...
     for layout in dict.fromkeys(layouts):
         if len(layout) == len(numbers):
             cells = dict(zip(layout, numbers, strict=True))
-            if all((title in _DECIMAL_TITLES) != cell.isdigit() for title, cell in cells.items()):
-                if int(cells.get("errors", 0)) <= int(cells["calls"]):
-                    yield cells
+            shaped = all((title in _DECIMAL_TITLES) != cell.isdigit() for title, cell in cells.items())
+            if shaped and int(cells.get("errors", 0)) <= int(cells["calls"]):
+                yield cells

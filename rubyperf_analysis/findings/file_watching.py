@@ -1,0 +1,75 @@
+"""A reloader stats every source file on every request, as Rails does in development."""
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.findings import call_counts as counts
+from rubyperf_analysis.findings.base import Confidence, Detector, Finding, Outcome
+from rubyperf_analysis.kinds.base import Summary
+
+ID = "file-watching"
+_SOURCE = r"\.(?:rb|erb|haml|slim|jbuilder|builder|ya?ml)$"
+_FEWEST_FILES = 20
+_CHECKS_PER_OPEN = 5
+_FEWEST_CHECKS = 500
+_LEAST_SHARE = 0.1
+_TABLE_SHARE = 0.3
+
+
+def _check(summary: Summary) -> Outcome:
+    paths = counts.paths(summary)
+    outcome = _in_table(summary) if paths is None else _in_paths(summary, paths)
+    return outcome or counts.blind_to(summary, counts.STATS, "stat")
+
+
+def _in_paths(summary: Summary, paths: pl.DataFrame) -> Finding | None:
+    sources = paths.filter(pl.col("errno").is_null(), pl.col("path").str.contains(_SOURCE))
+    by_file = sources.group_by("path").agg(
+        checks=pl.col("calls").filter(counts.named(counts.STATS)).sum(),
+        opens=pl.col("calls").filter(counts.named(counts.OPENS)).sum(),
+    )
+    # Loading a file stats it too, so count only files that are checked far more often than read.
+    watched = by_file.filter(pl.col("checks") >= _CHECKS_PER_OPEN * pl.col("opens").clip(1))
+    checks, total = int(watched["checks"].sum()), counts.calls(summary)
+    if watched.height < _FEWEST_FILES or checks < max(_FEWEST_CHECKS, _LEAST_SHARE * total):
+        return None
+    evidence = (
+        f"{checks:,} of {total:,} system calls stat the same {watched.height:,} source files, "
+        f"about {checks / watched.height:,.0f} times each."
+    )
+    return _finding("confirmed", evidence, checks / total)
+
+
+def _in_table(summary: Summary) -> Outcome:
+    stats, total = counts.unexplained_stats(summary), counts.calls(summary)
+    if not counts.is_system(summary) or stats < max(_FEWEST_CHECKS, _LEAST_SHARE * total):
+        return None
+    if stats < _TABLE_SHARE * total or not counts.walks_directories(summary):
+        return counts.NO_PATHS
+    found = counts.successes(summary, counts.STATS)
+    evidence = (
+        f"{found:,} of {total:,} system calls are stat calls that succeed, with "
+        f"{counts.calls(summary, counts.LISTINGS):,} reads of directories. A table does not name the paths."
+    )
+    return _finding("suspected", evidence, found / total)
+
+
+def _finding(confidence: Confidence, evidence: str, share: float) -> Finding:
+    confirmed = confidence == "confirmed"
+    return Finding(
+        id=ID,
+        confidence=confidence,
+        title=f"Source files {'are' if confirmed else 'seem to be'} polled for changes",
+        evidence=evidence,
+        cost=f"{'' if confirmed else 'Up to '}{units.percent(share)} of all system calls; more as the app grows.",
+        remedy=(
+            "In production, check `RAILS_ENV` and set `config.enable_reloading = false` "
+            "(`config.cache_classes = true` in older Rails). In development, use the listen gem with "
+            "`config.file_watcher = ActiveSupport::EventedFileUpdateChecker`."
+        ),
+        share=share,
+        confirm=None if confirmed else f"Run {counts.RAW_TRACE} over ten requests, and summarize files.txt.",
+    )
+
+
+DETECTOR = Detector(ID, {"calls": _check})

@@ -1,0 +1,34 @@
+"""Code that guards against forks asks for Process.pid in a hot path, and each ask is a system call."""
+
+from rubyperf_analysis import units
+from rubyperf_analysis.findings import call_counts as counts
+from rubyperf_analysis.findings.base import CannotTell, Detector, Finding, Outcome
+from rubyperf_analysis.kinds.base import Summary
+
+ID = "getpid-storm"
+_FEWEST_CALLS = 1000
+# Before 3.3 the VM itself calls getpid as threads block and wake: 14% of a healthy Puma's calls, and up to 40%.
+_LEAST_SHARE = 0.5
+
+
+def _check(summary: Summary) -> Outcome:
+    asks, total = counts.calls(summary, "getpid"), counts.calls(summary)
+    if not counts.is_system(summary) or asks < max(_FEWEST_CALLS, _LEAST_SHARE * total):
+        return counts.blind_to(summary, "getpid", "getpid")
+    if not (counts.looks_unfiltered(summary) or summary.partial):
+        return CannotTell("the trace seems to be filtered, so getpid's share of the calls is unknown")
+    return Finding(
+        id=ID,
+        confidence="confirmed",
+        title="The process keeps asking for its own pid",
+        evidence=f"{asks:,} of {total:,} system calls are getpid, which glibc has not cached since 2.25.",
+        cost=f"{units.percent(asks / total)} of all system calls. Each is cheap, except in a sandbox or a tracer.",
+        remedy=(
+            "Move to Ruby 3.3 or later, which caches `Process.pid`. Before that, find the pool or logger that reads "
+            "`Process.pid` or `$$` on every use, and reset it from a `Process._fork` hook (Ruby 3.1 and later)."
+        ),
+        share=asks / total,
+    )
+
+
+DETECTOR = Detector(ID, {"calls": _check})

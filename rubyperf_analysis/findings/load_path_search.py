@@ -1,0 +1,72 @@
+"""Each require tries one directory of $LOAD_PATH after another, so boot costs gems times files."""
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.findings import call_counts as counts
+from rubyperf_analysis.findings.base import CannotTell, Confidence, Detector, Finding, Outcome
+from rubyperf_analysis.kinds.base import Summary
+
+ID = "load-path-search"
+_FEWEST_MISSES = 500
+_MISSES_PER_HIT = 5
+_LEAST_SHARE = 0.1
+# Ruby opens each candidate; RubyGems stats them.
+_LOOKUPS = f"{counts.OPENS}|{counts.STATS}"
+
+
+def _check(summary: Summary) -> Outcome:
+    paths = counts.paths(summary)
+    outcome = _in_table(summary) if paths is None else _in_paths(summary, paths)
+    return outcome or counts.blind_to(summary, counts.OPENS, "open")
+
+
+def _is_search(misses: int, hits: int, summary: Summary) -> bool:
+    return misses >= max(_FEWEST_MISSES, _MISSES_PER_HIT * hits, _LEAST_SHARE * counts.calls(summary))
+
+
+def _in_paths(summary: Summary, paths: pl.DataFrame) -> Finding | None:
+    sources = summary.tables["suffixes"].drop_nulls("suffix")
+    missed = counts.named(_LOOKUPS) & (pl.col("errno") == "ENOENT")
+    misses = int(sources.filter(missed)["calls"].sum())
+    hits = int(sources.filter(counts.named(counts.OPENS), pl.col("errno").is_null())["calls"].sum())
+    if not _is_search(misses, hits, summary):
+        return None
+    evidence = f"{misses:,} lookups of .rb and .so files failed with ENOENT, against {hits:,} opens that found one."
+    tried = paths.filter(missed, pl.col("path").str.contains(r"\.(?:rb|so)$"))
+    if tried.height:
+        directories = tried["path"].str.replace("[^/]*$", "").n_unique()
+        evidence += f" They tried at least {directories:,} {'directory' if directories == 1 else 'directories'}."
+    return _finding("confirmed", evidence, misses, summary)
+
+
+def _in_table(summary: Summary) -> Outcome:
+    if counts.is_system(summary) and summary.tables["calls"]["errors"].has_nulls():
+        return CannotTell("the table has no errors column")
+    misses, hits = counts.failures(summary, counts.OPENS), counts.successes(summary, counts.OPENS)
+    if not _is_search(misses, hits, summary):
+        return None
+    evidence = f"{misses:,} of {misses + hits:,} opens failed. A table does not name the files."
+    return _finding("suspected", evidence, misses, summary)
+
+
+def _finding(confidence: Confidence, evidence: str, misses: int, summary: Summary) -> Finding:
+    confirmed, share = confidence == "confirmed", misses / counts.calls(summary)
+    confirm = "Run `strace -f -e trace=%file -o files.txt COMMAND` on the boot, and summarize files.txt."
+    return Finding(
+        id=ID,
+        confidence=confidence,
+        title=f"require {'searches' if confirmed else 'seems to search'} a long $LOAD_PATH for each file",
+        evidence=evidence,
+        cost=f"{units.percent(share)} of all system calls, and more with each gem that is added.",
+        remedy=(
+            "Use Bootsnap, which caches where each file is, and keep its cache between boots. Load your own files "
+            "with `require_relative` or Zeitwerk, and drop unused gems. In Rails, set "
+            "`config.add_autoload_paths_to_load_path = false` (the default from `load_defaults 7.1`)."
+        ),
+        share=share,
+        confirm=None if confirmed else confirm,
+    )
+
+
+DETECTOR = Detector(ID, {"calls": _check})

@@ -1,0 +1,76 @@
+"""Shrinks a batch before it is parsed, since a long trace repeats itself but for thread, time and duration.
+
+Those three have fixed widths, so lines are compared by a slice, which costs far less than any pattern.
+One line then stands for its repeats. A line of any other shape stays as it is.
+"""
+
+import re
+from collections.abc import Callable
+
+import polars as pl
+
+from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, SUSPENDED, TELLING, THREAD
+
+FEWEST_LINES = 5_000
+
+
+def condensed(lines: pl.DataFrame, is_usual: Callable[[pl.DataFrame], pl.Series]) -> pl.DataFrame:
+    """Add `repeats` and `repeats_ns` to the lines that stand for others, and drop those others.
+
+    Only for a tracer whose calls do not nest, so that a call's halves are neighbours within their thread.
+    """
+    if lines.height < FEWEST_LINES:
+        return lines
+    sample = lines.slice(lines.height // 2, 200)
+    examples = sample.filter(is_usual(sample) & ~LINE.str.ends_with(SUSPENDED))["line"]
+    if examples.is_empty():
+        return lines
+    prefix, duration = (_matched(pattern, examples[0]) for pattern in (PREFIX, DURATION + "$"))
+    lines = lines.with_columns(suspended=LINE.str.ends_with(SUSPENDED))
+    # What has no prefix may be the remainder of a line that other output broke.
+    lines = lines.filter(~pl.col("suspended") | LINE.str.contains(TELLING) | ~LINE.str.contains(r"^[0-9\[]"))
+    keyed = _keyed(lines, prefix, duration)
+    groups = keyed.drop_nulls("key").group_by("key").agg(pl.col("row").first(), pl.len(), pl.col("ns").sum())
+    groups = groups.filter(pl.col("len") > 1)
+    groups = groups.filter(is_usual(lines[groups["row"]]))
+    rows = groups["row"]
+
+    def spread(values: pl.Series) -> pl.Series:
+        return pl.zeros(lines.height, pl.Int64, eager=True).scatter(rows, values.cast(pl.Int64))
+
+    repeats = spread(groups["len"] - 1)
+    repeated = keyed["key"].is_in(groups["key"].implode()).fill_null(False) & (repeats == 0)
+    dropped = repeated.clone().scatter(keyed["entry"].filter(repeated).drop_nulls(), True)
+    weights = {"repeats": repeats, "repeats_ns": spread(groups["ns"] - keyed["ns"].gather(rows))}
+    return lines.drop("suspended").with_columns(**weights).filter(~dropped)
+
+
+def _matched(pattern: str, line: str) -> str:
+    return found[0] if (found := re.search(pattern, line)) else ""
+
+
+def _keyed(lines: pl.DataFrame, prefix: str, duration: str) -> pl.DataFrame:
+    """Give each line that returns a `key` that its repeats share, its `ns`, and the row of its first half."""
+    data, suspended, start = LINE.cast(pl.Binary), pl.col("suspended"), len(prefix.encode())
+    shape = "".join("[ 0-9]" if letter in " 0123456789" else f"\\x{{{ord(letter):x}}}" for letter in prefix)
+    if duration:
+        seconds = data.bin.slice(2 - len(duration), len(duration) - 3).cast(pl.String, strict=False)
+        ns = seconds.cast(pl.Float64, strict=False) * 1e9
+        ends_alike = (data.bin.slice(-len(duration), 2) == b" <") & LINE.str.ends_with(">")
+    else:
+        ns, ends_alike = pl.lit(0.0), ~LINE.str.contains(DURATION + "$")
+    thread_bytes = len(_matched(f"^ *{THREAD} *", prefix).rstrip().encode())
+    keyed = lines.with_row_index("row").select(
+        "row",
+        "suspended",
+        shaped=LINE.str.contains(f"^{shape}[a-z_<]") & ends_alike,
+        body=data.bin.slice(start, (LINE.str.len_bytes().cast(pl.Int64) - start - len(duration)).clip(0)).hash(),
+        thread=data.bin.head(thread_bytes + 1 if thread_bytes else 0).hash(),
+        ns=ns.round().cast(pl.Int64, strict=False),
+    )
+    keyed = keyed.with_columns(before=pl.col("row").shift().over("thread"))
+    keyed = keyed.with_columns(entry=pl.when(suspended.gather("before")).then("before"))
+    # A thread's first line may complete a call of the batch before.
+    alike = pl.col("shaped") & ~suspended & pl.col("ns").is_not_null() & pl.col("before").is_not_null()
+    key = pl.col("body") ^ (pl.col("body").gather("entry").fill_null(0) // 2)
+    return keyed.select("row", "ns", "entry", key=pl.when(alike).then(key))
