@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 
 from rubyperf_analysis.errors import UsageError
 
@@ -13,7 +14,7 @@ _QUANTITY = re.compile(r"\s*(\d[\d_]*\.?\d*|\.\d+)\s*(\S*)\s*")
 
 def _three_digits(value: float) -> str:
     rounded = float(f"{value:.3g}")
-    return f"{value:,.0f}" if abs(rounded) >= 100 else f"{rounded:g}"
+    return f"{value:,.0f}" if abs(rounded) >= 100 else format(Decimal(f"{rounded:g}"), "f")
 
 
 def duration(seconds: float | None) -> str:

@@ -20,6 +20,7 @@ _SHOWN = ("metric", "before", "after", "ratio", "ratio_low", "ratio_high", "verd
 _CHANGED = pl.col("verdict").is_in(["better", "worse"])
 _IS_RATE = pl.col("metric").str.ends_with("_rate")
 _MINOR_COST = 0.05
+_ON_SMALL_ROWS = "A row whose change is too small beside the whole to matter is `same`, whatever its ratio."
 
 
 def compare_captures(sides: Sides, policy: Policy) -> Change:
@@ -45,7 +46,7 @@ def compare_captures(sides: Sides, policy: Policy) -> Change:
         rows=rows if evidence.beside is None else rows.join(evidence.beside, on=key, how="left", maintain_order="left"),
         appeared=evidence.appeared,
         vanished=evidence.vanished,
-        notes=(_on_runs(evidence, runs), *evidence.notes),
+        notes=(_on_runs(evidence, runs), *evidence.notes, *([_ON_SMALL_ROWS] if evidence.total_decides else [])),
         warnings=evidence.warnings,
     )
 
@@ -64,7 +65,15 @@ def _ranked(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
     ranked = judged.with_columns(
         change_share=(delta / whole).fill_nan(None).round(9), any_changed=_CHANGED.any().over(key)
     )
-    order = ["any_changed", "change_share", *key, _CHANGED, _IS_RATE & _CHANGED, _IS_RATE, "metric"]
+    order = [
+        "any_changed",
+        "change_share",
+        *key,
+        _CHANGED,
+        _IS_RATE & _CHANGED,
+        _IS_RATE,
+        pl.col("metric").replace("p50_s", ""),
+    ]
     return ranked.sort(order, descending=[True, True, *(False for _ in key), True, True, False, False], nulls_last=True)
 
 

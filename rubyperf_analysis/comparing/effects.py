@@ -3,7 +3,7 @@
 The run is the unit, because requests or samples within one run share its luck. On the scale of logarithms a run
 varies by sampling error plus run-to-run noise. One run a side cannot show that noise, so it is assumed. With more,
 their scatter is blended with the assumption, which counts as two runs at most and fades when the scatter exceeds it.
-Intervals are Welch's, with the error rate shared out among rows (Bonferroni, half equally and half by cost).
+Intervals are Welch's, with the error rate shared out among rows (Bonferroni, a quarter equally, the rest by cost).
 
 It fails where the two sides differ in more than the change: drift between sittings looks just like an effect.
 """
@@ -18,7 +18,7 @@ from scipy import special
 from rubyperf_analysis.kinds.base import Schema, conform
 
 ALPHA = 0.05
-_OVERALL_ALPHA = 0.4
+_OVERALL_ALPHA = 0.25
 """The part of ALPHA that the overall figures get."""
 _PRIOR_RUNS = 2.0
 _MANY = 1e4
@@ -40,10 +40,11 @@ RUNS: Schema = {
     "floor": pl.Float64,  # no difference up to this matters
     "noise": pl.Float64,
     "cost": pl.Float64,  # the row's part of the whole, from 0 to 1
+    "priority": pl.Float64,  # its claim on the error rate, beside other metrics of the same cost; 1 if null
     "delta": pl.Float64,  # what the row adds to the whole change
     "votes": pl.Boolean,  # whether its verdict counts towards the comparison's
 }
-_OF_ROW = ("offset", "floor", "noise", "cost", "delta", "votes")
+_OF_ROW = ("offset", "floor", "noise", "cost", "priority", "delta", "votes")
 
 
 def judge(runs: pl.DataFrame, key: tuple[str, ...], min_effect: float) -> pl.DataFrame:
@@ -122,11 +123,11 @@ def _by_side(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
 
 def _alphas(rows: pl.DataFrame) -> Array:
     """Costly rows get more of the error rate, so that ten thousand small endpoints do not blind the large ones."""
-    by_cost = (pl.col("cost") / pl.col("cost").sum().over("overall")).fill_nan(0)
+    priority = pl.col("priority").fill_null(1)
+    equal, by_cost = ((claim / claim.sum().over("overall")) for claim in (priority, priority * pl.col("cost")))
+    weight = (0.25 * equal + 0.75 * by_cost).fill_nan(equal)
     part = pl.when("overall").then(_OVERALL_ALPHA).otherwise(1 - _OVERALL_ALPHA)
     part = pl.when(pl.col("overall").n_unique() == 1).then(1.0).otherwise(part)
-    equal = 1 / pl.len().over("overall")
-    weight = pl.when(pl.col("cost").sum().over("overall") > 0).then((by_cost + equal) / 2).otherwise(equal)
     return rows.select(ALPHA * part * weight).to_series().to_numpy()
 
 

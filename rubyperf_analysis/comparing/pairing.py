@@ -60,7 +60,8 @@ def halves(
             raise UsageError(
                 f"{logs[0].name}: no request is logged {word} {at.isoformat()}. Split at a time within the log."
             )
-        sides.append([replace(log, runs=(log.summary,)) for log in logs])
+        named = [replace(log.summary, files=(f"{log.name} {word} {at.isoformat()}",)) for log in logs]
+        sides.append([replace(log, summary=half, runs=(half,)) for log, half in zip(logs, named, strict=True)])
     return sides[0], sides[1]
 
 
@@ -84,7 +85,7 @@ def _why_unlike(before: Capture, after: Capture) -> str | None:
     if old.kind != new.kind:
         return f"one is of the kind {old.kind} and the other {new.kind}"
     if old.kind == "profile" and old.basis != new.basis:
-        return f"their modes or events differ ({old.basis or 'unknown'} and {new.basis or 'unknown'}), and so does what a sample is"
+        return f"their modes or events differ ({old.basis or 'unknown'} and {new.basis or 'unknown'})"
     if old.meta.get("level") != new.meta.get("level"):
         return "system calls and library calls are different things"
     if old.meta.get("from_server") != new.meta.get("from_server"):

@@ -13,10 +13,11 @@ from rubyperf_analysis.comparing.sides import Sides, one_sided, stacked
 from rubyperf_analysis.kinds.requests.folding import OTHER, without_noise
 from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, REFUSED, SERVED
 
-NOISE = 0.06
+NOISE = 0.05
 PERCENTILES = {50: (3, 1.0), 95: (100, 1.5), 99: (500, 2.0)}
 """The fewest requests in a run that bear each, and how much noisier than the median it is taken to be."""
 
+_FEWEST_FOR_MEAN = 3
 _GRAIN_S = 0.001
 _REACH_Z = 2.0
 _LEAST_SPREAD = 0.15
@@ -34,7 +35,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     weights = _weights(times)
     counts = _counts(latencies)
     timing = {"offset": _GRAIN_S / 2, "floor": policy.min_delta_s}
-    percentiles = (each.with_columns(**timing) for each in _percentile_rows(times, noise))
+    percentiles = (each.with_columns(**timing) for each in _time_rows(times, noise))
     rows = pl.concat([*percentiles, *_rate_rows(counts)], how="diagonal_relaxed")
     rows = rows.join(weights, on=KEY, how="left").with_columns(overall=False)
     all_counts = counts.group_by(_RUN).agg(pl.col("count", "failed").sum())
@@ -93,8 +94,26 @@ def _weights(times: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _percentile_rows(times: pl.DataFrame, noise: float) -> list[pl.DataFrame]:
-    rows = []
+def _spread() -> pl.Expr:
+    """The variance of an endpoint's times in one run. A lone request is taken to vary by its own size."""
+    n, mean = pl.col("n"), pl.col("mean")
+    seen = pl.when(n > 1).then((pl.col("squares") - n * mean**2) / (n - 1)).otherwise(mean**2)
+    return pl.max_horizontal(seen, (_LEAST_SPREAD * mean) ** 2)
+
+
+def _time_rows(times: pl.DataFrame, noise: float) -> list[pl.DataFrame]:
+    n, mean = pl.col("n"), pl.col("mean")
+    rows = [
+        times.filter(n >= _FEWEST_FOR_MEAN).select(
+            *KEY,
+            "side",
+            metric=pl.lit("mean_s"),
+            value=mean,
+            variance=_spread() / n / (mean + _GRAIN_S / 2) ** 2,
+            freedom=n - 1,
+            noise=noise,
+        )
+    ]
     for percent, (fewest, noisier) in PERCENTILES.items():
         low, value, high = (pl.col(f"{name}{percent}") + _GRAIN_S / 2 for name in ("low", "p", "high"))
         # The order statistics give the sampling error whatever the distribution, two peaks included.
@@ -105,9 +124,10 @@ def _percentile_rows(times: pl.DataFrame, noise: float) -> list[pl.DataFrame]:
                 "side",
                 metric=pl.lit(f"p{percent}_s"),
                 value=f"p{percent}",
-                variance=error**2 + (_GRAIN_S / value) ** 2 / 12,
+                variance=pl.max_horizontal(error**2, (_GRAIN_S / value) ** 2 / 12),
                 freedom=2 * pl.col("n") * (100 - percent) / 100 - 1,
                 noise=noise * noisier,
+                priority=1 / noisier**2,
             )
         )
     return rows
@@ -119,10 +139,7 @@ def _at_equal_mix(times: pl.DataFrame, weights: pl.DataFrame) -> pl.DataFrame:
         weights, on=KEY, maintain_order="left"
     )
     n, mean, traffic = pl.col("n"), pl.col("mean"), pl.col("traffic")
-    # A lone request is taken to vary by its own size.
-    spread = pl.when(n > 1).then((pl.col("squares") - n * mean**2).clip(0) / (n - 1)).otherwise(mean**2)
-    spread = pl.max_horizontal(spread, (_LEAST_SPREAD * mean) ** 2)
-    level, parts = (traffic * mean).sum(), traffic**2 * spread / n
+    level, parts = (traffic * mean).sum(), traffic**2 * _spread() / n
     return everywhere.group_by(_RUN).agg(
         value=level / traffic.sum(),
         variance=parts.sum() / (level + traffic.sum() * _GRAIN_S / 2) ** 2,

@@ -13,17 +13,7 @@ _METRIC_WORDS = {"mean_s": "mean", "error_rate": "error rate", "client_error_rat
 
 
 def times(ratio: float | None) -> str:
-    if ratio is None:
-        return units.UNKNOWN
-    return (
-        f"{ratio:,.0f}x"
-        if ratio >= 100
-        else f"{ratio:.3g}x"
-        if ratio >= 1
-        else f"{ratio:.2g}x"
-        if ratio >= 1e-4
-        else f"{ratio:.1g}x"
-    )
+    return units.UNKNOWN if ratio is None else units.number(float(f"{ratio:.{3 if ratio >= 1 else 2}g}")) + "x"
 
 
 def interval(row: Row) -> str:

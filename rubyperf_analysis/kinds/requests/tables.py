@@ -87,11 +87,13 @@ def _counters(has: set[str]) -> dict[str, pl.Expr]:
     if "upstream_s" in has:
         upstream = microseconds(pl.col("upstream_s"))
         own = pl.col("request_s").is_not_null() if "request_s" in has else pl.lit(False)
-        paired = own & upstream.is_not_null() & (outcome == SERVED)
-        slow = paired & (us - upstream >= SLOW_CLIENT_S * 1e6) & (us >= 2 * upstream)
+        # A file that nginx sends itself has no upstream time, and can wait on a slow client all the same.
+        paired = own & (upstream.is_not_null() | static) & (outcome == SERVED)
+        outside = us - upstream.fill_null(0)
+        slow = paired & (outside >= SLOW_CLIENT_S * 1e6) & (2 * outside >= us)
         counters |= {"upstream_timed": upstream.is_not_null(), "upstream_us": upstream}
         counters |= {"timed_by_upstream": ~own & us.is_not_null(), "paired": paired, "paired_us": us * paired}
-        counters |= {"slow_clients": slow, "slow_client_us": (us - upstream) * slow}
+        counters |= {"slow_clients": slow, "slow_client_us": outside * slow}
     if "bytes" in has and has & {"gzip_ratio", "content_encoding"}:
         counters |= _compression_counters(has)
     if "connection_requests" in has:
