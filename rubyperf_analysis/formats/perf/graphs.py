@@ -34,7 +34,7 @@ class Graph:
         """Return whether the line can be part of a graph."""
         line = line.expandtabs()
         text = line.lstrip(" |")
-        self.is_indented |= "   " in line
+        self.is_indented |= "   " in line or ";" in line  # `-g folded` needs none
         found = _NODE.fullmatch(text.rstrip())
         if not text or not found:
             return True

@@ -10,7 +10,7 @@ Header fields come in a fixed order, and any can be missing:
 
 import re
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.source.reading import FRAMING
@@ -33,6 +33,8 @@ _EVENT_LINE = re.compile(r"(?:^|\s)[a-z_]\S*:(?:$|\s+[0-9a-f]{5,16}\s+\S)|\S\s+\
 _ENDS_IN_OBJECT = re.compile(r"(?:^|\s)[0-9a-f]{1,16}\s.*\s\((?:/.*|\[[^()]+\]|inlined)\)$")
 _FRAME_START = re.compile(r"[0-9a-f]{1,16}\s+[^\s\d]")
 _PADDED_FRAME = re.compile(r"(?:^|[\t ])(?=[ 0-9a-f]{15}[0-9a-f] [^\s\d])(?: +|(?=ffff))[1-9a-f][0-9a-f]{2,} [^\s\d]")
+_ENDS_IN_SYMBOL = re.compile(r"(?:^| )[0-9a-f]{3,16} [A-Za-z_\[]\S+$")
+_TYPICAL_ADDRESS = re.compile(r"\b(?:ffff[0-9a-f]{12}|7f[0-9a-f]{10}) \w\w")
 _HINT = re.compile(r"\.\d{6}(?:\d{3})?:|[0-9a-f]{3} [^\s\d]")
 
 
@@ -69,9 +71,9 @@ def sniff(head: Head) -> Match:
             return Match.SURE
         if (timed or re.search(r"\d [a-z_]\S*:$", line)) and _FRAME_START.match(following):
             return Match.SURE
-    frames = sum(
-        _ends_in_object(word) or bool(_PADDED_FRAME.search(line)) for line, word in zip(lines, words, strict=True)
-    )
+    # The output of `git log --oneline` has the shape of frames too, but neither their padding nor their addresses.
+    is_likely = _PADDED_FRAME.search("\n".join(lines)) or _TYPICAL_ADDRESS.search("\n".join(words))
+    frames = sum(_ends_in_object(word) or bool(is_likely and _ENDS_IN_SYMBOL.search(word)) for word in words)
     return Match.PLAUSIBLE if frames >= max(2, len(lines) / 2) else Match.NO
 
 
@@ -95,7 +97,9 @@ def layout_of(text: str) -> Layout:
     has_graphs = any("\t" in line for line in frames) or (len(frames) > len(lines) / 3 and _has_gaps(text))
     if has_graphs:
         header = rf"{_THREAD}{_period(others, is_padded=is_padded)}$"
-        return Layout(header, False, has_objects, is_bare=True, is_headless=len(others) < _gaps(text) / 2)
+        is_frame = [bool(_FRAME_START.match(word)) for word in words]
+        headers = sum(later and not first for first, later in pairwise(is_frame))
+        return Layout(header, False, has_objects, is_bare=True, is_headless=headers < min(2, _gaps(text) - 1))
     starts = [re.split(r" [0-9a-f]{5,16} [^\s\d]", line)[0] for line in lines]
     header = rf"{_THREAD}{_period(starts, is_padded=is_padded)}(?P<leaf>{_ADDRESS_AND_SYMBOL})$"
     return Layout(header, False, has_objects, is_bare=True)
@@ -108,6 +112,10 @@ def _gaps(text: str) -> int:
 def _has_gaps(text: str) -> bool:
     """Blank lines that part samples, as opposed to one after every line."""
     return 1 < _gaps(text) < 0.9 * len(re.findall(r"\S[ \t]*\n", text))
+
+
+def is_double_spaced(text: str) -> bool:
+    return not _has_gaps(text) and bool(re.search(r"\S[ \t]*\n(?:[ \t]*\n){2,9}[ \t]*[0-9a-f]", text))
 
 
 def _period(starts: list[str], *, is_padded: bool) -> str:

@@ -107,9 +107,9 @@ class Coder:
             return _LINE.str.contains(r"^[0-9a-f]{1,16} .*(?:\)(?:# =+)?|\+0x[0-9a-f]+)$") | (
                 pl.col("is_tabbed") & _LINE.str.contains(r"^[0-9a-f]{1,16} +[^ 0-9]")
             )
-        return _LINE.str.contains(r"^(?:[a-f]*[0-9][0-9a-f]*|[a-f]{8,16}) +(?:[^ 0-9\[]|\[[^0-9])") | (
-            pl.col("is_tabbed") & _LINE.str.contains(r"^[0-9a-f]{1,16}(?:$| +[^ 0-9])")
-        )
+        return _LINE.str.contains(
+            r"^(?:[a-f]*[0-9][0-9a-f]*|[a-f]{8,16}) +(?:[^ 0-9\[]|\[[^0-9])|^[a-f]+ [^ 0-9][^ ]*$"
+        ) | (pl.col("is_tabbed") & _LINE.str.contains(r"^[0-9a-f]{1,16}(?:$| +[^ 0-9])"))
 
     def _intern(self, lines: pl.Series) -> pl.Series:
         if lines.is_empty():

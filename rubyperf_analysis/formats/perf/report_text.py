@@ -126,7 +126,7 @@ def _usual_columns(percents: int, rest: str) -> list[str]:
 
 def _symbol(text: str, labels: list[str]) -> tuple[str, str | None, str]:
     before, after = SYMBOL.split(text, maxsplit=1)
-    before = re.sub(r"(?:^| )0x[0-9a-f]+ \S$", "", " ".join(before.split()))  # what -v adds
+    before = re.sub(r"(?:^| )(?:0x[0-9a-f]+|0) \S$", "", " ".join(before.split()))  # what -v adds
     name, *later = re.split(r" {2,}", after.strip())
     place = labels.index("Symbol")
     file = None

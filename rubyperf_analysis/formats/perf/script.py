@@ -14,7 +14,7 @@ import polars as pl
 from rubyperf_analysis import limits
 from rubyperf_analysis.errors import NoEventsError
 from rubyperf_analysis.formats.perf import events
-from rubyperf_analysis.formats.perf.layout import TIME, Layout, layout_of, sniff
+from rubyperf_analysis.formats.perf.layout import TIME, Layout, is_double_spaced, layout_of, sniff
 from rubyperf_analysis.formats.perf.lines import HEADER, Coder
 from rubyperf_analysis.formats.perf.samples import samples
 from rubyperf_analysis.source.reading import Reading
@@ -26,6 +26,8 @@ _EVENT = pl.col("event").fill_null("")
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
     start = _start(reading)
     layout = layout_of(start)
+    if layout.is_headless and is_double_spaced(start):
+        raise reading.error("has no header lines, and blank lines within samples", "Run `perf script` without -F.")
     coder = Coder(layout)
     # Chosen from a fixed length of the file, so that the choice does not depend on how it is read.
     shown = events.choose(_events_at_start(start, layout), reading)

@@ -7,6 +7,7 @@ from rubyperf_analysis.kinds.base import Summary, Totals
 from rubyperf_analysis.kinds.profile.cost import unit_cost
 
 _UNKNOWN_WORTH_A_NOTE = 0.1
+_UNNAMED_C_FUNCTIONS = ["(unknown) [c function]", "<c function>"]
 
 
 def share_of(summary: Summary, weight: str) -> pl.Expr:
@@ -71,4 +72,6 @@ def notes(summary: Summary) -> list[str]:
             f"[unknown] ({units.percent(unknown)} self) is no one function, but all code without a symbol. "
             "Install the debug symbols of its file, and run the profiler's report again."
         )
+    if frames["name"].is_in(_UNNAMED_C_FUNCTIONS).any():
+        found.append("The C functions that the profiler could not name share one row.")
     return found
