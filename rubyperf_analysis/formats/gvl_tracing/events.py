@@ -27,6 +27,7 @@ _UNESCAPED_NAME = (
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _MEMBER = rf'"\w+"\s*:\s*(?:{_STRING}|[-+.0-9a-zA-Z]+|\{{(?:[^{{}}"]|{_STRING})*\}})'
 _OBJECT = rf"^\{{\s*{_MEMBER}(?:\s*,\s*{_MEMBER})*\s*\}}"
+_WHOLE_NUMBER = r"([0-9]+)(?:\.0+)?\s*[,}]"
 _PUNCTUATION = r"^[\s,\[\]{}]*$"
 # The object form: `{"traceEvents": [` before the events, and `], "displayTimeUnit": "ms"}` after them.
 _WRAPPING = r'(?s)^[\s,]*\{.*"traceEvents"\s*:\s*\[\s*$|^\s*\]\s*,\s*"\w+"\s*:.*\}'
@@ -110,8 +111,8 @@ def _of_records(records: pl.DataFrame, process: Process, reading: Reading) -> pl
         return pl.DataFrame(schema={"number": pl.Int64(), **CHANGES})
     events = records.with_columns(event=line.str.extract(_OBJECT, 0)).with_columns(
         phase=_value("ph", r'"(\w)"'),
-        pid=_value("pid", r"([0-9]+)\s*[,}]").cast(pl.Int64, strict=False),
-        tid=_value("tid", r"([0-9]+)\s*[,}]").cast(pl.Int64, strict=False),
+        pid=_value("pid", _WHOLE_NUMBER).cast(pl.Int64, strict=False),
+        tid=_value("tid", _WHOLE_NUMBER).cast(pl.Int64, strict=False),
         start_ns=_nanoseconds(_value("ts", r"([-+.eE0-9]+)")),
         name=_value("name", r'"(\w+)"').cast(NAME, strict=False),
     )
