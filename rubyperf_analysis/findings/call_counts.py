@@ -54,10 +54,15 @@ def looks_unfiltered(summary: Summary) -> bool:
     return varied and calls(summary, _HOUSEKEEPING) > 0 and calls(summary, _INPUT_OUTPUT) > 0
 
 
+def too_few(summary: Summary) -> CannotTell | None:
+    reason = f"fewer than {_FEWEST_CALLS} calls are too few to judge"
+    return CannotTell(reason) if calls(summary) < _FEWEST_CALLS else None
+
+
 def blind_to(summary: Summary, pattern: str, what: str) -> CannotTell | None:
     """Why the absence of a problem with these calls would prove nothing here, if so."""
-    if calls(summary) < _FEWEST_CALLS:
-        return CannotTell(f"fewer than {_FEWEST_CALLS} calls are too few to judge")
+    if small := too_few(summary):
+        return small
     if not is_system(summary):
         return CannotTell("it takes system calls and their errors, which strace records")
     if summary.partial and summary.basis == "table":

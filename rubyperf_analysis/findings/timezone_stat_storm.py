@@ -14,7 +14,7 @@ _CHECKS_PER_START = 10
 _LEAST_SHARE = 0.02
 _FEWEST_STATS = 500
 _STATS_SHARE = 0.3
-_FEWEST_TZSETS = 100
+_FEWEST_TZSETS = 50
 
 _FEWEST_SAMPLES = 20
 _PROFILE_SHARE = 0.05
@@ -93,7 +93,7 @@ def _in_library_calls(summary: Summary) -> Outcome:
     checks, name = max((counts.calls(summary, name), name) for name in ("tzset", "mktime", "localtime"))
     total = counts.calls(summary)
     if checks < max(_FEWEST_TZSETS, _LEAST_SHARE * total):
-        return None if total >= _FEWEST_TZSETS else counts.blind_to(summary, name, name)
+        return counts.too_few(summary)
     evidence = f"{checks:,} of {total:,} calls are {name}, which checks /etc/localtime each time if TZ is unset."
     if summary.tables["calls"]["name"].str.starts_with("SYS_").any():
         stats = counts.calls(summary, counts.STATS)

@@ -49,6 +49,8 @@ _SUFFIXES = Table(
 _THREADS = Table(keys={}, sums={"threads": pl.Int64}, saved=False)
 TABLES = {"calls": _CALLS, "paths": _PATHS, "suffixes": _SUFFIXES, "threads": _THREADS}
 
+# Rounded, because Polars divides by multiplying and can miss the nearest float.
+_SECONDS = (pl.col("ns") / 1e9).round(9)
 _PATH_ROWS = 100
 _WAITING = (
     r"^(?:SYS_)?(?:futex\w*|p?poll\w*|p?select\w*|_newselect|epoll_p?wait\w*|wait(?:4|id|pid)|(?:clock_)?nanosleep\w*"
@@ -96,7 +98,7 @@ def _merge(summaries: Sequence[Summary]) -> Tables:
 def _events(batches: Iterator[pl.DataFrame], _: Reading) -> Iterator[pl.DataFrame]:
     for batch in batches:
         if RECOUNT not in batch.columns:
-            timed = conform(batch, {"ns": pl.Int64}).with_columns(seconds=pl.col("ns") / 1e9)
+            timed = conform(batch, {"ns": pl.Int64}).with_columns(seconds=_SECONDS)
             yield conform(timed, COLUMNS).select(*COLUMNS)
 
 
@@ -118,7 +120,7 @@ def _rows(summary: Summary) -> pl.DataFrame:
     """By count: tracing distorts times, and by time one sleeping thread would head every table."""
     ordered = summary.tables["calls"].sort("calls", "ns", "name", descending=[True, True, False], nulls_last=True)
     return ordered.select(
-        "name", "calls", "errors", seconds=pl.col("ns") / 1e9, calls_share=_share("calls"), time_share=_share("ns")
+        "name", "calls", "errors", seconds=_SECONDS, calls_share=_share("calls"), time_share=_share("ns")
     )
 
 

@@ -42,5 +42,5 @@ class Clock:
         return stamps.select(
             "number",
             time=pl.col("epoch").cast(pl.Datetime("ns", "UTC")),
-            clock_s=pl.coalesce(of_day + pl.col("days") * _DAY_NS, "gaps") / 1e9,
+            clock_s=(pl.coalesce(of_day + pl.col("days") * _DAY_NS, "gaps") / 1e9).round(9),
         )

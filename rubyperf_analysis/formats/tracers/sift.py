@@ -69,7 +69,8 @@ class Sifter:
 
     def _mend(self, odd: pl.DataFrame, unterminated: bool) -> list[Numbered]:
         # Output without a line end, such as a test runner's dots, can also precede a call.
-        odd = odd.with_columns(LINE.str.strip_chars_end().str.replace(r"^.*?[^ \t](\[pid +[0-9]+[\]<])", "${1}"))
+        spaced = LINE.str.replace_all("\t", " ", literal=True).str.strip_chars_end()
+        odd = odd.with_columns(spaced.str.replace(r"^.*?[^ ](\[pid +[0-9]+[\]<])", "${1}"))
         is_notice = odd["line"].str.contains(NOTICE)
         self.saw_trace |= is_notice.any()
         flagged = odd.filter(~is_notice).with_columns(
@@ -82,6 +83,8 @@ class Sifter:
         mended: list[Numbered] = []
         lost: list[Numbered] = []
         for number, line, opens, returns, suspends, vanishes, message in flagged.iter_rows():
+            if ") = " in line and opens and len(line) < self._shortest and not (suspends or vanishes):
+                opens = returns = False
             if self._begun and (opens or number > self._last_odd + 1):
                 lost += self._abandon()
             self._last_odd = number
@@ -91,11 +94,9 @@ class Sifter:
                 self._begun = None
                 if vanishes:
                     self.saw_trace = True
-                elif start or suspends or len(line) >= self._shortest:
+                else:
                     mended.append((first, start + line))
                     self._begun = mended[-1] if line.endswith(_INTERRUPTED) else None
-                else:
-                    lost.append((number, line))
             elif opens:
                 self._begun = (number, line)
             elif not (message or self.tables.take(line.strip(), may_be_cut=unterminated)):
