@@ -14,7 +14,9 @@ from rubyperf_analysis.formats import (
     rack_lineprof,
     ruby_benchmark,
     shell_time,
+    stackprof,
     strace,
+    vernier,
     wrk,
 )
 from rubyperf_analysis.formats.base import Format
@@ -27,6 +29,9 @@ FORMATS: tuple[Format, ...] = (
     perf.PERF,
     perf.PERF_REPORT,
     folded.FOLDED,
+    stackprof.DUMP,
+    stackprof.REPORT,
+    vernier.FORMAT,
     benchmark_ips.TEXT,
     benchmark_ips.JSON,
     ruby_benchmark.FORMAT,

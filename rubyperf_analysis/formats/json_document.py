@@ -1,0 +1,34 @@
+"""A capture that is one JSON document, perhaps pasted with a prompt or code fences around it."""
+
+import re
+from typing import Any
+
+import orjson
+
+from rubyperf_analysis.source.reading import Reading
+from rubyperf_analysis.source.text import cleaned
+
+_START = re.compile(rb'(?m)^[ \t]*+(?:\[\s*+)?\{\s*+"')
+
+
+def json_text(reading: Reading) -> bytes:
+    """Return the document alone, and count the lines around it as skipped."""
+    data = cleaned(reading.source.document())
+    start = found.start() if (found := _START.search(data)) else 0
+    end = data.rfind(b"}") + 1
+    if found and b"[" in found[0]:
+        end = data.find(b"]", end) + 1
+    if end <= start or data[end : end + 1] in (b",", b"]"):
+        return data[start:]
+    before, after = data[:start].decode(), data[end:].decode()
+    reading.skip(list(enumerate(before.split("\n"), 1)))
+    if after.strip():
+        reading.skip(list(enumerate(after.split("\n"), data.count(b"\n", 0, end) + 1)))
+    return data[start:end] if start or after.strip() else data
+
+
+def parsed(text: bytes, reading: Reading, way_out: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise reading.error(f"the JSON is cut short or damaged ({error.msg})", way_out) from None

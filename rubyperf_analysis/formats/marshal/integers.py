@@ -1,0 +1,141 @@
+"""Long runs of Marshal integers, measured and compared as bytes, and decoded only on demand.
+
+A raw profile is millions of integers, nearly all in stacks that were seen before.
+"""
+
+import re
+import struct
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from rubyperf_analysis.formats.marshal.cursor import Cursor
+
+_LONG = rb"(?:[^\x01-\x04\xfc-\xff]|[\x02\xfe]..|[\x01\xff].|[\x03\xfd]...|[\x04\xfc]....)"
+_FIXNUM = b"i" + _LONG
+_ANY = rb"(?:[i@]" + _LONG + rb"|l[+-](?:\x08.{6}|\x07.{4}|\x09.{8}))"
+_PLAIN = rb"(?:i" + _LONG + rb"|l[+-](?:\x08.{6}|\x07.{4}|\x09.{7}[\x00-\x7f]))"
+# Stacks share their roots, so most groups of a few integers were decoded before.
+_PHRASE = re.compile(b"(?>%b){1,12}" % _ANY, re.DOTALL)
+WIDEST_BYTES = 11
+_ADDRESS = b"l+\x08"
+"""How a 48-bit address begins: Marshal writes every integer past 30 bits as a Bignum."""
+_ADDRESS_BYTES = 9
+_STEP = 32
+_KEPT_TOKENS = 1 << 14
+
+
+@cache
+def _repeated(token: bytes, count: int) -> re.Pattern[bytes]:
+    return re.compile(b"(?:%b){%d}+" % (token, count) if count > 1 else token, re.DOTALL)
+
+
+def _end_of(token: bytes, count: int, data: bytes, at: int) -> int | None:
+    """Matched in steps, so that a few patterns serve every count."""
+    while count:
+        step = count if count < _STEP else min(count - count % _STEP, _STEP * _STEP)
+        if not (found := _repeated(token, step).match(data, at)):
+            return None
+        at, count = found.end(), count - step
+    return at
+
+
+def _are_addresses(packed: bytes, count: int) -> bool:
+    return len(packed) == count * _ADDRESS_BYTES and all(
+        packed[index::_ADDRESS_BYTES].count(byte) == count for index, byte in enumerate(_ADDRESS)
+    )
+
+
+class _Values(dict[bytes, int]):
+    """The value of each token, worked out once."""
+
+    def __init__(self, linked: Callable[[int], int]) -> None:
+        self._linked = linked
+
+    def __missing__(self, token: bytes) -> int:
+        if token.startswith(b"l"):
+            value = int.from_bytes(token[3:], "little") * (-1 if token.startswith(b"l-") else 1)
+        else:
+            value = Cursor([token[1:]]).long()
+            value = self._linked(value) if token.startswith(b"@") else value
+        if len(self) < _KEPT_TOKENS:
+            self[token] = value
+        return value
+
+
+class PackedIntegers:
+    """Takes integers from a cursor in bulk, and remembers which slots of the link table their Bignums took."""
+
+    def __init__(self, cursor: Cursor, linked: Callable[[int], int]) -> None:
+        self._cursor = cursor
+        self._values = _Values(linked)
+        self._seen: dict[bytes, tuple[bytes, int, int]] = {}
+        self._phrases: dict[bytes, list[int]] = {}
+        self._first_slots: list[int] = []
+        self._with_bignums: list[bytes] = []
+
+    def take(self, count: int, slot: int, *, plain: bool = False) -> tuple[bytes, int] | None:
+        """Return the next `count` integers and how many are Bignums. If any is no integer, take nothing.
+
+        A link is taken for an integer, unless only `plain` ones are wanted, which fit a signed 64 bits.
+        """
+        cursor = self._cursor
+        cursor.fill(count * WIDEST_BYTES)
+        data, at = cursor.data, cursor.at
+        if plain and _end_of(_PLAIN, count, data, at) is None:
+            return None
+        if data.startswith(_ADDRESS, at):
+            packed = data[at : at + count * _ADDRESS_BYTES]
+            seen = self._seen.get(packed)
+            if not seen or seen[1] != count:
+                seen = self._keep(packed, count, count) if _are_addresses(packed, count) else self._mixed(count)
+        elif (end := _end_of(_FIXNUM, count, data, at)) is not None:
+            seen = self._seen.get(packed := data[at:end]) or self._keep(packed, count, 0)
+        else:
+            seen = self._mixed(count)
+        if not seen:
+            return None
+        packed, _, bignums = seen
+        cursor.at += len(packed)
+        if bignums:
+            self._first_slots.append(slot)
+            self._with_bignums.append(packed)
+        return packed, bignums
+
+    def _keep(self, packed: bytes, count: int, bignums: int) -> tuple[bytes, int, int]:
+        return self._seen.setdefault(packed, (packed, count, bignums))
+
+    def _mixed(self, count: int) -> tuple[bytes, int, int] | None:
+        data, at = self._cursor.data, self._cursor.at
+        if (end := _end_of(_ANY, count, data, at)) is None:
+            return None
+        packed = data[at:end]
+        return self._seen.get(packed) or self._keep(packed, count, len(_bignum_tokens(packed)))
+
+    def decode(self, packed: bytes) -> Sequence[int]:
+        count = len(packed) // _ADDRESS_BYTES
+        if not _are_addresses(packed, count):
+            found: list[int] = []
+            for phrase in _PHRASE.findall(packed):
+                found += self._phrases.get(phrase) or self._decode_phrase(phrase)
+            return found
+        wide = bytearray(8 * count)
+        for index in range(_ADDRESS_BYTES - len(_ADDRESS)):
+            wide[index::8] = packed[len(_ADDRESS) + index :: _ADDRESS_BYTES]
+        return struct.unpack(f"<{count}q", wide)
+
+    def _decode_phrase(self, phrase: bytes) -> list[int]:
+        values = list(map(self._values.__getitem__, _repeated(_ANY, 1).findall(phrase)))
+        if len(self._phrases) < _KEPT_TOKENS:
+            self._phrases[phrase] = values
+        return values
+
+    def bignums_near(self, slot: int) -> dict[int, int]:
+        """Return, by slot, the Bignums of the run that took this slot."""
+        index = bisect_right(self._first_slots, slot) - 1
+        values = map(self._values.__getitem__, _bignum_tokens(self._with_bignums[index]))
+        return dict(enumerate(values, self._first_slots[index]))
+
+
+def _bignum_tokens(packed: bytes) -> list[bytes]:
+    return [token for token in _repeated(_ANY, 1).findall(packed) if token.startswith(b"l")]

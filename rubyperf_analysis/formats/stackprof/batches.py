@@ -1,0 +1,154 @@
+"""From stackprof's results to the batches of the profile kind."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, islice
+from typing import Any
+
+import polars as pl
+
+from rubyperf_analysis.formats.marshal import MarshalError
+from rubyperf_analysis.formats.stackprof import modes
+from rubyperf_analysis.formats.stackprof.containers import damaged, results_in
+from rubyperf_analysis.formats.stackprof.results import Results, as_id, checked, is_count, is_line
+from rubyperf_analysis.kinds.profile.tables import looked_up
+from rubyperf_analysis.source.reading import Reading
+
+_GC_FRAME = 0
+_BATCH_STACKS = 1000
+_DEEPEST_KEPT = 2048
+_MOST_MISSED_FOR_TIME = 0.05
+
+
+def read(reading: Reading) -> Iterator[pl.DataFrame]:
+    profiles = [checked(stored, reading) for stored in results_in(reading) or [None]]
+    if len({(profile.mode, profile.interval) for profile in profiles}) > 1:
+        raise reading.error("holds profiles of unlike modes or intervals", "Save each in a file of its own.")
+    modes.describe(reading, profiles[0].mode, profiles[0].interval)
+    with_stacks = any(profile.raw for profile in profiles) and all(each.raw or not each.samples for each in profiles)
+    yield _table([("(garbage collection)", None)], name=pl.String, file=pl.String)
+    yield _totals(profiles, reading)
+    first_id = _GC_FRAME + 1
+    for profile in profiles:
+        ids = {key: number for number, key in enumerate(profile.frames, first_id)}
+        first_id += len(ids)
+        yield _table([(frame.name, frame.file) for frame in profile.frames.values()], name=pl.String, file=pl.String)
+        yield from _stacks(profile, ids, reading) if with_stacks else _aggregates(profile, ids, reading)
+        if profile.is_old and (gc := profile.gc_samples):
+            # Given the frame that later versions have, so that self samples add up and versions compare.
+            own = {"frame": [_GC_FRAME], "self_samples": gc, "total_samples": gc}
+            yield pl.DataFrame({"stack": [[_GC_FRAME]], "samples": gc} if with_stacks else own)
+
+
+def _table(rows: Sequence[Sequence[Any]], **schema: Any) -> pl.DataFrame:
+    return pl.DataFrame(rows, schema=schema, orient="row")
+
+
+def _sum_known(values: list[int | None]) -> int | None:
+    return None if None in values else sum(filter(None, values))
+
+
+def _totals(profiles: list[Results], reading: Reading) -> pl.DataFrame:
+    samples = sum(profile.samples for profile in profiles)
+    missed = _sum_known([profile.missed_samples for profile in profiles])
+    miss_rate = missed / (missed + samples) if missed else 0.0
+    modes.warn_of_missed(reading, miss_rate)
+    time_ns = _sum_known([_time_ns(each) for each in profiles]) if miss_rate < _MOST_MISSED_FOR_TIME else None
+    gc = _sum_known([profile.gc_samples for profile in profiles])
+    counts = dict.fromkeys(("samples", "gc_samples", "missed_samples", "time_ns"), pl.Int64)
+    return _table([(samples, gc, missed, time_ns)], **counts)
+
+
+def _time_ns(profile: Results) -> int | None:
+    each_us = modes.sample_us(profile.mode, profile.interval, profile.deltas_us)
+    return each_us and each_us * profile.samples * 1000
+
+
+def _aggregates(profile: Results, ids: dict[Any, int], reading: Reading) -> Iterator[pl.DataFrame]:
+    """Totals are unknown where two frames share a row, as a method and its block do: one may call the other."""
+    if profile.is_old and profile.frames:
+        reading.warn(
+            "stackprof before 0.2.11 overcounts totals, so they are left out. Capture with `raw: true` to get them."
+        )
+    sharing = Counter((frame.name, frame.file) for frame in profile.frames.values())
+    counts, edges, lines = [], [], []
+    for key, frame in profile.frames.items():
+        is_sound = not profile.is_old and sharing[frame.name, frame.file] == 1
+        counts.append((ids[key], frame.self_samples, frame.total_samples if is_sound else None))
+        for callee, samples in frame.edges.items():
+            if as_id(callee) not in ids or not is_count(samples):
+                raise damaged(reading, "a call leads to no frame")
+            edges.append((ids[key], ids[as_id(callee)], samples))
+        for line, pair in frame.lines.items():
+            total, own = pair if isinstance(pair, list) and len(pair) == 2 else (None, pair)
+            if is_line(number := as_id(line)) and number > 0 and is_count(own):
+                lines.append((ids[key], number, own, total if is_count(total) else None))
+    yield _table(counts, frame=pl.UInt32, self_samples=pl.Int64, total_samples=pl.Int64)
+    if edges:
+        yield _table(edges, caller=pl.UInt32, callee=pl.UInt32, samples=pl.Int64)
+    if lines:
+        yield _table(lines, frame=pl.UInt32, line=pl.Int32, self_samples=pl.Int64, total_samples=pl.Int64)
+
+
+def _stacks(profile: Results, ids: dict[Any, int], reading: Reading) -> Iterator[pl.DataFrame]:
+    raw, raw_lines = profile.raw, profile.raw_lines
+    if not raw:
+        return
+    if sum(raw.counts) > profile.samples:
+        raise damaged(reading, "its stacks hold more samples than its total")
+    if raw_lines and raw_lines.counts != raw.counts:
+        raw_lines = None
+    stacks, lines = list(raw.distinct), list(raw_lines.distinct if raw_lines else ())
+    places = zip(raw.order, raw_lines.order if raw_lines else raw.order, strict=True)
+    if reading.full:
+        runs = zip(places, raw.counts, _start_times(profile, raw.counts), strict=True)
+    else:
+        added: Counter[tuple[int, int]] = Counter()
+        for place, count in zip(places, raw.counts, strict=True):
+            added[place] += count
+        runs = zip(added, added.values(), [None] * len(added), strict=True)
+    while batch := list(islice(runs, _BATCH_STACKS)):
+        used = {index: number for number, index in enumerate(dict.fromkeys(place[0] for place, _, _ in batch))}
+        try:
+            decoded = [list(map(ids.__getitem__, raw.decode(stacks[index]))) for index in used]
+            of_lines = [list(raw_lines.decode(lines[place[1]])) for place, _, _ in batch] if raw_lines else None
+            table = pl.DataFrame(
+                [
+                    _lists("stack", decoded).gather([used[place[0]] for place, _, _ in batch]),
+                    pl.Series("samples", [count for _, count, _ in batch], pl.Int64),
+                    pl.Series("time_s", [time_s for _, _, time_s in batch], pl.Float64),
+                    *([_lists("lines", of_lines)] if of_lines else []),
+                ]
+            )
+        except (KeyError, OverflowError, MarshalError):
+            raise damaged(reading, "a stack names a frame or a line that does not exist") from None
+        depths = table["stack"].list.len()
+        if of_lines and (table["lines"].list.len() != depths).any():
+            raise damaged(reading, "its lines do not match its stacks")
+        if (depths == _DEEPEST_KEPT).any():
+            reading.warn(
+                f"stackprof cut some stacks at {_DEEPEST_KEPT:,} frames, so the outermost callers are missing."
+            )
+        yield table
+
+
+def _lists(name: str, lists: list[list[int]]) -> pl.Series:
+    """By way of bytes, which Polars takes far faster than nested lists."""
+    ends = pl.Series("end", accumulate(map(len, lists)), pl.Int64)
+    flat = array("i")
+    for each in lists:
+        flat.fromlist(each)
+    if not flat:
+        return pl.Series(name, lists, pl.List(pl.Int32))
+    values = pl.Series([flat.tobytes()]).bin.reinterpret(dtype=pl.Array(pl.Int32, len(flat))).explode()
+    places = pl.int_ranges(pl.col("end").shift(fill_value=0), "end")
+    return looked_up(ends.to_frame().select(places).to_series(), values).alias(name)
+
+
+def _start_times(profile: Results, counts: Sequence[int]) -> list[float | None]:
+    """Seconds from the first sample to each run's first. Deltas omit gaps, so they are not used."""
+    stamps = profile.timestamps_us
+    if len(stamps) != sum(counts) or 0 in counts:
+        return [None] * len(counts)
+    return [(stamps[end - count] - stamps[0]) / 1e6 for count, end in zip(counts, accumulate(counts), strict=True)]
