@@ -21,9 +21,10 @@ _LABEL = "(ab)"
 """Stands for the URL, which the file does not name."""
 _GAP = r'[\s,;"]+'
 _HEADER = rf'^[\s"]*{_GAP.join(("starttime", "seconds", "ctime", "dtime", "ttime", "wait"))}[\s"]*$'
-_MS = r"-?\d{1,9}"
+_MS = r"-?[0-9]{1,9}"
 _ROW = (
-    rf'\b(?P<start>\d{{9,10}}){_GAP}(?P<connect>{_MS}){_GAP}{_MS}{_GAP}(?P<total>\d{{1,9}}){_GAP}(?P<wait>{_MS})"?\s*$'
+    rf"\b(?P<start>[0-9]{{9,10}}){_GAP}(?P<connect>{_MS}){_GAP}{_MS}"
+    rf'{_GAP}(?P<total>[0-9]{{1,9}}){_GAP}(?P<wait>{_MS})"?\s*$'
 )
 
 
@@ -50,7 +51,8 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
             requests += batch.height
             yield batch
     if not requests:
-        raise NoEventsError(reading.source.name, "this holds no request", "Run `ab -g FILE` again, and let it finish.")
+        way_out = "Name the file as `ab -g FILE` wrote it, at the end of a run that finished."
+        raise NoEventsError(reading.source.name, "this holds no line of a request's times", way_out)
 
 
 def _sniff(head: Head) -> Match:

@@ -74,3 +74,8 @@ def test_formatted_time_stamps():
 
 def test_columns_are_not_guessed_without_a_header():
     assert "print_field_names" in refusal("summarize", "-", stdin=DEFAULT.read_text().partition("\n")[2])
+
+
+def test_a_file_that_passed_through_a_spreadsheet():
+    summary = summarize("-", stdin=HEADER + "1798176642195, 168.0, a, 200.0, OK, t, TRUE\nTotal,168,,,,,\n")
+    assert (summary["totals"]["total_s"], summary["totals"]["errors"], summary["skipped_lines"]) == (0.168, 0, 1)

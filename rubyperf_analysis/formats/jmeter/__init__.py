@@ -23,7 +23,7 @@ from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
 _USED = ("timeStamp", "elapsed", "label", "responseCode", "responseMessage", "threadName", "success", "bytes", "URL")
-_FURTHER_TEXT = {"label": "label", "threadName": "thread_name", "failureMessage": "failure_message"}
+_FURTHER_TEXT = {"failureMessage": "failure_message"}
 _FURTHER_TIMES = {"Latency": "first_byte_s", "Connect": "connect_s"}
 _HEADERLESS = re.compile(r"\s*\d{13},\d+,[^\n]{0,1000},(?:true|false),")
 _TRANSACTION = "Number of samples in transaction"
@@ -31,18 +31,18 @@ _LOOK_BACK_ROWS = 5000
 _LATEST_MS = 10**13
 
 
-def _field(name: str) -> pl.Expr:
-    return pl.col("fields").struct.field(name)
+def _whole_number(column: str) -> pl.Expr:
+    """A spreadsheet may have written 168 as 168.0."""
+    return pl.col(column).str.strip_suffix(".0").cast(pl.Int64, strict=False)
 
 
-def _samples(batch: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-    """Give each field in use a column, null where the file lacks it."""
-    present = batch["fields"].struct.fields
-    wanted = dict.fromkeys((*_USED, *((*_FURTHER_TEXT, *_FURTHER_TIMES) if reading.full else ())))
-    columns = ((_field(name) if name in present else pl.lit(None, pl.String)).alias(name) for name in wanted)
-    rows = batch.select("number", "line", *columns).with_columns(pl.col("elapsed").cast(pl.UInt32, strict=False))
-    reading.skip(rows.filter(pl.col("elapsed").is_null()))
-    return rows.drop_nulls("elapsed").drop("line")
+def _samples(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    rows = rows.with_columns(_whole_number("elapsed").cast(pl.UInt32, strict=False))
+    # A row of totals, added by hand, has a time but no time stamp.
+    stamped = pl.col("timeStamp").str.contains("[0-9]").fill_null(False) if rows["timeStamp"].count() else True
+    is_sample = pl.col("elapsed").is_not_null() & stamped
+    reading.skip(rows.filter(~is_sample))
+    return rows.filter(is_sample).drop("line")
 
 
 def _sub_results(rows: pl.DataFrame) -> pl.Series:
@@ -75,9 +75,11 @@ def _start(rows: pl.DataFrame, reading: Reading) -> pl.Series:
 def _requests(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     address = pl.col("URL").str.extract(r"^\w+://[^/?#]*([^#]*)")
     path = pl.when(address.str.starts_with("/")).then(address).otherwise("/" + address)
-    status = pl.col("responseCode").cast(pl.Int16, strict=False)
+    status = _whole_number("responseCode").cast(pl.Int16, strict=False)
     further = [
-        *(pl.col(theirs).replace("", None).alias(ours) for theirs, ours in _FURTHER_TEXT.items()),
+        pl.col("label"),
+        pl.col("threadName").alias("thread_name"),
+        *(pl.col(theirs).alias(ours) for theirs, ours in _FURTHER_TEXT.items()),
         *(from_milliseconds(theirs).alias(ours) for theirs, ours in _FURTHER_TIMES.items()),
     ]
     return rows.select(
@@ -88,7 +90,7 @@ def _requests(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
         .str.to_lowercase()
         .replace_strict({"true": False, "false": True}, default=None)
         .alias("failed"),
-        pl.col("bytes").cast(pl.UInt32, strict=False).cast(pl.Int64),
+        _whole_number("bytes").cast(pl.UInt32, strict=False).cast(pl.Int64),
         from_milliseconds("elapsed").alias("request_s"),
         *(further if reading.full else ()),
     )
@@ -99,7 +101,7 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     recent: pl.DataFrame | None = None
     requests = parts = transactions = 0
     has_samplers = False
-    for batch in records(reading):
+    for batch in records(reading, (*_USED, *((*_FURTHER_TEXT, *_FURTHER_TIMES) if reading.full else ()))):
         rows = _samples(batch, reading)
         has_samplers = has_samplers or rows.filter(~is_transaction).height > 0
         # A transaction repeats its samplers' time, unless the file was told to keep transactions alone.
@@ -116,6 +118,11 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
         way_out = "Put the header line back, or run JMeter with -Jjmeter.save.saveservice.print_field_names=true."
         raise reading.error("this has no header line to say which of JMeter's columns it holds", way_out)
     if not requests:
+        if reading.first_skipped:
+            cause = (
+                f"no line fits the header with whole milliseconds in `elapsed` (see line {reading.first_skipped[0]})"
+            )
+            raise reading.error(cause, "Name the file as JMeter wrote it.")
         raise NoEventsError(reading.source.name, "this holds no sample", "Run the test plan again, and let it finish.")
     if parts:
         reading.warn(f"Left out {units.counted(parts, 'sub-result')} (redirects, assets), which their samples include.")

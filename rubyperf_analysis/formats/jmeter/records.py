@@ -1,12 +1,14 @@
 """Splits the lines of a CSV file into fields, in bounded batches, where a quoted field may span lines."""
 
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from rubyperf_analysis.formats.measurements import head_lines
+from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -24,7 +26,7 @@ class Header:
 
     @property
     def pattern(self) -> str:
-        field = rf'("(?:[^"]|"")*"|[^"{self.delimiter}]*)'
+        field = rf'(?:"(?:[^"]|"")*"|[^"{self.delimiter}]*)'
         return "^" + re.escape(self.delimiter).replace("\\\t", "\t").join([field] * len(self.names)) + "$"
 
 
@@ -32,7 +34,7 @@ def header_of(line: str) -> Header | None:
     for delimiter in _DELIMITERS:
         names = tuple(name.strip('" ') for name in line.split(delimiter))
         distinct = len(set(names)) == len(names) <= _MOST_COLUMNS
-        if distinct and "elapsed" in names and len(_COMPANIONS.intersection(names)) >= 2:
+        if distinct and '"' not in "".join(names) and "elapsed" in names and len(_COMPANIONS.intersection(names)) >= 2:
             return Header(delimiter, names)
     return None
 
@@ -41,13 +43,13 @@ def has_header(head: Head) -> bool:
     return any(map(header_of, head_lines(head, "elapsed")))
 
 
-def records(reading: Reading) -> Iterator[pl.DataFrame]:
-    """Yield `number`, `line` and `fields`, a struct of text with the header's names."""
+def records(reading: Reading, wanted: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Yield `number`, `line` and the wanted fields as text, null where the file lacks them."""
     header: Header | None = None
     unfinished: list[tuple[int, str]] = []
     for batch in reading.lines():
         lines = batch.frame.select(pl.col("number").cast(pl.Int64), pl.col("line").str.strip_chars(" "))
-        candidates = lines.filter(pl.col("line").str.contains("elapsed", literal=True))
+        candidates = lines.filter(pl.col("line").str.contains(r'(?:^|[,\t;|])[" ]*elapsed[" ]*(?:[,\t;|]|$)'))
         for number, line in candidates.iter_rows():
             if not (found := header_of(line)):
                 continue
@@ -66,24 +68,25 @@ def records(reading: Reading) -> Iterator[pl.DataFrame]:
         joined, unfinished = _joined(odd, reading)
         mended, lost = _split(joined, header)
         reading.skip(lost)
-        yield pl.concat([whole, mended]).sort("number")
+        yield _with_fields(whole.merge_sorted(mended, "number") if mended.height else whole, header, wanted)
     reading.skip(unfinished)
 
 
 def _split(lines: pl.DataFrame, header: Header) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return the lines that are whole records, with their fields, and the others."""
-    line, count = pl.col("line"), len(header.names)
-    quoted = line.str.contains('"', literal=True)
-    plain = lines.filter(~quoted, line.str.count_matches(header.delimiter, literal=True) == count - 1).with_columns(
-        fields=line.str.split_exact(header.delimiter, count - 1).struct.rename_fields(header.names)
-    )
-    groups = lines.filter(quoted, line.str.contains(header.pattern)).with_columns(
-        fields=line.str.extract_groups(header.pattern)
-    )
-    texts = (pl.col("fields").struct[index].alias(name) for index, name in enumerate(header.names))
-    unquoted = (text.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"') for text in texts)
-    whole = pl.concat([plain, groups.with_columns(fields=pl.struct(unquoted))])
-    return whole, lines.join(whole, on="number", how="anti", maintain_order="left")
+    """Return the lines that are whole records, and the others."""
+    is_whole = lines["line"].str.contains(header.pattern)
+    return (lines if is_whole.all() else lines.filter(is_whole)), lines.filter(~is_whole)
+
+
+def _with_fields(whole: pl.DataFrame, header: Header, wanted: Sequence[str]) -> pl.DataFrame:
+    """Polars' own parser is by far the quickest, but one torn quote would derail it, so it sees only sound records."""
+    present = [name for name in wanted if name in header.names]
+    text = io.BytesIO()
+    text.write(header.delimiter.join(header.names).encode() + b"\n")
+    whole.select("line").write_csv(text, include_header=False, quote_style="never")
+    fields = pl.read_csv(text.getvalue(), separator=header.delimiter, columns=present, infer_schema=False)
+    stripped = fields.select(pl.all().str.strip_chars(" "))
+    return conform(stripped, dict.fromkeys(wanted, pl.String)).hstack(whole)
 
 
 def _joined(odd: pl.DataFrame, reading: Reading) -> tuple[pl.DataFrame, list[tuple[int, str]]]:
