@@ -3,9 +3,10 @@
 import warnings
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from rubyperf_analysis.captures import Capture, gather, only
+from rubyperf_analysis import fleet
+from rubyperf_analysis.captures import Capture, Reducer, gather, only
 from rubyperf_analysis.comparing.model import policy_of
 from rubyperf_analysis.comparison import Comparison
 from rubyperf_analysis.errors import RubyperfWarning, UsageError
@@ -47,18 +48,22 @@ def read_options(given: Options) -> ReadOptions:
     )
 
 
-def captures_at(paths: Paths, options: ReadOptions) -> list[Capture]:
-    return gather([rereadable(location) for location in locate(paths)], options)
+def captures_at(paths: Paths, options: ReadOptions, client: Any = None) -> list[Capture]:
+    return gather([rereadable(location) for location in locate(paths)], options, _reducer(client))
 
 
-def load(paths: Paths, **options: Unpack[Options]) -> Trace:
-    """Read a file, folder, glob or list of them, in any one format."""
-    return Trace(only(captures_at(paths, read_options(options)), "Name one of them, or use load_all."))
+def _reducer(client: Any) -> Reducer | None:
+    return None if client is None else fleet.reducer_on(client)
 
 
-def load_all(paths: Paths, **options: Unpack[Options]) -> list[Trace]:
+def load(paths: Paths, *, client: Any = None, **options: Unpack[Options]) -> Trace:
+    """Read a file, folder, glob or list of them, in any one format. With a Dask `client`, its workers read."""
+    return Trace(only(captures_at(paths, read_options(options), client), "Name one of them, or use load_all."))
+
+
+def load_all(paths: Paths, *, client: Any = None, **options: Unpack[Options]) -> list[Trace]:
     """Read captures of mixed formats, into one trace for each."""
-    return [Trace(capture) for capture in captures_at(paths, read_options(options))]
+    return [Trace(capture) for capture in captures_at(paths, read_options(options), client)]
 
 
 def compare(
@@ -71,6 +76,7 @@ def compare(
     noise: str | float | None = None,
     per: float | tuple[float, float] | None = None,
     operation: str | None = None,
+    client: Any = None,
     **options: Unpack[Options],
 ) -> Comparison:
     """Compare two sides, or the halves of one log at `split_at`. Several files of one format are repeated runs."""
@@ -82,10 +88,11 @@ def compare(
             log, reading = list(before._capture.locations), reading if options else before._capture.options
         else:
             log = [rereadable(location) for location in locate(before)]
-        sides = halves(lambda window: gather(log, window), reading, at)
+        sides = halves(lambda window: gather(log, window, _reducer(client)), reading, at)
     elif after is not None and not at:
         old, new = (
-            [side._capture] if isinstance(side, Trace) else captures_at(side, reading) for side in (before, after)
+            [side._capture] if isinstance(side, Trace) else captures_at(side, reading, client)
+            for side in (before, after)
         )
         sides = old, new
     else:

@@ -19,6 +19,7 @@ CLOSED_PIPE = 141
 COMMANDS = (
     "summarize",
     "compare",
+    "check",
     "export",
     "formats",
 )
@@ -86,6 +87,8 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Polars' allocator otherwise keeps an arena for each thread, which costs a third more time and memory.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name="rubyperf")

@@ -61,7 +61,13 @@ def read(
 @contextlib.contextmanager
 def _reducer(locations: Sequence[Location], scheduler: str | None) -> Iterator[Reducer]:
     with _progress_bar(locations) as progress:
-        yield local_reducer(progress)
+        if scheduler:
+            from rubyperf_analysis import fleet
+
+            with fleet.connected(scheduler) as client:
+                yield fleet.reducer_on(client, progress)
+        else:
+            yield local_reducer(progress)
 
 
 @contextlib.contextmanager

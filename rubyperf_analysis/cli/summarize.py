@@ -7,12 +7,13 @@ import click
 import polars as pl
 
 from rubyperf_analysis import atomic, saved
+from rubyperf_analysis.by_file import by_file
 from rubyperf_analysis.captures import Capture
 from rubyperf_analysis.cli.reading import read, read_options, scheduler_option, warn
 from rubyperf_analysis.errors import UsageError
 from rubyperf_analysis.options import ReadOptions
 from rubyperf_analysis.outputs import as_json, summary_page
-from rubyperf_analysis.outputs.blocks import Block, label
+from rubyperf_analysis.outputs.blocks import Block, grid, label
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.locate import locate
 
@@ -21,6 +22,7 @@ from rubyperf_analysis.source.locate import locate
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--top", type=click.IntRange(0), default=15, show_default=True, help="Rows to show; 0 shows all.")
 @click.option("--sort", metavar="COLUMN", help="Order rows by this column, largest first, such as p99 or calls.")
+@click.option("--by", type=click.Choice(["file"]), help="Add a row for each file, to find the odd host.")
 @click.option("--json", "json_lines", is_flag=True, help="One JSON object on one line for each format, with all rows.")
 @click.option("--markdown", is_flag=True, help="Markdown, for a ticket or a pull request.")
 @click.option("--save", type=click.Path(dir_okay=False, path_type=Path), help="Also write a saved summary here.")
@@ -30,6 +32,7 @@ def command(
     paths: tuple[str, ...],
     top: int,
     sort: str | None,
+    by: str | None,
     json_lines: bool,
     markdown: bool,
     save: Path | None,
@@ -51,17 +54,19 @@ def command(
     """
     if json_lines and markdown:
         raise UsageError("--json and --markdown exclude each other. Choose one.")
-    captures = read(locate(paths), options, scheduler, keep_runs=bool(save))
+    captures = read(locate(paths), options, scheduler, keep_runs=bool(save or by))
     columns = _sort_columns(captures, sort)
     if save:
         _save(captures, save)
     blocks: list[Block] = []
     for capture, column in zip(captures, columns, strict=True):
         rows = _sorted(capture.rows, column)
+        more = [by_file(capture)] if by else []
         if json_lines:
-            click.echo(as_json.line(as_json.summary(capture, rows)))
+            click.echo(as_json.line(as_json.summary(capture, rows, more)))
             continue
         blocks += summary_page.page(capture, rows, top or None, also=column)
+        blocks += [grid(each.title, each.rows, each.shown, top or None) for each in more if each.rows is not None]
         if markdown:
             blocks += summary_page.warnings(capture.warnings(quoting=False))
     if markdown:

@@ -61,7 +61,7 @@ class Table:
         frames = [conform(part, self.schema).select(*self.schema) for part in parts]
         whole = pl.concat(frames) if frames else pl.DataFrame(schema=self.schema)
         values = [
-            *map(sum_known, self.sums),
+            *(sum_known(name) if whole[name].has_nulls() else pl.col(name).sum() for name in self.sums),
             *(pl.col(name).max() for name in self.highs),
             *(pl.col(name).min() for name in self.lows),
         ]

@@ -1,12 +1,14 @@
 """The JSON of `summarize --json` and `compare --json`."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
 from rubyperf_analysis.captures import Capture
 from rubyperf_analysis.comparing.model import Result
+from rubyperf_analysis.kinds.base import Extra
 
 SCHEMA = 1
 
@@ -22,7 +24,7 @@ def line(document: dict[str, Any]) -> str:
     return json.dumps(document, allow_nan=False)
 
 
-def summary(capture: Capture, rows: pl.DataFrame) -> dict[str, Any]:
+def summary(capture: Capture, rows: pl.DataFrame, more: Sequence[Extra] = ()) -> dict[str, Any]:
     whole, diagnosis = capture.summary, capture.diagnosis
     return {
         "schema": SCHEMA,
@@ -35,7 +37,7 @@ def summary(capture: Capture, rows: pl.DataFrame) -> dict[str, Any]:
         "partial": whole.partial,
         "totals": capture.totals,
         "rows": records(rows),
-        **{extra.name: None if extra.rows is None else records(extra.rows) for extra in capture.extras},
+        **{extra.name: None if extra.rows is None else records(extra.rows) for extra in (*capture.extras, *more)},
         "findings": [finding.to_dict() for finding in diagnosis.findings],
         "not_checked": {name: why.reason for name, why in diagnosis.not_checked.items()},
         "notes": capture.notes,

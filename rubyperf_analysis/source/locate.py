@@ -31,6 +31,8 @@ class Location:
     """An absolute path, a URL or `-`."""
     in_folder: bool = False
     """Found by walking a folder, so perhaps no capture at all."""
+    copied: bool = False
+    """The address is this process's temporary copy of a pipe."""
 
     @property
     def is_url(self) -> bool:
@@ -38,10 +40,16 @@ class Location:
 
     @property
     def is_stream(self) -> bool:
-        return self.address == STDIN or (not self.is_url and not Path(self.address).is_file())
+        return self.address == STDIN or (not self.is_url and Path(self.address).exists() and self.size() is None)
+
+    @property
+    def is_private(self) -> bool:
+        """No other process can read it."""
+        return self.copied or self.is_stream
 
     def size(self) -> int | None:
-        return None if self.is_url or self.is_stream else Path(self.address).stat().st_size
+        path = Path(self.address)
+        return path.stat().st_size if self.address != STDIN and not self.is_url and path.is_file() else None
 
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -86,7 +94,7 @@ def rereadable(location: Location) -> Location:
     except OSError as error:
         cause = f"cannot be copied to a temporary file ({error.strerror})"
         raise CaptureError(location.name, cause, "Free some space, or point TMPDIR elsewhere.") from error
-    return replace(location, address=copy.name)
+    return replace(location, address=copy.name, copied=True)
 
 
 def _expand(path: str) -> list[Location]:
@@ -95,7 +103,7 @@ def _expand(path: str) -> list[Location]:
     try:
         found = _expand_url(path) if _URL.match(path) else _expand_local(path)
     except OSError as error:
-        raise unreadable(path, error) from error
+        raise unreadable(_without_secrets(path), error) from error
     if not found:
         cause = "no file matches" if _WILDCARD.search(path) else "no such file, or an empty folder"
         raise CaptureError(path, cause, "Check the path.")
@@ -131,15 +139,20 @@ def _expand_url(url: str) -> list[Location]:
     except (ImportError, ValueError) as error:
         raise CaptureError(url, str(error).rstrip("."), "Install the fsspec package for that protocol.") from error
     if system.isfile(path):
-        return [Location(url, url)]
+        return [Location(_without_secrets(url), url)]
     matches = system.glob(path) if _WILDCARD.search(path) else [path]
     return [
-        Location(address, address, in_folder=file != match)
+        Location(_without_secrets(address), address, in_folder=file != match)
         for match in sorted(matches, key=_natural)
         for file in sorted(system.find(match), key=_natural)
         if not file.rpartition("/")[2].startswith(".")
         for address in [cast(str, system.unstrip_protocol(file))]
     ]
+
+
+def _without_secrets(url: str) -> str:
+    """A URL's name is shown in reports, and its password or signature must not be."""
+    return re.sub(r"(?<=://)[^/@]*@|\?.*=.*", "", url)
 
 
 def _fsspec(url: str) -> Any:

@@ -1,6 +1,8 @@
 """One opened file: unpacked, decoded, and handed out in pieces of bounded size."""
 
 import contextlib
+import io
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -43,7 +45,7 @@ class Source:
 
     def _read(self, file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
         try:
-            while block := file.read(CHUNK_BYTES):
+            while block := file.read(_to_line_end(file)):
                 if progress:
                     progress(len(block))
                 yield block
@@ -76,7 +78,7 @@ class Source:
         for block in self.blocks():
             end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
             if end:
-                yield cleaned(b"".join((rest, memoryview(block)[:end])))
+                yield cleaned(b"".join((rest, memoryview(block)[:end])) if rest else block[:end])
                 rest = b""
             # A hole of NUL bytes is no long line.
             rest += block[end:].strip(b"\x00")
@@ -103,6 +105,17 @@ class Source:
 
     def text(self) -> str:
         return cleaned(self.document()).decode()
+
+
+def _to_line_end(file: BinaryIO) -> int:
+    """How much to read for a block that ends with a line, which then needs no copying."""
+    try:
+        beyond = (
+            os.pread(file.fileno(), 4096, file.tell() + CHUNK_BYTES) if isinstance(file, io.BufferedReader) else b""
+        )
+    except (AttributeError, OSError):  # Windows, or a pipe
+        return CHUNK_BYTES
+    return CHUNK_BYTES + beyond.find(b"\n") + 1
 
 
 @contextlib.contextmanager

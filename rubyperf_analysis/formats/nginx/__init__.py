@@ -79,6 +79,7 @@ class _Reader:
             self.reading.warn("The last line is cut short, and was left out.")
             return []
         frames: list[tuple[Layout, pl.DataFrame]] = []
+        self.usual = self.usual or infer(rest["line"][0][: limits.MIB])
         if self.usual:
             # The user's format may itself begin like a wrapper, so it gets the lines both ways.
             for stage in (unwrapped, None) if wrapped and self.given else (None,):

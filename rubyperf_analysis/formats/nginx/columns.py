@@ -83,10 +83,9 @@ def or_null(name: str) -> pl.Expr:
 def seconds(text: pl.Series) -> pl.DataFrame:
     """Add up a list such as `0.001, 0.002 : 0.020`. `retries` counts its commas; `sound` is false for other text."""
     plain = text.cast(pl.Float64, strict=False)
-    result = pl.DataFrame({"text": text, "seconds": plain}).with_columns(
-        retries=pl.when(pl.col("seconds").is_not_null()).then(pl.lit(0, pl.Int16)),
-        sound=pl.col("seconds").is_between(0, LONGEST_S).fill_null(pl.col("text").is_in(ABSENT)),
-    )
+    sound = (plain >= 0) & (plain <= LONGEST_S)
+    sound = sound.fill_null(text.is_in(ABSENT)) if plain.has_nulls() else sound
+    result = pl.DataFrame({"text": text, "seconds": plain, "retries": (plain < 0).cast(pl.Int16), "sound": sound})
     if (lists := (~result["sound"]).arg_true()).is_empty():
         return result
     listed, part = pl.col("text"), r"(?:\d{1,7}(?:\.\d+)?|-)"

@@ -11,7 +11,10 @@ MALFORMED = "(malformed)"
 NO_PATH = "(no path)"
 NO_METHOD = "-"
 
-_METHODS = "GET HEAD POST PUT PATCH DELETE OPTIONS CONNECT TRACE QUERY PURGE PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH"  # noqa: E501
+_METHODS = pl.Enum(
+    [NO_METHOD, "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY", "PURGE"]
+    + ["PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH"]
+)
 _STATIC = r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm|mp4|webm|gem|gz|rz|tgz)$"
 _LONGEST = 200
 _EXTENSIONS = r"(?:\.[a-z][a-z0-9]{1,4})*"
@@ -24,24 +27,42 @@ _ID = (
 _DIGEST = r"^(.+[-.])(?:[0-9a-f]{8,64}|[\w-]{8})((?:\.digested|\.chunk)?\.(?:m?js|css|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm)(?:\.map|\.gz|\.br)?)$"  # noqa: E501
 
 
-def with_endpoints(requests: pl.DataFrame, groups: Sequence[str]) -> pl.DataFrame:
-    """Add `endpoint` and `static`, and make `method` one of a bounded set. Only distinct paths pay for the folding."""
-    has_method, has_uri = "method" in requests.columns, "uri" in requests.columns
-    path = pl.col("uri").str.splitn("?", 2).struct.field("field_0") if has_uri else pl.lit(None, pl.String)
-    if not groups:
-        # The commonest ids go first, which leaves few distinct paths.
-        path = path.str.replace_all(r"/[0-9]+(?-u:\b)", "/0")
-    method = pl.col("method") if has_method else pl.lit(None, pl.String)
-    keyed = requests.lazy().with_columns(method=method.fill_null(""), _path=path.fill_null("")).collect()
-    distinct = keyed.select("method", "_path").unique()
-    known = pl.col("method").is_in(_METHODS.split())
-    named = distinct.with_columns(
-        _method=pl.when(known).then("method").otherwise(pl.lit(NO_METHOD)),
-        endpoint=_endpoints(distinct["_path"], groups, labels=not has_method) if has_uri else pl.lit(NO_PATH),
-        static=pl.col("_path").str.contains(_STATIC) & ~pl.col("_path").str.starts_with("/rails/active_storage/"),
-    )
-    joined = keyed.join(named, on=["method", "_path"], how="left", maintain_order="left")
-    return joined.drop("method", "_path").rename({"_method": "method"})
+class Endpoints:
+    """Names the endpoints of batch after batch. Only paths that the last batch lacked pay for the folding."""
+
+    def __init__(self, groups: Sequence[str]) -> None:
+        self._groups = groups
+        self._last = pl.DataFrame(schema={"_path": pl.String, "endpoint": pl.String, "static": pl.Boolean})
+
+    def added_to(self, requests: pl.DataFrame) -> pl.DataFrame:
+        """Add `endpoint` and `static`, and make `method` one of a bounded set."""
+        has_method = "method" in requests.columns
+        method = pl.col("method").cast(_METHODS, strict=False) if has_method else pl.lit(None, _METHODS)
+        plan = requests.lazy().with_columns(method=method.fill_null(NO_METHOD))
+        if "uri" not in requests.columns:
+            return plan.with_columns(endpoint=pl.lit(NO_PATH), static=False).collect()
+        path = pl.col("uri").str.splitn("?", 2).struct.field("field_0")
+        if not self._groups:
+            # The commonest ids go first, which leaves few distinct paths.
+            path = path.str.replace_all(r"/[0-9]+(?-u:\b)", "/0")
+        keyed = plan.with_columns(_path=path.fill_null("")).collect()
+        named = self._named(keyed["_path"].unique(), labels=not has_method)
+        # As an Enum, because grouping by integers is much faster than by text.
+        named = named.with_columns(pl.col("endpoint").cast(pl.Enum(named["endpoint"].unique())))
+        positions = keyed["_path"].cast(pl.Enum(named["_path"])).to_physical()
+        return keyed.drop("_path").hstack(named.drop("_path")[positions])
+
+    def _named(self, paths: pl.Series, *, labels: bool) -> pl.DataFrame:
+        named = paths.to_frame().join(self._last, on="_path", how="left")
+        if (new := named.filter(pl.col("endpoint").is_null())).height:
+            path = pl.col("_path")
+            new = new.with_columns(
+                endpoint=_endpoints(new["_path"], self._groups, labels=labels),
+                static=path.str.contains(_STATIC) & ~path.str.starts_with("/rails/active_storage/"),
+            )
+            named = pl.concat([named.drop_nulls("endpoint"), new])
+        self._last = named
+        return named
 
 
 def _endpoints(paths: pl.Series, groups: Sequence[str], *, labels: bool) -> pl.Series:

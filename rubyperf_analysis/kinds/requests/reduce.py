@@ -10,7 +10,7 @@ import polars as pl
 
 from rubyperf_analysis.kinds.base import Summary, Tables, combine_tables
 from rubyperf_analysis.kinds.requests import folding
-from rubyperf_analysis.kinds.requests.endpoints import with_endpoints
+from rubyperf_analysis.kinds.requests.endpoints import Endpoints
 from rubyperf_analysis.kinds.requests.tables import KEY, TABLES, tables_of
 from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.reading import Reading
@@ -22,13 +22,13 @@ _SPILLED = ("latencies", "endpoints")
 
 def prepared(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
     """Select by time, name each request's endpoint, and say which of its times stands for it."""
-    selected = 0
+    selected, endpoints = 0, Endpoints(reading.options.group)
     for batch in ahead(batches):
         batch = _within(batch, reading)
         selected += batch.height
         times = [name for name in ("request_s", "upstream_s") if name in batch.columns]
         latency = pl.coalesce(times) if times else pl.lit(None, pl.Float64)
-        yield with_endpoints(batch, reading.options.group).with_columns(latency_s=latency)
+        yield endpoints.added_to(batch).with_columns(latency_s=latency)
     if not selected and (reading.options.since or reading.options.until):
         reading.warn("No request falls in the chosen time.")
 

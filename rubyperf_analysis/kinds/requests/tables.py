@@ -98,7 +98,11 @@ def _counters(has: set[str]) -> dict[str, pl.Expr]:
         counters |= _compression_counters(has)
     if "connection_requests" in has:
         # A health check never reuses its connection, and a refused request is mostly a scanner's.
-        checks = pl.col("endpoint").str.contains(r"^/(?:up|health\w*|ping|ready\w*|live\w*|status|metrics)(?:/|$)")
+        checks = (
+            pl.col("endpoint")
+            .cast(pl.String)
+            .str.contains(r"^/(?:up|health\w*|ping|ready\w*|live\w*|status|metrics)(?:/|$)")
+        )
         known = pl.col("connection_requests").is_not_null() & (outcome == SERVED) & ~checks
         counters |= {"connection_known": known, "first_on_connection": known & (pl.col("connection_requests") == 1)}
     if "upstream_connect_s" in has:
@@ -112,7 +116,7 @@ def _compression_counters(has: set[str]) -> dict[str, pl.Expr]:
     is_text = (
         pl.col("content_type").str.contains(_TEXT_TYPES)
         if "content_type" in has
-        else pl.col("endpoint").str.contains(_TEXT_PATHS)
+        else pl.col("endpoint").cast(pl.String).str.contains(_TEXT_PATHS)
     )
     accepts = pl.col("accept_encoding").str.contains("gzip|br|zstd") if "accept_encoding" in has else pl.lit(True)
     compressed = pl.any_horizontal(

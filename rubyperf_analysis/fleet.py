@@ -1,0 +1,103 @@
+"""Reduces files on a Dask cluster. Workers read whole files; only their summaries reach the client."""
+
+import contextlib
+import itertools
+import logging
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rubyperf_analysis import __version__
+from rubyperf_analysis.captures import Outcome, Reducer, outcome_of
+from rubyperf_analysis.errors import CaptureError, UsageError
+from rubyperf_analysis.options import ReadOptions
+from rubyperf_analysis.source.locate import Location
+from rubyperf_analysis.source.stream import Progress
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_CONNECT_TIMEOUT_S = 10
+_WORKER_TIMEOUT_S = 60
+_FILES_AHEAD_PER_THREAD = 4
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator["Client"]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise UsageError("--scheduler needs Dask. Install rubyperf with the extra [dask].") from error
+    # Dask logs tracebacks of what is reported here in one line.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            f"{address}: no Dask scheduler answers there ({error}). Start one with `dask scheduler`, "
+            "and give the address that it prints."
+        ) from error
+    with client:
+        yield client
+
+
+def reducer_on(client: Any, progress: Progress | None = None) -> Reducer:
+    return lambda locations, options: _outcomes(client, locations, options, progress)
+
+
+def _outcomes(
+    client: Any, locations: Sequence[Location], options: ReadOptions, progress: Progress | None
+) -> Iterator[Outcome]:
+    """In the order of the files, whichever finishes first, so that the merge is the same as on one machine."""
+    if stream := next((location for location in locations if location.is_private), None):
+        raise UsageError(f"{stream.name}: workers cannot read a pipe. Save it to a file that they can reach.")
+    _await_workers(client)
+    window = _FILES_AHEAD_PER_THREAD * max(sum(client.nthreads().values()), 1)
+    submitted = (client.submit(_on_worker, location, options, __version__, pure=False) for location in locations)
+    futures = deque(itertools.islice(submitted, window))
+    try:
+        for location in locations:
+            outcome = _result(client, futures[0], location)
+            futures.popleft()
+            futures.extend(itertools.islice(submitted, 1))
+            if progress:
+                progress(location.size() or 0)
+            yield outcome
+    finally:
+        if futures and client.status == "running":
+            client.cancel(list(futures))
+
+
+def _await_workers(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, timeout=_WORKER_TIMEOUT_S)
+    except TimeoutError as error:
+        raise UsageError(
+            f"The Dask cluster has had no worker for {_WORKER_TIMEOUT_S} s. Start one with `dask worker`."
+        ) from error
+
+
+def _result(client: Any, future: Any, location: Location) -> Outcome:
+    """Dask itself gives the file of a dead worker to another."""
+    from concurrent.futures import CancelledError
+
+    from distributed import KilledWorker
+
+    while True:
+        try:
+            outcome: Outcome = future.result(timeout=_CONNECT_TIMEOUT_S)
+            return outcome
+        except TimeoutError:
+            _await_workers(client)
+        except KilledWorker:
+            return CaptureError(location.name, "every worker that read it died", "Give the workers more memory.")
+        except (CancelledError, OSError) as error:
+            raise UsageError(f"{location.name}: the Dask cluster was lost while reading it. Run again.") from error
+        except ImportError as error:
+            raise UsageError(f"A worker cannot run rubyperf ({error}). Install the same version on each.") from error
+
+
+def _on_worker(location: Location, options: ReadOptions, version: str) -> Outcome:
+    if version != __version__:
+        raise UsageError(f"A worker has rubyperf {__version__} and the client {version}. Install the same on both.")
+    return outcome_of(location, options)
