@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint lab bench
+
+demo: .venv/.base
+	$(BIN)/rubyperf summarize data/gvl/story/case3-cpu-and-io.json
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -n auto
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict rubyperf_analysis
+
+lab: .venv/.lab
+	$(BIN)/jupyter lab --ip=127.0.0.1 notebooks
+
+# make bench CAPTURES=folder measures real captures in place of generated ones.
+bench: .venv/.base
+	$(BIN)/python benchmarks/speed.py $(CAPTURES)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rubyperf needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev .venv/.lab: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[$*]'
+	@touch $@
