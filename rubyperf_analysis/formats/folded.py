@@ -24,6 +24,7 @@ _WITH_PLACE = r"^(?P<name>.+?) - (?P<file>.+?)(?::(?:line )?(?P<line>[0-9]{1,9})
 _NO_FILE = ["(unknown)", "unknown", ""]
 # No sampler takes this many samples of the average stack, but a period is usually longer.
 _LIKELY_PERIODS = 100_000
+_PART_BYTES = 2 * limits.MIB
 
 
 def _stack_lines(head: Head) -> tuple[list[str], int]:
@@ -52,8 +53,8 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         raise reading.error("has two counts on a line, as difffolded writes", "Compare the two original files.")
     known = pl.DataFrame(schema={"text": pl.String, "id": pl.UInt32, "line": pl.Int32})
     stacks, samples = 0, 0
-    for batch in reading.lines():
-        lines = _counted(batch.frame, reading)
+    for part in _in_parts(reading):
+        lines = _counted(part, reading)
         if lines.is_empty():
             continue
         long = lines.select("number", text=pl.col("stack").str.split(";")).explode("text")
@@ -75,6 +76,13 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
             "The counts look like summed periods, as stackcollapse-perf writes them, not like samples. "
             "The shares are right; for counts and times, name the output of `perf script` itself."
         )
+
+
+def _in_parts(reading: Reading) -> Iterator[pl.DataFrame]:
+    """Split into frames, a batch takes many times its size."""
+    for batch in reading.lines():
+        parts = int(batch.frame["line"].str.len_bytes().sum()) // _PART_BYTES + 1
+        yield from batch.frame.iter_slices(batch.frame.height // parts + 1)
 
 
 def _counted(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:

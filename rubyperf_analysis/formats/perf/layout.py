@@ -32,7 +32,8 @@ _TIMED_LINE = re.compile(rf"(?:^|\s){TIME}(?:\s+\d+)?(?:\s+(?P<event>[A-Za-z_]\S
 _EVENT_LINE = re.compile(r"(?:^|\s)[a-z_]\S*:(?:$|\s+[0-9a-f]{5,16}\s+\S)|\S\s+\d+\s+[a-z_]\w*:\w+:\s")
 _ENDS_IN_OBJECT = re.compile(r"(?:^|\s)[0-9a-f]{1,16}\s.*\s\((?:/.*|\[[^()]+\]|inlined)\)$")
 _FRAME_START = re.compile(r"[0-9a-f]{1,16}\s+[^\s\d]")
-_PADDED_FRAME = re.compile(r"(?:^|[\t ])(?=[ 0-9a-f]{15}[0-9a-f] [^\s\d])(?: +|(?=ffff))[1-9a-f][0-9a-f]{2,} [^\s\d]")
+# Right-aligned in 16 columns, and with a letter, unlike a column of counts.
+_PADDED_FRAME = re.compile(r"[\t ](?=[ 0-9a-f]{15}[0-9a-f] [^\s\d]) +(?!0)\d*[a-f][0-9a-f]* [^\s\d]")
 _ENDS_IN_SYMBOL = re.compile(r"(?:^| )[0-9a-f]{3,16} [A-Za-z_\[]\S+$")
 _TYPICAL_ADDRESS = re.compile(r"\b(?:ffff[0-9a-f]{12}|7f[0-9a-f]{10}) \w\w")
 _HINT = re.compile(r"\.\d{6}(?:\d{3})?:|[0-9a-f]{3} [^\s\d]")
