@@ -20,7 +20,8 @@ from rubyperf_analysis.source.reading import FRAMING, Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
 _COUNT = r"[0-9]{1,15}(?:\.[0-9]+)?"
-_WITH_PLACE = r"^(?P<name>.+?) - (?P<file>.+?)(?::(?:line )?(?P<line>[0-9]{1,9}))?$"
+# Editors and blogs turn the hyphen into a dash.
+_WITH_PLACE = r"^(?P<name>.+?) [-\u2013\u2014] (?P<file>.+?)(?::(?:line )?(?P<line>[0-9]{1,9}))?$"
 _NO_FILE = ["(unknown)", "unknown", ""]
 # No sampler takes this many samples of the average stack, but a period is usually longer.
 _LIKELY_PERIODS = 100_000

@@ -30,6 +30,7 @@ def test_marks_leave_names_and_equal_stacks_add_up():
 def test_pasting_and_batches_change_nothing(monkeypatch):
     want = summarize(RBSPY)["rows"]
     pasted = "$ head -n 50\n```\n" + re.sub(r"(?m)^(.+)$", r"  \1 \n", RBSPY.read_text()) + "```"
+    pasted = pasted.replace(" - ", " \N{EN DASH} ", 9)
     monkeypatch.setattr(stream, "CHUNK_BYTES", 900)
     monkeypatch.setattr(stream, "HEAD_BYTES", 900)
     got = summarize("-", stdin=pasted)
