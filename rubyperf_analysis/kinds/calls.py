@@ -71,9 +71,10 @@ def _reduce(batches: Iterator[pl.DataFrame], _: Reading) -> Tables:
         if "threads" in batch.columns:
             add("threads", batch)
         if "path" in batch.columns:
-            paths = conform(batch, _PATHS.schema).drop_nulls("path").with_columns(_impersonal(pl.col("path")))
-            add("suffixes", paths.with_columns(suffix=pl.col("path").str.extract(r"\.(?:rb|so)$", 0)))
-            add("paths", paths)
+            paths, path = conform(batch, _PATHS.schema).drop_nulls("path"), pl.col("path")
+            is_source = path.str.ends_with(".rb") | path.str.ends_with(".so")
+            add("suffixes", paths.with_columns(suffix=pl.when(is_source).then(path.str.tail(3))))
+            add("paths", _bounded(paths).with_columns(_impersonal(path)))
             tables["paths"] = _bounded(tables["paths"])
     return tables
 
@@ -87,7 +88,8 @@ def _impersonal(path: pl.Expr) -> pl.Expr:
 def _bounded(paths: pl.DataFrame) -> pl.DataFrame:
     if paths.height <= limits.PATHS_KEPT:
         return paths
-    return paths.sort("calls", descending=True, maintain_order=True).head(limits.PATHS_KEPT).sort(*_PATHS.keys)
+    # Ties go by hash, which is as fixed an order as the alphabet's and much faster on long, similar paths.
+    return paths.top_k(limits.PATHS_KEPT, by=["calls", pl.struct(*_PATHS.keys).hash()])
 
 
 def _merge(summaries: Sequence[Summary]) -> Tables:

@@ -25,7 +25,8 @@ SUSPENDED = " ...>"
 TELLING = '"|</|CLONE_'
 """A first half without a string, a descriptor's path or clone's flags adds nothing to a summary."""
 NEVER_RETURNS = rf"\) += \?(?: <unavailable>|{DURATION})?$|<unfinished \.\.\. exit status [0-9]+>$"
-NOTICE = rf"{PREFIX}(?:--- .* ---|\+\+\+ .* \+\+\+|\[ Process PID=.*\]|> .*(?:\[0x[0-9a-f]+\].*|_error)|\| [0-9a-f]{{5}} .*\|)\s*$"
+_STACK_OR_DUMP = r"> .*(?:\[0x[0-9a-f]+\].*|_error)|\| [0-9a-f]{5} .*\|"
+NOTICE = rf"{PREFIX}(?:--- .* ---|\+\+\+ .* \+\+\+|\[ Process PID=.*\]|{_STACK_OR_DUMP})\s*$"
 """Signals, exits, changes of mode, the frames of a stack and dumps of data."""
 MESSAGE = (
     r"^\s*(?:(?:\S*strace: )?(?:Process [0-9]+ (?:attached|detached|suspended|resumed)|\[ Process PID=)"
