@@ -2,17 +2,21 @@
 
 from rubyperf_analysis.findings import (
     file_watching,
+    gc_pressure,
     getpid_storm,
     gvl_saturation,
     gvl_starvation,
+    hot_frame,
     kernel_lock_contention,
     latency_shift,
     load_path_search,
     no_keepalive,
+    regexp_backtracking,
     slow_clients,
     static_through_ruby,
     thread_churn,
     timezone_stat_storm,
+    tls_handshake,
     uncompressed_responses,
     upstream_retries,
 )
@@ -33,4 +37,8 @@ DETECTORS: tuple[Detector, ...] = (
     uncompressed_responses.DETECTOR,
     static_through_ruby.DETECTOR,
     kernel_lock_contention.DETECTOR,
+    gc_pressure.DETECTOR,
+    hot_frame.DETECTOR,
+    tls_handshake.DETECTOR,
+    regexp_backtracking.DETECTOR,
 )

@@ -6,6 +6,6 @@ a hash, which makes the result a tree no larger than the input: neither a cycle 
 
 from rubyperf_analysis.formats.marshal.cursor import CutShort, MarshalError
 from rubyperf_analysis.formats.marshal.reader import MAGIC, load_all
-from rubyperf_analysis.formats.marshal.values import Opaque, Runs
+from rubyperf_analysis.formats.marshal.values import Integers, Opaque, Runs
 
-__all__ = ["MAGIC", "CutShort", "MarshalError", "Opaque", "Runs", "load_all"]
+__all__ = ["MAGIC", "CutShort", "Integers", "MarshalError", "Opaque", "Runs", "load_all"]

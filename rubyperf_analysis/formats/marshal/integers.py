@@ -41,9 +41,8 @@ def _end_of(token: bytes, count: int, data: bytes, at: int) -> int | None:
 
 
 def _are_addresses(packed: bytes, count: int) -> bool:
-    return len(packed) == count * _ADDRESS_BYTES and all(
-        packed[index::_ADDRESS_BYTES].count(byte) == count for index, byte in enumerate(_ADDRESS)
-    )
+    marks = packed[::_ADDRESS_BYTES] + packed[1::_ADDRESS_BYTES] + packed[2::_ADDRESS_BYTES]
+    return len(packed) == count * _ADDRESS_BYTES and marks == b"l" * count + b"+" * count + b"\x08" * count
 
 
 class _Values(dict[bytes, int]):
@@ -70,6 +69,7 @@ class PackedIntegers:
         self._cursor = cursor
         self._values = _Values(linked)
         self._seen: dict[bytes, tuple[bytes, int, int]] = {}
+        self._by_start: dict[bytes, tuple[bytes, int, int]] = {}
         self._phrases: dict[bytes, list[int]] = {}
         self._first_slots: list[int] = []
         self._with_bignums: list[bytes] = []
@@ -80,7 +80,8 @@ class PackedIntegers:
         A link is taken for an integer, unless only `plain` ones are wanted, which fit a signed 64 bits.
         """
         cursor = self._cursor
-        cursor.fill(count * WIDEST_BYTES)
+        if cursor.at + count * WIDEST_BYTES > len(cursor.data):
+            cursor.fill(count * WIDEST_BYTES)
         data, at = cursor.data, cursor.at
         if plain and _end_of(_PLAIN, count, data, at) is None:
             return None
@@ -89,10 +90,8 @@ class PackedIntegers:
             seen = self._seen.get(packed)
             if not seen or seen[1] != count:
                 seen = self._keep(packed, count, count) if _are_addresses(packed, count) else self._mixed(count)
-        elif (end := _end_of(_FIXNUM, count, data, at)) is not None:
-            seen = self._seen.get(packed := data[at:end]) or self._keep(packed, count, 0)
         else:
-            seen = self._mixed(count)
+            seen = self._fixnums(count) or self._mixed(count)
         if not seen:
             return None
         packed, _, bignums = seen
@@ -105,6 +104,17 @@ class PackedIntegers:
     def _keep(self, packed: bytes, count: int, bignums: int) -> tuple[bytes, int, int]:
         return self._seen.setdefault(packed, (packed, count, bignums))
 
+    def _fixnums(self, count: int) -> tuple[bytes, int, int] | None:
+        data, at = self._cursor.data, self._cursor.at
+        # Each takes two bytes or more, and runs that begin alike for that long mostly end alike.
+        start = data[at : at + 2 * count]
+        if (guess := self._by_start.get(start)) and guess[1] == count and data.startswith(guess[0], at):
+            return guess
+        if (end := _end_of(_FIXNUM, count, data, at)) is None:
+            return None
+        self._by_start[start] = self._keep(data[at:end], count, 0)
+        return self._by_start[start]
+
     def _mixed(self, count: int) -> tuple[bytes, int, int] | None:
         data, at = self._cursor.data, self._cursor.at
         if (end := _end_of(_ANY, count, data, at)) is None:
@@ -114,7 +124,7 @@ class PackedIntegers:
 
     def decode(self, packed: bytes) -> Sequence[int]:
         count = len(packed) // _ADDRESS_BYTES
-        if not _are_addresses(packed, count):
+        if not (packed.startswith(_ADDRESS) and _are_addresses(packed, count)):
             found: list[int] = []
             for phrase in _PHRASE.findall(packed):
                 found += self._phrases.get(phrase) or self._decode_phrase(phrase)

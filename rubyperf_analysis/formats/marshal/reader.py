@@ -1,13 +1,12 @@
 """Walks Marshal data, one type byte at a time."""
 
-from array import array
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from rubyperf_analysis import limits, units
-from rubyperf_analysis.formats.marshal.cursor import Cursor, CutShort
+from rubyperf_analysis.formats.marshal.cursor import Cursor, CutShort, MarshalError
 from rubyperf_analysis.formats.marshal.integers import WIDEST_BYTES, PackedIntegers
-from rubyperf_analysis.formats.marshal.values import Opaque, Runs
+from rubyperf_analysis.formats.marshal.values import Integers, Opaque, Runs
 
 MAGIC = b"\x04\x08"
 
@@ -31,7 +30,7 @@ def load_all(blocks: Iterable[bytes], run_keys: Collection[str] = ()) -> Iterato
     """Yield each dump in a stream. White space may follow one.
 
     An array under one of `run_keys` comes as `Runs`, unless its hash is itself in a hash. Any other long array of
-    integers comes as an `array`.
+    integers comes as `Integers`.
     """
     cursor = Cursor(blocks)
     while True:
@@ -62,7 +61,7 @@ class _Reader:
         if depth > limits.NESTING:
             raise cursor.error(f"it nests deeper than the limit of {limits.NESTING}")
         if self._values > limits.MARSHAL_VALUES:
-            raise cursor.error(f"it holds more than the limit of {limits.MARSHAL_VALUES:,} values")
+            raise self._too_many()
         match code := chr(cursor.byte()):
             case "i":
                 return cursor.long()
@@ -215,21 +214,23 @@ class _Reader:
         self._open_hashes -= 1
         return found
 
-    def _array(self, depth: int) -> "list[Any] | array[int]":
+    def _array(self, depth: int) -> list[Any] | Integers:
         self._register(_SHARED)
-        count = self._cursor.length(limits.MARSHAL_ELEMENTS)
-        numbers = array("q")
-        while count >= _BULK and len(numbers) < count:
-            if not (taken := self._integers.take(min(_BULK, count - len(numbers)), self._slots, plain=True)):
-                break
+        left = self._cursor.length(limits.MARSHAL_ELEMENTS)
+        numbers = Integers(self._integers.decode, [])
+        is_long = left >= _BULK
+        while is_long and (taken := self._integers.take(min(_BULK, left), self._slots, plain=True)):
             self._slots += taken[1]
-            numbers.extend(self._integers.decode(taken[0]))
-        if numbers and len(numbers) == count:
-            return numbers
-        items: list[Any] = list(numbers)
-        for _ in range(count - len(numbers)):
-            items.append(self.value(depth))
-        return items
+            numbers.parts.append(taken[0])
+            if not (left := left - min(_BULK, left)):
+                return numbers
+        self._values += _BULK * len(numbers.parts)
+        if self._values + left > limits.MARSHAL_VALUES:
+            raise self._too_many()
+        return [*numbers, *[self.value(depth) for _ in range(left)]]
+
+    def _too_many(self) -> MarshalError:
+        return self._cursor.error(f"it declares more than the limit of {limits.MARSHAL_VALUES:,} values")
 
     def _runs(self, depth: int) -> Any:
         cursor = self._cursor
@@ -259,7 +260,7 @@ def _as_key(key: Any) -> Any:
     # Integers past 64 bits, and floats, can be chosen so that all their hashes collide.
     if isinstance(key, float) or (isinstance(key, int) and key.bit_length() > 64):
         return str(key)
-    return Opaque("a key") if isinstance(key, list | dict | array) else key
+    return Opaque("a key") if isinstance(key, list | dict) else key
 
 
 def _decoded(text: bytes, variables: dict[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """What Marshal data is read into, beside None, booleans, numbers, strings, lists and dictionaries."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 
@@ -10,6 +10,18 @@ class Opaque:
     """Stands for an object that is not plain data. Nothing of it is built."""
 
     label: str
+
+
+@dataclass(frozen=True, eq=False)
+class Integers:
+    """A long array of integers, decoded only as far as it is iterated."""
+
+    decode: Callable[[bytes], Sequence[int]]
+    parts: list[bytes]
+
+    def __iter__(self) -> Iterator[int]:
+        for part in self.parts:
+            yield from self.decode(part)
 
 
 @dataclass

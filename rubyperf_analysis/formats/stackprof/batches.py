@@ -1,7 +1,7 @@
 """From stackprof's results to the batches of the profile kind."""
 
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 from typing import Any
@@ -35,6 +35,8 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         first_id += len(ids)
         yield _table([(frame.name, frame.file) for frame in profile.frames.values()], name=pl.String, file=pl.String)
         yield from _stacks(profile, ids, reading) if with_stacks else _aggregates(profile, ids, reading)
+        if not (with_stacks and profile.raw_lines):
+            yield from _lines(profile, ids)
         if profile.is_old and (gc := profile.gc_samples):
             # Given the frame that later versions have, so that self samples add up and versions compare.
             own = {"frame": [_GC_FRAME], "self_samples": gc, "total_samples": gc}
@@ -72,7 +74,7 @@ def _aggregates(profile: Results, ids: dict[Any, int], reading: Reading) -> Iter
             "stackprof before 0.2.11 overcounts totals, so they are left out. Capture with `raw: true` to get them."
         )
     sharing = Counter((frame.name, frame.file) for frame in profile.frames.values())
-    counts, edges, lines = [], [], []
+    counts, edges = [], []
     for key, frame in profile.frames.items():
         is_sound = not profile.is_old and sharing[frame.name, frame.file] == 1
         counts.append((ids[key], frame.self_samples, frame.total_samples if is_sound else None))
@@ -80,15 +82,21 @@ def _aggregates(profile: Results, ids: dict[Any, int], reading: Reading) -> Iter
             if as_id(callee) not in ids or not is_count(samples):
                 raise damaged(reading, "a call leads to no frame")
             edges.append((ids[key], ids[as_id(callee)], samples))
-        for line, pair in frame.lines.items():
-            total, own = pair if isinstance(pair, list) and len(pair) == 2 else (None, pair)
-            if is_line(number := as_id(line)) and number > 0 and is_count(own):
-                lines.append((ids[key], number, own, total if is_count(total) else None))
     yield _table(counts, frame=pl.UInt32, self_samples=pl.Int64, total_samples=pl.Int64)
     if edges:
         yield _table(edges, caller=pl.UInt32, callee=pl.UInt32, samples=pl.Int64)
-    if lines:
-        yield _table(lines, frame=pl.UInt32, line=pl.Int32, self_samples=pl.Int64, total_samples=pl.Int64)
+
+
+def _lines(profile: Results, ids: dict[Any, int]) -> Iterator[pl.DataFrame]:
+    """stackprof's own counts by line, which are all that there is before 0.2.26. Format 1.0 has only self counts."""
+    rows = []
+    for key, frame in profile.frames.items():
+        for line, pair in frame.lines.items():
+            total, own = pair if isinstance(pair, list) and len(pair) == 2 else (None, pair)
+            if is_line(number := as_id(line)) and number > 0 and is_count(own):
+                rows.append((ids[key], number, own, total if is_count(total) else None))
+    if rows:
+        yield _table(rows, frame=pl.UInt32, line=pl.Int32, self_samples=pl.Int64, total_samples=pl.Int64)
 
 
 def _stacks(profile: Results, ids: dict[Any, int], reading: Reading) -> Iterator[pl.DataFrame]:
@@ -101,18 +109,19 @@ def _stacks(profile: Results, ids: dict[Any, int], reading: Reading) -> Iterator
         raw_lines = None
     stacks, lines = list(raw.distinct), list(raw_lines.distinct if raw_lines else ())
     places = zip(raw.order, raw_lines.order if raw_lines else raw.order, strict=True)
+    runs: Iterator[tuple[tuple[int, int], int, float | None]]
     if reading.full:
         runs = zip(places, raw.counts, _start_times(profile, raw.counts), strict=True)
     else:
-        added: Counter[tuple[int, int]] = Counter()
+        added: defaultdict[tuple[int, int], int] = defaultdict(int)
         for place, count in zip(places, raw.counts, strict=True):
             added[place] += count
-        runs = zip(added, added.values(), [None] * len(added), strict=True)
+        runs = ((place, added[place], None) for place in sorted(added))
     while batch := list(islice(runs, _BATCH_STACKS)):
         used = {index: number for number, index in enumerate(dict.fromkeys(place[0] for place, _, _ in batch))}
         try:
             decoded = [list(map(ids.__getitem__, raw.decode(stacks[index]))) for index in used]
-            of_lines = [list(raw_lines.decode(lines[place[1]])) for place, _, _ in batch] if raw_lines else None
+            of_lines = [raw_lines.decode(lines[place[1]]) for place, _, _ in batch] if raw_lines else None
             table = pl.DataFrame(
                 [
                     _lists("stack", decoded).gather([used[place[0]] for place, _, _ in batch]),
@@ -133,12 +142,12 @@ def _stacks(profile: Results, ids: dict[Any, int], reading: Reading) -> Iterator
         yield table
 
 
-def _lists(name: str, lists: list[list[int]]) -> pl.Series:
+def _lists(name: str, lists: Sequence[Sequence[int]]) -> pl.Series:
     """By way of bytes, which Polars takes far faster than nested lists."""
     ends = pl.Series("end", accumulate(map(len, lists)), pl.Int64)
     flat = array("i")
     for each in lists:
-        flat.fromlist(each)
+        flat.fromlist(list(each))
     if not flat:
         return pl.Series(name, lists, pl.List(pl.Int32))
     values = pl.Series([flat.tobytes()]).bin.reinterpret(dtype=pl.Array(pl.Int32, len(flat))).explode()
@@ -148,7 +157,7 @@ def _lists(name: str, lists: list[list[int]]) -> pl.Series:
 
 def _start_times(profile: Results, counts: Sequence[int]) -> list[float | None]:
     """Seconds from the first sample to each run's first. Deltas omit gaps, so they are not used."""
-    stamps = profile.timestamps_us
+    stamps = list(profile.timestamps_us)
     if len(stamps) != sum(counts) or 0 in counts:
         return [None] * len(counts)
     return [(stamps[end - count] - stamps[0]) / 1e6 for count, end in zip(counts, accumulate(counts), strict=True)]

@@ -1,7 +1,7 @@
 """What a sample stands for in each of stackprof's modes."""
 
-from collections.abc import Sequence
-from statistics import median_low
+from collections.abc import Iterable
+from itertools import islice
 
 from rubyperf_analysis import units
 from rubyperf_analysis.source.reading import Reading
@@ -17,7 +17,7 @@ _NOTES = {
 _MISSED_WORTH_A_WARNING = 0.2
 _KERNEL_TICKS_US = (1000, 3333, 4000, 10_000)
 _FEWEST_DELTAS = 10
-_MOST_DELTAS = 10_000
+_MOST_DELTAS = 1000
 
 
 def describe(reading: Reading, mode: str, interval: int | None) -> None:
@@ -36,14 +36,15 @@ def warn_of_missed(reading: Reading, rate: float) -> None:
         )
 
 
-def sample_us(mode: str, interval: int | None, deltas_us: Sequence[int]) -> int | None:
+def sample_us(mode: str, interval: int | None, deltas_us: Iterable[int]) -> int | None:
     """The time that one sample really stands for, if the gaps between samples bear one out.
 
     The gaps are wall time and include idling, so they are not added up. Their median tells whether the timer kept
     its interval, or could only fire on the kernel's tick, as the CPU timer does.
     """
-    if mode not in ("cpu", "wall") or not interval or len(deltas_us) < _FEWEST_DELTAS:
+    deltas = sorted(islice(deltas_us, _MOST_DELTAS))
+    if mode not in ("cpu", "wall") or not interval or len(deltas) < _FEWEST_DELTAS:
         return None
-    usual = median_low(deltas_us[:: len(deltas_us) // _MOST_DELTAS + 1])
+    usual = deltas[len(deltas) // 2]
     ticks = [tick for tick in _KERNEL_TICKS_US if mode == "cpu" and tick > interval and 0.9 < usual / tick < 1.1]
     return ticks[0] if ticks else interval if 0.75 < usual / interval < 1.25 else None

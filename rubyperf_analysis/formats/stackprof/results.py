@@ -1,11 +1,10 @@
 """The hash that `StackProf.results` returns, checked. In JSON the keys that are ids or lines have become strings."""
 
-from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
-from rubyperf_analysis.formats.marshal import Runs
+from rubyperf_analysis.formats.marshal import Integers, Runs
 from rubyperf_analysis.formats.stackprof.containers import damaged
 from rubyperf_analysis.formats.stackprof.modes import MODES
 from rubyperf_analysis.source.reading import Reading
@@ -37,8 +36,8 @@ class Results:
     frames: dict[Any, Frame]
     raw: Runs | None
     raw_lines: Runs | None
-    deltas_us: Sequence[int]
-    timestamps_us: Sequence[int]
+    deltas_us: Iterable[int]
+    timestamps_us: Iterable[int]
 
 
 def is_count(value: Any) -> TypeGuard[int]:
@@ -100,8 +99,6 @@ def _frame(stored: Any, reading: Reading) -> Frame:
     )
 
 
-def _times(stored: Any) -> Sequence[int]:
-    try:
-        return array("q", stored) if isinstance(stored, list) else stored if isinstance(stored, array) else ()
-    except (TypeError, OverflowError):
-        return ()
+def _times(stored: Any) -> Iterable[int]:
+    is_sound = isinstance(stored, Integers) or (isinstance(stored, list) and all(type(each) is int for each in stored))
+    return stored if is_sound else ()

@@ -1,7 +1,6 @@
 """Vernier's samples as a profile. Equal samples in a row are one entry, with their count as its weight."""
 
 from collections.abc import Iterator
-from statistics import median_low
 
 import polars as pl
 
@@ -56,7 +55,7 @@ def _interval_us(threads: list[Thread]) -> int | None:
         for time, later, weight in zip(samples["time"], samples["time"][1:], samples["weight"], strict=False)
         if weight > 0
     ]
-    usual_us = median_low(gaps) * 1000 if len(gaps) >= _FEWEST_GAPS else 0
+    usual_us = sorted(gaps)[len(gaps) // 2] * 1000 if len(gaps) >= _FEWEST_GAPS else 0
     return round(float(f"{usual_us:.2g}")) if 1 <= usual_us < 1e8 else None
 
 

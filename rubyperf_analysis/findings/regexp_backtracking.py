@@ -1,0 +1,58 @@
+"""Regexp matching that dominates a profile. No profile tells one slow match from many, so it is only suspected."""
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.findings import profiles
+from rubyperf_analysis.findings.base import CannotTell, Detector, Finding, Outcome
+from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.profile import Portion
+
+ID = "regexp-backtracking"
+MIN_SHARE = 0.40
+
+_IS_MATCHING = pl.col("name").str.contains(
+    r"^(?:Regexp#(?:match\??|=~|===)|(?:String|Symbol)#(?:match\??|=~|scan|g?sub!?)"
+    r"|StringScanner#(?:scan|skip|check|match\?|exist\?)(?:_until)?)$"
+    r"|^(?:match_at|onig_search|onig_match|forward_search|stack_double|onig_is_in_code_range|onigenc_\w*is_code_ctype)"
+)
+_SHOWS_C = (pl.col("file") == "<cfunc>") | pl.col("name").str.contains(
+    r"^(?:vm_exec_core|(?:String|Array|Hash|Class|Integer)#(?:each|new|times|map|==|\[\]|split|include\?)$)"
+)
+
+
+def _check(summary: Summary) -> Outcome:
+    if blind := profiles.cannot_time(summary):
+        return blind
+    frames, by_state = profiles.running_frames(summary), profiles.knows_states(summary)
+    if by_state and frames["self_samples"].sum() < profiles.MIN_SAMPLES:
+        return CannotTell(f"it has fewer than {profiles.MIN_SAMPLES} samples of running threads")
+    whole = frames["self_weight"].sum() if by_state else summary.tables["totals"]["weight"].item()
+    found = frames.filter(_IS_MATCHING).sort(-pl.col("self_weight"), "name", nulls_last=True)
+    matching = Portion(float(found["self_weight"].sum() / whole), int(found["self_samples"].sum()), exact=True)
+    if matching.share < MIN_SHARE:
+        if summary.tables["frames"].filter(_SHOWS_C | _IS_MATCHING).is_empty():
+            return CannotTell("it shows no C functions, which takes Ruby 3.1 or later, or perf with Ruby's symbols")
+        hidden = profiles.stripped_share(summary) + profiles.unlisted_share(summary)
+        return (
+            CannotTell("too much of it is unlisted or has no symbols") if matching.share + hidden >= MIN_SHARE else None
+        )
+    of = "the running threads' samples" if by_state else "the profile"
+    return Finding(
+        id=ID,
+        confidence="suspected",
+        title="Regexp matching dominates, as it does when a pattern backtracks",
+        evidence=f"{profiles.amount(matching, of)} is in regexp matching, mostly {found['name'][0]}."
+        + profiles.own_caller(summary, _IS_MATCHING, leaf=True),
+        cost=f"Up to {units.percent(matching.share)} of the time. A match holds the GVL, and one that backtracks grows "
+        "much faster than its input.",
+        remedy="Rewrite the pattern so that text can match in only one way: no nested or overlapping repeats such as "
+        "`(\\w+\\s?)*`, and anchors, possessive `++` or atomic `(?>...)` groups. Ruby 3.2+ matches most patterns in "
+        "linear time, but not those with back-references; set `Regexp.timeout` there as a backstop.",
+        share=matching.share,
+        confirm="`Benchmark.realtime { pattern.match?(text) }` on a text that fails to match, then on one twice as "
+        "long: backtracking far more than doubles the time. On Ruby 3.2+, `Regexp.linear_time?(pattern)`",
+    )
+
+
+DETECTOR = Detector(ID, {"profile": _check})
