@@ -1,13 +1,16 @@
 """A comparison as Python users hold it."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from rubyperf_analysis.comparing.model import Result, Verdict
+from rubyperf_analysis.errors import UsageError
 from rubyperf_analysis.findings.base import Finding
 from rubyperf_analysis.outputs import comparison_page, summary_page
+from rubyperf_analysis.outputs.blocks import Block
+from rubyperf_analysis.outputs.html import Findings, FindingsByFate, as_html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,11 +44,35 @@ class Comparison:
     @property
     def findings(self) -> dict[str, list[Finding]]:
         """Under `gone`, `new`, `remaining`, and `unverified` for those that the later capture could not show."""
-        return {name: list(getattr(self._result, name)) for name in ("gone", "new", "remaining", "unverified")}
+        fates = ("gone", "new", "remaining", "unverified")
+        return FindingsByFate({name: Findings(getattr(self._result, name)) for name in fates})
 
     @property
     def warnings(self) -> list[str]:
         return self._result.warnings()
+
+    def plot(
+        self,
+        chart: str | None = None,
+        *,
+        interactive: bool = False,
+        top: int | None = None,
+        window: tuple[float | str, float | str] | None = None,
+        endpoint: str | None = None,
+        format: str | None = None,
+    ) -> Any:
+        """As `Trace.plot`, before and after. Every kind also has `change`: each row's ratio with its interval.
+
+        Of mixed folders, `format` picks the pair to draw. The default is one that bears the verdict out.
+        """
+        from rubyperf_analysis.charts.choosing import figure, view_of
+
+        changes = sorted(self._result.changes, key=lambda change: change.verdict != self.verdict)
+        formats = [change.after.summary.format for change in changes]
+        if format not in (None, *formats):
+            raise UsageError(f"No captures of the format {format!r} were compared. Choose from {', '.join(formats)}.")
+        chosen = [change for change in changes if format in (None, change.after.summary.format)]
+        return figure(chosen, chart, view_of(top, window, endpoint), interactive=interactive)
 
     def _stacked(self, tables: list[pl.DataFrame]) -> "pd.DataFrame":
         from rubyperf_analysis.frames import to_pandas
@@ -58,7 +85,14 @@ class Comparison:
             ]
         return to_pandas(pl.concat(tables, how="diagonal_relaxed"))
 
+    def _page(self) -> list[Block]:
+        warnings = summary_page.warnings(self._result.warnings(quoting=False))
+        return [*comparison_page.page(self._result, top=10), *warnings]
+
     def __repr__(self) -> str:
         from rubyperf_analysis.outputs.terminal import as_text
 
-        return as_text([*comparison_page.page(self._result, top=10), *summary_page.warnings(self.warnings)])
+        return as_text(self._page())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._page())

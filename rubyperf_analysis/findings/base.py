@@ -31,6 +31,12 @@ class Finding:
         values = {**vars(self), "share": round(self.share, 6)}
         return {name: value for name, value in values.items() if value is not None}
 
+    def _repr_html_(self) -> str:
+        # Imported here, because outputs are built on findings.
+        from rubyperf_analysis.outputs.html import as_html
+
+        return as_html([self])
+
 
 @dataclass(frozen=True)
 class CannotTell:

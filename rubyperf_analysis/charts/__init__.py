@@ -1,0 +1,52 @@
+"""Every chart. Each prepares one `Drawing`, which `static` or `interactive` turns into a figure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.charts import (
+    calls,
+    changes,
+    endpoints,
+    flame,
+    frames,
+    latency,
+    over_time,
+    threads,
+    timeline,
+    timings,
+)
+from rubyperf_analysis.charts.drawing import Drawing, View
+from rubyperf_analysis.comparing.model import Change
+
+
+@dataclass(frozen=True)
+class Chart:
+    kind: str
+    name: str
+    alone: Callable[[Capture, View], Drawing] | None
+    compared: Callable[[Change, View], Drawing] | None
+    options: tuple[str, ...] = ("top",)
+    """The fields of `View` that it heeds."""
+
+
+CHARTS = (
+    Chart("requests", "latency", latency.alone, latency.compared, ("endpoint",)),
+    Chart("requests", "change", None, changes.ratios, ("top", "endpoint")),
+    Chart("requests", "endpoints", endpoints.costliest, endpoints.traffic),
+    Chart("requests", "over-time", over_time.alone, over_time.compared, ("endpoint",)),
+    Chart("requests", "app-time", endpoints.app_time, endpoints.app_time_compared),
+    Chart("calls", "calls", calls.counts, changes.values),
+    Chart("calls", "change", None, changes.ratios),
+    Chart("timeline", "timeline", timeline.lanes, timeline.lanes_compared, ("top", "window")),
+    Chart("timeline", "states", threads.states, threads.states_compared),
+    Chart("timeline", "waits", threads.waits, threads.waits_compared, ()),
+    Chart("timeline", "blame", threads.blame, None),
+    Chart("timeline", "change", None, changes.ratios),
+    Chart("profile", "flame", flame.alone, flame.compared, ()),
+    Chart("profile", "frames", frames.costliest, changes.values),
+    Chart("profile", "change", None, changes.ratios),
+    Chart("timings", "timings", timings.times, changes.values),
+    Chart("timings", "change", None, changes.ratios),
+)
+"""A kind's default is the first that the capture can give."""

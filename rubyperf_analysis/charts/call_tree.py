@@ -1,0 +1,97 @@
+"""Lays stacks out as the boxes of a flame graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+NARROWEST = 0.001
+_TALL, _TALLEST = 40, 150
+_MOST_BOXES = 6_000
+_PASSED_ON = 0.98
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    totals: NDArray[np.float64]
+    """The sums of the stacks that pass through it. The first is its width."""
+    own: float = 0.0
+    """The width of the stacks that end in it."""
+    children: list["Node"] = field(default_factory=list)
+
+    @property
+    def passes_on(self) -> bool:
+        return len(self.children) == 1 and bool(self.children[0].totals[0] >= _PASSED_ON * self.totals[0])
+
+
+@dataclass(frozen=True)
+class Layout:
+    boxes: list[tuple[Node, float, int]]
+    """Each with its left edge and its level."""
+    levels: int
+    notes: list[str]
+
+
+def lay_out(stacks: pl.DataFrame, amounts: Sequence[str]) -> Layout:
+    """`stack` holds names, root first. The first of `amounts` gives the widths, and adds up to 1."""
+    narrowest = NARROWEST
+    while True:
+        root, pruned = _tree(stacks, amounts, narrowest)
+        boxes = _placed(root, folding=False)
+        every = len(boxes)
+        if max(level for _, _, level in boxes) > _TALL:
+            boxes = _placed(root, folding=True)
+        if len(boxes) <= _MOST_BOXES or narrowest > 0.02:
+            break
+        narrowest *= 2
+    low = [box for box in boxes if box[2] < _TALLEST]
+    notes = [
+        f"Frames under {narrowest:.1%} are left out." * pruned,
+        f"So are {every - len(boxes):,} inside chains that pass nearly all their cost on." * (every > len(boxes)),
+        f"Stacks are cut at {_TALLEST} levels." * (len(low) < len(boxes)),
+    ]
+    if not pruned:
+        notes[1] = notes[1].replace("So are", "Left out:")
+    return Layout(low, 1 + max(level for _, _, level in low), notes)
+
+
+def _tree(stacks: pl.DataFrame, amounts: Sequence[str], narrowest: float) -> tuple[Node, bool]:
+    """Level by level, so that the stacks of a narrow frame cost nothing further."""
+    flat = stacks["stack"].explode()
+    names = flat.unique().sort()
+    ids = flat.cast(pl.Enum(names)).to_physical().to_numpy()
+    lengths = stacks["stack"].list.len().cast(pl.Int64).to_numpy()
+    starts, values = np.cumsum(lengths) - lengths, stacks.select(amounts).cast(pl.Float64).to_numpy()
+    root = Node("all", values.sum(axis=0))
+    level, pruned = {0: root}, False
+    alive, parents = np.arange(stacks.height), np.zeros(stacks.height, np.int64)
+    for depth in range(int(lengths.max())):
+        keys, index = np.unique(parents * len(names) + ids[starts[alive] + depth], return_inverse=True)
+        totals = np.stack([np.bincount(index, column, len(keys)) for column in values[alive].T], axis=1)
+        ends = lengths[alive] == depth + 1
+        own, wide = np.bincount(index, values[alive, 0] * ends, len(keys)), totals[:, 0] >= narrowest
+        above = {int(at): Node(names[int(keys[at] % len(names))], totals[at], own[at]) for at in np.flatnonzero(wide)}
+        for at, node in above.items():
+            level[int(keys[at] // len(names))].children.append(node)
+        level, pruned, going_on = above, pruned or not wide.all(), wide[index] & ~ends
+        alive, parents = alive[going_on], index[going_on]
+        if not alive.size:
+            break
+    return root, pruned
+
+
+def _placed(root: Node, *, folding: bool) -> list[tuple[Node, float, int]]:
+    """With `folding`, a chain such as Rack's middleware keeps only its two ends."""
+    boxes, pending = [], [(root, 0.0, 0, False)]
+    while pending:
+        node, left, level, in_chain = pending.pop()
+        if not (folding and in_chain and node.passes_on):
+            boxes.append((node, left, level))
+            level += 1
+        for child in node.children:
+            pending.append((child, left, level, node.passes_on))
+            left += float(child.totals[0])
+    return boxes

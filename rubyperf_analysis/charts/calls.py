@@ -1,0 +1,36 @@
+"""Counts of calls. They are dots on a log scale, where 400 stays readable beside 400,000 and a bar would mislead."""
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.charts import palette
+from rubyperf_analysis.charts.axes import log_scale
+from rubyperf_analysis.charts.drawing import Dots, Drawing, Line, Mark, Rows, View, strokes
+from rubyperf_analysis.charts.rows import first, hovers
+from rubyperf_analysis.charts.text import fitted, top_of
+
+
+def counts(capture: Capture, view: View) -> Drawing:
+    rows = first(capture.rows.filter(pl.col("calls") > 0), view, "it holds no calls")
+    failing = pl.col("errors") > 0
+    x = log_scale("calls", [*rows["calls"], *rows.filter(failing)["errors"]], units.number)
+    figures = [
+        f"{calls:,}" + f" ({errors or 0:,} failed)" * bool(errors)
+        for calls, errors in rows.select("calls", "errors").rows()
+    ]
+    hover = hovers(
+        [name, figure, f"{units.percent(share)} of all calls"]
+        for name, figure, share in zip(rows["name"], figures, rows["calls_share"], strict=True)
+    )
+    rows = rows.with_columns(hover, edge=pl.lit(x.axis.low))
+    marks: list[Mark] = [
+        Line(strokes(rows, ("edge", "y"), ("calls", "y")), palette.PALE, dash="dot", width=1),
+        Dots(rows.select("y", "hover", x="calls"), palette.BLUE, "calls" * bool(rows["errors"].sum())),
+    ]
+    if (failed := rows.filter(failing)).height:
+        marks.insert(1, Dots(failed.select("y", "hover", x="errors"), palette.ORANGE, "failed calls", "diamond"))
+    name, share = rows.select("name", "calls_share").row(0)
+    title = f"{fitted(name)} makes up {units.percent(share)} of {units.number(capture.totals['calls'])} calls"
+    notes = [top_of(rows.height, capture.rows.height, "name")]
+    return Drawing(title, notes, x.axis, Rows(rows["name"].to_list(), figures), marks)

@@ -1,0 +1,103 @@
+"""A comparison's rows, of any kind: as pairs of values, or as ratios with their intervals."""
+
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.charts import palette
+from rubyperf_analysis.charts.axes import log_scale
+from rubyperf_analysis.charts.drawing import Dots, Drawing, Line, Mark, Rows, View, strokes, upright
+from rubyperf_analysis.charts.latency import chosen
+from rubyperf_analysis.charts.rows import first, hovers
+from rubyperf_analysis.charts.text import fitted, top_of
+from rubyperf_analysis.comparing import wording
+from rubyperf_analysis.comparing.model import Change
+
+_NOTHING = "the two sides have nothing measured in common"
+_MEASURES = {"calls": "calls", "timeline": "time waiting for the GVL", "timings": "time"}
+_NOUNS = {"calls": "call", "timeline": "thread name", "profile": "frame"}
+
+
+def values(change: Change, view: View) -> Drawing:
+    rows = _named(change, change.rows.filter(~pl.col("metric").str.ends_with("_rate")))
+    if change.kind == "calls":
+        # The change comes first, and then the busiest calls, not those that wobbled.
+        moved = pl.col("verdict").is_in(["better", "worse"])
+        rows = rows.sort(~moved, -pl.when(moved).then("change_share").otherwise("after"), maintain_order=True)
+    measure = _MEASURES.get(change.kind) or wording.metric_words(next(iter(rows["metric"]), ""))
+    title, notes = headline(change, rows)
+    return paired(title, notes, rows, view, measure, _NOUNS.get(change.kind, "row"))
+
+
+def paired(title: str, notes: list[str], table: pl.DataFrame, view: View, measure: str, noun: str) -> Drawing:
+    """Two dots for each row of `name`, `metric`, `before` and `after`."""
+    rows = first(table, view, _NOTHING)
+    x = log_scale(measure, [*rows["before"], *rows["after"]], partial(units.human, rows["metric"][0]))
+    rows = rows.with_columns(hovers(map(_hover, rows.to_dicts())), x0=x.place("before"), x1=x.place("after"))
+    marks: list[Mark] = [
+        Line(strokes(rows, ("x0", "y"), ("x1", "y")), palette.PALE, width=2.5),
+        Dots(rows.select("y", "hover", x="x0"), palette.SIDES["before"], "before", "diamond"),
+        Dots(rows.select("y", "hover", x="x1"), palette.SIDES["after"], "after"),
+    ]
+    y = Rows(rows["name"].to_list(), [_moved(row) for row in rows.to_dicts()])
+    return Drawing(title, [*notes, top_of(rows.height, table.height, noun)], x.axis, y, marks)
+
+
+def ratios(change: Change, view: View) -> Drawing:
+    table = _named(change, change.rows.filter(chosen(view, change.before, change.after)))
+    rows = first(table, view, _NOTHING, top=20)
+    ends = [value for name in ("ratio", "ratio_low", "ratio_high") for value in rows[name] if value]
+    # One wide interval must not squeeze all the others into a point.
+    points = [1.0, *filter(None, rows["ratio"])]
+    least, most = max(min([0.8, *ends]), min(points) / 10), min(max([1.25, *ends]), max(points) * 10)
+    x = log_scale("after ÷ before", [least, most, *rows["ratio"]], wording.times)
+    rows = rows.with_columns(
+        hovers(map(_hover, rows.to_dicts())),
+        x=x.place("ratio"),
+        x0=pl.col("ratio_low").clip(x.axis.low, x.axis.high),
+        x1=pl.col("ratio_high").fill_null(x.axis.high).clip(x.axis.low, x.axis.high),
+    )
+    marks: list[Mark] = [upright(1.0, -0.5, rows.height - 0.5, palette.QUIET)]
+    for (verdict, colour), shape in zip(palette.VERDICTS.items(), ("square", "circle", "circle", "ring"), strict=True):
+        if (part := rows.filter(verdict=verdict)).height:
+            marks.append(Line(strokes(part.drop_nulls("x0"), ("x0", "y"), ("x1", "y")), colour))
+            marks.append(Dots(part.select("x", "y", "hover"), colour, verdict, shape))  # type: ignore[arg-type]
+    title, notes = headline(change, table, whole=change.kind != "requests")
+    notes += [
+        "Lines are 95% intervals; one that reaches the edge goes on beyond it.",
+        "A row that was 0 before has no ratio." * rows["ratio"].has_nulls(),
+        top_of(rows.height, table.height, "row"),
+    ]
+    return Drawing(title, notes, x.axis, Rows(rows["name"].to_list(), list(map(_moved, rows.to_dicts()))), marks)
+
+
+def headline(change: Change, rows: pl.DataFrame, *, whole: bool = True) -> tuple[str, list[str]]:
+    """The verdict with the row that leads it, or with the total where no row does, and a note on the total."""
+    verdict = change.verdict.capitalize()
+    totals = change.overall.filter(~pl.col("metric").str.ends_with("_rate")).head(1).to_dicts()
+    total = [f"{_moved(row)} in all" if whole else f"mean {_moved(row)} at an equal traffic mix" for row in totals]
+    leads = rows.filter(pl.col("verdict").is_in(["better", "worse"] if change.verdict == "mixed" else [change.verdict]))
+    if leads.height and (change.verdict not in ("same", "inconclusive") or not total):
+        lead = leads.row(0, named=True)
+        return f"{verdict}: {fitted(lead['name'])} {_moved(lead)}", [f"{text[0].upper()}{text[1:]}." for text in total]
+    return f"{verdict}: {total[0]}" if total else verdict, []
+
+
+def _named(change: Change, rows: pl.DataFrame) -> pl.DataFrame:
+    several = change.kind == "requests" or rows["metric"].n_unique() > 1
+    names = (
+        " ".join([*(str(row[name]) for name in change.key), *[wording.metric_words(row["metric"])] * several])
+        for row in rows.iter_rows(named=True)
+    )
+    return rows.with_columns(name=pl.Series(names, dtype=pl.String))
+
+
+def _moved(row: dict[str, Any]) -> str:
+    return " → ".join(units.human(row["metric"], row[side]) for side in ("before", "after"))
+
+
+def _hover(row: dict[str, Any]) -> list[str]:
+    judged = "verdict" in row and f"{row['verdict']}: {wording.times(row['ratio'])}, interval {wording.interval(row)}"
+    return [row["name"], _moved(row), *([judged] if judged else [])]

@@ -1,0 +1,99 @@
+"""From what a user asks for to a figure."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rubyperf_analysis import units
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.charts import CHARTS, Chart
+from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
+from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.errors import UsageError
+
+Subject = Capture | Change
+Offer = tuple[Chart, Callable[[View], Drawing]]
+
+
+def view_of(top: object, window: object, endpoint: object) -> View:
+    if top is not None and (isinstance(top, bool) or not isinstance(top, int) or top < 1):
+        raise UsageError(f"top is {top!r}. Give the number of rows to show, such as 10.")
+    if endpoint is not None and not isinstance(endpoint, str):
+        raise UsageError(f"endpoint is {endpoint!r}. Give one name, such as '/search' or 'GET /search'.")
+    if window is None:
+        return View(top, None, endpoint)
+    ends = [units.parse_quantity(end, "seconds") for end in window] if isinstance(window, tuple | list) else []
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise UsageError(f"window is {window!r}. Give a start and a later end in seconds, such as (1.5, 2).")
+    return View(top, (ends[0], ends[1]), endpoint)
+
+
+def figure(subjects: Sequence[Subject], name: str | None, view: View, *, interactive: bool) -> Any:
+    # Each library takes a while to import, and most users need only one.
+    if interactive:
+        from rubyperf_analysis.charts.interactive import figure as drawn
+    else:
+        from rubyperf_analysis.charts.static import figure as drawn
+    return drawn(drawing(subjects, name, view))
+
+
+def drawing(subjects: Sequence[Subject], name: str | None, view: View) -> Drawing:
+    """The chart of that name, or the first that heeds the view, from the first subject that can give it."""
+    offers = [offer for subject in subjects for offer in _offers(subject)]
+    where = _captures(subjects[0])[-1].name
+    named = [(chart, draw) for chart, draw in offers if name in (None, chart.name)]
+    if not named:
+        raise UsageError(f"{where}: there is no chart {name!r} of this. Choose from {_listed(offers)}.")
+    asked = {option for option, value in vars(view).items() if value is not None}
+    if not (heeding := [(chart, draw) for chart, draw in named if asked <= set(chart.options)]):
+        others = _listed([(chart, draw) for chart, draw in offers if asked <= set(chart.options)])
+        what = f"the chart {name!r} does not take" if name else "no chart of this takes"
+        way_out = f"Choose from {others}." if others else "Leave it out."
+        raise UsageError(f"{where}: {what} {' with '.join(sorted(asked))}. {way_out}")
+    reasons = []
+    for chart, draw in heeding:
+        try:
+            return draw(view)
+        except Unavailable as why:
+            reasons.append(f"{where}: cannot draw {chart.name!r}, because {why}.")
+    raise Unavailable(reasons[0])
+
+
+def every_drawing(subject: Subject) -> dict[str, Drawing]:
+    """By name, all the charts that can be given."""
+    drawings = {}
+    for chart, draw in _offers(subject):
+        try:
+            drawings[chart.name] = draw(View())
+        except Unavailable:
+            continue
+    return drawings
+
+
+def _captures(subject: Subject) -> tuple[Capture, ...]:
+    return (subject.before, subject.after) if isinstance(subject, Change) else (subject,)
+
+
+def _offers(subject: Subject) -> list[Offer]:
+    charts = [chart for chart in CHARTS if chart.kind == _captures(subject)[0].summary.kind]
+    if isinstance(subject, Change):
+        draws = [(chart, partial(chart.compared, subject)) for chart in charts if chart.compared]
+    else:
+        draws = [(chart, partial(chart.alone, subject)) for chart in charts if chart.alone]
+    return [(chart, partial(_with_caveat, draw, subject)) for chart, draw in draws]
+
+
+def _with_caveat(draw: Callable[[View], Drawing], subject: Subject, view: View) -> Drawing:
+    """A chart gets pasted elsewhere on its own, so it must say itself what is missing."""
+    drawn, summaries = draw(view), [capture.summary for capture in _captures(subject)]
+    skipped = sum(summary.skipped_lines for summary in summaries)
+    caveats = [
+        "A capture is incomplete." * any(summary.partial for summary in summaries),
+        f"Skipped in reading: {units.counted(skipped, 'line')}." * bool(skipped),
+    ]
+    return replace(drawn, notes=[*drawn.notes, *caveats])
+
+
+def _listed(offers: Sequence[Offer]) -> str:
+    return ", ".join(dict.fromkeys(repr(chart.name) for chart, _ in offers))

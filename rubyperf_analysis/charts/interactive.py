@@ -1,0 +1,145 @@
+"""Draws with plotly, for zoom and hover."""
+
+import html
+import math
+from datetime import datetime
+from typing import Any
+
+import plotly.graph_objects as go
+import polars as pl
+from rich.cells import cell_len
+
+from rubyperf_analysis.charts import palette
+from rubyperf_analysis.charts.drawing import Axis, Boxes, Dots, Drawing, Label, Mark, Rows
+from rubyperf_analysis.charts.text import fitted, wrapped
+from rubyperf_analysis.printable import printable
+
+_TITLE_LINE, _NOTE_LINE, _LEGEND, _BELOW = 21, 17, 28, 56
+_LABEL_COLUMNS, _SHORTEST_LABEL, _HOVER_COLUMNS = 125, 24, 110
+_SHAPES = {"circle": "circle", "diamond": "diamond", "square": "square", "ring": "circle-open"}
+
+
+def _text(plain: str) -> str:
+    """Plotly reads some HTML in every text, and TeX between dollars."""
+    return html.escape(printable(plain), quote=False).replace("$", "&#36;")
+
+
+def _lines(lines: list[str]) -> str:
+    return "<br>".join(map(_text, lines))
+
+
+def _hover(table: pl.DataFrame) -> dict[str, Any]:
+    if "hover" not in table:
+        return {"hoverinfo": "skip"}
+    texts = [_lines([fitted(line, _HOVER_COLUMNS) for line in hover or ()]) for hover in table["hover"].to_list()]
+    return {"hovertext": texts, "hoverinfo": "text"}
+
+
+def figure(drawing: Drawing) -> go.Figure:
+    title, notes = wrapped(drawing.title, 92), wrapped(drawing.note, 132) if drawing.note else []
+    has_legend = any(not isinstance(mark, Label) and mark.name for mark in drawing.marks)
+    above = 24 + _TITLE_LINE * len(title) + _NOTE_LINE * len(notes) + _LEGEND * has_legend
+    height = above + drawing.height + _BELOW
+    figures = drawing.y.figures if isinstance(drawing.y, Rows) else ()
+    layout = {
+        "template": "none",
+        "height": height,
+        "margin": {"t": above, "b": _BELOW, "l": 30, "r": 36 + 6.5 * max(map(cell_len, figures), default=0)},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": palette.INK},
+        "paper_bgcolor": palette.PAPER,
+        "plot_bgcolor": palette.PAPER,
+        "title": {
+            "text": _lines(title),
+            "font": {"size": 16},
+            "subtitle": {"text": _lines(notes), "font": {"size": 12, "color": palette.QUIET}},
+            **{"x": 0.012, "xanchor": "left", "y": 1 - 26 / height, "yanchor": "bottom"},
+        },
+        "showlegend": has_legend,
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+        "modebar": {"orientation": "v", "remove": ["select", "lasso", "autoscale"]},
+        "barmode": "overlay",
+        "hovermode": "closest",
+        "hoverlabel": {"bgcolor": palette.PAPER, "font": {"color": palette.INK}, "align": "left"},
+        # A label that does not fit is hidden, and comes back on zooming in.
+        "uniformtext": {"mode": "hide", "minsize": 10},
+        "xaxis": _axis(drawing.x) | {"showline": True, "linecolor": palette.GREY},
+        "yaxis": _rows(drawing.y) if isinstance(drawing.y, Rows) else _axis(drawing.y) | {"fixedrange": True},
+        "annotations": [
+            *(_label(mark, drawing) for mark in drawing.marks if isinstance(mark, Label)),
+            *(_figure_beside(row, text) for row, text in enumerate(figures)),
+        ],
+    }
+    return go.Figure([_trace(mark, drawing) for mark in drawing.marks if not isinstance(mark, Label)], layout)
+
+
+def _along(axis: Axis | Rows, value: float | datetime) -> float | datetime:
+    """On a log axis plotly takes ranges and annotations, but not data, as powers of ten."""
+    return math.log10(value) if isinstance(axis, Axis) and axis.log and not isinstance(value, datetime) else value
+
+
+def _axis(axis: Axis) -> dict[str, Any]:
+    ticks = {"tickvals": [at for at, _ in axis.ticks or ()], "ticktext": [_text(text) for _, text in axis.ticks or ()]}
+    return {
+        "title": {"text": _text(axis.label), "font": {"size": 12, "color": palette.QUIET}, "standoff": 10},
+        "type": "log" if axis.log else "date" if isinstance(axis.low, datetime) else "linear",
+        "range": [_along(axis, axis.low), _along(axis, axis.high)],
+        **({"exponentformat": "none"} if axis.ticks is None else ticks),
+        **{"gridcolor": palette.GRID, "zeroline": False, "automargin": True, "tickfont": {"color": palette.QUIET}},
+    }
+
+
+def _rows(rows: Rows) -> dict[str, Any]:
+    return {
+        "tickvals": list(range(len(rows.names))),
+        "ticktext": [_text(fitted(name)) for name in rows.names],
+        "range": [len(rows.names) - 0.5, -0.5],
+        **{"showgrid": False, "zeroline": False, "automargin": True, "fixedrange": True, "ticklabelstandoff": 6},
+    }
+
+
+def _label(label: Label, drawing: Drawing) -> dict[str, Any]:
+    return {
+        "text": _text(label.text),
+        "x": _along(drawing.x, label.x),
+        "y": _along(drawing.y, label.y),
+        "xanchor": "right" if label.leftwards else "left",
+        "xshift": -2 if label.leftwards else 2,
+        "font": {"size": 11, "color": palette.as_text(label.colour)},
+        **{"showarrow": False, "bgcolor": "rgba(255,255,255,0.85)", "borderpad": 0},
+    }
+
+
+def _figure_beside(row: int, text: str) -> dict[str, Any]:
+    place = {"xref": "paper", "x": 1, "xanchor": "left", "xshift": 6, "y": row, "showarrow": False}
+    return {"text": _text(text), "font": {"size": 11, "color": palette.QUIET}, **place}
+
+
+def _trace(mark: Mark, drawing: Drawing) -> Any:
+    assert not isinstance(mark, Label)
+    table = mark.table
+    shared = {"name": _text(mark.name), "showlegend": bool(mark.name), **_hover(table)}
+    if isinstance(mark, Boxes):
+        x0, x1, y0, y1 = (table[name].cast(pl.Float64).to_numpy() for name in ("x0", "x1", "y0", "y1"))
+        marker = {"color": mark.colour, "line": {"color": palette.PAPER, "width": 0.5 * mark.outlined}}
+        placed = {"orientation": "h", "base": x0, "x": x1 - x0, "y": (y0 + y1) / 2, "width": y1 - y0}
+        return go.Bar(marker=marker, opacity=mark.opacity, **placed, **shared, **_inside(mark, drawing.x))
+    shared |= {"x": table["x"].to_list(), "y": table["y"].to_list()}
+    if isinstance(mark, Dots):
+        size = 11 if mark.shape == "diamond" else 9
+        return go.Scatter(
+            mode="markers", marker={"color": mark.colour, "symbol": _SHAPES[mark.shape], "size": size}, **shared
+        )
+    line = {"color": mark.colour, "dash": mark.dash, "width": mark.width * 1.3}
+    return go.Scatter(mode="lines+markers" if "hover" in table else "lines", line=line, marker={"size": 4}, **shared)
+
+
+def _inside(boxes: Boxes, x: Axis) -> dict[str, Any]:
+    if "label" not in boxes.table or isinstance(x.high, datetime):
+        return {}
+    room = (pl.col("x1") - pl.col("x0")) / x.high * _LABEL_COLUMNS
+    labels = boxes.table.select("label", room.cast(pl.Int64)).rows()
+    return {
+        "text": [_text(fitted(label, columns if columns >= 6 else _SHORTEST_LABEL)) for label, columns in labels],
+        "textfont": {"size": 10, "color": palette.ink_on(boxes.colour)},
+        **{"textposition": "inside", "insidetextanchor": "start", "textangle": 0},
+    }

@@ -1,0 +1,112 @@
+"""How request times are distributed, alone or before and after."""
+
+import difflib
+import math
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.charts import histogram, palette
+from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Mark, Unavailable, View
+from rubyperf_analysis.charts.rows import highest, hovers
+from rubyperf_analysis.charts.text import fitted
+from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.errors import UsageError
+from rubyperf_analysis.kinds.requests import PERCENTILES, latency_statistics
+from rubyperf_analysis.kinds.requests.folding import without_noise
+from rubyperf_analysis.kinds.requests.tables import SERVED
+
+NO_TIMES = "it has no timed requests. Add `$request_time` to the log_format"
+ENDPOINT = pl.concat_str("method", "endpoint", separator=" ", ignore_nulls=True)
+_BINS = 60
+
+
+def chosen(view: View, *captures: Capture) -> pl.Expr:
+    """A test for the requests of the endpoint asked for, which is named with or without its method."""
+    if view.endpoint is None:
+        return pl.lit(True)
+    test = (pl.col("endpoint") == view.endpoint) | ENDPOINT.eq(view.endpoint)
+    rows = pl.concat(capture.rows.select("method", "endpoint") for capture in captures)
+    if rows.filter(test).is_empty():
+        close = difflib.get_close_matches(view.endpoint, rows.select(ENDPOINT).to_series().to_list(), 1, 0.4)
+        hint = f"Did you mean {close[0]!r}?" if close else "The table lists them."
+        raise UsageError(f"{captures[-1].name}: there is no endpoint {view.endpoint!r}. {hint}")
+    return test
+
+
+def subject(view: View) -> str:
+    return fitted(view.endpoint) if view.endpoint else "All endpoints"
+
+
+def verdict_note(change: Change) -> str:
+    return f"The verdict of the whole comparison: {change.verdict}."
+
+
+def alone(capture: Capture, view: View) -> Drawing:
+    times = _times(capture, chosen(view, capture))
+    figures = _figures(times)
+    p50, p95, p99 = (units.duration(figures[f"p{p}_s"]) for p in PERCENTILES)
+    title = f"{subject(view)}: half the requests take up to {p50}, 95% up to {p95}, 99% up to {p99}"
+    note = (
+        f"{units.counted(int(figures['count']), 'timed request')}; the slowest took {units.duration(figures['max_s'])}."
+    )
+    return _drawn(title, [note], {"": times})
+
+
+def compared(change: Change, view: View) -> Drawing:
+    test = chosen(view, change.before, change.after) & (pl.col("outcome") == SERVED)
+    sides = {"before": _times(change.before, test), "after": _times(change.after, test)}
+    old, new = map(_figures, sides.values())
+    moves = (f"p{p} {units.duration(old[f'p{p}_s'])} → {units.duration(new[f'p{p}_s'])}" for p in PERCENTILES)
+    notes = [
+        f"Served requests only: {old['count']:,} before and {new['count']:,} after.",
+        "Runs are pooled." * (len(change.before.runs) + len(change.after.runs) > 2),
+        "A change in the traffic mix moves these figures too." * (not view.endpoint and change.after.rows.height > 1),
+        verdict_note(change),
+    ]
+    return _drawn(f"{subject(view)}: {', '.join(moves)}", notes, sides)
+
+
+def _times(capture: Capture, test: pl.Expr) -> pl.DataFrame:
+    timed = without_noise(capture.summary.tables)["latencies"].drop_nulls("us")
+    if timed.is_empty():
+        raise Unavailable(NO_TIMES)
+    if (times := timed.filter(test)).is_empty():
+        raise Unavailable(f"{capture.name} has no such request that was served and timed")
+    return times
+
+
+def _figures(times: pl.DataFrame) -> dict[str, float]:
+    return latency_statistics(times, ()).row(0, named=True)
+
+
+def _drawn(title: str, notes: list[str], sides: dict[str, pl.DataFrame]) -> Drawing:
+    readings = pl.concat(times["us"] for times in sides.values()).unique().sort()
+    grain = 1000 if (readings % 1000 == 0).all() else 1
+    least, most = readings[0], readings[-1]
+    decades = math.log10(max(most, grain) / max(least, grain))
+    edges = histogram.edges_between(least, most, round(_BINS / max(decades, 1.5)), grain)
+    bars, lines = [], []
+    zero_at = math.sqrt(edges[0] * edges[1]) / 1e6
+    for side, times in sides.items():
+        colour = palette.SIDES.get(side, palette.BLUE)
+        bins = histogram.binned(times, edges).with_columns(y0=0.0, y1=100 * pl.col("count") / pl.col("count").sum())
+        hover = hovers(
+            [f"{side} {histogram.span_of(low, high)}".strip(), f"{units.counted(count, 'request')} ({share:.1f}%)"]
+            for low, high, count, share in bins.select("least", "most", "count", "y1").rows()
+        )
+        bars.append(Boxes(bins.with_columns(hover), colour, side, opacity=0.6, outlined=True))
+        figures = _figures(times)
+        values = {f"p{p}": figures[f"p{p}_s"] for p in PERCENTILES}
+        for value in dict.fromkeys(values.values()):
+            names = ", ".join(name for name in values if values[name] == value)
+            lines.append((value or zero_at, f"{names} {units.duration(value)}", colour))
+    drawn = pl.concat(each.table for each in bars)
+    x = histogram.time_axis("request time", min(drawn["x0"]), highest(drawn["x1"]))
+    if not least:
+        ticks = [(zero_at, "0"), *(tick for tick in x.ticks or () if tick[0] >= grain / 1e6)]
+        x = Axis(x.label, x.low, x.high, log=True, ticks=ticks)
+    flags, height = histogram.flags(lines, x, highest(drawn["y1"]))
+    marks: list[Mark] = [*bars, *flags]
+    return Drawing(title, notes, x, Axis("share of requests (%)", 0, height), marks)

@@ -1,0 +1,132 @@
+"""Percentiles of request time as the log goes on."""
+
+from datetime import datetime, timedelta, timezone
+from typing import Literal
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.charts import palette
+from rubyperf_analysis.charts.axes import LogScale, log_scale, time_unit
+from rubyperf_analysis.charts.drawing import Axis, Drawing, Label, Line, Mark, Unavailable, View, upright
+from rubyperf_analysis.charts.latency import NO_TIMES, chosen, subject, verdict_note
+from rubyperf_analysis.charts.rows import highest, hovers
+from rubyperf_analysis.comparing.model import Change
+
+_FEWEST = {50: 1, 95: 20, 99: 100}
+"""With fewer requests in a step, a percentile is just the slowest of them."""
+_COLOURS = {50: palette.BLUE, 95: palette.ORANGE, 99: palette.PURPLE}
+_DASHES: dict[int, Literal["solid", "dash", "dot"]] = {50: "solid", 95: "dash", 99: "dot"}
+_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+_MOST_STEPS, _FEWEST_STEPS = 120, 12
+
+
+def alone(capture: Capture, view: View) -> Drawing:
+    requests = _requests(capture, chosen(view, capture))
+    shift = next((finding for finding in capture.diagnosis.findings if finding.at), None)
+    at = datetime.fromisoformat(shift.at) if shift and shift.at else None
+    steps, width = _stepped(requests)
+    if shift and not view.endpoint:
+        title = shift.title
+    else:
+        percent = 95 if steps["p95"].count() else 50
+        low, high = (units.duration(pick(steps[f"p{percent}"].drop_nulls())) for pick in (min, max))
+        title = f"{subject(view)}: p{percent} ranged from {low} to {high}"
+    return _on_the_clock(title, [_on_steps(width)], capture, steps, at, "shift")
+
+
+def compared(change: Change, view: View) -> Drawing:
+    test = chosen(view, change.before, change.after)
+    sides = {"before": _requests(change.before, test), "after": _requests(change.after, test)}
+    old, new = (units.duration(side.select(_percentile(95)).item()) for side in sides.values())
+    title = f"{subject(view)}: p95 went from {old} to {new}"
+    if (at := change.after.options.since) and at == change.before.options.until:
+        steps, width = _stepped(pl.concat(sides.values(), how="diagonal_relaxed"))
+        return _on_the_clock(title, [_on_steps(width), verdict_note(change)], change.after, steps, at, "split")
+    second = pl.col("second")
+    sides = {name: side.with_columns(second - second.min().over("source")) for name, side in sides.items()}
+    width = max(_stepped(side)[1] for side in sides.values())
+    stepped = {name: _stepped(side, width)[0] for name, side in sides.items()}
+    longest = max(highest(steps["second"]) for steps in stepped.values())
+    unit, factor = ("min", 1 / 60) if longest > 600 else time_unit(max(longest, 2))
+    y = _scale(pl.concat(stepped.values()))
+    marks = [
+        _line(steps.with_columns(x=second * factor), p, y, palette.SIDES[name], f"{name} p{p}", _DASHES[p])
+        for name, steps in stepped.items()
+        for p in _FEWEST
+        if steps[f"p{p}"].count()
+    ]
+    x = Axis(f"time since each log began ({unit})", -longest * factor / 50, longest * factor * 1.02)
+    return Drawing(title, [_on_steps(width), verdict_note(change)], x, y.axis, marks)
+
+
+def _requests(capture: Capture, test: pl.Expr) -> pl.DataFrame:
+    if capture.is_saved:
+        raise Unavailable("a saved summary keeps no times of day. Name the log itself")
+    if capture.totals["p50_s"] is None:
+        raise Unavailable(NO_TIMES)
+    events = capture.events(("time", "method", "endpoint", "latency_s"))
+    source = pl.col("source") if "source" in events else pl.lit(0)
+    requests = events.filter(test).select("latency_s", second=pl.col("time").dt.epoch("s"), source=source).drop_nulls()
+    if requests["second"].n_unique() < 2:
+        raise Unavailable("it takes timed requests in at least two different seconds of the log")
+    return requests
+
+
+def _percentile(percent: int) -> pl.Expr:
+    return pl.col("latency_s").sort().get((pl.len().cast(pl.Int64) * percent + 99) // 100 - 1)
+
+
+def _stepped(requests: pl.DataFrame, width: int | None = None) -> tuple[pl.DataFrame, int]:
+    """Nearest-rank percentiles for each step. A step without requests is null, which breaks the line."""
+    first, last = requests.select(pl.col("second").min(), last=pl.col("second").max()).row(0)
+    wanted = (last - first) / min(max(requests.height // 150, _FEWEST_STEPS), _MOST_STEPS)
+    width = width or next((step for step in _STEPS_S if step >= wanted), int(wanted // 86400 + 1) * 86400)
+    values = {f"p{p}": pl.when(pl.len() >= fewest).then(_percentile(p)) for p, fewest in _FEWEST.items()}
+    steps = requests.group_by(pl.col("second") // width * width).agg(count=pl.len(), **values)
+    every = pl.DataFrame({"second": range(first // width * width, last + 1, width)})
+    return every.join(steps, on="second", how="left", maintain_order="left"), width
+
+
+def _on_steps(width: int) -> str:
+    return (
+        f"Each point covers the {units.duration(width)} that follow it. "
+        f"p95 is drawn where that holds {_FEWEST[95]} requests, and p99 where it holds {_FEWEST[99]}."
+    )
+
+
+def _scale(steps: pl.DataFrame) -> LogScale:
+    return log_scale("request time", (value for p in _FEWEST for value in steps[f"p{p}"]), units.duration)
+
+
+def _line(
+    steps: pl.DataFrame, percent: int, y: LogScale, colour: str, name: str, dash: Literal["solid", "dash", "dot"]
+) -> Line:
+    hover = hovers(
+        [f"{name}: {units.duration(value)}", f"{units.counted(count or 0, 'request')} from {x}"]
+        for x, value, count in steps.select("x", f"p{percent}", "count").rows()
+    )
+    return Line(steps.select("x", hover, y=y.place(f"p{percent}")), colour, name, dash)
+
+
+def _on_the_clock(
+    title: str, notes: list[str], capture: Capture, steps: pl.DataFrame, at: datetime | None, what: str
+) -> Drawing:
+    offset = capture.summary.meta.get("utc_offset_s", 0)
+    zone = timezone(timedelta(seconds=offset))
+    steps = steps.with_columns(x=pl.from_epoch(pl.col("second") + offset))
+    first, last = steps["x"][0], steps["x"][-1]
+    y = _scale(steps)
+    marks: list[Mark] = [_line(steps, p, y, _COLOURS[p], f"p{p}", "solid") for p in _FEWEST if steps[f"p{p}"].count()]
+    label = f"time of day ({zone}), from {first:%Y-%m-%d}"
+    assert isinstance(y.axis.low, float) and isinstance(y.axis.high, float)
+    low, high = y.axis.low, y.axis.high * (y.axis.high / y.axis.low) ** 0.07
+    if at:
+        at = at.astimezone(zone).replace(tzinfo=None) if at.tzinfo else at
+        first, last = min(first, at), max(last, at)
+        flag = Label(at, y.axis.high, f"{what} at {at:%H:%M:%S}", palette.VERMILION, at - first > last - at)
+        marks += [upright(at, low, high, palette.VERMILION), flag]
+    margin = max((last - first) / 50, timedelta(seconds=2) - (last - first) / 2)
+    x = Axis(label, first - margin, last + margin)
+    return Drawing(title, notes, x, Axis(y.axis.label, low, high, log=True, ticks=y.axis.ticks), marks)

@@ -1,0 +1,20 @@
+"""Okabe and Ito's colours, which stay apart under each kind of colour blindness, with greys and tints of them."""
+
+BLUE, SKY, GREEN = "#0072B2", "#56B4E9", "#009E73"
+ORANGE, VERMILION, PURPLE = "#E69F00", "#D55E00", "#CC79A7"
+PALE_BLUE, PALE_ORANGE = "#B5DDF5", "#F7DDA3"
+INK, QUIET, GREY, PALE, GRID, PAPER = "#1F2328", "#59636E", "#9AA3AD", "#D3D8DE", "#E9ECEF", "#FFFFFF"
+
+SIDES = {"before": ORANGE, "after": BLUE}
+VERDICTS = {"worse": VERMILION, "better": BLUE, "same": INK, "inconclusive": GREY}
+STATES = {"running": BLUE, "wants_gvl": ORANGE, "gc": PURPLE, "waiting": PALE, "sleeping": PALE_BLUE}
+"""In the order that they are stacked."""
+
+
+def ink_on(colour: str) -> str:
+    return PAPER if colour in (BLUE, VERMILION, INK) else INK
+
+
+def as_text(colour: str) -> str:
+    """The same hue, dark enough to read."""
+    return {ORANGE: "#946200", GREY: QUIET}.get(colour, colour)

@@ -1,0 +1,161 @@
+"""Draws with matplotlib, without pyplot and its global state."""
+
+import io
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib import dates, ticker
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis as DrawnAxis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from rich.cells import cell_len
+
+from rubyperf_analysis.charts import fonts, palette
+from rubyperf_analysis.charts.drawing import Axis, Boxes, Dots, Drawing, Label, Line, Mark, Rows
+from rubyperf_analysis.charts.text import fitted, wrapped
+
+_WIDTH, _DPI = 1000, 100
+_TITLE_LINE, _NOTE_LINE, _LEGEND, _BELOW = 23, 16, 26, 56
+_LABEL_COLUMNS = 138
+_DASHES = {"solid": "-", "dash": "--", "dot": ":"}
+_SHAPES = {"circle": "o", "diamond": "D", "square": "s", "ring": "o"}
+_SPELLED_OUT = "Characters that no installed font has are shown as code points; plot(interactive=True) shows them."
+
+
+class _ShownFigure(Figure):
+    """Jupyter shows a plain Figure only once pyplot has been set up."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
+        return image.getvalue()
+
+
+def figure(drawing: Drawing) -> Figure:
+    title = wrapped(fonts.drawable(drawing.title), 88)
+    note = " ".join(filter(None, [drawing.note, _SPELLED_OUT * _lacks_fonts(drawing)]))
+    notes = wrapped(fonts.drawable(note), 142) if note else []
+    has_legend = any(not isinstance(mark, Label) and mark.name for mark in drawing.marks)
+    heading = 14 + _TITLE_LINE * len(title) + _NOTE_LINE * len(notes)
+    height = heading + _LEGEND * has_legend + drawing.height + _BELOW
+    made = _ShownFigure(figsize=(_WIDTH / _DPI, height / _DPI), dpi=_DPI, facecolor=palette.PAPER)
+    FigureCanvasAgg(made)
+    made.set_layout_engine("constrained", rect=(0.006, 0, 0.988, 1 - (heading + _LEGEND * has_legend) / height))
+    made.suptitle("\n".join(title), x=0.012, y=1 - 10 / height, ha="left", **_font(13)).set_in_layout(False)
+    below_title = 1 - (12 + _TITLE_LINE * len(title)) / height
+    made.text(0.012, below_title, "\n".join(notes), va="top", **_font(8.5, palette.QUIET))
+    axes = made.add_subplot(facecolor=palette.PAPER)
+    named = [(_draw(axes, mark, drawing), getattr(mark, "name", "")) for mark in drawing.marks]
+    _frame(axes, drawing)
+    if has_legend:
+        handles, names = zip(*((handle, name) for handle, name in named if name), strict=True)
+        corner = (0.006, 1 - (heading - 2) / height)
+        legend = made.legend(
+            handles, names, loc="upper left", bbox_to_anchor=corner, ncols=8, frameon=False, fontsize=9
+        )
+        for text in legend.get_texts():
+            text.update(_font(9))
+    return made
+
+
+def _font(size: float, colour: str = palette.INK) -> dict[str, Any]:
+    return {"fontsize": size, "color": colour, "fontfamily": fonts.families(), "parse_math": False, "usetex": False}
+
+
+def _lacks_fonts(drawing: Drawing) -> bool:
+    labels = (mark.table["label"] for mark in drawing.marks if isinstance(mark, Boxes) and "label" in mark.table)
+    names = drawing.y.names if isinstance(drawing.y, Rows) else ()
+    text = "".join({*drawing.title, *"".join(names), *"".join("".join(each) for each in labels)})
+    return fonts.drawable(text) != text
+
+
+def _draw(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
+    if isinstance(mark, Label):
+        side = -1 if mark.leftwards else 1
+        spot: Any = (mark.x, mark.y)
+        return axes.annotate(
+            fonts.drawable(mark.text),
+            spot,
+            xytext=(3 * side, 0),
+            textcoords="offset points",
+            ha="right" if mark.leftwards else "left",
+            va="center",
+            bbox={"facecolor": palette.PAPER, "edgecolor": "none", "pad": 1, "alpha": 0.85},
+            **_font(8.5, palette.as_text(mark.colour)),
+        )
+    if isinstance(mark, Boxes):
+        return _boxes(axes, mark, drawing.x)
+    style: dict[str, Any]
+    if isinstance(mark, Dots):
+        face = palette.PAPER if mark.shape == "ring" else mark.colour
+        size = 8.5 if mark.shape == "diamond" else 6
+        style = {"linestyle": "", "marker": _SHAPES[mark.shape], "markersize": size, "markerfacecolor": face}
+    else:
+        style = {"linestyle": _DASHES[mark.dash], "linewidth": mark.width, "markersize": 3}
+        style["marker"] = "o" if isinstance(mark, Line) and "hover" in mark.table else ""
+    return axes.plot(mark.table["x"].to_numpy(), mark.table["y"].to_numpy(), color=mark.colour, **style)[0]
+
+
+def _boxes(axes: Axes, mark: Boxes, x: Axis) -> Artist:
+    edges = mark.table.select(pl.col("x0", "y0", "x1", "y1").cast(pl.Float64)).to_numpy()
+    corners: Any = np.stack([edges[:, pair] for pair in ([0, 1], [2, 1], [2, 3], [0, 3])], axis=1)
+    outline = {"edgecolors": palette.PAPER, "linewidths": 0.5} if mark.outlined else {"linewidths": 0}
+    axes.add_collection(PolyCollection(corners, facecolors=mark.colour, alpha=mark.opacity, **outline))  # type: ignore[arg-type]
+    if "label" in mark.table and not isinstance(x.high, datetime):
+        for x0, x1, y0, y1, label in mark.table.select("x0", "x1", "y0", "y1", "label").rows():
+            room, name = int((x1 - x0) / x.high * _LABEL_COLUMNS) - 1, fonts.drawable(label)
+            if room >= min(6, cell_len(name)):
+                font = _font(7.5, palette.ink_on(mark.colour))
+                text = axes.text(x0 + x.high / 400, (y0 + y1) / 2, fitted(name, room), va="center_baseline", **font)
+                text.set_in_layout(False)
+    return Patch(facecolor=mark.colour, alpha=mark.opacity)
+
+
+def _frame(axes: Axes, drawing: Drawing) -> None:
+    limits: Any = (drawing.x.low, drawing.x.high)
+    if drawing.x.log:
+        axes.set_xscale("log")
+    _scale(axes.xaxis, drawing.x)
+    axes.set_xlim(limits)
+    if isinstance(drawing.y, Rows):
+        places = range(len(drawing.y.names))
+        axes.set_yticks(places, [fitted(fonts.drawable(name)) for name in drawing.y.names], **_font(9))
+        axes.set_ylim(len(places) - 0.5, -0.5)
+        if drawing.y.figures:
+            beside = axes.secondary_yaxis("right")
+            beside.set_ticks(places, drawing.y.figures, **_font(8.5, palette.QUIET))
+            beside.tick_params(length=0)
+            beside.spines["right"].set_visible(False)
+    else:
+        limits = (drawing.y.low, drawing.y.high)
+        if drawing.y.log:
+            axes.set_yscale("log")
+        _scale(axes.yaxis, drawing.y)
+        axes.set_ylim(limits)
+    axes.set_axisbelow(True)
+    axes.tick_params(length=0, pad=5)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines["bottom"].set_color(palette.GREY)
+
+
+def _scale(drawn: DrawnAxis, axis: Axis) -> None:
+    drawn.set_label_text(axis.label, **_font(9, palette.QUIET))
+    drawn.set_minor_locator(ticker.NullLocator())
+    if axis.ticks is not None:
+        drawn.set_ticks([value for value, _ in axis.ticks], [text for _, text in axis.ticks])
+    elif isinstance(axis.low, datetime):
+        locator = dates.AutoDateLocator(minticks=3, maxticks=9)  # type: ignore[no-untyped-call]
+        formats = ["%Y", "%b", "%b %d", "%H:%M", "%H:%M", "%H:%M:%S"]
+        starts = ["", "%Y", "%b %d", "%b %d", "%H:%M", "%H:%M:%S"]
+        drawn.set_major_locator(locator)
+        drawn.set_major_formatter(dates.ConciseDateFormatter(locator, None, formats, None, starts, False))  # type: ignore[no-untyped-call]
+    else:
+        drawn.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
+    drawn.set_tick_params(labelsize=9, labelcolor=palette.QUIET)
+    drawn.grid(True, color=palette.GRID, linewidth=0.8)
