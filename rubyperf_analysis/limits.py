@@ -39,3 +39,6 @@ LOG_FIELDS = 300
 
 OPEN_CALLS = 100_000
 """The split calls of a raw trace that can await their second half at once. Older ones still count, without a path."""
+
+SAVED_REPEATS = 10_000_000
+"""The measurements that one run of a saved summary of timings may declare."""

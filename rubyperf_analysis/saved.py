@@ -1,16 +1,20 @@
 """Saved summaries: versioned JSON that stands in for a capture."""
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from rubyperf_analysis import limits
 from rubyperf_analysis.errors import CaptureError, UsageError
 from rubyperf_analysis.findings.base import Diagnosis
-from rubyperf_analysis.kinds import KINDS
+from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Summary, Table
 from rubyperf_analysis.options import ReadOptions
 from rubyperf_analysis.source.reading import Caveat
@@ -18,11 +22,18 @@ from rubyperf_analysis.source.stream import Head, Source
 
 VERSION = 1
 _MARK = "rubyperf_summary"
-_OPENING = re.compile(rf'\s*\{{\s*(?:"{_MARK}"\s*:|"captures"\s*:\s*\[\s*\{{\s*"basis")')
+# After a code fence or a prompt, if it was pasted. The second form is that of a file whose keys a formatter sorted.
+_OPENING = re.compile(
+    rf'(?:[^{{\n]{{0,200}}\n){{0,9}}+\s*+(\{{)\s*(?:"{_MARK}"\s*:|"captures"\s*:\s*\[\s*\{{\s*"basis")'
+)
+_SIGNS_OF_DAMAGE = (
+    *(ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, UsageError),
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
+)
+_MAY_BE_NEGATIVE = ("first_us", "last_us", "start_ns", "tid", "victim_tid", "holder_tid")
 
 
 def is_saved(head: Head) -> bool:
-    """The second opening is that of a file whose keys a formatter has sorted."""
     return bool(_OPENING.match(head.text))
 
 
@@ -40,14 +51,20 @@ def dumps(captures: Sequence[tuple[Summary, Sequence[Summary], Diagnosis]]) -> s
                 "kind": whole.kind,
                 "format": whole.format,
                 "basis": whole.basis,
-                "totals": KINDS[whole.kind].totals(whole),  # for whoever reads a diff; never read back
+                "totals": KINDS[whole.kind].totals(whole),  # for whoever reads a diff, and to notice edits
                 "diagnosis": diagnosis.to_dict(),
-                "runs": [_run_to_dict(run) for run in runs],
+                "runs": [_run_to_dict(run) for run in _with_lost_files(whole, runs)],
             }
             for whole, runs, diagnosis in captures
         ],
     }
     return _laid_out(document, 0) + "\n"
+
+
+def _with_lost_files(whole: Summary, runs: Sequence[Summary]) -> list[Summary]:
+    """A warning that a file was not read belongs to no run, and must outlive saving."""
+    lost = (caveat for caveat in whole.caveats if caveat.file and caveat.file not in whole.files)
+    return [replace(runs[0], caveats=(*runs[0].caveats, *lost)), *runs[1:]]
 
 
 def _run_to_dict(run: Summary) -> dict[str, Any]:
@@ -87,41 +104,149 @@ def _laid_out(value: Any, depth: int) -> str:
 
 
 def read(source: Source, options: ReadOptions) -> list[Summary]:
+    """Return a summary for each run. All that later stages take on trust is checked here."""
     if options.since or options.until:
         raise UsageError(f"{source.name}: a saved summary keeps no times to select by. Name the log itself.")
+    text = source.text()
     try:
-        document = json.loads(source.text())
-        if document[_MARK] > VERSION:
-            cause = f"this summary has format version {document[_MARK]}, and this rubyperf reads up to {VERSION}"
+        document = _document_in(text)
+        if (version := _count(document, _MARK, least=1)) > VERSION:
+            cause = f"this summary has format version {version}, and this rubyperf reads up to {VERSION}"
             raise CaptureError(source.name, cause, "It was saved by a newer rubyperf: upgrade.")
-        summaries = [_run_from_dict(source.name, each, run) for each in document["captures"] for run in each["runs"]]
-        if not summaries:
-            raise ValueError("it holds no run")
-    except (LookupError, OverflowError, RecursionError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        cause = f"this saved summary is damaged ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
+        summaries = [run for each in _field(document, "captures", list) for run in _runs_of(source.name, each)]
+        _require(summaries, "it holds no capture")
+    except _SIGNS_OF_DAMAGE as error:
+        detail = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0][:200]
+        cause = f"this saved summary is damaged ({detail.rstrip('.')})"
         raise CaptureError(source.name, cause, "Restore it from version control, or save it again.") from error
-    return summaries
+    return [_under_options(summary, options) for summary in summaries]
 
 
-def _run_from_dict(name: str, capture: Mapping[str, Any], run: Mapping[str, Any]) -> Summary:
-    specs = KINDS[capture["kind"]].tables
+def _document_in(text: str) -> Any:
+    opening = _OPENING.match(text)
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite)
+    document, end = decoder.raw_decode(text, opening.start(1) if opening else 0)
+    _require(not re.search(r'[{}"]', text[end:]), "more follows its end")
+    return document
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A merge that kept both sides leaves a key twice, and JSON would silently take the second."""
+    values = dict(pairs)
+    _require(len(values) == len(pairs), "a key occurs twice")
+    return values
+
+
+def _finite(text: str) -> float:
+    _require(math.isfinite(value := float(text)), f"{text} is not a number")
+    return value
+
+
+def _require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)
+
+
+def _field(stored: Mapping[str, Any], key: str, wanted: type) -> Any:
+    _require(type(stored[key]) is wanted, f"{key!r} is not of the type {wanted.__name__}")
+    return stored[key]
+
+
+def _count(stored: Mapping[str, Any], key: str, least: int = 0) -> int:
+    _require(least <= _field(stored, key, int) < 1 << 63, f"{key!r} is out of range")
+    return int(stored[key])
+
+
+def _runs_of(name: str, capture: Mapping[str, Any]) -> list[Summary]:
+    kind = KINDS[format_named(_field(capture, "format", str)).kind]
+    _require(capture["kind"] == kind.name, "its kind does not fit its format")
+    diagnosis = _checked_diagnosis(capture["diagnosis"])
+    runs = [_run_from_dict(name, capture, run, diagnosis) for run in _field(capture, "runs", list)]
+    _require(runs, "it holds no run")
+    whole = merge(runs)
+    totals = kind.totals(whole)
+    # A total that a later release adds is not in the file, and is no sign of damage.
+    for total, stated in _field(capture, "totals", dict).items():
+        given = totals[total]
+        agree = stated == given or (type(stated) is float and given and math.isclose(stated, given))
+        _require(agree, f"its total of {total} is {stated}, and its tables give {given}")
+    # Damage that only shows in use must show here, where the file can be named.
+    for view in (kind.rows, kind.extras, kind.notes):
+        view(whole)
+    return runs
+
+
+def _checked_diagnosis(stored: Mapping[str, Any]) -> dict[str, Any]:
+    diagnosis = Diagnosis.from_dict(stored)
+    texts: list[object] = [*_field(stored, "ruled_out", list), *(why.reason for why in diagnosis.not_checked.values())]
+    for each in diagnosis.findings:
+        _require(each.confidence in ("confirmed", "suspected"), "a finding is neither confirmed nor suspected")
+        texts += [each.id, each.title, each.evidence, each.cost, each.remedy, each.confirm or "", each.at or ""]
+    _require(all(isinstance(text, str) for text in texts), "a finding's text is not text")
+    return diagnosis.to_dict()
+
+
+def _run_from_dict(name: str, capture: Mapping[str, Any], run: Mapping[str, Any], diagnosis: dict[str, Any]) -> Summary:
+    specs = {table: spec for table, spec in KINDS[capture["kind"]].tables.items() if spec.saved}
+    meta, warnings = _field(run, "meta", dict), _field(run, "warnings", list)
+    _require(all(isinstance(each, str) for each in warnings), "a warning is not text")
     return Summary(
         kind=capture["kind"],
-        format=str(capture["format"]),
-        tables={table: _table_from_dict(run["tables"][table], spec) for table, spec in specs.items() if spec.saved},
-        basis=str(capture["basis"]),
-        meta=dict(run["meta"]),
+        format=capture["format"],
+        tables={table: _table_from_dict(table, run["tables"][table], spec) for table, spec in specs.items()},
+        basis=_field(capture, "basis", str),
+        meta=meta,
         files=(name,),
-        lines_read=int(run["lines_read"]),
-        skipped_lines=int(run["skipped_lines"]),
-        partial=bool(run["partial"]),
-        caveats=tuple(Caveat(name, str(message)) for message in run["warnings"]),
-        stored_diagnoses=(Diagnosis.from_dict(capture["diagnosis"]).to_dict(),),
+        lines_read=_count(run, "lines_read"),
+        skipped_lines=_count(run, "skipped_lines"),
+        partial=_field(run, "partial", bool),
+        caveats=tuple(Caveat(name, message) for message in warnings),
+        stored_diagnoses=(diagnosis,),
     )
 
 
-def _table_from_dict(stored: Mapping[str, Any], spec: Table) -> pl.DataFrame:
-    packed = [name for name in stored["columns"] if spec.packed_by and name not in spec.packed_by]
-    schema = {name: pl.List(spec.schema[name]) if name in packed else spec.schema[name] for name in stored["columns"]}
-    table = pl.DataFrame(stored["rows"], schema=schema, orient="row")
-    return spec.combine([table.explode(packed) if packed else table])
+def _table_from_dict(name: str, stored: Mapping[str, Any], spec: Table) -> pl.DataFrame:
+    columns, rows = _field(stored, "columns", list), _field(stored, "rows", list)
+    _require(sorted(columns) == sorted(spec.schema), f"the columns of {name} are not {', '.join(spec.schema)}")
+    _require(all(type(row) is list and len(row) == len(columns) for row in rows), f"a row of {name} is cut")
+    _require(spec.keys or len(rows) == 1, f"{name} must have one row")
+    cells = {column: [row[index] for row in rows] for index, column in enumerate(columns)}
+    if spec.packed_by:
+        lengths = {tuple(map(len, values)) for column, values in cells.items() if column not in spec.packed_by}
+        _require(len(lengths) == 1, f"the lists in a row of {name} differ in length")
+        (repeats,) = lengths
+        for column, values in cells.items():
+            lists = [[key] * n for key, n in zip(values, repeats, strict=True)] if column in spec.packed_by else values
+            cells[column] = [value for each in lists for value in each]
+    table = pl.DataFrame([_column(f"{name}.{column}", cells[column], spec) for column in spec.schema])
+    _require("repeats" not in columns or table["repeats"].sum() <= limits.SAVED_REPEATS, "too many repeats")
+    combined = spec.combine([table])
+    _require(combined.height == table.height, f"a row of {name} occurs twice")
+    return combined
+
+
+def _column(path: str, values: list[Any], spec: Table) -> pl.Series:
+    """Polars would turn 1.5 into 1, true into 1 and 5 into "5"."""
+    name = path.partition(".")[2]
+    wanted = pl.Series(dtype=spec.schema[name]).dtype.to_python()
+    allowed = {wanted, type(None), *([int] if wanted is float else [])}
+    _require(set(map(type, values)) <= allowed, f"{path} holds a value that is not of the type {wanted.__name__}")
+    column = pl.Series(name, values, dtype=spec.schema[name])
+    _require(not (wanted is int and name not in _MAY_BE_NEGATIVE and (column < 0).any()), f"{path} is negative")
+    return column
+
+
+def _under_options(summary: Summary, options: ReadOptions) -> Summary:
+    """How it was read was settled when it was saved, and no option may seem to change that."""
+    name = summary.files[0]
+    event = summary.meta.get("event")
+    if options.event and isinstance(event, str) and options.event not in f"{event} {summary.basis}":
+        raise UsageError(f"{name}: this summary was saved with the event {event}. Save it again with --event.")
+    if (
+        options.group
+        and summary.kind == "requests"
+        and not summary.tables["endpoints"]["endpoint"].is_in(options.group).any()
+    ):
+        caveat = Caveat(name, "A saved summary cannot be grouped anew. Save it again with --group.")
+        return replace(summary, caveats=(*summary.caveats, caveat))
+    return summary

@@ -1,0 +1,73 @@
+"""`rubyperf check`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from rubyperf_analysis import atomic
+from rubyperf_analysis.cli import BAD_INPUT
+from rubyperf_analysis.cli.reading import warn
+from rubyperf_analysis.errors import RubyperfError
+from rubyperf_analysis.gate import config, page
+from rubyperf_analysis.gate.junit import as_junit
+from rubyperf_analysis.gate.outcome import WORST_FIRST, Outcome, Ruling
+from rubyperf_analysis.outputs import terminal
+from rubyperf_analysis.outputs.markdown import as_markdown
+from rubyperf_analysis.printable import printable
+
+_EXIT_STATUS = {"passed": 0, "inconclusive": 0, "failed": 1, "error": BAD_INPUT}
+
+
+@click.command("check")
+@click.option(
+    "--config",
+    "path",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    default="rubyperf.toml",
+    show_default=True,
+    help="The checks. Paths in it are relative to it.",
+)
+@click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Also write JUnit XML here.")
+@click.option("--markdown", is_flag=True, help="Markdown, for a pull request or a job summary.")
+def command(path: Path, junit: Path | None, markdown: bool) -> None:
+    """Fail a build if a capture breaks a budget, shows a forbidden finding, or is worse than its baseline.
+
+    Every check runs. The exit status is 2 if any could not be judged, else 1 if any failed, else 0.
+
+    \b
+    A rubyperf.toml:
+      [[check]]
+      trace = "traces/boot.strace"
+      baseline = "baselines/boot.json"
+      forbid = ["timezone-stat-storm"]
+      max = { calls = 5000, "openat.errors" = 400 }
+
+    \b
+    Examples:
+      rubyperf check
+      rubyperf check --config perf/rubyperf.toml --junit perf.xml --markdown >> "$GITHUB_STEP_SUMMARY"
+    """
+    try:
+        outcomes = list(config.outcomes_of(config.tables_in(path), path))
+    except RubyperfError as error:
+        # Reported like any check, so that no report of an earlier, passing run is left to be published.
+        outcomes = [Outcome(str(path), (Ruling("error", str(error)),))]
+    if junit:
+        atomic.write_text(junit, as_junit(outcomes))
+    worst_first = sorted(outcomes, key=lambda outcome: WORST_FIRST.index(outcome.status))
+    if markdown:
+        sections = (block for each in worst_first for block in page.with_warnings(page.section(each), each))
+        click.echo(as_markdown([page.tally(outcomes), *sections]), nl=False)
+    else:
+        # A log is read from its end.
+        worst_last = sorted(outcomes, key=lambda outcome: -WORST_FIRST.index(outcome.status))
+        blocks = [block for outcome in worst_last for block in page.section(outcome)]
+        terminal.show([*blocks, page.tally(outcomes)], terminal.console_for(sys.stdout))
+    warn(dict.fromkeys(text for outcome in outcomes for text in outcome.warnings()))
+    for outcome in outcomes:
+        for sentence in outcome.sentences("error"):
+            where = "" if sentence.startswith(f"{outcome.name}:") else f"{path}: {outcome.name}: "
+            click.echo(f"rubyperf: {printable(where + sentence)}", err=True)
+    click.get_current_context().exit(_EXIT_STATUS[worst_first[0].status])

@@ -1,0 +1,69 @@
+"""Holds captures to a baseline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.comparing.model import Change, Policy, Result
+from rubyperf_analysis.errors import UsageError
+from rubyperf_analysis.gate.check import Check
+from rubyperf_analysis.gate.outcome import Ruling, Status
+from rubyperf_analysis.outputs import comparison_page
+
+OPERATIONS = "operations"
+"""The key in a snapshot's `meta` for the `per` that it was taken with."""
+_ROWS = 8
+
+
+def compare(before: Sequence[Capture], after: Sequence[Capture], check: Check) -> Result:
+    from rubyperf_analysis.comparing.pairing import compare_sides  # Budgets alone need no SciPy.
+
+    result = compare_sides(before, after, _policy(before[0], check.policy))
+    if result.unpaired:
+        raise UsageError(f"{result.unpaired[0]} Give the trace and the baseline the same formats.")
+    return result
+
+
+def _policy(baseline: Capture, policy: Policy) -> Policy:
+    """A workload that has shrunk since its snapshot must not pass for one that got cheaper."""
+    operations = baseline.summary.meta.get(OPERATIONS)
+    if operations is None:
+        return policy
+    if not policy.per:
+        raise UsageError(f"{baseline.name}: this was saved with per = {units.number(operations)}. Give per again.")
+    return replace(policy, per=(operations, policy.per[1]))
+
+
+def judge(result: Result, check: Check) -> list[Ruling]:
+    """Each format is judged alone, so that a gain in one cannot hide doubt about another."""
+    return [_ruling(change, result, check) for change in result.changes]
+
+
+def _ruling(change: Change, result: Result, check: Check) -> Ruling:
+    sentence = f"Against {change.before.name}: {change.sentence}"
+    if change.verdict in ("same", "better"):
+        return Ruling("passed", sentence, warning=_warning(change, result))
+    if change.verdict == "inconclusive" and _could_not_fail(change):
+        why = change.sentence.removeprefix("Inconclusive: ")
+        return Ruling("error", f"{change.after.name}: nothing could be compared with {change.before.name}: {why}")
+    status: Status = "inconclusive" if change.verdict == "inconclusive" and not check.fail_inconclusive else "failed"
+    evidence = tuple(comparison_page.section(change, _ROWS, with_sentence=False)[1:])
+    return Ruling(status, sentence, evidence, _warning(change, result))
+
+
+def _could_not_fail(change: Change) -> bool:
+    metrics = pl.concat([change.overall["metric"], change.rows["metric"]])
+    # A comparison that bars verdicts gives the reason in its sentence. For a cut capture, allow_partial decides.
+    is_barred = any(warning in change.sentence for warning in change.warnings)
+    is_cut = change.before.summary.partial or change.after.summary.partial
+    return metrics.str.ends_with("_rate").all() or (is_barred and not is_cut)
+
+
+def _warning(change: Change, result: Result) -> str:
+    if {each.address for each in change.before.locations} & {each.address for each in change.after.locations}:
+        return f"The baseline holds {change.after.name} itself, so a regression would be on both sides."
+    new = ", ".join(finding.id for finding in result.new)
+    return f"Found now, and not in the baseline: {new}. To fail on a finding, name it in forbid." if new else ""

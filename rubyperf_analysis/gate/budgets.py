@@ -1,0 +1,194 @@
+"""Holds captures to a budget."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from rubyperf_analysis import units
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.errors import UsageError
+from rubyperf_analysis.gate import causes, figures
+from rubyperf_analysis.gate.check import Budget, Check
+from rubyperf_analysis.gate.nearest import choices, did_you_mean
+from rubyperf_analysis.gate.outcome import Ruling
+
+_MOST_FAILED, _MOST_UNTIMED = 0.5, 0.01
+_SUSPECT_SECONDS, _SUSPECT_SLACK = 10, 100
+
+
+@dataclass(frozen=True, eq=False)
+class _Figure:
+    """What a budget's key names in one capture."""
+
+    capture: Capture
+    column: str
+    rows: pl.DataFrame | None
+    """None for a total."""
+
+    @property
+    def values(self) -> list[float | None]:
+        return [figures.totals_of(self.capture)[self.column]] if self.rows is None else list(self.rows[self.column])
+
+
+def judge(budget: Budget, captures: Sequence[Capture], check: Check) -> list[Ruling]:
+    """Of a mixed folder, every capture that records the figure must keep the budget."""
+    named = _figures(budget, captures)
+    limit = _limit(budget, named[0].column)
+    present = [figure for figure in named if figure.values]
+    if not present:
+        return [_on_absence(budget, named)]
+    known = [figure for figure in present if None not in figure.values]
+    if not known:
+        raise _unrecorded(budget, present[0])
+    return [
+        _ruling(budget, limit, figure, check, f" in {figure.capture.name}" * (len(captures) > 1)) for figure in known
+    ]
+
+
+def is_per_operation(budget: Budget, captures: Sequence[Capture]) -> bool:
+    return any(figures.grows_with_work(figure.capture, figure.column) for figure in _figures(budget, captures))
+
+
+def _figures(budget: Budget, captures: Sequence[Capture]) -> list[_Figure]:
+    found = [
+        _Figure(capture, column, figures.matching(capture, budget.row) if budget.row else None)
+        for capture in captures
+        if (column := figures.spelled(budget.column, _columns(budget, capture)))
+    ]
+    if found:
+        return found
+    capture = captures[0]
+    for each in captures:
+        if figures.matching(each, budget.key).height:
+            keys = ", ".join(figures.columns_of(each))
+            raise UsageError(f"{each.name}: {budget.key!r} is a row. Add a dot and one of its columns: {keys}.")
+    known = [name for each in captures for name in _columns(budget, each)]
+    what = f"column {budget.column!r}, which {budget.key!r} names" if budget.row else f"total {budget.key!r}"
+    rows = "" if budget.row else " A budget on a row is written ROW.column."
+    raise UsageError(f"{capture.name}: this {capture.title} has no {what}.{choices(budget.column, known)}{rows}")
+
+
+def _columns(budget: Budget, capture: Capture) -> list[str]:
+    return figures.columns_of(capture) if budget.row else list(figures.totals_of(capture))
+
+
+def _limit(budget: Budget, column: str) -> float:
+    unit, written = units.unit_of(column), f"{budget.bound} {budget.key} = {budget.limit}"
+    try:
+        limit = units.parse_quantity(budget.limit, unit)
+    except (UsageError, OverflowError) as error:
+        raise UsageError(f"{budget.bound} {budget.key}: {error}") from error
+    if unit == "share" and (limit > 1 or (limit == 1 and budget.bound == "max")):
+        never = "fail" if budget.bound == "max" else "pass"
+        meant = "" if "%" in str(budget.limit) else f' Write "{limit:g}%" or {limit / 100:g}.'
+        raise UsageError(f"{written} could never {never}, because a share is at most 100%.{meant}")
+    if (budget.bound, limit) in (("min", 0), ("max", float("inf"))):
+        raise UsageError(f"{written} could never fail. Give the limit that a healthy run keeps.")
+    return limit
+
+
+def _unrecorded(budget: Budget, figure: _Figure) -> UsageError:
+    capture = figure.capture
+    cause = f"this {capture.title} does not record {budget.key}, so its budget cannot be checked"
+    return UsageError(f"{capture.name}: {cause}. Capture it so that it does (see `rubyperf summarize`), or drop it.")
+
+
+def _on_absence(budget: Budget, named: Sequence[_Figure]) -> Ruling:
+    capture = named[0].capture
+    hint = did_you_mean(budget.row, (name for figure in named for name in figures.names_of(figure.capture)[0]))
+    missing = f"{capture.name}: there is no row {budget.row!r}"
+    if all(figures.rows_of(figure.capture)[figure.column].count() == 0 for figure in named):
+        raise _unrecorded(budget, named[0])
+    if not budget.may_be_absent:
+        raise UsageError(f"{missing}.{hint} If its absence is fine, name it in allow_absent.")
+    for figure in named:
+        if why := figures.hides_rows(figure.capture):
+            raise UsageError(f"{missing}, but {why}, so the row may be there unseen. Use a capture that lists it.")
+    return Ruling("passed", f"{budget.row} is absent, which is allowed.")
+
+
+def _ruling(budget: Budget, limit: float, figure: _Figure, check: Check, where: str) -> Ruling:
+    capture, column, is_max = figure.capture, figure.column, budget.bound == "max"
+    per = check.policy.per[1] if check.policy.per and figures.grows_with_work(capture, column) else None
+    # Runs are added up, but for the means of timings.
+    is_mean = capture.summary.kind == "timings" and column in ("mean_s", "user_s", "system_s")
+    operations = per * (1 if is_mean else len(capture.runs)) if per else 1
+    lowest, highest = (float(f"{each / operations:.12g}") for each in _range(figure, is_max=is_max))
+    kept, broken = (highest <= limit, lowest > limit) if is_max else (lowest >= limit, highest < limit)
+    if not (kept or broken):
+        raise _ambiguous(budget, figure, lowest, highest)
+    value = highest if kept == is_max else lowest
+    shown, bound = _told_apart(column, value, limit)
+    shown = shown if lowest == highest else f"{'at most' if value == highest else 'at least'} {shown}"
+    subject = f"{budget.key}{f' per {check.policy.operation}' if per else ''}{where}"
+    is_sum_of_runs = len(capture.runs) > 1 and not (per or is_mean) and figures.grows_with_work(capture, column)
+    subject += f", added over {len(capture.runs)} runs," * is_sum_of_runs
+    side = ("within" if kept else "over") if is_max else ("not under" if kept else "under")
+    sentence = f"{subject} is {shown}, {side} the {'limit' if is_max else 'minimum'} of {bound}{_pooling(figure)}."
+    if broken:
+        return Ruling("failed", sentence, causes.behind(capture, column, figure.rows))
+    if is_max and capture.summary.kind == "requests" and column.endswith("_s") and column != "duration_s":
+        _refuse_hollow_time(budget, figure, check)
+    return Ruling("passed", sentence, warning=_on_unit(budget, column, value, limit))
+
+
+def _range(figure: _Figure, *, is_max: bool) -> tuple[float, float]:
+    """The least and the most that the figure can be. They differ only for frames that may share samples."""
+    values = [value for value in figure.values if value is not None]
+    if figures.overlaps(figure.capture, figure.column) and figure.rows is not None:
+        return max(values), min(sum(values), 1) if figure.column.endswith("share") else sum(values)
+    value = sum(values) if figures.adds_up(figure.capture, figure.column) else max(values) if is_max else min(values)
+    return value, value
+
+
+def _pooling(figure: _Figure) -> str:
+    if (count := len(figure.values)) == 1:
+        return ""
+    return (
+        f" ({count:,} rows together)"
+        if figures.adds_up(figure.capture, figure.column)
+        else f" (worst of {count:,} rows)"
+    )
+
+
+def _ambiguous(budget: Budget, figure: _Figure, lowest: float, highest: float) -> UsageError:
+    assert figure.rows is not None
+    name, file = figure.rows.sort(figure.column, descending=True, maintain_order=True).select("name", "file").row(0)
+    span = " and ".join(units.human(figure.column, value) for value in (lowest, highest))
+    return UsageError(
+        f"{figure.capture.name}: {budget.row!r} names {figure.rows.height} frames that may share samples, so "
+        f"{budget.column} lies between {span}. Name one, as in {f'{name} ({file})' if file else name!r}."
+    )
+
+
+def _told_apart(column: str, value: float, limit: float) -> tuple[str, str]:
+    """Never say that 250 ms is over 250 ms."""
+    shown = units.human(column, value), units.human(column, limit)
+    if shown[0] != shown[1] or value == limit:
+        return shown
+    scale, suffix = {"seconds": (1, " s"), "share": (100, "%"), "bytes": (1, " B")}.get(units.unit_of(column), (1, ""))
+    return f"{value * scale:,.10g}{suffix}", f"{limit * scale:,.10g}{suffix}"
+
+
+def _refuse_hollow_time(budget: Budget, figure: _Figure, check: Check) -> None:
+    """Failed requests are fast, and those without a time are in no percentile."""
+    capture = figure.capture
+    rows, latencies = capture.rows if figure.rows is None else figure.rows, capture.summary.tables["latencies"]
+    if figure.rows is not None:
+        latencies = latencies.join(rows, on=capture.kind.key, how="semi")
+    requests, failed = int(rows["count"].sum()), int(rows["errors"].sum())
+    untimed = int(latencies.filter(pl.col("us").is_null())["count"].sum())
+    among = f"of the {units.counted(requests, 'request')} behind {budget.key}"
+    if failed > _MOST_FAILED * requests:
+        raise UsageError(f"{capture.name}: {failed:,} {among} failed, so their times prove nothing. Mend the run.")
+    if untimed > _MOST_UNTIMED * requests and not check.allow_partial:
+        way_out = "Log $request_time for all, or set allow_partial to judge the rest."
+        raise UsageError(f"{capture.name}: {untimed:,} {among} have no time. {way_out}")
+
+
+def _on_unit(budget: Budget, column: str, value: float, limit: float) -> str:
+    is_bare_time = units.unit_of(column) == "seconds" and not isinstance(budget.limit, str)
+    if is_bare_time and budget.bound == "max" and limit >= max(_SUSPECT_SECONDS, _SUSPECT_SLACK * value):
+        return f'The limit on {budget.key} is {limit:g} seconds. Write "{limit:g}ms" or "{limit:g}s" to be plain.'
+    return ""

@@ -1,0 +1,54 @@
+"""Reads `rubyperf.toml`, and runs every check in it."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rubyperf_analysis.errors import RubyperfError, UsageError
+from rubyperf_analysis.gate import engine
+from rubyperf_analysis.gate.check import check_of
+from rubyperf_analysis.gate.nearest import did_you_mean
+from rubyperf_analysis.gate.outcome import Outcome, Ruling
+from rubyperf_analysis.source.stream import Source
+
+_EXAMPLE = 'Begin each check with a line [[check]], then give trace = "PATH" and max, min, forbid or baseline.'
+
+
+def tables_in(path: Path) -> list[dict[str, Any]]:
+    try:
+        with path.open("rb") as file:
+            document = tomllib.loads(Source(str(path), file).text())
+    except OSError as error:
+        raise UsageError(
+            f"{path}: cannot be read ({error.strerror}). Name the file with --config. {_EXAMPLE}"
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"{path}: this is not TOML ({error}). Put quotes around units, and keys with spaces."
+        ) from error
+    if stray := [key for key in document if key != "check"]:
+        raise UsageError(
+            f"{path}: there is no top-level key {stray[0]!r}.{did_you_mean(stray[0], ['check'])} {_EXAMPLE}"
+        )
+    tables = document.get("check")
+    if not (tables and isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
+        raise UsageError(f"{path}: it holds no checks, so it could never fail. {_EXAMPLE}")
+    return tables
+
+
+def outcomes_of(tables: list[dict[str, Any]], path: Path) -> Iterator[Outcome]:
+    """Names are made distinct, because CI servers merge test cases of one name."""
+    names = [_name(table, number) for number, table in enumerate(tables, 1)]
+    for number, (table, name) in enumerate(zip(tables, names, strict=True), 1):
+        distinct = f"{name} (check {number})" if names.count(name) > 1 else name
+        try:
+            yield replace(engine.run(check_of(table, path.absolute().parent)), name=distinct)
+        except RubyperfError as error:
+            yield Outcome(distinct, (Ruling("error", str(error)),))
+
+
+def _name(table: Mapping[str, Any], number: int) -> str:
+    name = table.get("name") or table.get("trace") or f"check {number}"
+    return ", ".join(map(str, name)) if isinstance(name, list) else str(name)

@@ -1,0 +1,99 @@
+"""What the `rubyperf` fixture gives a test."""
+
+import os
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from rubyperf_analysis import atomic
+from rubyperf_analysis.errors import RubyperfError, UsageError
+from rubyperf_analysis.gate import engine, page, snapshots
+from rubyperf_analysis.gate.check import check_of
+from rubyperf_analysis.gate.ledger import Ledger
+from rubyperf_analysis.gate.outcome import Outcome, Ruling
+from rubyperf_analysis.outputs.terminal import as_text
+from rubyperf_analysis.printable import printable
+from rubyperf_analysis.source.locate import Paths
+
+
+@dataclass(repr=False)
+class Gate:
+    """Both methods take the keys of a `[[check]]` as keyword arguments. Relative paths start from the test's file."""
+
+    _file: Path
+    _test: str
+    _node_id: str
+    _ledger: Ledger
+    _updating: bool
+    _reporting: bool
+    _unnamed: int = 0
+    _taken: set[Path] = field(default_factory=set)
+
+    def check(self, trace: Paths, **keys: Any) -> None:
+        """Fail unless the capture keeps `max` and `min`, shows nothing in `forbid`, and is no worse than `baseline`."""
+        __tracebackhide__ = True
+        self._settle(lambda: engine.run(check_of({"trace": trace, **keys}, self._file.parent)))
+
+    def snapshot(self, trace: Paths, name: str | None = None, **keys: Any) -> None:
+        """Like `check`, with a baseline beside the test. `name` tells apart the snapshots of one test."""
+        __tracebackhide__ = True
+        self._settle(lambda: self._snapshot({"trace": trace, "name": name, **keys}))
+
+    def _snapshot(self, keys: dict[str, Any]) -> Outcome:
+        if "baseline" in keys:
+            raise UsageError("A snapshot is its own baseline. To name another, use rubyperf.check.")
+        check = check_of({**keys, "baseline": snapshots.FOLDER}, self._file.parent)
+        path = self._claim(keys["name"])
+        shown = str(path.relative_to(self._file.parent))
+        if self._updating:
+            outcome, text = engine.record(check)
+            if outcome.status == "passed" and not (
+                path.is_file() and path.read_bytes() == text.encode(errors="replace")
+            ):
+                atomic.write_text(path, text)
+                self._note(f"Wrote {shown}.")
+            return outcome
+        if not path.is_file():
+            missing = f"There is no snapshot {shown}. Run pytest with --rubyperf-update, and commit the file."
+            return Outcome(check.name, (Ruling("failed", missing),))
+        outcome = engine.run(replace(check, baseline=(os.fspath(path),)))
+        if outcome.status == "failed" and outcome.comparison and outcome.comparison.verdict in ("worse", "mixed"):
+            advice = Ruling("passed", "If the change is meant, run pytest with --rubyperf-update.")
+            return replace(outcome, rulings=(*outcome.rulings, advice))
+        if outcome.status == "passed" and outcome.comparison and outcome.comparison.verdict == "better":
+            self._note(f"{outcome.comparison.sentence} To keep the gain, run pytest with --rubyperf-update.")
+        return outcome
+
+    def _claim(self, name: str | None) -> Path:
+        if not name:
+            self._unnamed += 1
+            name = str(self._unnamed) if self._unnamed > 1 else None
+        path = snapshots.path_of(self._file, self._test, name)
+        if path in self._taken:
+            raise UsageError(f"This test already has a snapshot named {name!r}. Give each its own name.")
+        self._taken.add(path)
+        self._ledger.used.add(str(path))
+        return path
+
+    def _settle(self, run: Callable[[], Outcome]) -> None:
+        __tracebackhide__ = True
+        try:
+            outcome = run()
+        except RubyperfError as error:
+            # The message says it all, and pytest would print every frame's source.
+            raise error.with_traceback(None) from None
+        if outcome.status == "error":
+            raise UsageError("\n".join(map(printable, (*outcome.sentences("error"), *outcome.sentences("failed")))))
+        if outcome.status == "failed":
+            if self._reporting:
+                self._ledger.failures.append((self._node_id, pickle.dumps(outcome)))
+            raise AssertionError(as_text(page.with_warnings(page.diagnosis(outcome), outcome)))
+        for sentence in outcome.sentences("inconclusive"):
+            self._note(f"{sentence} To fail on this, pass fail_inconclusive=True.")
+        for warning in outcome.warnings():
+            self._note(f"Warning: {warning}")
+
+    def _note(self, sentence: str) -> None:
+        self._ledger.notes.append((self._node_id, sentence))

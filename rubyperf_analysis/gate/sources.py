@@ -1,0 +1,90 @@
+"""Reads a check's captures, and refuses those on which a pass would mean nothing."""
+
+import glob
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rubyperf_analysis import saved, units
+from rubyperf_analysis.captures import Capture, gather
+from rubyperf_analysis.errors import CaptureError
+from rubyperf_analysis.gate.check import Check
+from rubyperf_analysis.kinds import KINDS
+from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.options import ReadOptions
+from rubyperf_analysis.source.locate import STDIN, Location, locate
+
+_SKIPPED_SHARE = 0.01
+_SKIPPED_SHARE_OF_REPORT = 0.5
+"""A table of calls or a benchmark's result is printed amid the program's own output, and shows its own cuts."""
+_UNREAD = "Not read: "
+
+
+def read_trace(check: Check) -> list[Capture]:
+    return _sound(_located(check.trace, check.folder), check.options, check)
+
+
+def read_baseline(check: Check) -> list[Capture]:
+    try:
+        locations = _located(check.baseline, check.folder)
+    except CaptureError as error:
+        way_out = "Check the path, or make it with `rubyperf summarize CAPTURE --save FILE`."
+        raise CaptureError(error.name, f"the baseline is missing ({error.cause})", way_out) from error
+    # A saved summary was cut to its time when it was saved.
+    timeless = replace(check.options, since=None, until=None)
+    return _sound(locations, timeless if all(map(_is_saved, locations)) else check.options, check)
+
+
+def _is_saved(location: Location) -> bool:
+    return not (location.is_url or location.is_stream) and saved.is_saved_file(Path(location.address))
+
+
+def _located(paths: Sequence[str], folder: Path) -> list[Location]:
+    """Files keep the names that the check knows them by."""
+    found = locate(_anchored(path, folder) for path in paths)
+    return [replace(location, name=location.name.removeprefix(f"{folder}{os.sep}")) for location in found]
+
+
+def _anchored(path: str, folder: Path) -> str:
+    if path == STDIN or path.startswith("~") or Location(path, path).is_url:
+        return path
+    is_pattern = glob.escape(path) != path and not (folder / path).exists()
+    return str(Path(glob.escape(str(folder)) if is_pattern else folder, path))
+
+
+def _sound(locations: Sequence[Location], options: ReadOptions, check: Check) -> list[Capture]:
+    captures = gather(locations, options)
+    for capture in captures:
+        for caveat in capture.summary.caveats:
+            if caveat.message.startswith(_UNREAD) and not options.skip_unreadable:
+                cause = f"a file was not read ({caveat.message.removeprefix(_UNREAD).rstrip('.')})"
+                way_out = "Name only the captures, as with a glob, or set skip_unreadable if it is not one."
+                raise CaptureError(caveat.file, cause, way_out)
+        _refuse_empty(capture)
+        for run in capture.runs:
+            _refuse_skipped(run, check.max_skipped)
+    return captures
+
+
+def _refuse_empty(capture: Capture) -> None:
+    """An empty run lowers a mean. But a window of time may well miss some of a rotated log's files."""
+    is_window = capture.options.since or capture.options.until
+    for run in [capture.summary] if is_window else capture.runs:
+        kind = KINDS[run.kind]
+        totals = kind.totals(run)
+        if kind.rows(run).is_empty() or any(totals.get(name) == 0 for name in ("calls", "samples")):
+            cause = "the capture is empty" + " in the chosen time" * bool(is_window)
+            raise CaptureError(run.files[0], cause, "Check that the workload ran, and capture it again.")
+
+
+def _refuse_skipped(run: Summary, limit: int | float | None) -> None:
+    if limit is None:
+        is_report = run.kind == "timings" or (run.kind == "calls" and run.basis == "table")
+        limit = _SKIPPED_SHARE_OF_REPORT if is_report else _SKIPPED_SHARE
+    allowed = limit if isinstance(limit, int) else limit * max(run.lines_read, run.skipped_lines)
+    if run.skipped_lines > allowed:
+        most = units.number(limit) if isinstance(limit, int) else f"{limit * 100:g}%"
+        cause = f"{run.skipped_lines:,} of {units.counted(run.lines_read, 'line')} skipped, and the limit is {most}"
+        way_out = "`rubyperf summarize` shows the first. If they hold nothing that counts, raise max_skipped."
+        raise CaptureError(run.files[0], cause, way_out)
