@@ -69,6 +69,8 @@ def _check(summary: Summary) -> Outcome:
             return _finding(summary, name, file, Portion(share, samples, exact=True), next_share)
     if profiles.self_share(summary, _NAME == "[unknown]") >= MIN_NATIVE_SHARE:
         return CannotTell("too much of it has no symbols")
+    if profiles.unlisted_share(summary) >= MIN_SHARE:
+        return CannotTell("the text lists too few of the frames")
     return None
 
 

@@ -29,7 +29,7 @@ def _check(summary: Summary) -> Outcome:
         return CannotTell(f"it has fewer than {profiles.MIN_SAMPLES} samples of running threads")
     whole = frames["self_weight"].sum() if by_state else summary.tables["totals"]["weight"].item()
     found = frames.filter(_IS_MATCHING).sort(-pl.col("self_weight"), "name", nulls_last=True)
-    matching = Portion(float(found["self_weight"].sum() / whole), int(found["self_samples"].sum()), exact=True)
+    matching = Portion(int(found["self_weight"].sum()) / int(whole), int(found["self_samples"].sum()), exact=True)
     if matching.share < MIN_SHARE:
         if summary.tables["frames"].filter(_SHOWS_C | _IS_MATCHING).is_empty():
             return CannotTell("it shows no C functions, which takes Ruby 3.1 or later, or perf with Ruby's symbols")

@@ -55,3 +55,10 @@ def test_a_cycle_or_a_bad_index_is_refused(column, value, cause):
 
 def test_a_cut_file_is_refused():
     assert "cut short" in refusal("summarize", "-", stdin=CONTENDING.read_bytes()[:9000])
+
+
+def test_a_long_last_run_of_samples_lengthens_the_timeline():
+    profile = json.loads((HERE / "single-thread-japanese.json").read_text())
+    profile["threads"][0]["samples"]["weight"][-1] += 1000
+    got = summarize("--timeline", "-", stdin=json.dumps(profile))
+    assert got["totals"]["running_s"] == pytest.approx(1.144, abs=0.003)

@@ -105,6 +105,8 @@ def _stacks(profile: Results, ids: dict[Any, int], reading: Reading) -> Iterator
         return
     if sum(raw.counts) > profile.samples:
         raise damaged(reading, "its stacks hold more samples than its total")
+    if (lost := sum(frame.self_samples for frame in profile.frames.values()) - sum(raw.counts)) > profile.samples / 100:
+        reading.warn(f"The raw stacks lack {lost:,} of the samples, so the rows are too low.", partial=True)
     if raw_lines and raw_lines.counts != raw.counts:
         raw_lines = None
     stacks, lines = list(raw.distinct), list(raw_lines.distinct if raw_lines else ())

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from rubyperf_analysis.formats.vernier.document import Thread, opened, start_ms, tids_of
-from rubyperf_analysis.formats.vernier.samples import STATES
+from rubyperf_analysis.formats.vernier.samples import STATES, measured_interval_us
 from rubyperf_analysis.source.reading import Reading
 
 _MARKED = {"Thread Running": "running", "Thread Stalled": "wants_gvl", "Thread Suspended": "waiting", "GC pause": "gc"}
@@ -42,7 +42,8 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
             slices += states
             if thread.get("unregisterTime") is None:
                 start_ns = states[-1].end_ns if states else _ns(thread["registerTime"], origin_ms)
-                state = _NEXT[states[-1].state] if states else _only_state(thread, categories)
+                state = _sampled_state(thread, categories, origin_ms + start_ns / 1e6)
+                state = state or (_NEXT[states[-1].state] if states else None)
                 if state and start_ns < end_ns:
                     slices.append(Slice(start_ns, end_ns, tid, state))
         pauses = sorted({(each.start_ns, each.end_ns) for own in marked for each in own if each.state == "gc"})
@@ -74,15 +75,19 @@ def _without_overlaps(in_order: list[Slice]) -> list[Slice]:
 
 
 def _last_sample_ms(threads: list[Thread]) -> float:
-    return float(max((time for each in threads for time in (each["samples"].get("time") or ())[-1:]), default=0))
+    """An entry has the time of its first sample, and a live thread's last can stand for many."""
+    interval_ms = (measured_interval_us(threads) or 0) / 1000
+    live = [thread["samples"] for thread in threads if thread.get("unregisterTime") is None]
+    ends = [each["time"][-1] + ((each.get("weight") or [1])[-1] - 1) * interval_ms for each in live if each.get("time")]
+    return float(max(ends, default=0))
 
 
-def _only_state(thread: Thread, categories: list[str]) -> str | None:
-    """A thread with no marker never changed its state, which its samples show."""
-    leaves = [leaf for leaf in thread["samples"]["stack"] if leaf is not None]
-    if not leaves or not (of_stacks := thread["stackTable"].get("category")):
+def _sampled_state(thread: Thread, categories: list[str], since_ms: float) -> str | None:
+    """The state of the thread's last sample, if it was taken since then."""
+    samples, of_stacks = thread["samples"], thread["stackTable"].get("category")
+    if not samples.get("time") or samples["time"][-1] < since_ms or samples["stack"][-1] is None or not of_stacks:
         return None
-    return STATES.get(categories[of_stacks[leaves[-1]]], "running")
+    return STATES.get(categories[of_stacks[samples["stack"][-1]]], "running")
 
 
 def _with_gc(slices: list[Slice], pauses: list[tuple[int, int]], reading: Reading) -> list[Slice]:

@@ -19,7 +19,6 @@ _NOTES = {
     "retained": "Weights are bytes still alive when the profile ended, and each sample is one entry of the file.",
 }
 _BATCH_FRAMES = 200_000
-_FEWEST_GAPS = 5
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
@@ -30,7 +29,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         reading.meta["notes"] = [_NOTES[reading.basis]]
         if is_memory:
             reading.meta["weight_unit"] = "bytes"
-        elif interval_us := _interval_us(threads):
+        elif interval_us := measured_interval_us(threads):
             # Threads that wait are sampled too, so the sum is no time that anyone would recognise.
             reading.meta.update(weight_unit="nominal_us", weight_per_sample=interval_us)
         states = [STATES.get(category["name"], "running") for category in profile["meta"]["categories"]]
@@ -46,7 +45,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
             first_id += names.height
 
 
-def _interval_us(threads: list[Thread]) -> int | None:
+def measured_interval_us(threads: list[Thread]) -> int | None:
     """`meta.interval` is always 1, whatever was asked for, so measure it."""
     gaps = [
         (later - time) / weight
@@ -55,7 +54,7 @@ def _interval_us(threads: list[Thread]) -> int | None:
         for time, later, weight in zip(samples["time"], samples["time"][1:], samples["weight"], strict=False)
         if weight > 0
     ]
-    usual_us = sorted(gaps)[len(gaps) // 2] * 1000 if len(gaps) >= _FEWEST_GAPS else 0
+    usual_us = sorted(gaps)[len(gaps) // 2] * 1000 if gaps else 0
     return round(float(f"{usual_us:.2g}")) if 1 <= usual_us < 1e8 else None
 
 
