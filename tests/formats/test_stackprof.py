@@ -95,3 +95,8 @@ def test_any_cut_is_read_or_refused(path):
         result = run("summarize", "-", stdin=data[:end])
         assert result.exit_code in (0, 2)
         assert "bug in rubyperf" not in result.stderr
+
+
+def test_empty_stacks_keep_their_samples():
+    profile = {"version": 1.2, "mode": "cpu", "samples": 3, "gc_samples": 0, "frames": {}, "raw": [0, 3]}
+    assert summarize("-", stdin=json.dumps(profile))["totals"]["samples"] == 3

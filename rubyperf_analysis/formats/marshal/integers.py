@@ -4,12 +4,13 @@ A raw profile is millions of integers, nearly all in stacks that were seen befor
 """
 
 import re
-import struct
+import sys
+from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 
-from rubyperf_analysis.formats.marshal.cursor import Cursor
+from rubyperf_analysis.formats.marshal.cursor import Cursor, MarshalError
 
 _LONG = rb"(?:[^\x01-\x04\xfc-\xff]|[\x02\xfe]..|[\x01\xff].|[\x03\xfd]...|[\x04\xfc]....)"
 _FIXNUM = b"i" + _LONG
@@ -62,6 +63,22 @@ class _Values(dict[bytes, int]):
         return value
 
 
+class _Phrases(dict[bytes, bytes]):
+    """Groups of tokens, as 64-bit machine integers."""
+
+    def __init__(self, values: _Values) -> None:
+        self._values = values
+
+    def __missing__(self, phrase: bytes) -> bytes:
+        try:
+            wide = array("q", map(self._values.__getitem__, _repeated(_ANY, 1).findall(phrase))).tobytes()
+        except OverflowError:
+            raise MarshalError("a stack holds an integer past 64 bits") from None
+        if len(self) < _KEPT_TOKENS:
+            self[phrase] = wide
+        return wide
+
+
 class PackedIntegers:
     """Takes integers from a cursor in bulk, and remembers which slots of the link table their Bignums took."""
 
@@ -70,7 +87,7 @@ class PackedIntegers:
         self._values = _Values(linked)
         self._seen: dict[bytes, tuple[bytes, int, int]] = {}
         self._by_start: dict[bytes, tuple[bytes, int, int]] = {}
-        self._phrases: dict[bytes, list[int]] = {}
+        self._phrases = _Phrases(self._values)
         self._first_slots: list[int] = []
         self._with_bignums: list[bytes] = []
 
@@ -122,22 +139,16 @@ class PackedIntegers:
         packed = data[at:end]
         return self._seen.get(packed) or self._keep(packed, count, len(_bignum_tokens(packed)))
 
-    def decode(self, packed: bytes) -> Sequence[int]:
+    def decode(self, packed: bytes) -> "array[int]":
         count = len(packed) // _ADDRESS_BYTES
         if not (packed.startswith(_ADDRESS) and _are_addresses(packed, count)):
-            found: list[int] = []
-            for phrase in _PHRASE.findall(packed):
-                found += self._phrases.get(phrase) or self._decode_phrase(phrase)
-            return found
+            return array("q", b"".join(map(self._phrases.__getitem__, _PHRASE.findall(packed))))
         wide = bytearray(8 * count)
         for index in range(_ADDRESS_BYTES - len(_ADDRESS)):
             wide[index::8] = packed[len(_ADDRESS) + index :: _ADDRESS_BYTES]
-        return struct.unpack(f"<{count}q", wide)
-
-    def _decode_phrase(self, phrase: bytes) -> list[int]:
-        values = list(map(self._values.__getitem__, _repeated(_ANY, 1).findall(phrase)))
-        if len(self._phrases) < _KEPT_TOKENS:
-            self._phrases[phrase] = values
+        values = array("q", wide)
+        if sys.byteorder == "big":
+            values.byteswap()
         return values
 
     def bignums_near(self, slot: int) -> dict[int, int]:

@@ -1,7 +1,7 @@
 """What Marshal data is read into, beside None, booleans, numbers, strings, lists and dictionaries."""
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 
@@ -16,7 +16,7 @@ class Opaque:
 class Integers:
     """A long array of integers, decoded only as far as it is iterated."""
 
-    decode: Callable[[bytes], Sequence[int]]
+    decode: Callable[[bytes], "array[int]"]
     parts: list[bytes]
 
     def __iter__(self) -> Iterator[int]:
@@ -28,7 +28,7 @@ class Integers:
 class Runs:
     """An array laid out as runs of a length, that many integers, and a count. Equal runs are held once."""
 
-    decode: Callable[[bytes], Sequence[int]]
+    decode: Callable[[bytes], "array[int]"]
     distinct: dict[bytes, int] = field(default_factory=dict)
     """Each run's integers as stored, numbered from 0 in order of appearance."""
     order: "array[int]" = field(default_factory=lambda: array("I"))

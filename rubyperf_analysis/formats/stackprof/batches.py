@@ -1,5 +1,6 @@
 """From stackprof's results to the batches of the profile kind."""
 
+import sys
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -119,20 +120,24 @@ def _stacks(profile: Results, ids: dict[Any, int], reading: Reading) -> Iterator
         for place, count in zip(places, raw.counts, strict=True):
             added[place] += count
         runs = ((place, added[place], None) for place in sorted(added))
+    known = {key: number for key, number in ids.items() if type(key) is int and key.bit_length() < 64}
+    to_id = pl.first().replace_strict(
+        pl.Series(list(known), dtype=pl.Int64), pl.Series(list(known.values()), dtype=pl.UInt32)
+    )
     while batch := list(islice(runs, _BATCH_STACKS)):
         used = {index: number for number, index in enumerate(dict.fromkeys(place[0] for place, _, _ in batch))}
         try:
-            decoded = [list(map(ids.__getitem__, raw.decode(stacks[index]))) for index in used]
+            decoded = [raw.decode(stacks[index]) for index in used]
             of_lines = [raw_lines.decode(lines[place[1]]) for place, _, _ in batch] if raw_lines else None
             table = pl.DataFrame(
                 [
-                    _lists("stack", decoded).gather([used[place[0]] for place, _, _ in batch]),
+                    _lists("stack", decoded, to_id).gather([used[place[0]] for place, _, _ in batch]),
                     pl.Series("samples", [count for _, count, _ in batch], pl.Int64),
                     pl.Series("time_s", [time_s for _, _, time_s in batch], pl.Float64),
-                    *([_lists("lines", of_lines)] if of_lines else []),
+                    *([_lists("lines", of_lines, pl.first().cast(pl.Int32))] if of_lines else []),
                 ]
             )
-        except (KeyError, OverflowError, MarshalError):
+        except (pl.exceptions.InvalidOperationError, MarshalError):
             raise damaged(reading, "a stack names a frame or a line that does not exist") from None
         depths = table["stack"].list.len()
         if of_lines and (table["lines"].list.len() != depths).any():
@@ -144,15 +149,14 @@ def _stacks(profile: Results, ids: dict[Any, int], reading: Reading) -> Iterator
         yield table
 
 
-def _lists(name: str, lists: Sequence[Sequence[int]]) -> pl.Series:
+def _lists(name: str, lists: "list[array[int]]", converted: pl.Expr) -> pl.Series:
     """By way of bytes, which Polars takes far faster than nested lists."""
     ends = pl.Series("end", accumulate(map(len, lists)), pl.Int64)
-    flat = array("i")
-    for each in lists:
-        flat.fromlist(list(each))
-    if not flat:
-        return pl.Series(name, lists, pl.List(pl.Int32))
-    values = pl.Series([flat.tobytes()]).bin.reinterpret(dtype=pl.Array(pl.Int32, len(flat))).explode()
+    values = pl.Series(dtype=pl.Int64)
+    if ends[-1]:
+        flat = pl.Series([b"".join(lists)])
+        values = flat.bin.reinterpret(dtype=pl.Array(pl.Int64, ends[-1]), endianness=sys.byteorder).explode()
+    values = values.to_frame().select(converted).to_series()
     places = pl.int_ranges(pl.col("end").shift(fill_value=0), "end")
     return looked_up(ends.to_frame().select(places).to_series(), values).alias(name)
 
