@@ -8,7 +8,7 @@ import polars as pl
 
 from rubyperf_analysis.charts.drawing import Axis
 
-_MOST_TICKS = 11
+_MOST_TICKS = 9
 _LADDERS = ((1, 1.2, 1.5, 2, 3, 4, 5, 6, 8), (1, 2, 5), (1, 3), (1,))
 
 
@@ -18,6 +18,12 @@ def time_unit(seconds: float) -> tuple[str, float]:
         ((unit, factor) for unit, factor in (("s", 1.0), ("ms", 1e3), ("µs", 1e6)) if seconds * factor >= 2),
         ("ns", 1e9) if seconds else ("ms", 1e3),
     )
+
+
+def round_down(value: float) -> float:
+    """To one digit."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return value // power * power
 
 
 def from_zero(label: str, highest: float) -> Axis:

@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 NARROWEST = 0.001
+_VISIBLE = 0.005
 _TALL, _TALLEST = 40, 150
 _MOST_BOXES = 6_000
 _PASSED_ON = 0.98
@@ -32,7 +33,7 @@ class Layout:
     boxes: list[tuple[Node, float, int]]
     """Each with its left edge and its level."""
     levels: int
-    notes: list[str]
+    note: str
 
 
 def lay_out(stacks: pl.DataFrame, amounts: Sequence[str]) -> Layout:
@@ -47,15 +48,16 @@ def lay_out(stacks: pl.DataFrame, amounts: Sequence[str]) -> Layout:
         if len(boxes) <= _MOST_BOXES or narrowest > 0.02:
             break
         narrowest *= 2
-    low = [box for box in boxes if box[2] < _TALLEST]
-    notes = [
-        f"Frames under {narrowest:.1%} are left out." * pruned,
-        f"So are {every - len(boxes):,} inside chains that pass nearly all their cost on." * (every > len(boxes)),
-        f"Stacks are cut at {_TALLEST} levels." * (len(low) < len(boxes)),
+    # A sliver of deep recursion must not make the whole graph tall.
+    levels = min(max(level for node, _, level in boxes if node.totals[0] >= _VISIBLE) + 3, _TALLEST)
+    low = [box for box in boxes if box[2] < levels]
+    left_out = [
+        f"frames under {narrowest:.1%}" * pruned,
+        f"{every - len(boxes):,} frames inside chains that pass nearly all their cost on" * (every > len(boxes)),
+        f"levels above {levels}" * (len(low) < len(boxes)),
     ]
-    if not pruned:
-        notes[1] = notes[1].replace("So are", "Left out:")
-    return Layout(low, 1 + max(level for _, _, level in low), notes)
+    note = f"Left out: {'; '.join(filter(None, left_out))}." * any(left_out)
+    return Layout(low, 1 + max(level for _, _, level in low), note)
 
 
 def _tree(stacks: pl.DataFrame, amounts: Sequence[str], narrowest: float) -> tuple[Node, bool]:

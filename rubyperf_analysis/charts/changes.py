@@ -26,7 +26,7 @@ def values(change: Change, view: View) -> Drawing:
         # The change comes first, and then the busiest calls, not those that wobbled.
         moved = pl.col("verdict").is_in(["better", "worse"])
         rows = rows.sort(~moved, -pl.when(moved).then("change_share").otherwise("after"), maintain_order=True)
-    measure = _MEASURES.get(change.kind) or wording.metric_words(next(iter(rows["metric"]), ""))
+    measure = _measure(change, next(iter(rows["metric"]), ""))
     title, notes = headline(change, rows)
     return paired(title, notes, rows, view, measure, _NOUNS.get(change.kind, "row"))
 
@@ -64,7 +64,7 @@ def ratios(change: Change, view: View) -> Drawing:
         if (part := rows.filter(verdict=verdict)).height:
             marks.append(Line(strokes(part.drop_nulls("x0"), ("x0", "y"), ("x1", "y")), colour))
             marks.append(Dots(part.select("x", "y", "hover"), colour, verdict, shape))  # type: ignore[arg-type]
-    title, notes = headline(change, table, whole=change.kind != "requests")
+    title, notes = headline(change, table)
     notes += [
         "Lines are 95% intervals; one that reaches the edge goes on beyond it.",
         "A row that was 0 before has no ratio." * rows["ratio"].has_nulls(),
@@ -73,16 +73,24 @@ def ratios(change: Change, view: View) -> Drawing:
     return Drawing(title, notes, x.axis, Rows(rows["name"].to_list(), list(map(_moved, rows.to_dicts()))), marks)
 
 
-def headline(change: Change, rows: pl.DataFrame, *, whole: bool = True) -> tuple[str, list[str]]:
-    """The verdict with the row that leads it, or with the total where no row does, and a note on the total."""
-    verdict = change.verdict.capitalize()
+def headline(change: Change, rows: pl.DataFrame) -> tuple[str, list[str]]:
+    """A title of the verdict, with the total where that decides it and the row that leads it; and a note."""
     totals = change.overall.filter(~pl.col("metric").str.ends_with("_rate")).head(1).to_dicts()
-    total = [f"{_moved(row)} in all" if whole else f"mean {_moved(row)} at an equal traffic mix" for row in totals]
     leads = rows.filter(pl.col("verdict").is_in(["better", "worse"] if change.verdict == "mixed" else [change.verdict]))
-    if leads.height and (change.verdict not in ("same", "inconclusive") or not total):
-        lead = leads.row(0, named=True)
-        return f"{verdict}: {fitted(lead['name'])} {_moved(lead)}", [f"{text[0].upper()}{text[1:]}." for text in total]
-    return f"{verdict}: {total[0]}" if total else verdict, []
+    has_lead = change.verdict not in ("same", "inconclusive") or not totals
+    parts = [f"{fitted(row['name'])} {_moved(row)}" for row in leads.head(int(has_lead)).to_dicts()]
+    notes = []
+    if totals and change.kind != "requests":
+        parts.insert(0, f"{_measure(change, totals[0]['metric'])} {_moved(totals[0])}")
+    elif totals and parts:
+        notes = [f"The mean at an equal traffic mix: {_moved(totals[0])}."]
+    elif totals:
+        parts = [f"the mean at an equal traffic mix {_moved(totals[0])}"]
+    return ": ".join(filter(None, [change.verdict.capitalize(), "; ".join(parts)])), notes
+
+
+def _measure(change: Change, metric: str) -> str:
+    return _MEASURES.get(change.kind) or ("total time" if metric == "total_s" else wording.metric_words(metric))
 
 
 def _named(change: Change, rows: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from rubyperf_analysis.captures import Capture
 from rubyperf_analysis.charts import CHARTS, Chart
 from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.comparing.model import Change
-from rubyperf_analysis.errors import UsageError
+from rubyperf_analysis.errors import CaptureError, UsageError
 
 Subject = Capture | Change
 Offer = tuple[Chart, Callable[[View], Drawing]]
@@ -60,15 +60,18 @@ def drawing(subjects: Sequence[Subject], name: str | None, view: View) -> Drawin
     raise Unavailable(reasons[0])
 
 
-def every_drawing(subject: Subject) -> dict[str, Drawing]:
-    """By name, all the charts that can be given."""
-    drawings = {}
+def every_drawing(subject: Subject) -> tuple[list[Drawing], list[str]]:
+    """Return all the charts that can be given, and a sentence on each reason why others cannot."""
+    drawings = []
+    missing: dict[str, list[str]] = {}
     for chart, draw in _offers(subject):
         try:
-            drawings[chart.name] = draw(View())
-        except Unavailable:
-            continue
-    return drawings
+            drawings.append(draw(View()))
+        except Unavailable as why:
+            missing.setdefault(str(why), []).append(chart.name)
+        except CaptureError as error:
+            missing.setdefault(f"{error.name} cannot be read again: {error.cause}", []).append(chart.name)
+    return drawings, [f"No {' or '.join(names)} chart, because {why}." for why, names in missing.items()]
 
 
 def _captures(subject: Subject) -> tuple[Capture, ...]:

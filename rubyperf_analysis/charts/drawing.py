@@ -52,7 +52,6 @@ class Boxes:
     colour: str
     name: str = ""
     """For the legend."""
-    opacity: float = 1.0
     outlined: bool = False
 
 

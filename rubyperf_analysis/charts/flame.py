@@ -105,4 +105,4 @@ def _drawn(
         if (part := table.filter(pl.Series(classes) == name)).height
     ]
     y = Axis("", 0, max(layout.levels, 4), ticks=())
-    return Drawing(title, notes + layout.notes, Axis(measure, 0, 100), y, marks, _LEVEL_PIXELS * max(layout.levels, 4))
+    return Drawing(title, [*notes, layout.note], Axis(measure, 0, 100), y, marks, _LEVEL_PIXELS * max(layout.levels, 4))

@@ -10,7 +10,7 @@ from rubyperf_analysis.charts.axes import log_ticks
 from rubyperf_analysis.charts.drawing import Axis, Label, Mark, upright
 
 _LABEL_COLUMNS = 120
-_LEVEL = 0.075
+_LEVEL = 0.13
 
 
 def binned(table: pl.DataFrame, edges_us: Sequence[float]) -> pl.DataFrame:
@@ -33,7 +33,7 @@ def edges_between(least_us: float, most_us: float, per_decade: int, grain_us: in
     """Bins are centred on powers of ten, and end halfway between two readings, or some would hold more by chance."""
     first, last = (round(math.log10(max(us, grain_us)) * per_decade) for us in (least_us, most_us))
     ideal = (10 ** ((step - 0.5) / per_decade) for step in range(first - 1, last + 3))
-    edges = {(math.floor(us / grain_us) + 0.5) * grain_us for us in ideal} | {max(most_us, grain_us) + grain_us / 2}
+    edges = {(math.floor(us / grain_us) + 0.5) * grain_us for us in ideal}
     if least_us <= grain_us:
         edges |= {grain_us / 2, grain_us / 4} if least_us < grain_us / 2 else {grain_us / 2}
     return sorted(edges)
@@ -44,8 +44,10 @@ def time_axis(label: str, low_s: float, high_s: float) -> Axis:
     return Axis(f"{label} (log scale)", low, high, log=True, ticks=log_ticks(low, high, units.duration))
 
 
-def flags(lines: Sequence[tuple[float, str, str]], x: Axis, tallest: float) -> tuple[list[Mark], float]:
-    """Return an upright line with a label for each place, text and colour, and the height that they need."""
+def flags(
+    lines: Sequence[tuple[float, str, str]], x: Axis, tallest: float, floor: float = 0.0
+) -> tuple[list[Mark], float]:
+    """Return an upright line with a label for each place, text and colour, and how high they reach."""
     assert isinstance(x.low, float) and isinstance(x.high, float)
     marks: list[Mark] = []
     taken: list[list[tuple[float, float]]] = []
@@ -58,6 +60,6 @@ def flags(lines: Sequence[tuple[float, str, str]], x: Axis, tallest: float) -> t
         level = max(crossed, default=-1) + 1
         taken += [[] for _ in range(level + 1 - len(taken))]
         taken[level].append((start, end))
-        height = tallest * (1.07 + _LEVEL * level)
-        marks += [upright(at, 0, height + tallest * _LEVEL / 3, colour), Label(at, height, text, colour, leftwards)]
-    return marks, tallest * (1.07 + _LEVEL * len(taken))
+        height = floor + tallest * (1 + _LEVEL * (level + 0.7))
+        marks += [upright(at, floor, height + tallest * _LEVEL / 3, colour), Label(at, height, text, colour, leftwards)]
+    return marks, floor + tallest * (1 + _LEVEL * (len(taken) + 0.5))

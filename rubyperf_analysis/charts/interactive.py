@@ -52,7 +52,10 @@ def figure(drawing: Drawing) -> go.Figure:
             "text": _lines(title),
             "font": {"size": 16},
             "subtitle": {"text": _lines(notes), "font": {"size": 12, "color": palette.QUIET}},
-            **{"x": 0.012, "xanchor": "left", "y": 1 - 26 / height, "yanchor": "bottom"},
+            "x": 0.012,
+            "xanchor": "left",
+            "y": 1 - 26 / height,
+            "yanchor": "bottom",
         },
         "showlegend": has_legend,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
@@ -84,7 +87,10 @@ def _axis(axis: Axis) -> dict[str, Any]:
         "type": "log" if axis.log else "date" if isinstance(axis.low, datetime) else "linear",
         "range": [_along(axis, axis.low), _along(axis, axis.high)],
         **({"exponentformat": "none"} if axis.ticks is None else ticks),
-        **{"gridcolor": palette.GRID, "zeroline": False, "automargin": True, "tickfont": {"color": palette.QUIET}},
+        "gridcolor": palette.GRID,
+        "zeroline": False,
+        "automargin": True,
+        "tickfont": {"color": palette.QUIET},
     }
 
 
@@ -93,7 +99,11 @@ def _rows(rows: Rows) -> dict[str, Any]:
         "tickvals": list(range(len(rows.names))),
         "ticktext": [_text(fitted(name)) for name in rows.names],
         "range": [len(rows.names) - 0.5, -0.5],
-        **{"showgrid": False, "zeroline": False, "automargin": True, "fixedrange": True, "ticklabelstandoff": 6},
+        "showgrid": False,
+        "zeroline": False,
+        "automargin": True,
+        "fixedrange": True,
+        "ticklabelstandoff": 6,
     }
 
 
@@ -105,7 +115,9 @@ def _label(label: Label, drawing: Drawing) -> dict[str, Any]:
         "xanchor": "right" if label.leftwards else "left",
         "xshift": -2 if label.leftwards else 2,
         "font": {"size": 11, "color": palette.as_text(label.colour)},
-        **{"showarrow": False, "bgcolor": "rgba(255,255,255,0.85)", "borderpad": 0},
+        "showarrow": False,
+        "bgcolor": "rgba(255,255,255,0.85)",
+        "borderpad": 0,
     }
 
 
@@ -120,17 +132,26 @@ def _trace(mark: Mark, drawing: Drawing) -> Any:
     shared = {"name": _text(mark.name), "showlegend": bool(mark.name), **_hover(table)}
     if isinstance(mark, Boxes):
         x0, x1, y0, y1 = (table[name].cast(pl.Float64).to_numpy() for name in ("x0", "x1", "y0", "y1"))
-        marker = {"color": mark.colour, "line": {"color": palette.PAPER, "width": 0.5 * mark.outlined}}
+        marker = {
+            "color": mark.colour,
+            "opacity": 0.999,
+            "line": {"color": palette.PAPER, "width": 0.5 * mark.outlined},
+        }
         placed = {"orientation": "h", "base": x0, "x": x1 - x0, "y": (y0 + y1) / 2, "width": y1 - y0}
-        return go.Bar(marker=marker, opacity=mark.opacity, **placed, **shared, **_inside(mark, drawing.x))
+        return go.Bar(marker=marker, **placed, **shared, **_inside(mark, drawing.x))
     shared |= {"x": table["x"].to_list(), "y": table["y"].to_list()}
     if isinstance(mark, Dots):
-        size = 11 if mark.shape == "diamond" else 9
+        size = 12 if mark.shape == "diamond" else 9
         return go.Scatter(
             mode="markers", marker={"color": mark.colour, "symbol": _SHAPES[mark.shape], "size": size}, **shared
         )
     line = {"color": mark.colour, "dash": mark.dash, "width": mark.width * 1.3}
     return go.Scatter(mode="lines+markers" if "hover" in table else "lines", line=line, marker={"size": 4}, **shared)
+
+
+def _all_but_opaque(colour: str) -> str:
+    """Plotly widens an opaque bar to a whole pixel, which would make a microsecond's wait look like a long one."""
+    return "rgba({}, {}, {}, 0.99)".format(*bytes.fromhex(colour[1:]))
 
 
 def _inside(boxes: Boxes, x: Axis) -> dict[str, Any]:
@@ -141,5 +162,7 @@ def _inside(boxes: Boxes, x: Axis) -> dict[str, Any]:
     return {
         "text": [_text(fitted(label, columns if columns >= 6 else _SHORTEST_LABEL)) for label, columns in labels],
         "textfont": {"size": 10, "color": palette.ink_on(boxes.colour)},
-        **{"textposition": "inside", "insidetextanchor": "start", "textangle": 0},
+        "textposition": "inside",
+        "insidetextanchor": "start",
+        "textangle": 0,
     }

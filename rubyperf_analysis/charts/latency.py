@@ -2,12 +2,14 @@
 
 import difflib
 import math
+from dataclasses import replace
 
 import polars as pl
 
 from rubyperf_analysis import units
 from rubyperf_analysis.captures import Capture
 from rubyperf_analysis.charts import histogram, palette
+from rubyperf_analysis.charts.axes import round_down
 from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Mark, Unavailable, View
 from rubyperf_analysis.charts.rows import highest, hovers
 from rubyperf_analysis.charts.text import fitted
@@ -19,7 +21,7 @@ from rubyperf_analysis.kinds.requests.tables import SERVED
 
 NO_TIMES = "it has no timed requests. Add `$request_time` to the log_format"
 ENDPOINT = pl.concat_str("method", "endpoint", separator=" ", ignore_nulls=True)
-_BINS = 60
+_BINS = 45
 
 
 def chosen(view: View, *captures: Capture) -> pl.Expr:
@@ -40,7 +42,7 @@ def subject(view: View) -> str:
 
 
 def verdict_note(change: Change) -> str:
-    return f"The verdict of the whole comparison: {change.verdict}."
+    return f"Overall verdict: {change.verdict}."
 
 
 def alone(capture: Capture, view: View) -> Drawing:
@@ -87,26 +89,39 @@ def _drawn(title: str, notes: list[str], sides: dict[str, pl.DataFrame]) -> Draw
     least, most = readings[0], readings[-1]
     decades = math.log10(max(most, grain) / max(least, grain))
     edges = histogram.edges_between(least, most, round(_BINS / max(decades, 1.5)), grain)
-    bars, lines = [], []
+    binned = {side: _bins(times, edges) for side, times in sides.items()}
+    every = pl.concat(binned.values())
+    x = histogram.time_axis("request time", min(every["x0"]), highest(every["x1"]))
     zero_at = math.sqrt(edges[0] * edges[1]) / 1e6
-    for side, times in sides.items():
-        colour = palette.SIDES.get(side, palette.BLUE)
-        bins = histogram.binned(times, edges).with_columns(y0=0.0, y1=100 * pl.col("count") / pl.col("count").sum())
-        hover = hovers(
-            [f"{side} {histogram.span_of(low, high)}".strip(), f"{units.counted(count, 'request')} ({share:.1f}%)"]
-            for low, high, count, share in bins.select("least", "most", "count", "y1").rows()
-        )
-        bars.append(Boxes(bins.with_columns(hover), colour, side, opacity=0.6, outlined=True))
-        figures = _figures(times)
-        values = {f"p{p}": figures[f"p{p}_s"] for p in PERCENTILES}
-        for value in dict.fromkeys(values.values()):
-            names = ", ".join(name for name in values if values[name] == value)
-            lines.append((value or zero_at, f"{names} {units.duration(value)}", colour))
-    drawn = pl.concat(each.table for each in bars)
-    x = histogram.time_axis("request time", min(drawn["x0"]), highest(drawn["x1"]))
     if not least:
-        ticks = [(zero_at, "0"), *(tick for tick in x.ticks or () if tick[0] >= grain / 1e6)]
-        x = Axis(x.label, x.low, x.high, log=True, ticks=ticks)
-    flags, height = histogram.flags(lines, x, highest(drawn["y1"]))
-    marks: list[Mark] = [*bars, *flags]
-    return Drawing(title, notes, x, Axis("share of requests (%)", 0, height), marks)
+        x = replace(x, ticks=[(zero_at, "0"), *(tick for tick in x.ticks or () if tick[0] >= grain / 1e6)])
+    tallest, floor = highest(every["density"]), 0.0
+    step = round_down(tallest)
+    marks: list[Mark] = []
+    ticks: list[tuple[float, str]] = []
+    # One panel above the other, on one scale: overlaid bars would mix into a third colour.
+    for side, bins in reversed(binned.items()):
+        bars = bins.with_columns(y0=floor, y1=floor + pl.col("density"))
+        ticks += [(floor + value, units.number(value)) for value in (0, step / 2, step)]
+        flags, floor = histogram.flags(_percentiles(sides[side], zero_at), x, tallest, floor)
+        marks = [Boxes(bars, palette.SIDES.get(side, palette.SKY), side, outlined=True), *flags, *marks]
+    y = Axis("requests (% per doubling of time)", 0, floor, ticks=ticks)
+    return Drawing(title, ["A bar's area is its share of the requests.", *notes], x, y, marks, 170 + 90 * len(sides))
+
+
+def _bins(times: pl.DataFrame, edges: list[float]) -> pl.DataFrame:
+    """Whole milliseconds make bins of unequal width, where a plain count would show peaks that are not there."""
+    bins = histogram.binned(times, edges).with_columns(share=pl.col("count") / pl.col("count").sum())
+    hover = hovers(
+        [histogram.span_of(low, high), f"{units.counted(count, 'request')} ({units.percent(share)})"]
+        for low, high, count, share in bins.select("least", "most", "count", "share").rows()
+    )
+    return bins.with_columns(hover, density=100 * pl.col("share") / (pl.col("x1") / pl.col("x0")).log(2))
+
+
+def _percentiles(times: pl.DataFrame, zero_at: float) -> list[tuple[float, str, str]]:
+    figures = _figures(times)
+    names: dict[float, list[str]] = {}
+    for percent in PERCENTILES:
+        names.setdefault(figures[f"p{percent}_s"], []).append(f"p{percent}")
+    return [(at or zero_at, f"{', '.join(names[at])}: {units.duration(at)}", palette.INK) for at in names]

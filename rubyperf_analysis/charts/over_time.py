@@ -8,7 +8,7 @@ import polars as pl
 from rubyperf_analysis import units
 from rubyperf_analysis.captures import Capture
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.axes import LogScale, log_scale, time_unit
+from rubyperf_analysis.charts.axes import LogScale, log_scale
 from rubyperf_analysis.charts.drawing import Axis, Drawing, Label, Line, Mark, Unavailable, View, upright
 from rubyperf_analysis.charts.latency import NO_TIMES, chosen, subject, verdict_note
 from rubyperf_analysis.charts.rows import highest, hovers
@@ -26,7 +26,7 @@ def alone(capture: Capture, view: View) -> Drawing:
     requests = _requests(capture, chosen(view, capture))
     shift = next((finding for finding in capture.diagnosis.findings if finding.at), None)
     at = datetime.fromisoformat(shift.at) if shift and shift.at else None
-    steps, width = _stepped(requests)
+    steps, width = _stepped(requests, edge=int(at.timestamp()) if at else 0)
     if shift and not view.endpoint:
         title = shift.title
     else:
@@ -42,14 +42,16 @@ def compared(change: Change, view: View) -> Drawing:
     old, new = (units.duration(side.select(_percentile(95)).item()) for side in sides.values())
     title = f"{subject(view)}: p95 went from {old} to {new}"
     if (at := change.after.options.since) and at == change.before.options.until:
-        steps, width = _stepped(pl.concat(sides.values(), how="diagonal_relaxed"))
+        both = pl.concat(sides.values(), how="diagonal_relaxed")
+        at = at if at.tzinfo else at.replace(tzinfo=_zone(change.after))
+        steps, width = _stepped(both, edge=int(at.timestamp()))
         return _on_the_clock(title, [_on_steps(width), verdict_note(change)], change.after, steps, at, "split")
     second = pl.col("second")
     sides = {name: side.with_columns(second - second.min().over("source")) for name, side in sides.items()}
     width = max(_stepped(side)[1] for side in sides.values())
     stepped = {name: _stepped(side, width)[0] for name, side in sides.items()}
     longest = max(highest(steps["second"]) for steps in stepped.values())
-    unit, factor = ("min", 1 / 60) if longest > 600 else time_unit(max(longest, 2))
+    unit, factor = ("min", 1 / 60) if longest > 600 else ("s", 1)
     y = _scale(pl.concat(stepped.values()))
     marks = [
         _line(steps.with_columns(x=second * factor), p, y, palette.SIDES[name], f"{name} p{p}", _DASHES[p])
@@ -57,7 +59,7 @@ def compared(change: Change, view: View) -> Drawing:
         for p in _FEWEST
         if steps[f"p{p}"].count()
     ]
-    x = Axis(f"time since each log began ({unit})", -longest * factor / 50, longest * factor * 1.02)
+    x = Axis(f"time since each log began ({unit})", 0, (longest + width / 2) * factor)
     return Drawing(title, [_on_steps(width), verdict_note(change)], x, y.axis, marks)
 
 
@@ -78,20 +80,28 @@ def _percentile(percent: int) -> pl.Expr:
     return pl.col("latency_s").sort().get((pl.len().cast(pl.Int64) * percent + 99) // 100 - 1)
 
 
-def _stepped(requests: pl.DataFrame, width: int | None = None) -> tuple[pl.DataFrame, int]:
-    """Nearest-rank percentiles for each step. A step without requests is null, which breaks the line."""
+def _stepped(requests: pl.DataFrame, width: int | None = None, edge: int = 0) -> tuple[pl.DataFrame, int]:
+    """Nearest-rank percentiles at the middle of each step. An empty step is null, which breaks the line.
+
+    A step begins at `edge`, so that none mixes the requests from both sides of a shift.
+    """
     first, last = requests.select(pl.col("second").min(), last=pl.col("second").max()).row(0)
     wanted = (last - first) / min(max(requests.height // 150, _FEWEST_STEPS), _MOST_STEPS)
     width = width or next((step for step in _STEPS_S if step >= wanted), int(wanted // 86400 + 1) * 86400)
     values = {f"p{p}": pl.when(pl.len() >= fewest).then(_percentile(p)) for p, fewest in _FEWEST.items()}
-    steps = requests.group_by(pl.col("second") // width * width).agg(count=pl.len(), **values)
-    every = pl.DataFrame({"second": range(first // width * width, last + 1, width)})
-    return every.join(steps, on="second", how="left", maintain_order="left"), width
+    steps = requests.group_by((pl.col("second") - edge) // width * width + edge).agg(count=pl.len(), **values)
+    every = pl.DataFrame({"second": range((first - edge) // width * width + edge, last + 1, width)})
+    steps = every.join(steps, on="second", how="left", maintain_order="left")
+    return steps.with_columns(pl.col("second") + width / 2), width
+
+
+def _zone(capture: Capture) -> timezone:
+    return timezone(timedelta(seconds=capture.summary.meta.get("utc_offset_s", 0)))
 
 
 def _on_steps(width: int) -> str:
     return (
-        f"Each point covers the {units.duration(width)} that follow it. "
+        f"Each point covers {units.duration(width)}. "
         f"p95 is drawn where that holds {_FEWEST[95]} requests, and p99 where it holds {_FEWEST[99]}."
     )
 
@@ -104,7 +114,7 @@ def _line(
     steps: pl.DataFrame, percent: int, y: LogScale, colour: str, name: str, dash: Literal["solid", "dash", "dot"]
 ) -> Line:
     hover = hovers(
-        [f"{name}: {units.duration(value)}", f"{units.counted(count or 0, 'request')} from {x}"]
+        [f"{name}: {units.duration(value)}", f"{units.counted(count or 0, 'request')} around {x}"]
         for x, value, count in steps.select("x", f"p{percent}", "count").rows()
     )
     return Line(steps.select("x", hover, y=y.place(f"p{percent}")), colour, name, dash)
@@ -113,9 +123,9 @@ def _line(
 def _on_the_clock(
     title: str, notes: list[str], capture: Capture, steps: pl.DataFrame, at: datetime | None, what: str
 ) -> Drawing:
-    offset = capture.summary.meta.get("utc_offset_s", 0)
-    zone = timezone(timedelta(seconds=offset))
-    steps = steps.with_columns(x=pl.from_epoch(pl.col("second") + offset))
+    zone = _zone(capture)
+    local_ms = (pl.col("second") + zone.utcoffset(None).total_seconds()) * 1000
+    steps = steps.with_columns(x=local_ms.cast(pl.Int64).cast(pl.Datetime("ms")))
     first, last = steps["x"][0], steps["x"][-1]
     y = _scale(steps)
     marks: list[Mark] = [_line(steps, p, y, _COLOURS[p], f"p{p}", "solid") for p in _FEWEST if steps[f"p{p}"].count()]
@@ -123,7 +133,7 @@ def _on_the_clock(
     assert isinstance(y.axis.low, float) and isinstance(y.axis.high, float)
     low, high = y.axis.low, y.axis.high * (y.axis.high / y.axis.low) ** 0.07
     if at:
-        at = at.astimezone(zone).replace(tzinfo=None) if at.tzinfo else at
+        at = at.astimezone(zone).replace(tzinfo=None)
         first, last = min(first, at), max(last, at)
         flag = Label(at, y.axis.high, f"{what} at {at:%H:%M:%S}", palette.VERMILION, at - first > last - at)
         marks += [upright(at, low, high, palette.VERMILION), flag]

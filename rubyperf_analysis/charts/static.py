@@ -40,7 +40,7 @@ class _ShownFigure(Figure):
 def figure(drawing: Drawing) -> Figure:
     title = wrapped(fonts.drawable(drawing.title), 88)
     note = " ".join(filter(None, [drawing.note, _SPELLED_OUT * _lacks_fonts(drawing)]))
-    notes = wrapped(fonts.drawable(note), 142) if note else []
+    notes = wrapped(fonts.drawable(note), 150) if note else []
     has_legend = any(not isinstance(mark, Label) and mark.name for mark in drawing.marks)
     heading = 14 + _TITLE_LINE * len(title) + _NOTE_LINE * len(notes)
     height = heading + _LEGEND * has_legend + drawing.height + _BELOW
@@ -106,7 +106,7 @@ def _boxes(axes: Axes, mark: Boxes, x: Axis) -> Artist:
     edges = mark.table.select(pl.col("x0", "y0", "x1", "y1").cast(pl.Float64)).to_numpy()
     corners: Any = np.stack([edges[:, pair] for pair in ([0, 1], [2, 1], [2, 3], [0, 3])], axis=1)
     outline = {"edgecolors": palette.PAPER, "linewidths": 0.5} if mark.outlined else {"linewidths": 0}
-    axes.add_collection(PolyCollection(corners, facecolors=mark.colour, alpha=mark.opacity, **outline))  # type: ignore[arg-type]
+    axes.add_collection(PolyCollection(corners, facecolors=mark.colour, **outline))
     if "label" in mark.table and not isinstance(x.high, datetime):
         for x0, x1, y0, y1, label in mark.table.select("x0", "x1", "y0", "y1", "label").rows():
             room, name = int((x1 - x0) / x.high * _LABEL_COLUMNS) - 1, fonts.drawable(label)
@@ -114,7 +114,7 @@ def _boxes(axes: Axes, mark: Boxes, x: Axis) -> Artist:
                 font = _font(7.5, palette.ink_on(mark.colour))
                 text = axes.text(x0 + x.high / 400, (y0 + y1) / 2, fitted(name, room), va="center_baseline", **font)
                 text.set_in_layout(False)
-    return Patch(facecolor=mark.colour, alpha=mark.opacity)
+    return Patch(facecolor=mark.colour)
 
 
 def _frame(axes: Axes, drawing: Drawing) -> None:

@@ -21,7 +21,8 @@ STATE_NAMES = {
 }
 _STATES = [(f"{state}_s", colour, STATE_NAMES[state]) for state, colour in palette.STATES.items()]
 _DEFAULT_TIMESLICE_S = 0.1
-_BINS_PER_DECADE = 7
+_BINS_PER_DECADE = 5
+_LEAST_BLAME = 0.001
 
 
 def thread_label(name: str = "thread_name", tid: str = "tid") -> pl.Expr:
@@ -45,7 +46,7 @@ def states(capture: Capture, view: View) -> Drawing:
 def states_compared(change: Change, _: View) -> Drawing:
     sides = {"before": change.before, "after": change.after}
     rows = pl.DataFrame(
-        {"name": name, "y": y} | {state: (side.totals[state] or 0) / max(len(side.runs), 1) for state, _, _ in _STATES}
+        {"name": name, "y": y} | {state: (side.totals[state] or 0) / _runs(side) for state, _, _ in _STATES}
         for y, (name, side) in enumerate(sides.items())
     )
     old, new = map(units.duration, rows["wants_gvl_s"])
@@ -70,7 +71,8 @@ def blame(capture: Capture, view: View) -> Drawing:
         reason = capture.summary.tables["traces"]["no_blame"][0]
         raise Unavailable(f"blame is withheld. {reason.removesuffix('.')}")
     table = table.with_columns(**{role: thread_label(f"{role}_name", f"{role}_tid") for role in ("victim", "holder")})
-    rows = first(_with_source(table, pl.col("victim")), view, "no thread waited while another held the GVL")
+    weighty = table if view.top else table.filter(pl.col("seconds") >= _LEAST_BLAME * pl.col("seconds").max())
+    rows = first(_with_source(weighty, pl.col("victim")), view, "no thread waited while another held the GVL")
     unit, factor = time_unit(longest := highest(rows["seconds"]))
     pairs = rows.select("victim", "holder", "seconds").rows()
     hover = hovers([victim, f"waited {units.duration(seconds)} behind", holder] for victim, holder, seconds in pairs)
@@ -91,8 +93,8 @@ def waits(capture: Capture, _: View) -> Drawing:
     title = f"{share} of the time waiting for the GVL is in waits of {histogram.span_of(peak['least'], peak['most'])}"
     count, seconds = (100 * pl.col(name) / pl.col(name).sum() for name in ("count", "seconds"))
     bars = [
-        Boxes(bins.with_columns(y1=count), palette.GREY, "share of the waits", opacity=0.6, outlined=True),
-        Boxes(bins.with_columns(y1=seconds), palette.ORANGE, "share of the time waited", opacity=0.7, outlined=True),
+        Boxes(_half(bins, 0, count), palette.GREY, "share of the waits"),
+        Boxes(_half(bins, 1, seconds), palette.STATES["wants_gvl"], "share of the time waited"),
     ]
     return _histogram(title, [f"{units.counted(int(bins['count'].sum()), 'wait')}."], bars, "share (%)")
 
@@ -102,9 +104,8 @@ def waits_compared(change: Change, _: View) -> Drawing:
     binned = dict(zip(sides, _binned(*sides.values()), strict=True))
     unit, factor = time_unit(max(highest(bins["seconds"]) for bins in binned.values()))
     bars = [
-        Boxes(bins.with_columns(y1=pl.col("seconds") * factor / runs), palette.SIDES[name], name, 0.6, outlined=True)
-        for name, bins in binned.items()
-        for runs in [max(len(sides[name].runs), 1)]
+        Boxes(_half(binned[name], index, pl.col("seconds") * factor / _runs(side)), palette.SIDES[name], name)
+        for index, (name, side) in enumerate(sides.items())
     ]
     old, new = (
         histogram.span_of(*bins.sort("seconds", "bin").select("least", "most").row(-1)) if bins.height else "none"
@@ -123,6 +124,17 @@ def _binned(*captures: Capture) -> list[pl.DataFrame]:
         bins.with_columns(hovers(map(_on_waits, bins.to_dicts())), y0=0.0)
         for bins in (histogram.binned(table, edges) for table in tables)
     ]
+
+
+def _runs(capture: Capture) -> int:
+    return capture.summary.tables["traces"].height
+
+
+def _half(bins: pl.DataFrame, index: int, height: pl.Expr) -> pl.DataFrame:
+    """The left or the right half of each bin, so that two series stand side by side."""
+    start, growth = pl.col("x0"), pl.col("x1") / pl.col("x0")
+    left = 0.08 + 0.42 * index
+    return bins.with_columns(x0=start * growth**left, x1=start * growth ** (left + 0.42), y1=height)
 
 
 def _on_waits(bin: dict[str, int]) -> list[str]:

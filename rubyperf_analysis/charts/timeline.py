@@ -11,6 +11,7 @@ from rubyperf_analysis.captures import Capture
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import time_unit
 from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Rows, Unavailable, View
+from rubyperf_analysis.charts.latency import verdict_note
 from rubyperf_analysis.charts.rows import first, hovers
 from rubyperf_analysis.charts.text import fitted, top_of
 from rubyperf_analysis.charts.threads import STATE_NAMES, thread_label
@@ -27,6 +28,11 @@ _START, _END = pl.col("start_s"), pl.col("end_s")
 
 
 def lanes(capture: Capture, view: View) -> Drawing:
+    return _lanes(capture, view)[0]
+
+
+def _lanes(capture: Capture, view: View) -> tuple[Drawing, float]:
+    """Also return how long all threads together waited in the window."""
     events = _events(capture)
     start, end = _window(capture, events, view)
     seen = events.filter(_END.gt(start), _START.lt(end)).with_columns(
@@ -59,7 +65,8 @@ def lanes(capture: Capture, view: View) -> Drawing:
     ]
     x = Axis(f"time since the trace began ({unit})", start * factor, end * factor)
     y = Rows(shown["name"].to_list(), [f"wanted the GVL {units.duration(seconds)}" for seconds in shown["waited_s"]])
-    return Drawing(_title(threads, end - start), notes, x, y, marks)
+    traced_s = seen.select(pl.col("x1").max() - pl.col("x0").min()).item()
+    return Drawing(_title(threads, traced_s), notes, x, y, marks), float(threads["waited_s"].sum())
 
 
 def lanes_compared(change: Change, view: View) -> Drawing:
@@ -68,7 +75,7 @@ def lanes_compared(change: Change, view: View) -> Drawing:
     if view.window is None:
         longest = max(side.summary.tables["traces"]["duration_ns"][0] for side in (change.before, change.after)) / 1e9
         view = replace(view, window=(0.0, longest))
-    old, new = lanes(change.before, view), lanes(change.after, view)
+    (old, was), (new, now) = _lanes(change.before, view), _lanes(change.after, view)
     assert isinstance(old.y, Rows) and isinstance(new.y, Rows)
     lower = pl.col("y0", "y1") + len(old.y.names) + 1
     tables: dict[tuple[str, str], list[pl.DataFrame]] = {}
@@ -79,8 +86,13 @@ def lanes_compared(change: Change, view: View) -> Drawing:
             tables.setdefault((mark.colour, mark.name), []).append(moved)
     names = [*(f"before: {name}" for name in old.y.names), "", *(f"after: {name}" for name in new.y.names)]
     return Drawing(
-        f"Before: {old.title}. After: {new.title}",
-        [old.note] if old.note == new.note else [f"Before: {old.note}", f"After: {new.note}"],
+        f"Waiting for the GVL went from {units.duration(was)} to {units.duration(now)}",
+        [
+            *(note for note in old.notes if note in new.notes),
+            *(f"Before: {note}" for note in old.notes if note and note not in new.notes),
+            *(f"After: {note}" for note in new.notes if note and note not in old.notes),
+            verdict_note(change),
+        ],
         old.x,
         Rows(names, [*old.y.figures, "", *new.y.figures]),
         [Boxes(pl.concat(parts), colour, name) for (colour, name), parts in tables.items()],
@@ -117,8 +129,8 @@ def _busiest_first(slices: pl.DataFrame) -> pl.DataFrame:
 def _title(threads: pl.DataFrame, span_s: float) -> str:
     name, waited = threads.sort(-pl.col("waited_s"), maintain_order=True).select("name", "waited_s").row(0)
     if waited < span_s / 100:
-        return f"No thread waited for the GVL for even 1% of {units.duration(span_s)}"
-    return f"{fitted(name)} waited for the GVL {waited / span_s:.0%} of {units.duration(span_s)}"
+        return f"No thread spent even 1% of {units.duration(span_s)} waiting for the GVL"
+    return f"{fitted(name)} spent {waited / span_s:.0%} of {units.duration(span_s)} waiting for the GVL"
 
 
 def _each_slice(slices: pl.DataFrame, events: pl.DataFrame | None) -> pl.DataFrame:

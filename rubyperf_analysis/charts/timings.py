@@ -33,11 +33,9 @@ def times(capture: Capture, view: View) -> Drawing:
         x, marks = from_zero(f"time ({unit})", longest * factor), [*stacked(rows, [("value", palette.SKY, "")], factor)]
     whiskers = rows.drop_nulls("low").with_columns((pl.col("low", "high") * factor).clip(x.low))
     marks.append(Line(strokes(whiskers, ("low", "y"), ("high", "y")), palette.INK))
-    (name, most), (other, least) = (table.select("name", "value").row(index) for index in (0, -1))
-    title = f"{fitted(name)} takes {units.duration(most)}"
-    title += f", and {fitted(other)} {units.duration(least)}" * (table.height > 1 and not table["source"].count())
+    title = _title(capture, table)
     notes = [
-        "Times are means, unless a name says otherwise.",
+        "Times are means, unless a name says otherwise." * (capture.rows.height > 1),
         "Lines reach one standard deviation each way." * bool(whiskers.height),
         "A line's time includes what it calls, so rows overlap." * bool(table["source"].count()),
         top_of(rows.height, table.height, "row"),
@@ -45,12 +43,22 @@ def times(capture: Capture, view: View) -> Drawing:
     return Drawing(title, notes, x, Rows(rows["name"].to_list(), figures), marks)
 
 
+def _title(capture: Capture, table: pl.DataFrame) -> str:
+    readings = [(fitted(name), units.duration(value)) for name, value in table.select("name", "value").rows()]
+    if capture.rows.height == 1:
+        return f"{fitted(capture.rows['name'][0], 60)}: " + ", ".join(
+            map(" ".join, readings[:: len(readings) - 1 or 1])
+        )
+    slowest = "{} takes {}".format(*readings[0])
+    return slowest if table["source"].count() else "{}, and {} {}".format(slowest, *readings[-1])
+
+
 def _readings(rows: pl.DataFrame) -> pl.DataFrame:
-    """A row for each mean, followed by its percentiles where they fit or are all there is."""
-    numbered = rows.with_row_index("rank")
-    parts = [numbered.select("rank", "name", "source", "stddev_s", value="mean_s")]
-    for column in PERCENTILES:
-        named = pl.format(f"{{}} {column.removesuffix('_s')}", "name").alias("name")
-        wanted = numbered.filter((pl.len() == 1) | pl.col("mean_s").is_null())
-        parts.append(wanted.select("rank", named, "source", value=column))
-    return pl.concat(parts, how="diagonal").drop_nulls("value").sort("value", descending=True, maintain_order=True)
+    """A row for each name. A lone one gets a row for its mean and for each percentile."""
+    if rows.height == 1:
+        parts = [rows.select("source", "stddev_s", name=pl.lit("mean"), value="mean_s")]
+        parts += [rows.select(name=pl.lit(column.removesuffix("_s")), value=column) for column in PERCENTILES]
+        return pl.concat(parts, how="diagonal").drop_nulls("value")
+    name = pl.when(pl.col("mean_s").is_null()).then(pl.format("{} p50", "name")).otherwise("name")
+    table = rows.select("source", "stddev_s", name=name, value=pl.coalesce("mean_s", "p50_s")).drop_nulls("value")
+    return table.sort("value", descending=True, maintain_order=True)

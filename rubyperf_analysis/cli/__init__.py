@@ -19,6 +19,7 @@ CLOSED_PIPE = 141
 COMMANDS = (
     "summarize",
     "compare",
+    "report",
     "check",
     "export",
     "formats",
