@@ -43,13 +43,12 @@ def lay_out(stacks: pl.DataFrame, amounts: Sequence[str]) -> Layout:
         root, pruned = _tree(stacks, amounts, narrowest)
         boxes = _placed(root, folding=False)
         every = len(boxes)
-        if max(level for _, _, level in boxes) > _TALL:
+        if _visible_levels(boxes) > _TALL:
             boxes = _placed(root, folding=True)
         if len(boxes) <= _MOST_BOXES or narrowest > 0.02:
             break
         narrowest *= 2
-    # A sliver of deep recursion must not make the whole graph tall.
-    levels = min(max(level for node, _, level in boxes if node.totals[0] >= _VISIBLE) + 3, _TALLEST)
+    levels = min(_visible_levels(boxes) + 2, _TALLEST)
     low = [box for box in boxes if box[2] < levels]
     left_out = [
         f"frames under {narrowest:.1%}" * pruned,
@@ -58,6 +57,11 @@ def lay_out(stacks: pl.DataFrame, amounts: Sequence[str]) -> Layout:
     ]
     note = f"Left out: {'; '.join(filter(None, left_out))}." * any(left_out)
     return Layout(low, 1 + max(level for _, _, level in low), note)
+
+
+def _visible_levels(boxes: list[tuple[Node, float, int]]) -> int:
+    """A sliver of deep recursion must not make the whole graph tall."""
+    return 1 + max(level for node, _, level in boxes if node.totals[0] >= _VISIBLE)
 
 
 def _tree(stacks: pl.DataFrame, amounts: Sequence[str], narrowest: float) -> tuple[Node, bool]:

@@ -1,7 +1,7 @@
 """A comparison's rows, of any kind: as pairs of values, or as ratios with their intervals."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import polars as pl
 
@@ -14,10 +14,19 @@ from rubyperf_analysis.charts.rows import first, hovers
 from rubyperf_analysis.charts.text import fitted, top_of
 from rubyperf_analysis.comparing import wording
 from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.comparing.wording import Row
 
 _NOTHING = "the two sides have nothing measured in common"
 _MEASURES = {"calls": "calls", "timeline": "time waiting for the GVL", "timings": "time"}
 _NOUNS = {"calls": "call", "timeline": "thread name", "profile": "frame"}
+
+
+def _moved(row: Row) -> str:
+    return " → ".join(units.human(row["metric"], row[side]) for side in ("before", "after"))
+
+
+def _moved_by(row: Row) -> str:
+    return _moved(row) + f" ({wording.times(row['ratio'])})" * (row["ratio"] is not None)
 
 
 def values(change: Change, view: View) -> Drawing:
@@ -64,7 +73,7 @@ def ratios(change: Change, view: View) -> Drawing:
         if (part := rows.filter(verdict=verdict)).height:
             marks.append(Line(strokes(part.drop_nulls("x0"), ("x0", "y"), ("x1", "y")), colour))
             marks.append(Dots(part.select("x", "y", "hover"), colour, verdict, shape))  # type: ignore[arg-type]
-    title, notes = headline(change, table)
+    title, notes = headline(change, table, _moved_by)
     notes += [
         "Lines are 95% intervals; one that reaches the edge goes on beyond it.",
         "A row that was 0 before has no ratio." * rows["ratio"].has_nulls(),
@@ -73,19 +82,19 @@ def ratios(change: Change, view: View) -> Drawing:
     return Drawing(title, notes, x.axis, Rows(rows["name"].to_list(), list(map(_moved, rows.to_dicts()))), marks)
 
 
-def headline(change: Change, rows: pl.DataFrame) -> tuple[str, list[str]]:
+def headline(change: Change, rows: pl.DataFrame, moved: Callable[[Row], str] = _moved) -> tuple[str, list[str]]:
     """A title of the verdict, with the total where that decides it and the row that leads it; and a note."""
     totals = change.overall.filter(~pl.col("metric").str.ends_with("_rate")).head(1).to_dicts()
     leads = rows.filter(pl.col("verdict").is_in(["better", "worse"] if change.verdict == "mixed" else [change.verdict]))
     has_lead = change.verdict not in ("same", "inconclusive") or not totals
-    parts = [f"{fitted(row['name'])} {_moved(row)}" for row in leads.head(int(has_lead)).to_dicts()]
+    parts = [f"{fitted(row['name'])} {moved(row)}" for row in leads.head(int(has_lead)).to_dicts()]
     notes = []
     if totals and change.kind != "requests":
-        parts.insert(0, f"{_measure(change, totals[0]['metric'])} {_moved(totals[0])}")
+        parts.insert(0, f"{_measure(change, totals[0]['metric'])} {moved(totals[0])}")
     elif totals and parts:
-        notes = [f"The mean at an equal traffic mix: {_moved(totals[0])}."]
+        notes = [f"The mean at an equal traffic mix: {moved(totals[0])}."]
     elif totals:
-        parts = [f"the mean at an equal traffic mix {_moved(totals[0])}"]
+        parts = [f"the mean at an equal traffic mix {moved(totals[0])}"]
     return ": ".join(filter(None, [change.verdict.capitalize(), "; ".join(parts)])), notes
 
 
@@ -102,10 +111,6 @@ def _named(change: Change, rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(name=pl.Series(names, dtype=pl.String))
 
 
-def _moved(row: dict[str, Any]) -> str:
-    return " → ".join(units.human(row["metric"], row[side]) for side in ("before", "after"))
-
-
-def _hover(row: dict[str, Any]) -> list[str]:
+def _hover(row: Row) -> list[str]:
     judged = "verdict" in row and f"{row['verdict']}: {wording.times(row['ratio'])}, interval {wording.interval(row)}"
     return [row["name"], _moved(row), *([judged] if judged else [])]

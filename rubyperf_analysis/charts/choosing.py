@@ -51,13 +51,13 @@ def drawing(subjects: Sequence[Subject], name: str | None, view: View) -> Drawin
         what = f"the chart {name!r} does not take" if name else "no chart of this takes"
         way_out = f"Choose from {others}." if others else "Leave it out."
         raise UsageError(f"{where}: {what} {' with '.join(sorted(asked))}. {way_out}")
-    reasons = []
+    reasons: dict[str, str] = {}
     for chart, draw in heeding:
         try:
             return draw(view)
         except Unavailable as why:
-            reasons.append(f"{where}: cannot draw {chart.name!r}, because {why}.")
-    raise Unavailable(reasons[0])
+            reasons.setdefault(str(why), chart.name)
+    raise Unavailable(" ".join([f"{where}:", *(_on_missing([name], why) for why, name in reasons.items())]))
 
 
 def every_drawing(subject: Subject) -> tuple[list[Drawing], list[str]]:
@@ -71,7 +71,11 @@ def every_drawing(subject: Subject) -> tuple[list[Drawing], list[str]]:
             missing.setdefault(str(why), []).append(chart.name)
         except CaptureError as error:
             missing.setdefault(f"{error.name} cannot be read again: {error.cause}", []).append(chart.name)
-    return drawings, [f"No {' or '.join(names)} chart, because {why}." for why, names in missing.items()]
+    return drawings, [_on_missing(names, why) for why, names in missing.items()]
+
+
+def _on_missing(names: list[str], why: str) -> str:
+    return f"No {' or '.join(map(repr, names))} chart can be drawn, because {why}."
 
 
 def _captures(subject: Subject) -> tuple[Capture, ...]:

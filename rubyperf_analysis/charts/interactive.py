@@ -132,11 +132,7 @@ def _trace(mark: Mark, drawing: Drawing) -> Any:
     shared = {"name": _text(mark.name), "showlegend": bool(mark.name), **_hover(table)}
     if isinstance(mark, Boxes):
         x0, x1, y0, y1 = (table[name].cast(pl.Float64).to_numpy() for name in ("x0", "x1", "y0", "y1"))
-        marker = {
-            "color": mark.colour,
-            "opacity": 0.999,
-            "line": {"color": palette.PAPER, "width": 0.5 * mark.outlined},
-        }
+        marker = {"color": _all_but_opaque(mark.colour), "line": {"color": palette.PAPER, "width": 0.5 * mark.outlined}}
         placed = {"orientation": "h", "base": x0, "x": x1 - x0, "y": (y0 + y1) / 2, "width": y1 - y0}
         return go.Bar(marker=marker, **placed, **shared, **_inside(mark, drawing.x))
     shared |= {"x": table["x"].to_list(), "y": table["y"].to_list()}

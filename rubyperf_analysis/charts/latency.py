@@ -15,7 +15,7 @@ from rubyperf_analysis.charts.rows import highest, hovers
 from rubyperf_analysis.charts.text import fitted
 from rubyperf_analysis.comparing.model import Change
 from rubyperf_analysis.errors import UsageError
-from rubyperf_analysis.kinds.requests import PERCENTILES, latency_statistics
+from rubyperf_analysis.kinds.requests import PERCENTILES
 from rubyperf_analysis.kinds.requests.folding import without_noise
 from rubyperf_analysis.kinds.requests.tables import SERVED
 
@@ -80,7 +80,9 @@ def _times(capture: Capture, test: pl.Expr) -> pl.DataFrame:
 
 
 def _figures(times: pl.DataFrame) -> dict[str, float]:
-    return latency_statistics(times, ()).row(0, named=True)
+    count, seconds = pl.col("count"), (pl.col("us") / 1e6).round(9)
+    ranks = {f"p{p}_s": seconds.filter(count.cum_sum() * 100 >= count.sum() * p).min() for p in PERCENTILES}
+    return times.sort("us").select(count.sum(), max_s=seconds.max(), **ranks).row(0, named=True)
 
 
 def _drawn(title: str, notes: list[str], sides: dict[str, pl.DataFrame]) -> Drawing:

@@ -144,7 +144,8 @@ def _each_slice(slices: pl.DataFrame, events: pl.DataFrame | None) -> pl.DataFra
         [name, f"{STATE_NAMES[state]}: {units.duration(end - start)} from {start:.6f} s", *held.get(index, ())]
         for index, name, state, start, end in slices.select("slice", "name", "state", "start_s", "end_s").rows()
     )
-    return slices.select("state", "x0", "x1", hover, y0=pl.col("y") - _LANE / 2, y1=pl.col("y") + _LANE / 2)
+    state, y = pl.col("state").cast(pl.String), pl.col("y")
+    return slices.select(state, "x0", "x1", hover, y0=y - _LANE / 2, y1=y + _LANE / 2)
 
 
 def _each_bin(

@@ -1,6 +1,6 @@
 """Joins the findings of one incident's captures, so that each cause is told once, with all its evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -29,6 +29,11 @@ class Cause:
         return self.sightings[0].finding
 
     @property
+    def is_doubtful(self) -> bool:
+        """Only suspected, and another capture rules it out."""
+        return self.lead.confidence == "suspected" and bool(self.absent_from)
+
+    @property
     def agreement(self) -> str:
         """Sentences on how the captures bear each other out. Empty where there is nothing to say."""
         sure, unsure = (
@@ -45,19 +50,20 @@ class Cause:
         return " ".join(said)
 
 
-def causes(diagnoses: Mapping[str, Diagnosis]) -> list[Cause]:
+def causes(diagnoses: Sequence[tuple[str, Diagnosis]]) -> list[Cause]:
     """Worst first, from each capture's name and diagnosis. The captures are taken to be of one service at one time."""
-    sightings = [Sighting(name, finding) for name, diagnosis in diagnoses.items() for finding in diagnosis.findings]
+    sightings = [Sighting(name, finding) for name, diagnosis in diagnoses for finding in diagnosis.findings]
     groups: list[list[Sighting]] = []
     for sighting in sorted(sightings, key=lambda each: worst_first(each.finding)):
         if group := next((group for group in groups if _one_cause(group[0].finding, sighting.finding)), None):
             group.append(sighting)
         else:
             groups.append([sighting])
-    return [
-        Cause(tuple(group), tuple(name for name, each in diagnoses.items() if group[0].finding.id in each.ruled_out))
+    found = [
+        Cause(tuple(group), tuple(name for name, each in diagnoses if group[0].finding.id in each.ruled_out))
         for group in groups
     ]
+    return sorted(found, key=lambda cause: cause.is_doubtful)
 
 
 def _one_cause(one: Finding, other: Finding) -> bool:

@@ -63,7 +63,7 @@ def parts(section: Section, *, show_private: bool) -> list[Part]:
         heading, *facts = summary_page.heading(capture)
         assert isinstance(heading, Heading)
         items: list[Item] = [replace(heading, text=side + heading.text), *facts, *charts]
-        items += summary_page.tables(capture, capture.rows, MOST_ROWS)
+        items += _tables(capture)
         if show_private and capture.summary.kind == "requests" and not capture.is_saved:
             items += _slowest_requests(capture)
         found.append(Part(side + capture.title, [*items, *summary_page.notes(capture)]))
@@ -71,16 +71,16 @@ def parts(section: Section, *, show_private: bool) -> list[Part]:
 
 
 def _causes(captures: Sequence[Capture]) -> list[Cause]:
-    return causes({f"{capture.name} ({capture.title})": capture.diagnosis for capture in captures})
+    return causes([(capture.name, capture.diagnosis) for capture in captures])
 
 
 def _verdict(captures: Sequence[Capture], found: list[Cause]) -> Paragraph:
     where = f" in {len(captures)} captures" * (len(captures) > 1)
     if found:
         lead = found[0].lead
-        which = "The worst is" if found[1:] else "It is"
-        sentence = f"{units.counted(len(found), 'finding')}{where}. {which} {lead.confidence}: {lead.title}."
-        return Paragraph(sentence, lead.confidence)
+        seen = f" Seen in {len(found[0].sightings)} of {len(captures)} captures." * (len(captures) > 1)
+        others = f" Also below: {units.counted(len(found) - 1, 'other finding')}." * (len(found) > 1)
+        return Paragraph(f"{lead.title} ({lead.confidence}).{seen}{others}", lead.confidence)
     if ruled_out := sorted({name for capture in captures for name in capture.diagnosis.ruled_out}):
         return Paragraph(f"No findings{where}. Ruled out: {', '.join(ruled_out)}.", "same")
     return Paragraph(f"No findings{where}, but no known problem could be ruled out either.", "inconclusive")
@@ -88,16 +88,25 @@ def _verdict(captures: Sequence[Capture], found: list[Cause]) -> Paragraph:
 
 def _by_fate(result: Result, now: list[Cause]) -> list[Item]:
     was = _causes([change.before for change in result.changes])
+    doubtful, now = ([cause for cause in now if cause.is_doubtful == wanted] for wanted in (True, False))
     seen = {cause.lead.id for cause in now}
     new, remaining, gone = ({each.id for each in fate} for fate in (result.new, result.remaining, result.gone))
+    # ltrace counts as many calls of tzset after TZ is set, which must not outvote the captures that show the fix.
+    gone |= {cause.lead.id for cause in doubtful} & {
+        finding.id
+        for change in result.changes
+        for finding in change.before.diagnosis.findings
+        if finding.confidence == "confirmed" and finding.id in change.after.diagnosis.ruled_out
+    }
     fates = {
         "New findings": [cause for cause in now if cause.lead.id in new],
         "Remaining findings": [cause for cause in now if cause.lead.id in remaining],
         "Findings in captures that were not compared": [cause for cause in now if cause.lead.id not in new | remaining],
         "Findings gone, as seen before": [cause for cause in was if cause.lead.id in gone - seen],
         "Seen before, and the later captures could not show it": [
-            cause for cause in was if cause.lead.id not in gone | seen
+            cause for cause in was if cause.lead.id not in gone | seen | remaining
         ],
+        "Suspected from one capture, but ruled out by another": doubtful,
     }
     items: list[Item] = []
     for title, found in fates.items():
@@ -114,6 +123,15 @@ def _on_change(change: Change, *, with_sentence: bool) -> Part:
 def _charts(subject: Subject) -> list[Item]:
     drawings, missing = every_drawing(subject)
     return [*drawings, *(Paragraph(text, "quiet") for text in missing)]
+
+
+def _tables(capture: Capture) -> list[Block]:
+    tables = [("", capture.rows, capture.kind.shown), *((each.title, each.rows, each.shown) for each in capture.extras)]
+    return [
+        grid(title, rows, shown, MOST_ROWS)
+        for title, rows, shown in tables
+        if rows is not None and rows.height and shown
+    ]
 
 
 def _without_queries(capture: Capture) -> Capture:
