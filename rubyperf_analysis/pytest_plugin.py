@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from rubyperf_analysis.errors import RubyperfError
 from rubyperf_analysis.gate import snapshots
 from rubyperf_analysis.gate.ledger import Ledger
 from rubyperf_analysis.printable import printable
@@ -80,9 +81,22 @@ class _Bookkeeper:
         if sent := getattr(node, "workeroutput", {}).pop(_WORKER_KEY, None):
             self._ledger.add(pickle.loads(sent))
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput[_WORKER_KEY] = pickle.dumps(self._ledger)
+        elif name := self._config.option.rubyperf_report:
+            try:
+                self._report_line = f"Report on {self._write_report(name)}: {name}"
+            except RubyperfError as error:
+                self._report_line = f"No report: {error}"
+                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    def _write_report(self, name: str) -> str:
+        from rubyperf_analysis.gate import report
+
+        # A failure that its test expected, by xfail or pytest.raises, is none.
+        failures = sorted((each for each in self._ledger.failures if each[0] in self._failed), key=lambda each: each[0])
+        return report.write(self._config.invocation_params.dir / Path(name).expanduser(), failures)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         notes = sorted(dict.fromkeys(self._ledger.notes), key=lambda note: note[0])

@@ -30,6 +30,7 @@ _SIGNS_OF_DAMAGE = (
     *(ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, UsageError),
     *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
 )
+_NEVER_UNKNOWN = ("name", "method", "endpoint", "outcome", "count", "repeats", "trace", "tid", "duration_ns")
 _MAY_BE_NEGATIVE = ("first_us", "last_us", "start_ns", "tid", "victim_tid", "holder_tid")
 
 
@@ -119,7 +120,7 @@ def read(source: Source, options: ReadOptions) -> list[Summary]:
         detail = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0][:200]
         cause = f"this saved summary is damaged ({detail.rstrip('.')})"
         raise CaptureError(source.name, cause, "Restore it from version control, or save it again.") from error
-    return [_under_options(summary, options) for summary in summaries]
+    return [_under_groups(summary, options.group) for summary in summaries]
 
 
 def _document_in(text: str) -> Any:
@@ -231,22 +232,15 @@ def _column(path: str, values: list[Any], spec: Table) -> pl.Series:
     wanted = pl.Series(dtype=spec.schema[name]).dtype.to_python()
     allowed = {wanted, type(None), *([int] if wanted is float else [])}
     _require(set(map(type, values)) <= allowed, f"{path} holds a value that is not of the type {wanted.__name__}")
+    _require(name not in _NEVER_UNKNOWN or None not in values, f"a row has no {name}")
     column = pl.Series(name, values, dtype=spec.schema[name])
     _require(not (wanted is int and name not in _MAY_BE_NEGATIVE and (column < 0).any()), f"{path} is negative")
     return column
 
 
-def _under_options(summary: Summary, options: ReadOptions) -> Summary:
-    """How it was read was settled when it was saved, and no option may seem to change that."""
-    name = summary.files[0]
-    event = summary.meta.get("event")
-    if options.event and isinstance(event, str) and options.event not in f"{event} {summary.basis}":
-        raise UsageError(f"{name}: this summary was saved with the event {event}. Save it again with --event.")
-    if (
-        options.group
-        and summary.kind == "requests"
-        and not summary.tables["endpoints"]["endpoint"].is_in(options.group).any()
-    ):
-        caveat = Caveat(name, "A saved summary cannot be grouped anew. Save it again with --group.")
-        return replace(summary, caveats=(*summary.caveats, caveat))
-    return summary
+def _under_groups(summary: Summary, groups: Sequence[str]) -> Summary:
+    """Its endpoints were settled when it was saved, and --group must not seem to change them."""
+    if not groups or summary.kind != "requests" or summary.tables["endpoints"]["endpoint"].is_in(groups).any():
+        return summary
+    caveat = Caveat(summary.files[0], "A saved summary cannot be grouped anew. Save it again with --group.")
+    return replace(summary, caveats=(*summary.caveats, caveat))

@@ -9,7 +9,7 @@ from rubyperf_analysis import units
 from rubyperf_analysis.captures import Capture
 from rubyperf_analysis.comparing.model import Change, Policy, Result
 from rubyperf_analysis.errors import UsageError
-from rubyperf_analysis.gate.check import Check
+from rubyperf_analysis.gate.check import Check, in_keys
 from rubyperf_analysis.gate.outcome import Ruling, Status
 from rubyperf_analysis.outputs import comparison_page
 
@@ -43,15 +43,16 @@ def judge(result: Result, check: Check) -> list[Ruling]:
 
 
 def _ruling(change: Change, result: Result, check: Check) -> Ruling:
-    sentence = f"Against {change.before.name}: {change.sentence}"
+    sentence = f"Against {change.before.name}: {in_keys(change.sentence)}"
     if change.verdict in ("same", "better"):
-        return Ruling("passed", sentence, warning=_warning(change, result))
+        return Ruling("passed", sentence, warning=_warning(change, result, check))
     if change.verdict == "inconclusive" and _could_not_fail(change):
         why = change.sentence.removeprefix("Inconclusive: ")
         return Ruling("error", f"{change.after.name}: nothing could be compared with {change.before.name}: {why}")
     status: Status = "inconclusive" if change.verdict == "inconclusive" and not check.fail_inconclusive else "failed"
-    evidence = tuple(comparison_page.section(change, _ROWS, with_sentence=False)[1:])
-    return Ruling(status, sentence, evidence, _warning(change, result))
+    reworded = replace(change, notes=tuple(map(in_keys, change.notes)))
+    evidence = tuple(comparison_page.section(reworded, _ROWS, with_sentence=False)[1:])
+    return Ruling(status, sentence, evidence, _warning(change, result, check))
 
 
 def _could_not_fail(change: Change) -> bool:
@@ -62,8 +63,13 @@ def _could_not_fail(change: Change) -> bool:
     return metrics.str.ends_with("_rate").all() or (is_barred and not is_cut)
 
 
-def _warning(change: Change, result: Result) -> str:
+def _warning(change: Change, result: Result, check: Check) -> str:
     if {each.address for each in change.before.locations} & {each.address for each in change.after.locations}:
         return f"The baseline holds {change.after.name} itself, so a regression would be on both sides."
-    new = ", ".join(finding.id for finding in result.new)
-    return f"Found now, and not in the baseline: {new}. To fail on a finding, name it in forbid." if new else ""
+    said = []
+    if change.kind in ("requests", "timings") and change.vanished.height:
+        first, rows = " ".join(change.vanished.row(0)), units.counted(change.vanished.height, "row")
+        said.append(f"{change.after.name} lacks {rows} of the baseline, such as {first}. To fail on that, use min.")
+    if new := ", ".join(finding.id for finding in result.new if finding.id not in check.forbid):
+        said.append(f"{change.after.name} shows {new}, and the baseline does not. To fail on that, use forbid.")
+    return " ".join(said)

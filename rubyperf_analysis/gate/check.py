@@ -1,6 +1,7 @@
 """What one check asks, from the keys that a config file and the fixture share."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
@@ -109,6 +110,12 @@ def check_of(keys: Mapping[str, Any], folder: Path) -> Check:
         allow_partial=given.get("allow_partial", False),
         max_skipped=_max_skipped(given.get("max_skipped")),
     )
+
+
+def in_keys(text: str) -> str:
+    """Advice from reading and comparing names command line flags, which a check spells as keys."""
+    flags = r"(?<![\w-])--(min-effect|noise|per|format|log-format|since|until|timeline|skip-unreadable)(?![\w-])"
+    return re.sub(flags, lambda found: f"`{found[1].replace('-', '_')}`", text)
 
 
 def _well_formed(keys: Mapping[str, Any]) -> dict[str, Any]:

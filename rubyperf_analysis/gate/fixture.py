@@ -50,7 +50,7 @@ class Gate:
         if self._updating:
             outcome, text = engine.record(check)
             if outcome.status == "passed" and not (
-                path.is_file() and path.read_bytes() == text.encode(errors="replace")
+                path.is_file() and path.read_bytes() == text.encode(errors="backslashreplace")
             ):
                 atomic.write_text(path, text)
                 self._note(f"Wrote {shown}.")
@@ -82,18 +82,23 @@ class Gate:
         try:
             outcome = run()
         except RubyperfError as error:
+            self._keep(Outcome(self._test, (Ruling("error", str(error)),)))
             # The message says it all, and pytest would print every frame's source.
             raise error.with_traceback(None) from None
+        if outcome.status in ("error", "failed"):
+            self._keep(outcome)
         if outcome.status == "error":
             raise UsageError("\n".join(map(printable, (*outcome.sentences("error"), *outcome.sentences("failed")))))
         if outcome.status == "failed":
-            if self._reporting:
-                self._ledger.failures.append((self._node_id, pickle.dumps(outcome)))
             raise AssertionError(as_text(page.with_warnings(page.diagnosis(outcome), outcome)))
         for sentence in outcome.sentences("inconclusive"):
             self._note(f"{sentence} To fail on this, pass fail_inconclusive=True.")
         for warning in outcome.warnings():
             self._note(f"Warning: {warning}")
+
+    def _keep(self, outcome: Outcome) -> None:
+        if self._reporting:
+            self._ledger.failures.append((self._node_id, pickle.dumps(outcome)))
 
     def _note(self, sentence: str) -> None:
         self._ledger.notes.append((self._node_id, sentence))

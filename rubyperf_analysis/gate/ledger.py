@@ -12,7 +12,7 @@ class Ledger:
     notes: list[tuple[str, str]] = field(default_factory=list)
     """Each test's id, and a sentence on it."""
     failures: list[tuple[str, bytes]] = field(default_factory=list)
-    """Each test's id and its pickled outcome, if a report is wanted. By then its captures may be gone."""
+    """Each test's id and its pickled outcome, if a report is wanted."""
     used: set[str] = field(default_factory=set)
     collected: set[tuple[str, str]] = field(default_factory=set)
     """The file and the name of each test in a folder that has snapshots."""

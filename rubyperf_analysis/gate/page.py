@@ -11,11 +11,15 @@ from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph
 _TONES = {"passed": "quiet", "inconclusive": "inconclusive", "failed": "worse", "error": "mixed"}
 
 
+def rulings(outcome: Outcome) -> list[Block]:
+    """The worst first, because pytest's short summary shows one line."""
+    ordered = sorted(outcome.rulings, key=lambda ruling: WORST_FIRST.index(ruling.status))
+    return [Paragraph(ruling.sentence, _TONES[ruling.status]) for ruling in ordered]
+
+
 def diagnosis(outcome: Outcome) -> list[Block]:
-    """Every ruling first, the worst at the top, so that one line of it is worth reading."""
-    rulings = sorted(outcome.rulings, key=lambda ruling: WORST_FIRST.index(ruling.status))
-    blocks: list[Block] = [Paragraph(ruling.sentence, _TONES[ruling.status]) for ruling in rulings]
-    evidence = [block for ruling in rulings for block in ruling.evidence]
+    blocks = rulings(outcome)
+    evidence = [block for ruling in outcome.rulings for block in ruling.evidence]
     blocks += [block for index, block in enumerate(evidence) if block not in evidence[:index]]
     if outcome.sentences("failed"):
         blocks += [finding for capture in outcome.captures for finding in capture.diagnosis.findings]

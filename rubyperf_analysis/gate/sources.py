@@ -1,15 +1,17 @@
 """Reads a check's captures, and refuses those on which a pass would mean nothing."""
 
+import contextlib
 import glob
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 from rubyperf_analysis import saved, units
 from rubyperf_analysis.captures import Capture, gather
 from rubyperf_analysis.errors import CaptureError
-from rubyperf_analysis.gate.check import Check
+from rubyperf_analysis.gate.check import Check, in_keys
 from rubyperf_analysis.kinds import KINDS
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.options import ReadOptions
@@ -19,6 +21,31 @@ _SKIPPED_SHARE = 0.01
 _SKIPPED_SHARE_OF_REPORT = 0.5
 """A table of calls or a benchmark's result is printed amid the program's own output, and shows its own cuts."""
 _UNREAD = "Not read: "
+
+
+@dataclass(frozen=True)
+class _Pinned(Location):
+    """A report reads the file again for its charts, by when a later test may have captured over it."""
+
+    stamp: tuple[int, int] | None = None
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        if self.stamp != _stamp(self):
+            raise CaptureError(self.name, "it changed after the check began", "Let the capture end before checking it.")
+        with super().open() as file:
+            yield file
+
+
+def _is_file(location: Location) -> bool:
+    return location.address != STDIN and not location.is_url and Path(location.address).is_file()
+
+
+def _stamp(location: Location) -> tuple[int, int] | None:
+    if not _is_file(location):
+        return None
+    status = Path(location.address).stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def read_trace(check: Check) -> list[Capture]:
@@ -37,13 +64,14 @@ def read_baseline(check: Check) -> list[Capture]:
 
 
 def _is_saved(location: Location) -> bool:
-    return not (location.is_url or location.is_stream) and saved.is_saved_file(Path(location.address))
+    return _is_file(location) and os.access(location.address, os.R_OK) and saved.is_saved_file(Path(location.address))
 
 
 def _located(paths: Sequence[str], folder: Path) -> list[Location]:
     """Files keep the names that the check knows them by."""
     found = locate(_anchored(path, folder) for path in paths)
-    return [replace(location, name=location.name.removeprefix(f"{folder}{os.sep}")) for location in found]
+    named = (replace(location, name=location.name.removeprefix(f"{folder}{os.sep}")) for location in found)
+    return [_Pinned(**vars(location), stamp=_stamp(location)) for location in named]
 
 
 def _anchored(path: str, folder: Path) -> str:
@@ -54,7 +82,10 @@ def _anchored(path: str, folder: Path) -> str:
 
 
 def _sound(locations: Sequence[Location], options: ReadOptions, check: Check) -> list[Capture]:
-    captures = gather(locations, options)
+    try:
+        captures = gather(locations, options)
+    except CaptureError as error:
+        raise type(error)(error.name, error.cause, in_keys(error.way_out)) from error
     for capture in captures:
         for caveat in capture.summary.caveats:
             if caveat.message.startswith(_UNREAD) and not options.skip_unreadable:
