@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# As a wheel's install does; it takes a quarter off the start-up.
+COMPILE := $(BIN)/python -m compileall -q rubyperf_analysis
 
 .PHONY: demo test lint lab bench
 
@@ -28,8 +30,10 @@ $(BIN)/python:
 
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
+	@$(COMPILE)
 	@touch $@
 
 .venv/.dev .venv/.lab: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
+	@$(COMPILE)
 	@touch $@

@@ -135,6 +135,7 @@ def gather(
     if not options.skip_unreadable:
         _refuse_lost_siblings(passed_over, [location for capture in captures for location in capture.locations])
     _refuse_idle_options(options, captures)
+    _refuse_other_event(options, captures)
     caveats = tuple(Caveat(error.name, f"Not read: {error.cause}.") for _, error in passed_over)
     first = captures[0].summary
     captures[0] = replace(captures[0], summary=replace(first, caveats=(*first.caveats, *caveats, *_unlike(captures))))
@@ -187,12 +188,22 @@ def _refuse_idle_options(options: ReadOptions, captures: list[Capture]) -> None:
         ("--since", options.since, "requests", "request logs"),
         ("--until", options.until, "requests", "request logs"),
         ("--group", options.group, "requests", "request logs"),
-        ("--event", options.event, "profile", "perf output"),
         ("--timeline", options.timeline, "timeline", "Vernier profiles"),
     ):
         if given and all(capture.summary.kind != kind for capture in captures):
             name, title = captures[0].name, captures[0].title
             raise UsageError(f"{name}: {flag} applies to {needs}, and this is {title}. Leave it out.")
+
+
+def _refuse_other_event(options: ReadOptions, captures: list[Capture]) -> None:
+    with_event = [capture for capture in captures if "event" in capture.summary.meta]
+    if options.event and not with_event:
+        raise UsageError(f"{captures[0].name}: --event applies to perf output that names its events. Leave it out.")
+    for capture in with_event:
+        if options.event and capture.is_saved and not capture.summary.meta["event"].startswith(options.event):
+            raise UsageError(
+                f"{capture.name}: this summary keeps only {capture.summary.basis}. Name the capture itself."
+            )
 
 
 def _unlike(captures: list[Capture]) -> Iterator[Caveat]:

@@ -1,6 +1,8 @@
 """The `rubyperf` command. Only this package prints."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -89,7 +91,17 @@ def cli() -> None:
 
 def main() -> None:
     # Polars' allocator otherwise keeps an arena for each thread, which costs a third more time and memory.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:5000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    cli(prog_name="rubyperf")
+    # The data lives in Polars, so collections would only walk the imported modules, again and again.
+    gc.set_threshold(200_000)
+    try:
+        cli(prog_name="rubyperf")
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            # A usual exit would wait for a reading thread, which may be blocked on a pipe for good.
+            atexit._run_exitfuncs()
+            os._exit(INTERRUPTED)
+        atexit.register(gc.freeze)  # and once more at exit
+        raise

@@ -29,7 +29,7 @@ def compare_captures(sides: Sides, policy: Policy) -> Change:
     judged = _ranked(_without_hollow_gains(judge(evidence.runs, key, policy.min_effect), key), key)
     judged = judged.with_columns(pl.col("verdict").replace(dict.fromkeys(evidence.barred, "inconclusive")))
     runs = (len(sides[0].runs), len(sides[1].runs))
-    if _identical(sides) and judged.height and not (policy.per and policy.per[0] != policy.per[1]):
+    if _identical(sides) and judged.filter(~_IS_RATE).height and not (policy.per and policy.per[0] != policy.per[1]):
         judged = judged.with_columns(verdict=pl.lit("same"))
         verdict: Verdict = "same"
         sentence = "Same: the two sides hold identical figures, as when a capture is compared with itself."
@@ -81,8 +81,9 @@ def _verdict(judged: pl.DataFrame, evidence: Evidence) -> Verdict:
     overall = combined(judged.filter("overall")["verdict"])
     if evidence.total_decides and overall in ("better", "worse"):
         return overall
-    # Doubt about a total's parts, a minor row or a rare error does not undo what the whole rules out.
-    weighty = pl.col("overall") | ((pl.col("cost") >= _MINOR_COST) & ~_IS_RATE & (not evidence.total_decides))
+    # Doubt about a total's parts, a minor row, a tail or a rare error does not undo what the whole rules out.
+    central = ~_IS_RATE & ~pl.col("metric").is_in(wording.TAILS)
+    weighty = pl.col("overall") | ((pl.col("cost") >= _MINOR_COST) & central & (not evidence.total_decides))
     verdict = combined(judged.filter(pl.col("votes") & (_CHANGED | weighty))["verdict"])
     return "inconclusive" if verdict in evidence.barred or (verdict == "same" and evidence.incomplete) else verdict
 

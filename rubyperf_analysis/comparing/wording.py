@@ -8,6 +8,7 @@ from rubyperf_analysis import units
 from rubyperf_analysis.comparing.model import Evidence, Policy, Verdict
 
 Row = dict[str, Any]
+TAILS = ("p95_s", "p99_s")
 
 _METRIC_WORDS = {"mean_s": "mean", "error_rate": "error rate", "client_error_rate": "4xx rate", "wants_gvl_s": "wait"}
 
@@ -48,6 +49,8 @@ def sentence(verdict: Verdict, judged: pl.DataFrame, evidence: Evidence, policy:
     elif verdict == "same":
         lead = _moved((overall or rows)[0], evidence, policy, bounds=True)
         text = f"a change of more than {policy.min_effect * 100:g}% is ruled out; {lead}."
+        if any(row["metric"] in TAILS and row["verdict"] == "inconclusive" for row in rows):
+            text += " That holds for means and medians; some tails show no change but are less sure."
     else:
         text = _on_doubt(overall, rows, evidence, policy, runs)
     return f"{verdict.capitalize()}: {text} {evidence.remark}".strip()

@@ -93,15 +93,13 @@ class Source:
 
     def document(self) -> bytes:
         """Return the whole content uncleaned, for a format that cannot be streamed."""
-        held: list[bytes] = []
-        held_bytes = 0
+        held = io.BytesIO()  # grows in place, where joining blocks would need twice the room
         for block in self._blocks:
-            held.append(block)
-            held_bytes += len(block)
-            if held_bytes > limits.DOCUMENT_BYTES:
+            held.write(block)
+            if held.tell() > limits.DOCUMENT_BYTES:
                 cause = f"unpacks to over {units.size(limits.DOCUMENT_BYTES)}, the limit for a format read whole"
                 raise CaptureError(self.name, cause, "Capture a shorter run, or several.")
-        return b"".join(held)
+        return held.getvalue()
 
     def text(self) -> str:
         return cleaned(self.document()).decode()

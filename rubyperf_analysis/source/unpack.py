@@ -58,8 +58,9 @@ def peek(blocks: Iterator[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
     while held < count and (block := next(blocks, b"")):
         seen.append(block)
         held += len(block)
-    start = b"".join(seen)
-    return start[:count], itertools.chain([start] if start else [], blocks)
+    seen[:] = [b"".join(seen)] if seen else []
+    # Popped, so that the block is freed once it has been used.
+    return seen[0][:count] if seen else b"", itertools.chain((seen.pop() for _ in range(len(seen))), blocks)
 
 
 def unpacked(blocks: Iterator[bytes], name: str, on_cut: Callable[[str], None]) -> Iterator[bytes]:

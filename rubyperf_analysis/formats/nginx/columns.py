@@ -124,11 +124,11 @@ def typed(fields: pl.DataFrame, *, json: bool, full: bool) -> pl.DataFrame:
     if took := _first(names, _REQUEST_TIMES):
         value = pl.col(took).cast(pl.Float64, strict=False)
         convert("request_s", took, value if took == "request_time" else value / _REQUEST_TIMES[took], LONGEST_S)
-    for name in TIME_LISTS.keys() & set(names):
+    for name in (name for name in TIME_LISTS if name in names):
         summed = seconds(fields[name])
-        columns[TIME_LISTS[name]] = pl.lit(summed["seconds"])
-        checks.append(pl.lit(summed["sound"]))
+        columns[TIME_LISTS[name]] = pl.when(pl.lit(summed["sound"])).then(pl.lit(summed["seconds"]))
         if name == "upstream_response_time":
+            checks.append(pl.lit(summed["sound"]))
             columns["retries"] = pl.lit(summed["retries"])
     if "retries" not in columns and (listed := _first(names, ("upstream_addr", "upstream_status"))):
         columns["retries"] = or_null(listed).str.count_matches(",", literal=True).cast(pl.Int16, strict=False)
@@ -177,5 +177,5 @@ def _others(names: list[str], json: bool) -> dict[str, pl.Expr]:
         else:
             text = or_null(name)
             text = text.str.replace_many(['\\"', "\\\\", "\\/"], ['"', "\\", "/"]) if json else text
-            columns[_RENAMED.get(name, f"logged_{name}" if name in _OURS else name)] = text
+            columns[_RENAMED.get(name, f"logged_{name}" if name in (*_OURS, *TIME_LISTS.values()) else name)] = text
     return columns

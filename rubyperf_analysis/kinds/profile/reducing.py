@@ -35,7 +35,12 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     totals = pl.concat([part.select(*TOTALS.schema) for part in parts["totals"]] or [TOTALS.combine([]).clear(1)])
     totals = totals.select(pl.all().drop_nulls().last()).with_columns(pl.col("other_samples", "abridged").fill_null(0))
     if parts["stacks"]:
-        return _with_stacks(names, totals, pl.concat(parts.pop("stacks")))
+        tables = _with_stacks(names, totals, pl.concat(parts.pop("stacks")))
+        if parts["lines"]:
+            new_ids = ids_in(tables["frames"], names)
+            lines = TABLES["lines"].combine(renumbered(part, new_ids) for part in parts["lines"])
+            tables["lines"] = lines.drop_nulls("frame")
+        return tables
     frames = FRAMES.combine(names[part["frame"]].hstack(part) for part in parts["counts"])
     new_ids = ids_in(frames, names)
     links = {

@@ -11,7 +11,7 @@ import polars as pl
 from rubyperf_analysis import units
 from rubyperf_analysis.kinds.base import Kind, Summary, Tables, Totals, sum_known
 from rubyperf_analysis.kinds.requests import folding
-from rubyperf_analysis.kinds.requests.reduce import merge, prepared, reduce
+from rubyperf_analysis.kinds.requests.reducing import merge, prepared, reduce
 from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, TABLES, UPGRADED
 
 PERCENTILES = (50, 95, 99)
@@ -51,17 +51,23 @@ def latency_statistics(latencies: pl.DataFrame, by: Sequence[str]) -> pl.DataFra
     return table.with_columns((pl.col("^.*_s$") / 1e6).round(9), error_rate=(pl.col("errors") / count).fill_nan(None))
 
 
+def _statistics(tables: Tables, by: Sequence[str]) -> pl.DataFrame:
+    known = not tables["endpoints"]["no_status"].sum()
+    errors = (pl.when(known).then(name).alias(name) for name in ("errors", "error_rate"))
+    return latency_statistics(tables["latencies"], by).with_columns(errors)
+
+
 def _rows(summary: Summary) -> pl.DataFrame:
     tables = folding.without_noise(summary.tables)
     upstream = pl.when(pl.col("upstream_timed") > 0).then((pl.col("upstream_us") / 1e6).round(9))
     extra = tables["endpoints"].select(*KEY, "bytes", upstream_s=upstream)
-    rows = latency_statistics(tables["latencies"], KEY).join(extra, on=KEY)
+    rows = _statistics(tables, KEY).join(extra, on=KEY)
     rows = rows.sort("total_s", "count", *KEY, descending=[True, True, False, False], nulls_last=True)
     return rows.with_columns(time_share=(pl.col("total_s") / pl.col("total_s").sum()).fill_nan(None))
 
 
 def _totals(summary: Summary) -> Totals:
-    times = latency_statistics(summary.tables["latencies"], ()).row(0, named=True)
+    times = _statistics(summary.tables, ()).row(0, named=True)
     endpoints, span = summary.tables["endpoints"], summary.tables["span"].row(0, named=True)
     return {
         "requests": times.pop("count"),

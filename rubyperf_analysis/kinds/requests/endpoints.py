@@ -11,10 +11,9 @@ MALFORMED = "(malformed)"
 NO_PATH = "(no path)"
 NO_METHOD = "-"
 
-_METHODS = pl.Enum(
-    [NO_METHOD, "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY", "PURGE"]
-    + ["PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH"]
-)
+_HTTP = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY", "PURGE")
+_WEBDAV = ("PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH")
+_METHODS = pl.Enum([NO_METHOD, *_HTTP, *_WEBDAV])
 _STATIC = r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm|mp4|webm|gem|gz|rz|tgz)$"
 _LONGEST = 200
 _EXTENSIONS = r"(?:\.[a-z][a-z0-9]{1,4})*"

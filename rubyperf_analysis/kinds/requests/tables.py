@@ -14,6 +14,7 @@ SLOW_CONNECT_S = 0.001
 
 _KEYS = dict.fromkeys(KEY, pl.String)
 _COUNTERS = (
+    "no_status",  # requests of which it is unknown whether they failed
     "timed_by_upstream",  # requests of a layout with no request time
     *("proxied", "retried", "retried_us", "static", "static_proxied", "static_us", "static_bytes"),
     *("upstream_timed", "upstream_us", "paired", "paired_us", "slow_clients", "slow_client_us"),
@@ -79,6 +80,8 @@ def _counters(has: set[str]) -> dict[str, pl.Expr]:
     size = pl.col("bytes") if "bytes" in has else pl.lit(0)
     static = pl.col("static") & pl.col("status").is_in([200, 206, 304])
     counters = {"static": static}
+    if "failed" not in has:
+        counters["no_status"] = pl.col("status").is_null()
     if "retries" in has:
         proxied, retried = pl.col("retries").is_not_null(), pl.col("retries") > 0
         counters |= {"proxied": proxied, "retried": retried, "retried_us": us * retried}

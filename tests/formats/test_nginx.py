@@ -1,0 +1,164 @@
+"""Real logs, and real logs rewritten into the layouts and wrappers that the corpus lacks."""
+
+import gzip
+import json
+import re
+
+import pytest
+
+import rubyperf_analysis as rp
+from rubyperf_analysis.source import stream
+from tests.helpers import DATA, answer_for, refusal, row, summarize
+from tests.synthetic_logs import line
+
+LOG = DATA / "nginx/combined-rt-urt.log"
+LINES = LOG.read_text().splitlines()
+RIGHT = answer_for(LOG)["totals"]
+FORMAT = (
+    '$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent '
+    '"$http_referer" "$http_user_agent" $request_time $upstream_response_time'
+)
+
+
+def totals(lines, *args):
+    found = summarize("-", *args, stdin="\n".join(lines) + "\n")["totals"]
+    return {name: found[name] for name in RIGHT}
+
+
+def with_tail(template):
+    return [re.sub(r'(?<=") ([\d.]+) ([^"]+)$', template, each) for each in LINES]
+
+
+WRAPPERS = {
+    "CRI": lambda each: f"2026-12-25T05:25:53.508123417Z stdout F {each}",
+    "syslog on the wire": lambda each: f"<190>Dec  5 05:25:53 web01 nginx: {each}",
+    "journalctl": lambda each: f"Dec 25 05:25:53 web01 nginx[812]: {each}",
+    "rsyslog": lambda each: f"2026-12-25T05:25:53.508123+09:00 web01 nginx: {each}",
+    "compose with timestamps": lambda each: f"shop_web_1  | 2026-12-25T05:25:53.508123417Z {each}",
+    "kubectl": lambda each: f"[pod/web-5d9/nginx] {each}",
+    "json-file": lambda each: json.dumps({"log": each + "\n", "stream": "stdout"}),
+    "indented": lambda each: f"    {each}  ",
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("log", ["combined-rt-urt.log", "ltsv-isucon.log", "json-unquoted-upstream.log"])
+def test_every_layout_under_every_wrapper(wrapper, log):
+    assert totals(map(WRAPPERS[wrapper], (DATA / "nginx" / log).read_text().splitlines())) == RIGHT
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        r" \2 \1",
+        r' "-" \1 \2',
+        r' \1 "\2" .',
+        r' "10.0.0.1, 10.0.0.2" request_time=\1 upstream_response_time=\2',
+        r" 512 \1 \2 3.25",
+    ],
+)
+def test_request_time_is_told_from_upstream_time_without_a_format(template):
+    assert totals(with_tail(template)) == RIGHT
+
+
+def test_a_late_sign_of_the_order_of_times_is_owned_up_to(monkeypatch):
+    monkeypatch.setattr(stream, "CHUNK_BYTES", 300_000)
+    summary = summarize("-", stdin="".join([line(tail=" 0.011 0.010")] * 4000 + [line(tail=" - 5.000")]))
+    assert summary["totals"]["max_s"] == 5
+    assert "--log-format" in summary["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        FORMAT,
+        f"log_format timed '{FORMAT}';",
+        f"log_format timed escape=default '{FORMAT[:42]}' # client\n    '{FORMAT[42:]}';\n",
+        'log_format timed "{}";'.format(FORMAT.replace('"', '\\"')),
+        FORMAT.replace("$status", "${status}"),
+    ],
+)
+@pytest.mark.parametrize("wrapper", [str, WRAPPERS["CRI"], WRAPPERS["json-file"]])
+def test_log_format_as_string_or_directive(given, wrapper):
+    assert totals(map(wrapper, LINES), "--log-format", given) == RIGHT
+
+
+def test_a_log_format_may_begin_like_a_wrapper():
+    log = "2026-12-25T05:25:53+00:00 GET /a 200 0.250\n"
+    summary = summarize("-", "--log-format", "$time_iso8601 $request_method $uri $status $request_time", stdin=log)
+    assert row(summary, endpoint="/a")["total_s"] == 0.25
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"), [("main", "single quotes"), ("$status|$request_time", "no line fits"), ("$host", "none of")]
+)
+def test_a_wrong_log_format_is_refused(given, cause):
+    assert cause in refusal("summarize", LOG, "--log-format", given)
+
+
+def test_json_that_jq_has_rewritten():
+    text = gzip.decompress((DATA / "nginx/json-nested.log.gz").read_bytes()).decode(errors="replace")
+    assert totals(json.dumps(json.loads(each), sort_keys=True) for each in text.split("\n") if each) == RIGHT
+
+
+def test_a_user_agent_cannot_pose_as_a_time():
+    log = line(tail=" rt=0.010").replace("curl/8", "x rt=7.000 y")
+    assert summarize("-", stdin=log)["totals"]["total_s"] == 0.01
+
+
+def test_two_lines_torn_into_one_are_skipped():
+    summary = summarize("-", stdin=line() + line()[:-4] + line() + line())
+    assert (summary["totals"]["requests"], summary["skipped_lines"]) == (2, 1)
+    assert "line 2" in summary["warnings"][0]
+
+
+@pytest.mark.parametrize("cut", range(2, 14))
+def test_a_cut_time_is_never_read_as_a_shorter_one(cut):
+    whole = line(seconds=12.345)
+    summary = summarize("-", stdin=whole + whole[:-cut])
+    assert (summary["totals"]["requests"], summary["totals"]["total_s"]) == (1, 12.345)
+    assert summary["warnings"]
+
+
+@pytest.mark.parametrize("value", ["nan", "inf", "-1.000", "1e99", "fast"])
+def test_a_time_that_is_no_time_is_skipped(value):
+    summary = summarize("-", stdin="".join(f"uri:/a\tstatus:200\treqtime:{each}\n" for each in ("0.500", value)))
+    assert (summary["totals"]["total_s"], summary["skipped_lines"]) == (0.5, 1)
+
+
+@pytest.mark.parametrize("label", ["upstream_s", "latency_s", "endpoint", "number", "time", "retries"])
+def test_a_label_may_be_named_like_one_of_our_columns(label, tmp_path):
+    (log := tmp_path / "log").write_text(f"uri:/a\tstatus:200\t{label}:text\n")
+    request = rp.read_nginx(log).iloc[0]
+    assert (request.endpoint, request.tolist().count("text")) == ("/a", 1)
+
+
+def test_a_damaged_minor_field_is_unknown_and_loses_no_request(tmp_path):
+    (log := tmp_path / "log").write_text(line(tail=' rt=0.036 uht="0.03=7" urt="0.037"'))
+    requests = rp.read_nginx(log)
+    assert (requests.request_s.tolist(), requests.upstream_header_s.isna().tolist()) == ([0.036], [True])
+
+
+def test_milliseconds_are_told_by_their_label():
+    assert summarize("-", stdin='{"path":"/a","status":200,"duration_ms":250}\n')["totals"]["total_s"] == 0.25
+
+
+def test_a_log_without_times_has_none():
+    summary = summarize(DATA / "nginx/combined.log")
+    assert summary["totals"]["total_s"] is summary["totals"]["p99_s"] is summary["rows"][0]["mean_s"] is None
+
+
+def test_events_keep_times_apart_and_sum_retries():
+    requests = rp.read_nginx(DATA / "nginx/kv-rt-uct-uht-urt.log")
+    first = requests[requests.endpoint == "/retry"].iloc[0]
+    assert (first.request_s, first.upstream_s, first.upstream_header_s, first.retries) == (0.026, 0.026, 0.024, 1)
+    assert requests[requests.endpoint == "/static/app.css"].upstream_s.isna().all()
+    assert "test user" in set(requests.user.dropna())
+
+
+def test_other_fields_are_kept_as_columns():
+    requests = rp.read_nginx(DATA / "nginx/ltsv-isucon.log")
+    assert requests.iloc[1][["client", "host", "runtime_s"]].tolist() == ["127.0.0.1", "app.example.test", 0.000035]
+    assert requests.cache.isna().all()
+    ingress = rp.read_nginx(DATA / "nginx/ingress-nginx.log.gz").iloc[1]
+    assert (ingress.request_length, ingress.proxy_upstream_name) == (96, "default-shop-3000")

@@ -1,0 +1,82 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import rubyperf_analysis as rp
+from tests.helpers import CAPTURES, DATA, answer_for, short_name, summarize
+
+LOG = DATA / "nginx/combined-rt-urt.log"
+
+
+def test_every_public_name_is_there():
+    assert all(callable(getattr(rp, name)) for name in rp.__all__)
+
+
+def test_requests_have_proper_dtypes():
+    requests = rp.read_nginx(LOG)
+    assert len(requests) == 203
+    assert requests.time[0] == pd.Timestamp("2026-12-25T05:25:53Z")
+    dtypes = requests.dtypes[["method", "endpoint", "status", "upstream_s"]].astype(str).tolist()
+    assert dtypes == ["category", "category", "Int64", "Float64"]
+
+
+def test_a_trace_agrees_with_the_command_line():
+    trace, summary = rp.load(LOG), summarize(LOG)
+    assert trace.totals == summary["totals"]
+    assert trace.table.endpoint.tolist() == [each["endpoint"] for each in summary["rows"]]
+    assert [each.id for each in trace.findings] == [each["id"] for each in summary["findings"]]
+
+
+@pytest.mark.parametrize("capture", [each for each in CAPTURES if "totals" in answer_for(each)][::3], ids=short_name)
+def test_events_add_up_to_the_totals(capture):
+    args = answer_for(capture).get("args", [None, None])
+    trace = rp.load(capture, log_format=args[1])
+    events, totals = trace.events, trace.totals
+    got, want = {
+        "calls": lambda: (events.calls.sum(), totals["calls"]),
+        "profile": lambda: (
+            events.samples.sum(),
+            trace.table.self_samples.sum()
+            if "stack" not in events or events["stack"].isna().all()
+            else totals["shown_event_samples"] or totals["samples"],
+        ),
+        "timeline": lambda: (events.duration_s[events.state == "running"].sum(), totals["running_s"]),
+        "requests": lambda: (len(events), totals["requests"]),
+        "timings": lambda: (events.name.nunique(), len(trace.table)),
+    }[trace.kind]()
+    assert got == pytest.approx(want)
+
+
+def test_a_bare_dataframe_warns_of_what_was_skipped():
+    with pytest.warns(rp.RubyperfWarning, match="Skipped 24 lines"):
+        rp.read_nginx(DATA / "nginx/docker-compose-prefix-with-error-lines.log")
+
+
+def test_events_of_several_files_name_their_source():
+    requests = rp.read_nginx([LOG, DATA / "nginx/ltsv-isucon.log"])
+    assert requests.source.value_counts().tolist() == [203, 203]
+
+
+def test_misuse_raises_our_own_errors():
+    with pytest.raises(rp.UsageError, match="not strace"):
+        rp.read_strace(LOG)
+    with pytest.raises(rp.UsageError, match="load_all"):
+        rp.load([LOG, DATA / "strace/healthy-raw.txt"])
+    with pytest.raises(rp.UsageError, match="no option 'sinse'"):
+        rp.load(LOG, sinse="2026-01-01")
+    with pytest.raises(rp.CaptureError, match=r"missing\.log"):
+        rp.load("missing.log")
+
+
+def test_summarize_imports_nothing_heavy():
+    files = [LOG, DATA / "strace/healthy-raw.txt", DATA / "gvl/story/case3-cpu-and-io.json", DATA / "perf/story"]
+    script = (
+        "import sys; from rubyperf_analysis.cli import cli; cli(sys.argv[1:], standalone_mode=False);"
+        "print(*{'pandas', 'scipy', 'matplotlib', 'plotly', 'distributed'} & sys.modules.keys(), '.')"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", script, "summarize", *files], capture_output=True, text=True, check=True
+    )
+    assert result.stdout.splitlines()[-1] == "."
