@@ -60,7 +60,7 @@ def _on_finding(name: str, captures: Sequence[Capture]) -> Ruling:
         return Ruling("passed", f"{name} is ruled out.")
     capture = next((each for each in captures if name in each.diagnosis.not_checked), captures[0])
     if why := capture.diagnosis.not_checked.get(name):
-        cause = f"{why.reason}. Capture more, or take it out of forbid"
+        cause = f"{why.reason}. Use a capture that could, or take it out of forbid"
     else:
         can = ", ".join(sorted({*capture.diagnosis.ruled_out, *(each.id for each in capture.diagnosis.findings)}))
         cause = f"it is not looked for in this {capture.title}. Use another capture" + f", or forbid {can}" * bool(can)
