@@ -1,4 +1,7 @@
-"""How time and memory grow with synthetic input. Usage: python benchmarks/scaling.py (needs 3 GB of temporary space)."""
+"""How time and memory grow with synthetic input. Usage: python benchmarks/scaling.py
+
+It needs 3 GB of temporary space.
+"""
 
 import gzip
 import tempfile

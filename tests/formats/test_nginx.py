@@ -1,4 +1,4 @@
-"""Real logs, and real logs rewritten into the layouts and wrappers that the corpus lacks."""
+"""Real logs, and real logs rewritten into the other layouts and wrappers."""
 
 import gzip
 import json
