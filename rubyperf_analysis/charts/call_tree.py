@@ -79,7 +79,9 @@ def _tree(stacks: pl.DataFrame, amounts: Sequence[str], narrowest: float) -> tup
         totals = np.stack([np.bincount(index, column, len(keys)) for column in values[alive].T], axis=1)
         ends = lengths[alive] == depth + 1
         own, wide = np.bincount(index, values[alive, 0] * ends, len(keys)), totals[:, 0] >= narrowest
-        above = {int(at): Node(names[int(keys[at] % len(names))], totals[at], own[at]) for at in np.flatnonzero(wide)}
+        above = {
+            int(at): Node(names[int(keys[at] % len(names))], totals[at], float(own[at])) for at in np.flatnonzero(wide)
+        }
         for at, node in above.items():
             level[int(keys[at] // len(names))].children.append(node)
         level, pruned, going_on = above, pruned or not wide.all(), wide[index] & ~ends

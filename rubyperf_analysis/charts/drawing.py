@@ -51,7 +51,7 @@ class Boxes:
     """`x0`, `x1`, `y0`, `y1`, `hover`, and optionally a `label` to print inside."""
     colour: str
     name: str = ""
-    """For the legend."""
+    """For the legend, where marks of one name share an entry."""
     outlined: bool = False
 
 
@@ -101,6 +101,15 @@ class Drawing:
     @property
     def note(self) -> str:
         return " ".join(filter(None, self.notes))
+
+    @property
+    def legend(self) -> dict[str, Mark]:
+        """The first mark of each name."""
+        entries: dict[str, Mark] = {}
+        for mark in self.marks:
+            if not isinstance(mark, Label) and mark.name:
+                entries.setdefault(mark.name, mark)
+        return entries
 
     @property
     def height(self) -> int:

@@ -19,7 +19,7 @@ from rubyperf_analysis.kinds.profile import named_stacks
 
 _LEVEL_PIXELS = 18
 _HEATS = {
-    "under 1% in the frame itself": palette.PALE_ORANGE,
+    "under 1%": palette.PALE_ORANGE,
     "1% to 10%": palette.ORANGE,
     "over 10%": palette.VERMILION,
 }
@@ -36,14 +36,19 @@ _CLEAR_Z, _RUN_NOISE = 3.0, 0.07
 def alone(capture: Capture, _: View) -> Drawing:
     layout = lay_out(_stacks(capture), ["share", "samples"])
 
+    own = dict(capture.rows.group_by("name").agg(pl.col("self_share").sum()).rows())
+
     def describe(node: Node) -> tuple[str, list[str]]:
+        heat = own.get(node.name, 0)
         share, samples = node.totals
-        figures = f"{units.percent(share)} ({units.counted(round(samples), 'sample')}), self {units.percent(node.own)}"
-        return list(_HEATS)[int(node.own >= 0.01) + int(node.own > 0.1)], [node.name, figures]
+        figures = (
+            f"{units.percent(share)} ({units.counted(round(samples), 'sample')}), self here {units.percent(node.own)}"
+        )
+        return list(_HEATS)[(heat >= 0.01) + (heat > 0.1)], [node.name, figures]
 
     name, share = capture.rows.select("name", "self_share").row(0)
     title = f"The costliest frame is {fitted(name)}, with {units.percent(share)} of the profile in itself"
-    notes = ["Each frame stands on its caller, in order of name, not of time."]
+    notes = ["Each frame stands on its caller, in order of name. Colour is its self share over the whole profile."]
     return _drawn(title, notes, layout, describe, _HEATS, "share of the profile (%)")
 
 

@@ -37,7 +37,7 @@ def _hover(table: pl.DataFrame) -> dict[str, Any]:
 
 def figure(drawing: Drawing) -> go.Figure:
     title, notes = wrapped(drawing.title, 92), wrapped(drawing.note, 132) if drawing.note else []
-    has_legend = any(not isinstance(mark, Label) and mark.name for mark in drawing.marks)
+    has_legend = bool(drawing.legend)
     above = 24 + _TITLE_LINE * len(title) + _NOTE_LINE * len(notes) + _LEGEND * has_legend
     height = above + drawing.height + _BELOW
     figures = drawing.y.figures if isinstance(drawing.y, Rows) else ()
@@ -129,7 +129,13 @@ def _figure_beside(row: int, text: str) -> dict[str, Any]:
 def _trace(mark: Mark, drawing: Drawing) -> Any:
     assert not isinstance(mark, Label)
     table = mark.table
-    shared = {"name": _text(mark.name), "showlegend": bool(mark.name), **_hover(table)}
+    is_listed = drawing.legend.get(mark.name) is mark
+    shared = {
+        "name": _text(mark.name),
+        "legendgroup": mark.colour + mark.name,
+        "showlegend": is_listed,
+        **_hover(table),
+    }
     if isinstance(mark, Boxes):
         x0, x1, y0, y1 = (table[name].cast(pl.Float64).to_numpy() for name in ("x0", "x1", "y0", "y1"))
         marker = {"color": _all_but_opaque(mark.colour), "line": {"color": palette.PAPER, "width": 0.5 * mark.outlined}}

@@ -41,7 +41,7 @@ def figure(drawing: Drawing) -> Figure:
     title = wrapped(fonts.drawable(drawing.title), 88)
     note = " ".join(filter(None, [drawing.note, _SPELLED_OUT * _lacks_fonts(drawing)]))
     notes = wrapped(fonts.drawable(note), 150) if note else []
-    has_legend = any(not isinstance(mark, Label) and mark.name for mark in drawing.marks)
+    has_legend = bool(drawing.legend)
     heading = 14 + _TITLE_LINE * len(title) + _NOTE_LINE * len(notes)
     height = heading + _LEGEND * has_legend + drawing.height + _BELOW
     made = _ShownFigure(figsize=(_WIDTH / _DPI, height / _DPI), dpi=_DPI, facecolor=palette.PAPER)
@@ -51,10 +51,10 @@ def figure(drawing: Drawing) -> Figure:
     below_title = 1 - (12 + _TITLE_LINE * len(title)) / height
     made.text(0.012, below_title, "\n".join(notes), va="top", **_font(8.5, palette.QUIET))
     axes = made.add_subplot(facecolor=palette.PAPER)
-    named = [(_draw(axes, mark, drawing), getattr(mark, "name", "")) for mark in drawing.marks]
+    drawn = {mark: _draw(axes, mark, drawing) for mark in drawing.marks}
     _frame(axes, drawing)
     if has_legend:
-        handles, names = zip(*((handle, name) for handle, name in named if name), strict=True)
+        handles, names = [drawn[mark] for mark in drawing.legend.values()], list(drawing.legend)
         corner = (0.006, 1 - (heading - 2) / height)
         legend = made.legend(
             handles, names, loc="upper left", bbox_to_anchor=corner, ncols=8, frameon=False, fontsize=9

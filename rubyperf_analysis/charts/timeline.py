@@ -56,12 +56,15 @@ def _lanes(capture: Capture, view: View) -> tuple[Drawing, float]:
         "This trace cannot say who held the lock." * (not names_holders),
         f"This is the first of {len(capture.locations)} traces." * (len(capture.locations) > 1),
     ]
-    unit, factor = time_unit(end)
-    boxes = boxes.with_columns(pl.col("x0", "x1") * factor)
+    unit, factor = ("s", 1.0) if end >= 0.1 else time_unit(end)
+    # An outline tells one timeslice's wait from the next, but would drown a short slice.
+    is_long_wait = IS_WAIT & (pl.col("x1") - pl.col("x0") > (end - start) / 120) & (slices.height <= MOST_SLICES)
+    boxes = boxes.with_columns(pl.col("x0", "x1") * factor, outlined=is_long_wait)
     marks = [
-        Boxes(part, colour, STATE_NAMES[state])
+        Boxes(part, colour, STATE_NAMES[state], outlined)
         for state, colour in palette.STATES.items()
-        if (part := boxes.filter(pl.col("state") == state)).height
+        for outlined in (False, True)
+        if (part := boxes.filter(state=state, outlined=outlined)).height
     ]
     x = Axis(f"time since the trace began ({unit})", start * factor, end * factor)
     y = Rows(shown["name"].to_list(), [f"wanted the GVL {units.duration(seconds)}" for seconds in shown["waited_s"]])
@@ -78,12 +81,7 @@ def lanes_compared(change: Change, view: View) -> Drawing:
     (old, was), (new, now) = _lanes(change.before, view), _lanes(change.after, view)
     assert isinstance(old.y, Rows) and isinstance(new.y, Rows)
     lower = pl.col("y0", "y1") + len(old.y.names) + 1
-    tables: dict[tuple[str, str], list[pl.DataFrame]] = {}
-    for drawing in (old, new):
-        for mark in drawing.marks:
-            assert isinstance(mark, Boxes)
-            moved = mark.table.with_columns(lower) if drawing is new else mark.table
-            tables.setdefault((mark.colour, mark.name), []).append(moved)
+    lowered = [replace(mark, table=mark.table.with_columns(lower)) for mark in new.marks if isinstance(mark, Boxes)]
     names = [*(f"before: {name}" for name in old.y.names), "", *(f"after: {name}" for name in new.y.names)]
     return Drawing(
         f"Waiting for the GVL went from {units.duration(was)} to {units.duration(now)}",
@@ -95,7 +93,7 @@ def lanes_compared(change: Change, view: View) -> Drawing:
         ],
         old.x,
         Rows(names, [*old.y.figures, "", *new.y.figures]),
-        [Boxes(pl.concat(parts), colour, name) for (colour, name), parts in tables.items()],
+        [*old.marks, *lowered],
     )
 
 
@@ -144,8 +142,7 @@ def _each_slice(slices: pl.DataFrame, events: pl.DataFrame | None) -> pl.DataFra
         [name, f"{STATE_NAMES[state]}: {units.duration(end - start)} from {start:.6f} s", *held.get(index, ())]
         for index, name, state, start, end in slices.select("slice", "name", "state", "start_s", "end_s").rows()
     )
-    state, y = pl.col("state").cast(pl.String), pl.col("y")
-    return slices.select(state, "x0", "x1", hover, y0=y - _LANE / 2, y1=y + _LANE / 2)
+    return slices.select("state", "x0", "x1", hover, y0=pl.col("y") - _LANE / 2, y1=pl.col("y") + _LANE / 2)
 
 
 def _each_bin(

@@ -1,0 +1,14 @@
+"""Draws the README's pictures from captures in data/. Run it with `.venv/bin/python docs/images/draw.py`."""
+
+from pathlib import Path
+
+import rubyperf_analysis as rp
+
+HERE = Path(__file__).resolve().parent
+DATA = HERE.parent.parent / "data"
+
+starved = rp.load(DATA / "gvl/story/case3-cpu-and-io.json")
+tz_set = rp.compare(*(DATA / f"strace/story/ruby-2.4.1-tz-{tz}-summary.txt" for tz in ("unset", "utc")))
+
+for name, figure in {"gvl-timeline": starved.plot(top=5), "before-after": tz_set.plot(top=6)}.items():
+    figure.savefig(HERE / f"{name}.png", metadata={"Software": None})
