@@ -22,9 +22,10 @@ from rubyperf_analysis.source.stream import Head, Source
 
 VERSION = 1
 _MARK = "rubyperf_summary"
-# After a code fence or a prompt, if it was pasted. The second form is that of a file whose keys a formatter sorted.
+# After a code fence or a prompt, if it was pasted, and with its keys in whatever order a formatter left them.
 _OPENING = re.compile(
-    rf'(?:[^{{\n]{{0,200}}\n){{0,9}}+\s*+(\{{)\s*(?:"{_MARK}"\s*:|"captures"\s*:\s*\[\s*\{{\s*"basis")'
+    r"(?:[^{\n]{0,200}\n){0,9}+\s*+(\{)\s*"
+    rf'(?:"{_MARK}"\s*:|"captures"\s*:\s*\[\s*\{{\s*"(?:kind|format|basis|totals|diagnosis|runs)")'
 )
 _SIGNS_OF_DAMAGE = (
     *(ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, UsageError),

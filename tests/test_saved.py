@@ -132,6 +132,7 @@ def test_saving_never_overwrites_a_capture(tmp_path):
     "reformat",
     [
         lambda text: json.dumps(json.loads(text), sort_keys=True, indent=4),
+        lambda text: json.dumps(json.loads(text, object_pairs_hook=lambda pairs: dict(reversed(pairs)))),
         lambda text: json.dumps(json.loads(text), separators=(",", ":")),
         lambda text: re.sub(r"(\d)\.0(?=[,\]\n])", r"\1", text),  # as jq does
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),

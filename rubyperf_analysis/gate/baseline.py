@@ -32,6 +32,8 @@ def _policy(baseline: Capture, policy: Policy) -> Policy:
     operations = baseline.summary.meta.get(OPERATIONS)
     if operations is None:
         return policy
+    if type(operations) not in (int, float) or operations <= 0:
+        raise UsageError(f"{baseline.name}: its count of operations is damaged. Save it again.")
     if not policy.per:
         raise UsageError(f"{baseline.name}: this was saved with per = {units.number(operations)}. Give per again.")
     return replace(policy, per=(operations, policy.per[1]))

@@ -1,5 +1,6 @@
 """Holds captures to a budget."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,7 +29,8 @@ class _Figure:
 
     @property
     def values(self) -> list[float | None]:
-        return [figures.totals_of(self.capture)[self.column]] if self.rows is None else list(self.rows[self.column])
+        values = [figures.totals_of(self.capture)[self.column]] if self.rows is None else self.rows[self.column]
+        return [None if value is None or math.isnan(value) else value for value in values]
 
 
 def judge(budget: Budget, captures: Sequence[Capture], check: Check) -> list[Ruling]:
