@@ -22,6 +22,7 @@ COMMANDS = (
     "summarize",
     "compare",
     "report",
+    "notebook",
     "check",
     "export",
     "formats",

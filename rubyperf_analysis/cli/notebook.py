@@ -1,0 +1,94 @@
+"""`rubyperf notebook`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from rubyperf_analysis import atomic
+from rubyperf_analysis.cli.policy import policy_options
+from rubyperf_analysis.cli.reading import read, read_options, warn
+from rubyperf_analysis.comparing.model import Policy
+from rubyperf_analysis.errors import UsageError
+from rubyperf_analysis.options import ReadOptions
+from rubyperf_analysis.outputs.notebook.arguments import Home, refuse_unrepeatable
+from rubyperf_analysis.printable import printable
+from rubyperf_analysis.source.locate import Location, locate
+
+_SUFFIX = ".ipynb"
+
+
+@click.command("notebook")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--before", metavar="PATH", multiple=True, help="Earlier captures to compare with. Repeatable.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    default=f"postmortem{_SUFFIX}",
+    show_default=True,
+    help="Where to write.",
+)
+@click.option("--execute", is_flag=True, help="Run the cells, so that the file holds their tables and charts.")
+@click.option("--force", is_flag=True, help="Overwrite FILE if it exists.")
+@policy_options
+@read_options
+def command(
+    paths: tuple[str, ...],
+    before: tuple[str, ...],
+    output: Path,
+    execute: bool,
+    force: bool,
+    policy: Policy,
+    options: ReadOptions,
+) -> None:
+    """Write a Jupyter notebook to finish as the postmortem of your own captures.
+
+    It holds the verdict and the findings, the charts that these captures can give, a gate to keep the fix, and
+    headings for impact and follow-up. All the PATHs are one incident.
+
+    \b
+    Examples:
+      rubyperf notebook incident/ -o postmortem.ipynb
+      rubyperf notebook after/ --before before/ -o postmortem.ipynb --execute
+    """
+    if output.suffix != _SUFFIX:
+        raise UsageError(f"{output}: Jupyter opens only a file whose name ends in {_SUFFIX}. Choose such a name.")
+    if not force:
+        atomic.refuse_overwrite(output)
+    if not before and policy != Policy():
+        raise UsageError("--min-effect, --min-delta, --noise, --per and --operation need a comparison. Add --before.")
+    old, new = _located(before) if before else [], _located(paths)
+
+    # Jupyter and SciPy are too slow for --help.
+    import nbformat
+
+    from rubyperf_analysis.comparing.pairing import compare_sides
+    from rubyperf_analysis.outputs.notebook import execution, postmortem
+
+    earlier, captures = read(old, options) if old else [], read(new, options)
+    result = compare_sides(earlier, captures, policy) if before else None
+    home = Home(output)
+    home.folder.mkdir(parents=True, exist_ok=True)
+    notebook = postmortem.postmortem(captures, result, policy, home)
+    if execute:
+        try:
+            execution.execute(notebook, home.folder)
+        except execution.ExecutionError as error:
+            way_out = "Leave out --execute, and run the notebook in Jupyter to see more."
+            raise UsageError(f"{output}: not written, because {error}. {way_out}") from error
+    atomic.write_text(output, nbformat.writes(notebook) + "\n")  # type: ignore[no-untyped-call]
+    click.echo(f"Wrote {printable(str(output))}", err=True)
+    read_warnings = [text for capture in captures for text in capture.warnings()]
+    warn(dict.fromkeys([*read_warnings, *(result.warnings() if result else ())]))
+
+
+def _located(paths: Sequence[str]) -> list[Location]:
+    """An earlier notebook in the incident's folder is no capture."""
+    locations = [each for each in locate(paths) if not each.address.endswith(_SUFFIX)]
+    if not locations:
+        raise UsageError(f"{paths[0]}: there is nothing here but notebooks. Name the captures.")
+    for location in locations:
+        refuse_unrepeatable(location)
+    return locations

@@ -1,0 +1,111 @@
+"""What a notebook says to read the same captures in the same way, from its own folder."""
+
+import glob
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rubyperf_analysis.captures import Capture
+from rubyperf_analysis.comparing.model import Policy
+from rubyperf_analysis.errors import UsageError
+from rubyperf_analysis.source.locate import Location
+
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where the notebook will be."""
+
+    file: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.file.resolve().parent
+
+    def paths(self, capture: Capture) -> list[str]:
+        """Files, never their folder, which may come to hold the notebook, a report and later captures."""
+        files = [self._path(location) for location in capture.locations]
+        pattern = self._pattern(files) if len(files) > _MOST_LISTED else None
+        return [pattern] if pattern else files
+
+    def _path(self, location: Location) -> str:
+        if location.is_url:
+            return location.address
+        file = Path(location.address)
+        file = file.parent.resolve() / file.name
+        if file.parts[:2] != self.folder.parts[:2]:
+            return file.as_posix()
+        path = Path(os.path.relpath(file, self.folder)).as_posix()
+        # Bare, these would be standard input, a home folder and a URL.
+        return f"./{path}" if path == "-" or path.startswith("~") or Location(path, path).is_url else path
+
+    def _pattern(self, files: list[str]) -> str | None:
+        """A glob that finds these files and no others, if there is a simple one."""
+        start = _shared_start(files)
+        end = _shared_start([file.removeprefix(start)[::-1] for file in files])[::-1]
+        pattern = f"{glob.escape(start)}*{glob.escape(end)}"
+        found = glob.glob(pattern, root_dir=self.folder)  # noqa: PTH207 - as `locate` expands it
+        return pattern if set(found) == set(files) and not self.file.match(pattern.rpartition("/")[2]) else None
+
+
+def _shared_start(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071 - by character, as a glob matches
+
+
+def refuse_unrepeatable(location: Location) -> None:
+    if location.is_stream:
+        raise UsageError(
+            f"{location.name}: a notebook reads its captures each time it runs, and a pipe can be read only once. "
+            "Save it to a file, and name that."
+        )
+    if location.is_url and location.name != location.address:
+        raise UsageError(
+            f"{location.name}: the URL holds a password or a signature, which the notebook would keep. "
+            "Download the file, or give the credentials through the environment."
+        )
+
+
+def reading(capture: Capture) -> dict[str, object]:
+    """Only the options that apply to this capture, because one that would change nothing is an error."""
+    options, summary = capture.options, capture.summary
+    keys: dict[str, object] = {"format": options.format, "skip_unreadable": options.skip_unreadable}
+    if summary.kind == "requests":
+        keys |= {"log_format": options.log_format, "group": list(options.group)}
+        keys |= {"since": options.since and options.since.isoformat()}
+        keys |= {"until": options.until and options.until.isoformat()}
+    keys |= {"event": "event" in summary.meta and options.event}
+    keys |= {"timeline": summary.kind == "timeline" and options.timeline}
+    return {name: value for name, value in keys.items() if value}
+
+
+def tolerances(policy: Policy) -> dict[str, object]:
+    keys: dict[str, object] = {}
+    if policy.min_effect != Policy.min_effect:
+        keys["min_effect"] = f"{policy.min_effect * 100:.10g}%"
+    if policy.min_delta_s != Policy.min_delta_s:
+        keys["min_delta"] = f"{policy.min_delta_s * 1000:.10g}ms"
+    if policy.noise is not None:
+        keys["noise"] = f"{policy.noise * 100:.10g}%"
+    return keys
+
+
+def operations(policy: Policy, capture: Capture) -> dict[str, object]:
+    """Requests are timed one by one already."""
+    if not policy.per or capture.summary.kind == "requests":
+        return {}
+    counts = tuple(map(plain, policy.per))
+    named: dict[str, object] = {} if policy.operation == Policy.operation else {"operation": policy.operation}
+    return {"per": counts[0] if counts[0] == counts[1] else counts, **named}
+
+
+def plain(number: float) -> float:
+    return int(number) if number == int(number) else number
+
+
+def call(function: str, *expressions: str, keys: Mapping[str, object]) -> str:
+    """Python source. Every value passes through `repr`, so that no name or path can become code."""
+    parts = [*expressions, *(f"{name}={value!r}" for name, value in keys.items())]
+    line = f"{function}({', '.join(parts)})"
+    return line if len(line) <= 100 else f"{function}(\n" + "".join(f"    {part},\n" for part in parts) + ")"

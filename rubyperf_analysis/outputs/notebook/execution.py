@@ -1,0 +1,53 @@
+"""Runs a notebook in this same Python, whatever kernels are installed."""
+
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+from nbformat import NotebookNode
+
+from rubyperf_analysis.errors import RubyperfError
+
+# Without the two flags, a polars.py among the captures would be imported.
+_KERNEL = (sys.executable, "-P", "-m", "ipykernel_launcher", "--InteractiveShellApp.ignore_cwd=True")
+_LONGEST_SOCKET_FOLDER = 80
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+class ExecutionError(RubyperfError):
+    """A notebook did not run to its end."""
+
+
+class _ThisPython(KernelSpecManager):
+    def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
+        return KernelSpec(argv=[*_KERNEL, "-f", "{connection_file}"], language="python")
+
+
+def execute(notebook: NotebookNode, folder: Path) -> None:
+    """Fill in the outputs, with `folder` as the working directory. No time or version is recorded."""
+    with tempfile.TemporaryDirectory(prefix="rubyperf-") as private:
+        manager = AsyncKernelManager(kernel_spec_manager=_ThisPython(), connection_file=f"{private}/kernel.json")
+        if os.name == "posix" and len(os.fsencode(private)) <= _LONGEST_SOCKET_FOLDER:
+            manager.transport, manager.ip = "ipc", f"{private}/socket"
+        else:
+            manager.ip = "127.0.0.1"
+        client = NotebookClient(notebook, km=manager, timeout=None, record_timing=False, store_widget_state=False)
+        client.coalesce_streams = True
+        try:
+            # A profile of its own keeps out the user's start-up scripts, and keeps these cells out of their history.
+            client.execute(cwd=str(folder), env={**os.environ, "IPYTHONDIR": private}, cleanup_kc=True)
+        except CellExecutionError as error:
+            cause = _COLOUR.sub("", f"{error.ename}: {error.evalue}").rstrip(".")
+            raise ExecutionError(f"cell [{client.code_cells_executed}] failed with {cause}") from error
+        except DeadKernelError as error:
+            cause = f"Python died in cell [{client.code_cells_executed}], perhaps for lack of memory"
+            raise ExecutionError(cause) from error
+        except RuntimeError as error:
+            raise ExecutionError(f"Jupyter's kernel did not start ({error})") from error
+    notebook.metadata["language_info"] = {"name": "python", "pygments_lexer": "ipython3"}
