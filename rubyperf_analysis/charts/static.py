@@ -14,6 +14,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.transforms import Bbox, TransformedBbox
 from rich.cells import cell_len
 
 from rubyperf_analysis.charts import fonts, palette
@@ -114,6 +115,8 @@ def _boxes(axes: Axes, mark: Boxes, x: Axis) -> Artist:
                 font = _font(7.5, palette.ink_on(mark.colour))
                 text = axes.text(x0 + x.high / 400, (y0 + y1) / 2, fitted(name, room), va="center_baseline", **font)
                 text.set_in_layout(False)
+                # Room is only an estimate, which wide letters exceed.
+                text.set(clip_on=True, clip_box=TransformedBbox(Bbox([[x0, y0], [x1, y1]]), axes.transData))
     return Patch(facecolor=mark.colour)
 
 
