@@ -29,9 +29,11 @@ def compare_sides(before: Sequence[Capture], after: Sequence[Capture], policy: P
         agreeing = sum(change.verdict == verdict for change in changes)
         sentence = f"{verdict.capitalize()}{f' in {agreeing} of {len(changes)} formats' * (verdict != 'mixed')}. {told}"
     was, now = (joined([pair[side].diagnosis for pair in pairs]).findings for side in (0, 1))
-    was_ids, now_ids = {each.id for each in was}, {each.id for each in now}
     # Only a format that showed a finding can clear it.
     cleared = {each.id for old, new in pairs for each in old.diagnosis.findings if each.id in new.diagnosis.ruled_out}
+    # ltrace counts as many calls of tzset after TZ is set, and a mere suspicion must not outvote a clear capture.
+    now = tuple(each for each in now if each.confidence == "confirmed" or each.id not in cleared)
+    was_ids, now_ids = {each.id for each in was}, {each.id for each in now}
     paired = [capture for pair in pairs for capture in pair]
     return Result(
         verdict,

@@ -33,6 +33,11 @@ _BY_TEXT = (
         "this is a Rails application log",
         "Name the access log of the nginx in front of it instead.",
     ),
+    (
+        r'\A\s*(?:\[\s*\{|\{\n)[^}]{0,4000}"status": ?"?\d{3}\b',
+        "this looks like a JSON access log that is no longer one request a line",
+        "Undo that with `jq -c .`, or for an array `jq -c '.[]'`.",
+    ),
     (r"(?i)\A\s*<!doctype html", "this is a web page", "Save the capture itself, as raw text."),
 )
 

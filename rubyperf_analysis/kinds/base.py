@@ -58,7 +58,7 @@ class Table:
 
     def combine(self, parts: Iterable[pl.DataFrame], *, ordered: bool = True) -> pl.DataFrame:
         """Add up rows of equal keys, in sorted order. Columns that a part lacks are unknown."""
-        frames = [conform(part, self.schema).select(*self.schema) for part in parts]
+        frames = [conform(part, self.schema)[list(self.schema)] for part in parts]
         whole = pl.concat(frames) if frames else pl.DataFrame(schema=self.schema)
         values = [
             *(sum_known(name) if whole[name].has_nulls() else pl.col(name).sum() for name in self.sums),
@@ -73,15 +73,15 @@ class Table:
 
 def conform(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
     """Give a frame the schema's columns and types, null where it has none. Its other columns follow."""
-    if frame.schema == schema:
-        return frame
-    present = frame.schema
+    present = {column.name: column for column in frame}
+    # Series by series, since planning a query costs more than most of these casts.
     typed = [
-        (pl.col(name) if name in present else pl.lit(None)).cast(dtype).alias(name) for name, dtype in schema.items()
+        present.pop(name).cast(dtype)
+        if name in present
+        else pl.Series(name, dtype=dtype).extend_constant(None, frame.height)
+        for name, dtype in schema.items()
     ]
-    return (
-        frame.with_columns(typed).select(*schema, *(name for name in present if name not in schema)).head(frame.height)
-    )
+    return pl.DataFrame([*typed, *present.values()])
 
 
 def combine_tables(specs: Mapping[str, Table], summaries: Sequence[Summary]) -> Tables:

@@ -52,7 +52,9 @@ COLUMNS: Schema = {
 _MEASUREMENTS = Table(keys=COLUMNS, sums={"repeats": pl.Int64})
 _TABLES = {"measurements": _MEASUREMENTS}
 
-_QUERY = re.compile(r"""((?:(?<![^\s'"])/|https?://)[^\s?]{0,2000}\?)(?!~[0-9a-f]{8}(?![^\s'"]))([^\s'"]+)""")
+_QUERY = re.compile(
+    r"""((?:(?<![^\s'"=])[\w.:-]{0,260}/|https?://)[^\s?]{0,2000}\?)(?!~[0-9a-f]{8}(?![^\s'"]))([^\s'"]+)"""
+)
 
 
 def masked(name: str) -> str:

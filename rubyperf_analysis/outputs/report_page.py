@@ -91,13 +91,6 @@ def _by_fate(result: Result, now: list[Cause]) -> list[Item]:
     doubtful, now = ([cause for cause in now if cause.is_doubtful == wanted] for wanted in (True, False))
     seen = {cause.lead.id for cause in now}
     new, remaining, gone = ({each.id for each in fate} for fate in (result.new, result.remaining, result.gone))
-    # ltrace counts as many calls of tzset after TZ is set, which must not outvote the captures that show the fix.
-    gone |= {cause.lead.id for cause in doubtful} & {
-        finding.id
-        for change in result.changes
-        for finding in change.before.diagnosis.findings
-        if finding.confidence == "confirmed" and finding.id in change.after.diagnosis.ruled_out
-    }
     fates = {
         "New findings": [cause for cause in now if cause.lead.id in new],
         "Remaining findings": [cause for cause in now if cause.lead.id in remaining],

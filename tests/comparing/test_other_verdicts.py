@@ -137,3 +137,11 @@ def test_mixed_folders_are_paired_by_format(tmp_path):
     ]
     assert "not compared" in found["warnings"][0]
     assert run("compare", tmp_path / "before", tmp_path / "after", "--markdown").stdout.startswith("**Better in 2 of 2")
+
+
+def test_ltrace_s_suspicion_does_not_outvote_the_capture_that_shows_the_fix():
+    sides = (
+        [each, capture(f"ltrace/story/ruby-2.4.1-tz-{tz}-summary")] for each, tz in ((STORM, "unset"), (CALM, "utc"))
+    )
+    findings = rp.compare(*sides).findings
+    assert ([each.id for each in findings["gone"]], findings["remaining"]) == (["timezone-stat-storm"], [])

@@ -27,6 +27,9 @@ FOLDED = {
     "/assets/application-7d9c1e0b5a3f4c2d8e6f7a1b9c0d2e3f.css": "/assets/application-:digest.css",
     "/assets/admin-4f2a9c1e.js.map": "/assets/admin-:digest.js.map",
     "/vite/index-BxK3a9Zq.js": "/vite/index-:digest.js",
+    "/ban/ip=198.51.100.2": "/ban/ip=:id",
+    "/reset%3Ftoken=abc": "/reset",
+    "/reset&token=abc": "/reset",
     "http://example.test/wiki/absolute": "/wiki/absolute",
 }
 KEPT = [

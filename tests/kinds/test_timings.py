@@ -4,6 +4,7 @@ import statistics
 import pytest
 
 import rubyperf_analysis as rp
+from rubyperf_analysis.kinds import timings
 from rubyperf_analysis.kinds.timings import masked
 from tests.helpers import DATA, row, run, summarize
 
@@ -78,3 +79,8 @@ def test_masking_keeps_names_apart_and_leaves_predicates_alone():
     assert "token" not in first
     assert masked(first) == first
     assert masked("Array#include?(x) on a/b") == "Array#include?(x) on a/b"
+
+
+def test_a_query_is_masked_in_a_url_without_a_scheme():
+    assert "secret" not in timings.masked("curl localhost:3000/a?token=secret")
+    assert timings.masked("Array#include? on a list") == "Array#include? on a list"

@@ -115,7 +115,7 @@ def typed(fields: pl.DataFrame, *, json: bool, full: bool) -> pl.DataFrame:
         columns["time"] = _instant(clock, fields[clock])
         checks.append(columns["time"].is_not_null())
     if target := _first(names, _TARGETS):
-        columns |= _target(target, names, json)
+        columns |= _target(target, names, escaped=json and fields[target].str.contains("\\", literal=True).any())
         used.add(target)
     convert("status", _first(names, ["status"]), pl.col("status").cast(pl.Int16, strict=False), 999)
     if size := _first(names, _SIZES):
@@ -156,8 +156,12 @@ def utc_offset_s(clock: str) -> int | None:
     return None
 
 
-def _target(name: str, names: list[str], json: bool) -> dict[str, pl.Expr]:
-    text = pl.col(name).str.replace_all("\\/", "/", literal=True) if json else pl.col(name)
+def _unescaped(text: pl.Expr) -> pl.Expr:
+    return text.str.replace_many(['\\"', "\\\\", "\\/", "\\u0026"], ['"', "\\", "/", "&"])
+
+
+def _target(name: str, names: list[str], *, escaped: bool) -> dict[str, pl.Expr]:
+    text = _unescaped(pl.col(name)) if escaped else pl.col(name)
     if name == "request":
         words = text.str.splitn(" ", 3).struct
         return {"method": words.field("field_0"), "uri": words.field("field_1")}
@@ -176,6 +180,6 @@ def _others(names: list[str], json: bool) -> dict[str, pl.Expr]:
             columns[_NUMBERS[name][0]] = pl.col(name).cast(_NUMBERS[name][1], strict=False)
         else:
             text = or_null(name)
-            text = text.str.replace_many(['\\"', "\\\\", "\\/"], ['"', "\\", "/"]) if json else text
+            text = _unescaped(text) if json else text
             columns[_RENAMED.get(name, f"logged_{name}" if name in (*_OURS, *TIME_LISTS.values()) else name)] = text
     return columns

@@ -15,6 +15,8 @@ _HTTP = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", 
 _WEBDAV = ("PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH")
 _METHODS = pl.Enum([NO_METHOD, *_HTTP, *_WEBDAV])
 _STATIC = r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm|mp4|webm|gem|gz|rz|tgz)$"
+_DISGUISED_QUERY = r"(?:[#;]|%3[Ff]|&[^/]*=).*"
+_ADDRESS = r"([=_:,])(?:[0-9]{1,3}\.){3}[0-9]{1,3}"
 _LONGEST = 200
 _EXTENSIONS = r"(?:\.[a-z][a-z0-9]{1,4})*"
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -67,7 +69,9 @@ class Endpoints:
 def _endpoints(paths: pl.Series, groups: Sequence[str], *, labels: bool) -> pl.Series:
     """With `labels`, text that is no path is a load test's name for a request, not a scanner's garbage."""
     path = pl.col("path")
-    frame = paths.to_frame("path").with_columns(path.str.replace(r"^https?://[^/]*/?", "/").str.replace(r"[#;].*", ""))
+    frame = paths.to_frame("path").with_columns(
+        path.str.replace(r"^https?://[^/]*/?", "/").str.replace(_DISGUISED_QUERY, "")
+    )
     # Most words hold no digit, and need not be looked at segment by segment.
     folded = frame["path"].clone()
     if (marked := folded.str.contains(r"[0-9@:]|-[\w-]{8}\.").arg_true()).len():
@@ -104,7 +108,7 @@ def _folded(segment: pl.Expr) -> pl.Expr:
         .then(segment.str.replace(_DIGEST, "${1}:digest${2}"))
         .when(is_token)
         .then(":id" + extension.fill_null(""))
-        .otherwise(segment.str.replace(_UUID, ":id"))
+        .otherwise(segment.str.replace(_UUID, ":id").str.replace_all(_ADDRESS, "${1}:id"))
     )
 
 

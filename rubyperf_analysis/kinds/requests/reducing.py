@@ -78,7 +78,9 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
         tables = _added(pending)
         if spills:
             tables = _with_spills(tables, spills)
-    return _bounded({name: TABLES[name].combine([table]) for name, table in tables.items()})
+    return _bounded(
+        {name: table.sort(*keys) if (keys := TABLES[name].keys) else table for name, table in tables.items()}
+    )
 
 
 def _added(pending: dict[str, list[pl.DataFrame]]) -> Tables:
