@@ -23,6 +23,7 @@ _REACH_Z = 2.0
 _LEAST_SPREAD = 0.15
 """A few equal readings do not prove that requests never vary."""
 _MIX_MOVED = 0.1
+_UNMATCHED_SHARE = 0.1
 _RUN = ("side", "run")
 
 
@@ -58,7 +59,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         notes=("Times are of served requests only. A percentile is compared where each run has enough of them.",),
         warnings=doubts,
         incomplete=float(times.join(weights, on=KEY, how="anti")["sum"].sum())
-        > policy.min_effect * float(times["sum"].sum()),
+        > _UNMATCHED_SHARE * float(times["sum"].sum()),
         barred=frozenset({"better", "worse", "mixed", "same"} if doubts else ()),
     )
 

@@ -14,6 +14,9 @@ from rubyperf_analysis.source.text import as_utf8, cleaned
 from rubyperf_analysis.source.unpack import peek, unpacked
 
 CHUNK_BYTES = 16 * limits.MIB
+_SMALLEST_CHUNK = 2 * limits.MIB
+_CHUNKS_PER_FILE = 12
+"""A chunk in flight takes about twelve times its size, and each costs a fixed time to plan."""
 HEAD_BYTES = 256 * 1024
 
 Progress = Callable[[int], None]
@@ -37,15 +40,16 @@ class Head:
 class Source:
     """Readable once, by one of `chunks`, `blocks`, `document` and `text`. `head` consumes nothing."""
 
-    def __init__(self, name: str, file: BinaryIO, progress: Progress | None = None) -> None:
+    def __init__(self, name: str, file: BinaryIO, progress: Progress | None = None, size: int = 0) -> None:
         self.name = name
+        self._size = size
         self.cuts: list[str] = []
         """Why the content is incomplete, as far as its compression shows."""
         self._blocks = as_utf8(unpacked(self._read(file, progress), name, self.cuts.append))
 
     def _read(self, file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
         try:
-            while block := file.read(_to_line_end(file)):
+            while block := file.read(_to_line_end(file, _chunk_bytes(self._size))):
                 if progress:
                     progress(len(block))
                 yield block
@@ -60,15 +64,16 @@ class Source:
         return start
 
     def blocks(self) -> Iterator[bytes]:
-        """Yield the content uncleaned, in pieces of about CHUNK_BYTES that are cut anywhere."""
+        """Yield the content uncleaned, in pieces of up to about CHUNK_BYTES that are cut anywhere."""
         held: list[bytes] = []
-        held_bytes = 0
+        held_bytes = done_bytes = 0
         for block in self._blocks:
             held.append(block)
             held_bytes += len(block)
-            if held_bytes >= CHUNK_BYTES:
+            # The size of a pipe or an archive shows only as it is read, so take it to be half done.
+            if held_bytes >= _chunk_bytes(self._size if done_bytes < self._size else 2 * done_bytes):
                 yield b"".join(held)
-                held, held_bytes = [], 0
+                held, held_bytes, done_bytes = [], 0, done_bytes + held_bytes
         if held:
             yield b"".join(held)
 
@@ -105,18 +110,20 @@ class Source:
         return cleaned(self.document()).decode()
 
 
-def _to_line_end(file: BinaryIO) -> int:
+def _chunk_bytes(size: int) -> int:
+    return min(CHUNK_BYTES, max(_SMALLEST_CHUNK, size // _CHUNKS_PER_FILE))
+
+
+def _to_line_end(file: BinaryIO, count: int) -> int:
     """How much to read for a block that ends with a line, which then needs no copying."""
     try:
-        beyond = (
-            os.pread(file.fileno(), 4096, file.tell() + CHUNK_BYTES) if isinstance(file, io.BufferedReader) else b""
-        )
+        beyond = os.pread(file.fileno(), 4096, file.tell() + count) if isinstance(file, io.BufferedReader) else b""
     except (AttributeError, OSError):  # Windows, or a pipe
-        return CHUNK_BYTES
-    return CHUNK_BYTES + beyond.find(b"\n") + 1
+        return count
+    return count + beyond.find(b"\n") + 1
 
 
 @contextlib.contextmanager
 def open_source(location: Location, progress: Progress | None = None) -> Iterator[Source]:
     with location.open() as file:
-        yield Source(location.name, file, progress)
+        yield Source(location.name, file, progress, location.size() or 0)

@@ -130,7 +130,7 @@ def test_a_time_that_is_no_time_is_skipped(value):
 def test_a_label_may_be_named_like_one_of_our_columns(label, tmp_path):
     (log := tmp_path / "log").write_text(f"uri:/a\tstatus:200\t{label}:text\n")
     request = rp.read_nginx(log).iloc[0]
-    assert (request.endpoint, request.tolist().count("text")) == ("/a", 1)
+    assert (request.endpoint, request.dropna().tolist().count("text")) == ("/a", 1)
 
 
 def test_a_damaged_minor_field_is_unknown_and_loses_no_request(tmp_path):

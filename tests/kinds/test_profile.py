@@ -94,8 +94,8 @@ def test_share_under_is_exact_with_stacks_and_a_lower_bound_without():
 
 def test_stack_frames_keep_to_the_stacks_asked_for():
     long = profile.stack_frames(summary_of(NAMES, STACKS), pl.col("name") == "leaf")
-    assert long.filter("is_leaf").select("name", "samples").rows() == [("leaf", 2), ("leaf", 4)]
-    assert long["line"].to_list() == [None, None, 1, 5, 5, 6, None]
+    assert sorted(long.filter("is_leaf").select("name", "samples").rows()) == [("leaf", 2), ("leaf", 4)]
+    assert sorted(long.group_by("row").agg("line")["line"].to_list(), key=len) == [[None, None], [1, 5, 5, 6, None]]
 
 
 def test_merging_with_a_capture_without_stacks_keeps_samples_callers_and_lines():

@@ -4,11 +4,11 @@
 A summary has either `stacks`, or perhaps `edges`, `lines` and `branches`; a saved one has none of them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Table
+from rubyperf_analysis.kinds.base import Table, conform, sum_known
 
 ID = pl.UInt32
 AMOUNTS = ("samples", "weight")
@@ -25,7 +25,23 @@ TOTALS = Table(
     highs=_counts("abridged"),
 )
 FRAMES = Table(keys={"name": pl.String, "file": pl.String}, sums=_counts(*SELF_AND_TOTAL))
-STACKS = Table(
+
+
+class _Stacks(Table):
+    def combine(self, parts: Iterable[pl.DataFrame], *, ordered: bool = True) -> pl.DataFrame:
+        """By a 128-bit fingerprint, in slices, because grouping or sorting by lists takes six times their size."""
+        frames = [conform(part, self.schema)[list(self.schema)] for part in parts]
+        whole = pl.concat([pl.DataFrame(schema=self.schema), *frames])
+        if whole.is_empty():
+            return whole
+        marks = {f"mark{seed}": pl.struct(*self.keys).hash(seed) for seed in (1, 2)}
+        marked = pl.concat(part.select(*self.sums, **marks) for part in whole.iter_slices(_SLICE_STACKS))
+        sums = marked.with_row_index("row").group_by(*marks).agg(pl.col("row").first(), *map(sum_known, self.sums))
+        sums = sums.sort(*marks)
+        return whole.select(*self.keys)[sums["row"]].hstack(sums.select(*self.sums))
+
+
+STACKS = _Stacks(
     keys={"stack": pl.List(ID), "lines": pl.List(pl.Int32), "state": pl.String}, sums=_counts(*AMOUNTS), saved=False
 )
 EDGES = Table(keys={"caller": ID, "callee": ID}, sums=_counts(*AMOUNTS), saved=False)
@@ -33,7 +49,8 @@ LINES = Table(keys={"frame": ID, "line": pl.Int32}, sums=_counts(*SELF_AND_TOTAL
 BRANCHES = Table(keys={"frame": ID, "branch": pl.List(ID)}, sums=_counts("weight"), saved=False)
 TABLES = {"totals": TOTALS, "frames": FRAMES, "stacks": STACKS, "edges": EDGES, "lines": LINES, "branches": BRANCHES}
 
-_SLICE_FRAMES = 500_000
+_SLICE_FRAMES = 200_000
+_SLICE_STACKS = 2000
 
 
 def looked_up(ids: pl.Series, values: pl.Series) -> pl.Series:
