@@ -15,7 +15,7 @@ from nbformat import NotebookNode
 from rubyperf_analysis.errors import RubyperfError
 
 # Without the two flags, a polars.py among the captures would be imported.
-_KERNEL = (sys.executable, "-P", "-m", "ipykernel_launcher", "--InteractiveShellApp.ignore_cwd=True")
+_KERNEL = (sys.executable, "-P", "-m", "ipykernel", "--InteractiveShellApp.ignore_cwd=True")
 _LONGEST_SOCKET_FOLDER = 80
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 

@@ -54,7 +54,8 @@ _FOLLOW_UP = """## Follow-up
 - [ ] *Put the gate in CI, on captures that each build takes.*
 - [ ] *Look for the same cause in other services.*
 - [ ] *What would have shown this sooner?*"""
-_CHECK = '''import subprocess
+_CHECK = '''import os
+import subprocess
 import sys
 from pathlib import Path
 from uuid import uuid4
@@ -66,7 +67,7 @@ def check(*lines):
     config.write_text("\\n".join(lines), encoding="utf-8")
     try:
         command = [sys.executable, "-P", "-X", "utf8", "-m", "rubyperf_analysis", "check", "--config", config]
-        done = subprocess.run(command, capture_output=True, encoding="utf-8")
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | {"COLUMNS": "110"})
     finally:
         config.unlink()
     print(f"{done.stdout}{done.stderr}Exit status {done.returncode}")'''
@@ -206,7 +207,7 @@ def _on_change(change: Change, names: dict[Capture, str], policy: Policy) -> Ite
 
 def _charts(subject: Subject, name: str) -> Iterator[NotebookNode]:
     kind = subject.kind if isinstance(subject, Change) else subject.summary.kind
-    for chart in (chart.name for chart in CHARTS if chart.kind == kind):
+    for chart in dict.fromkeys(chart.name for chart in CHARTS if chart.kind == kind):
         try:
             drawing([subject], chart, View())
         except RubyperfError:
