@@ -8,6 +8,7 @@ from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.profile import UnitCost, unit_cost
 
 NOISE = 0.07
+ALLOCATION_NOISE = 0.02
 _METRICS = {"seconds": "s", "allocations": "allocations", "bytes": "bytes", "events": "events", "unknown": "samples"}
 _SUBJECTS = {"seconds": "sampled time", "bytes": "sampled bytes", "unknown": "samples"}
 
@@ -30,8 +31,9 @@ def common_costs(runs: list[Summary]) -> list[UnitCost]:
 
 
 def evidence(sides: Sides, policy: Policy) -> Evidence:
-    noise = NOISE if policy.noise is None else policy.noise
     costs = common_costs([run for side in sides for run in side.runs])
+    allocations = costs[0].unit == "allocations"
+    noise = (ALLOCATION_NOISE if allocations else NOISE) if policy.noise is None else policy.noise
     runs = stacked(sides, lambda run: run.tables["totals"]).with_columns(
         unit=pl.Series([cost.per_weight for cost in costs]), complete=pl.col("abridged").fill_null(0) == 0
     )
@@ -47,6 +49,8 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     totals = runs.with_columns(value=pl.col("weight") * pl.col("unit"))
     suffix = "share" if shares_only else _METRICS[costs[0].unit]
     sampled = {"offset": 1e-4} if shares_only else {"events": pl.col("value") / pl.col("per_event")}
+    if allocations and (runs["per_event"] == 1).all():  # every one was counted, so there is no sampling error
+        sampled = {"offset": 0.5}
     rows = rows.with_columns(metric=pl.lit(f"self_{suffix}"), noise=noise, **sampled)
     totals = totals.with_columns(metric=pl.lit(f"total_{suffix}"), noise=noise, **sampled)
     share = (pl.col("self_weight") / pl.col("weight")).fill_nan(None)

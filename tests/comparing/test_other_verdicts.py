@@ -145,3 +145,11 @@ def test_ltrace_s_suspicion_does_not_outvote_the_capture_that_shows_the_fix():
     )
     findings = rp.compare(*sides).findings
     assert ([each.id for each in findings["gone"]], findings["remaining"]) == (["timezone-stat-storm"], [])
+
+
+def test_counted_allocations_are_steady(tmp_path):
+    for name, count in (("a", 784), ("b", 790), ("c", 980)):
+        frames = {"1": {"name": "Array#map", "file": "app.rb", "samples": count, "total_samples": count}}
+        header = {"version": 1.2, "mode": "object", "interval": 1, "gc_samples": 0, "missed_samples": 0}
+        (tmp_path / name).write_text(json.dumps({**header, "samples": count, "frames": frames}))  # synthetic
+    assert [rp.compare(tmp_path / "a", tmp_path / name).verdict for name in "bc"] == ["same", "worse"]
