@@ -6,6 +6,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 
 import nbformat
 import pytest
@@ -227,3 +229,24 @@ def test_overwrites_only_with_force_and_gives_the_same_file_again(tmp_path):
 def test_refuses_and_writes_nothing(tmp_path, args, way_out):
     assert way_out in refusal("notebook", *args, stdin=CALM.read_bytes())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_ctrl_c_during_a_cell_ends_cleanly(tmp_path):
+    cell = "import os, signal, time; os.kill(os.getppid(), signal.SIGINT); time.sleep(60)"
+    script = f"""
+import signal, nbformat
+from rubyperf_analysis.cli import main
+from rubyperf_analysis.outputs.notebook import postmortem
+signal.signal(signal.SIGINT, signal.default_int_handler)
+postmortem.postmortem = lambda *_: postmortem.notebook_of([nbformat.v4.new_code_cell({cell!r})])
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", script, "notebook", CALM, "--execute"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "rubyperf: interrupted\n")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_kernel_that_cannot_start_says_why(monkeypatch):
+    monkeypatch.setattr(execution, "_KERNEL", (sys.executable, "-m", "no_such_kernel"))
+    assert "No module named no_such_kernel" in refusal("notebook", CALM, "--execute")

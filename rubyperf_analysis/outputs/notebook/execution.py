@@ -31,17 +31,17 @@ class _ThisPython(KernelSpecManager):
 
 def execute(notebook: NotebookNode, folder: Path) -> None:
     """Fill in the outputs, with `folder` as the working directory. No time or version is recorded."""
-    with tempfile.TemporaryDirectory(prefix="rubyperf-") as private:
-        manager = AsyncKernelManager(kernel_spec_manager=_ThisPython(), connection_file=f"{private}/kernel.json")
-        if os.name == "posix" and len(os.fsencode(private)) <= _LONGEST_SOCKET_FOLDER:
-            manager.transport, manager.ip = "ipc", f"{private}/socket"
-        else:
-            manager.ip = "127.0.0.1"
-        client = NotebookClient(notebook, km=manager, timeout=None, record_timing=False, store_widget_state=False)
-        client.coalesce_streams = True
+    with tempfile.TemporaryDirectory(prefix="rubyperf-") as private, tempfile.TemporaryFile() as log:
+        client = NotebookClient(
+            notebook, km=_manager(private), record_timing=False, coalesce_streams=True, shutdown_kernel="immediate"
+        )
+        # A profile of its own keeps out the user's start-up scripts, and keeps these cells out of their history.
+        environment = {**os.environ, "IPYTHONDIR": private}
         try:
-            # A profile of its own keeps out the user's start-up scripts, and keeps these cells out of their history.
-            client.execute(cwd=str(folder), env={**os.environ, "IPYTHONDIR": private}, cleanup_kc=True)
+            # Cell by cell, because `client.execute` takes over Ctrl-C and then ends in a traceback.
+            with client.setup_kernel(cwd=str(folder), env=environment, stdout=log, stderr=log, cleanup_kc=True):
+                for index, cell in enumerate(notebook.cells):
+                    client.execute_cell(cell, index, execution_count=client.code_cells_executed + 1)
         except CellExecutionError as error:
             cause = _COLOUR.sub("", f"{error.ename}: {error.evalue}").rstrip(".")
             raise ExecutionError(f"cell [{client.code_cells_executed}] failed with {cause}") from error
@@ -49,5 +49,16 @@ def execute(notebook: NotebookNode, folder: Path) -> None:
             cause = f"Python died in cell [{client.code_cells_executed}], perhaps for lack of memory"
             raise ExecutionError(cause) from error
         except RuntimeError as error:
-            raise ExecutionError(f"Jupyter's kernel did not start ({error})") from error
+            log.seek(0)
+            last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise ExecutionError(f"Jupyter's kernel did not start ({last_words or error})") from error
     notebook.metadata["language_info"] = {"name": "python", "pygments_lexer": "ipython3"}
+
+
+def _manager(private: str) -> AsyncKernelManager:
+    manager = AsyncKernelManager(kernel_spec_manager=_ThisPython(), connection_file=f"{private}/kernel.json")
+    if os.name == "posix" and len(os.fsencode(private)) <= _LONGEST_SOCKET_FOLDER:
+        manager.transport, manager.ip = "ipc", f"{private}/socket"
+    else:
+        manager.ip = "127.0.0.1"
+    return manager

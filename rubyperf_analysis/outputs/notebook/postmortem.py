@@ -84,7 +84,7 @@ def postmortem(captures: Sequence[Capture], result: Result | None, policy: Polic
         _text("## Evidence\n\nThe paths below start from this notebook's folder."),
         _code("import rubyperf_analysis as rp"),
     ]
-    for capture in captures:
+    for capture in sorted(captures, key=lambda capture: not capture.diagnosis.findings):
         change = next((each for each in changes if each.after is capture), None)
         for side, word in [(change.before, ", before"), (capture, ", after")] if change else [(capture, "")]:
             cells += [_text(f"### {escaped(side.title)}{word}"), *_on_capture(side, names[side], home)]
@@ -217,7 +217,7 @@ def _charts(subject: Subject, name: str) -> Iterator[NotebookNode]:
 
 
 def _gate(gate: suggested_gate.Suggestion) -> Iterator[NotebookNode]:
-    left_out = as_markdown([Paragraph(f"No check for {masked(why)}", "warning") for why in gate.left_out])
+    left_out = as_markdown([Paragraph(f"No check for {masked(why)}") for why in gate.left_out])
     if not gate.now:
         yield _text(f"## The gate\n\nNo gate can be suggested from these captures.\n\n{left_out}")
         return

@@ -53,6 +53,8 @@ def suggest(captures: Sequence[Capture], changes: Sequence[Change], policy: Poli
     for capture in captures:
         change = next((each for each in changes if each.after is capture), None)
         why = f"{capture.name}: it gives no figure or finding to hold it to."
+        if capture.summary.kind == "timings":
+            why = f"{capture.name}: its rows have no mean, or have query strings that a budget would have to name."
         for rules in _drafts(capture, change, captures, policy, home):
             tried = _tried(capture, rules, home)
             if tried.status == "error":
@@ -102,7 +104,7 @@ def _budgets(capture: Capture, change: Change | None, policy: Policy) -> Keys:
     if not limits:
         return {}
     if per:
-        return {"max": limits, "per": plain(per[1]), "operation": policy.operation}
+        return {"max": limits} | arguments.operations(policy, capture) | {"per": plain(per[1])}
     is_summed = capture.summary.kind not in ("requests", "timings")
     is_repeated = len(capture.runs) > 1 or (change and len(change.before.runs) > 1)
     return {"max": limits} | ({"per": 1, "operation": "run"} if is_summed and is_repeated else {})
