@@ -1,6 +1,6 @@
 """One row for each file, to show which host is the odd one out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -23,8 +23,8 @@ class _View:
 
 _VIEWS = {
     "requests": _View(
-        ("requests", "mean_s", "p50_s", "p95_s", "p99_s", "error_rate"),
-        {"p50_s": 0.002, "p95_s": 0.005, "error_rate": 0.01},
+        ("requests", "mean_s", "p50_s", "p95_s", "p99_s", "error_rate", "client_error_rate"),
+        {"p50_s": 0.002, "p95_s": 0.005, "error_rate": 0.01, "client_error_rate": 0.2},
     ),
     "calls": _View(("calls", "errors", "seconds"), {"calls": 100, "errors": 100}),
     "profile": _View(("samples", "total_s", "gc_share"), {"samples": 100, "gc_share": 0.05}),
@@ -39,8 +39,8 @@ def by_file(capture: Capture) -> Extra:
     totals = [capture.kind.totals(run) for run in capture.runs]
     table = pl.DataFrame(
         [
-            {"file": run.files[0], **own, "findings": ", ".join(each.id for each in diagnose(run).findings) or None}
-            for run, own in zip(capture.runs, totals, strict=True)
+            {"file": name, **own, "findings": ", ".join(each.id for each in diagnose(run).findings) or None}
+            for name, run, own in zip(_names(capture), capture.runs, totals, strict=True)
         ],
         infer_schema_length=None,
     )
@@ -50,6 +50,12 @@ def by_file(capture: Capture) -> Extra:
     )
     rows = table.sort(["rank", *view.judged], descending=True, nulls_last=True, maintain_order=True).drop("rank")
     return Extra("by_file", "By file", rows, ("file", *view.shown, "odd", "findings"))
+
+
+def _names(capture: Capture) -> list[str]:
+    """Rotated files are one run, and the runs of a saved summary share its name."""
+    names = [replace(capture, summary=run).name for run in capture.runs]
+    return names if len(set(names)) == len(names) else [f"{name} #{number}" for number, name in enumerate(names, 1)]
 
 
 def _oddity(table: pl.DataFrame, index: int, view: _View) -> tuple[float, str | None]:

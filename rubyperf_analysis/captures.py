@@ -138,7 +138,10 @@ def gather(
     _refuse_other_event(options, captures)
     caveats = tuple(Caveat(error.name, f"Not read: {error.cause}.") for _, error in passed_over)
     first = captures[0].summary
-    captures[0] = replace(captures[0], summary=replace(first, caveats=(*first.caveats, *caveats, *_unlike(captures))))
+    captures[0] = replace(
+        captures[0],
+        summary=replace(first, caveats=(*first.caveats, *caveats, *_unlike(captures), *_unmatched(options, captures))),
+    )
     return captures
 
 
@@ -203,6 +206,17 @@ def _refuse_other_event(options: ReadOptions, captures: list[Capture]) -> None:
         if options.event and capture.is_saved and not capture.summary.meta["event"].startswith(options.event):
             raise UsageError(
                 f"{capture.name}: this summary keeps only {capture.summary.basis}. Name the capture itself."
+            )
+
+
+def _unmatched(options: ReadOptions, captures: list[Capture]) -> Iterator[Caveat]:
+    logs = [capture.summary.tables["endpoints"] for capture in captures if capture.summary.kind == "requests"]
+    if (options.since or options.until) and not any(log.height for log in logs):
+        yield Caveat("", "No request falls in the chosen time.")
+    for group in options.group:
+        if not any(group in log["endpoint"] for log in logs):
+            yield Caveat(
+                "", f"--group {group} matches no path. It is set against the path alone, with no method or query."
             )
 
 

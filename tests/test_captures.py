@@ -98,3 +98,10 @@ def test_a_missing_path_is_refused(path):
 
 def test_an_option_that_would_do_nothing_is_refused():
     assert "--since applies to" in refusal("summarize", DATA / "strace/healthy-raw.txt", "--since", "2026-01-01")
+
+
+def test_a_glob_in_a_chained_url(hosts, tmp_path_factory):
+    archive = shutil.make_archive(tmp_path_factory.mktemp("archive") / "logs", "zip", hosts)
+    assert summarize(f"zip://web*.log::{archive}")["totals"]["requests"] == 3 * 203
+    assert "BadZipFile" in refusal("summarize", f"zip://web*.log::{LOG}")
+    assert "cannot be fetched" in refusal("summarize", "nonesuch://logs")

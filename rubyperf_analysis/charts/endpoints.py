@@ -81,11 +81,11 @@ def app_time_compared(change: Change, view: View) -> Drawing:
 
 def _split(capture: Capture) -> pl.DataFrame:
     counters = without_noise(capture.summary.tables)["endpoints"].select(*KEY, "upstream_timed", "timed_by_upstream")
-    rows = capture.rows.join(counters, on=KEY, maintain_order="left").filter(pl.col("total_s") > 0)
-    if not rows["upstream_timed"].sum() or rows["timed_by_upstream"].sum():
+    rows = capture.rows.join(counters, on=KEY, maintain_order="left").drop_nulls("total_s")
+    if not (rows["upstream_timed"].sum() and rows["total_s"].sum()) or rows["timed_by_upstream"].sum():
         raise Unavailable("it takes both times of each request. Log `$request_time $upstream_response_time`")
     # The two clocks round apart, so upstream time can exceed request time by a millisecond.
-    part = (pl.col("upstream_s").fill_null(0) / pl.col("total_s")).clip(0, 1)
+    part = (pl.col("upstream_s").fill_null(0) / pl.col("total_s")).fill_nan(0).clip(0, 1)
     return rows.with_columns(
         name=ENDPOINT, part=part, app_s=part * pl.col("mean_s"), rest_s=(1 - part) * pl.col("mean_s")
     )

@@ -42,9 +42,10 @@ RUNS: Schema = {
     "cost": pl.Float64,  # the row's part of the whole, from 0 to 1
     "priority": pl.Float64,  # its claim on the error rate, beside other metrics of the same cost; 1 if null
     "delta": pl.Float64,  # what the row adds to the whole change
+    "bursty": pl.Boolean,  # one bad run is a fault, so only the scatter of the lower side is noise
     "votes": pl.Boolean,  # whether its verdict counts towards the comparison's
 }
-_OF_ROW = ("offset", "floor", "noise", "cost", "priority", "delta", "votes")
+_OF_ROW = ("offset", "floor", "noise", "cost", "priority", "delta", "bursty", "votes")
 
 
 def judge(runs: pl.DataFrame, key: tuple[str, ...], min_effect: float) -> pl.DataFrame:
@@ -86,6 +87,7 @@ def judge(runs: pl.DataFrame, key: tuple[str, ...], min_effect: float) -> pl.Dat
         after="value1",
         **{name: pl.Series(np.where(values < 1e12, values, np.nan)).fill_nan(None) for name, values in ratios.items()},
         verdict=pl.Series(verdict, dtype=pl.String),
+        matters=pl.Series(matters, dtype=pl.Boolean),
         runs_needed=pl.Series(np.where(needed <= _MOST_RUNS, needed, np.nan)).fill_nan(None).cast(pl.Int64),
         **{name: name for name in ("overall", "cost", "delta", "votes")},
     )
@@ -116,8 +118,11 @@ def _by_side(runs: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         sides.filter(side=side).select(*keys, *_OF_ROW * (not side), pl.col(own).name.suffix(str(side)))
         for side in (0, 1)
     )
+    calm = pl.when(pl.col("value0") <= pl.col("value1")).then("scatter0").otherwise("scatter1")
     return before.join(after, on=keys, nulls_equal=True, maintain_order="left").with_columns(
-        pl.col("floor", "cost", "delta").fill_null(0), pl.col("votes").fill_null(True)
+        *(pl.when("bursty").then(calm).otherwise(name).alias(name) for name in ("scatter0", "scatter1")),
+        pl.col("floor", "cost", "delta").fill_null(0),
+        pl.col("votes").fill_null(True),
     )
 
 

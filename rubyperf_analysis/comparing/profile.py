@@ -9,6 +9,10 @@ from rubyperf_analysis.kinds.profile import UnitCost, unit_cost
 
 NOISE = 0.07
 ALLOCATION_NOISE = 0.02
+MISSED = "(missed samples)"
+_LONGEST_TICK_S = 0.01
+_EQUAL_RATES = "That assumes equal sampling rates, which these captures do not tell."
+_NOMINAL = "Time is samples times the interval asked for; the real tick may be longer."
 _METRICS = {"seconds": "s", "allocations": "allocations", "bytes": "bytes", "events": "events", "unknown": "samples"}
 _SUBJECTS = {"seconds": "sampled time", "bytes": "sampled bytes", "unknown": "samples"}
 
@@ -37,13 +41,15 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     runs = stacked(sides, lambda run: run.tables["totals"]).with_columns(
         unit=pl.Series([cost.per_weight for cost in costs]), complete=pl.col("abridged").fill_null(0) == 0
     )
+    frames = stacked(sides, _by_name)
+    if costs[0].unit == "seconds":
+        runs, frames = _with_missed(runs, frames)
     shares_only = runs["samples"].has_nulls()
     if shares_only:
         runs = runs.with_columns(unit=1 / pl.col("weight"))
     # A run with no samples has none to tell what one is worth.
     worth = (pl.col("weight") * pl.col("unit") / pl.col("samples")).fill_nan(None)
     runs = runs.with_columns(per_event=worth.fill_null(worth.mean()).fill_null(1.0))
-    frames = stacked(sides, _by_name)
     rows = with_zeros(frames, runs, ["self_weight"]).join(runs.select("run", "unit", "per_event", "weight"), on="run")
     rows = rows.with_columns(value=pl.col("self_weight") * pl.col("unit"))
     totals = runs.with_columns(value=pl.col("weight") * pl.col("unit"))
@@ -57,6 +63,8 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     barred, warnings = cut_short(
         [any(run.partial for run in side.runs) for side in sides] if runs["complete"].all() else []
     )
+    if not barred and costs[0].nominal and sides[0].summary.basis == "cpu":
+        barred, warnings = _below_the_tick(totals, policy)
     if shares_only:
         barred = frozenset({"better", "worse", "mixed", "same"})
         warnings = ("This text holds shares only, which cannot tell whether cost fell. Compare `perf script` output.",)
@@ -75,7 +83,8 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         beside=rows.group_by("name").agg(
             before_share=share.filter(pl.col("side") == 0).mean(), after_share=share.filter(pl.col("side") == 1).mean()
         ),
-        notes=() if shares_only else (*_on_rates(costs[0], runs), equal_work(policy)),
+        remark=_EQUAL_RATES if costs[0].unit == "unknown" and not shares_only else "",
+        notes=() if shares_only else (*[_NOMINAL] * costs[0].nominal, equal_work(policy)),
         warnings=warnings,
         barred=barred,
     )
@@ -86,11 +95,27 @@ def _by_name(run: Summary) -> pl.DataFrame:
     return frames.group_by(stable_name(pl.col("name"))).agg(pl.col("self_weight").sum())
 
 
-def _on_rates(cost: UnitCost, runs: pl.DataFrame) -> tuple[str, ...]:
-    if cost.unit == "unknown":
-        return ("A capture does not tell its sampling rate, so equal rates are assumed.",)
-    if not cost.nominal:
-        return ()
-    note = "Time is samples times the interval asked for; the real tick may be longer."
-    differ = runs["per_event"].round_sig_figs(3).n_unique() > 1
-    return (note + " The intervals differ, so the ratio is wrong if either is below the kernel's tick." * differ,)
+def _with_missed(runs: pl.DataFrame, frames: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A long C call swallows timer signals. Left out, they would make a slower program look faster."""
+    count = pl.col("missed_samples").fill_null(0)
+    weight = (count * pl.col("weight") / pl.col("samples")).fill_nan(0).round().cast(pl.Int64)
+    missed = runs.select("side", "run", name=pl.lit(MISSED), self_weight=weight).filter(pl.col("self_weight") > 0)
+    whole = runs.with_columns(pl.col("weight") + weight, pl.col("samples") + count * (pl.col("samples") > 0))
+    return whole, pl.concat([frames, missed], how="diagonal_relaxed")
+
+
+def _below_the_tick(totals: pl.DataFrame, policy: Policy) -> tuple[frozenset[str], tuple[str, ...]]:
+    """A CPU timer fires on the kernel's tick at best. Bar the verdicts that a slow tick alone could explain."""
+    sides = totals.group_by("side").agg(pl.col("per_event", "value").mean()).sort("side")
+    (was, before), (now, after) = sides.select("per_event", "value").rows()
+    bias = (max(now, _LONGEST_TICK_S) / now) / (max(was, _LONGEST_TICK_S) / was)
+    if abs(bias - 1) < 0.01 or not before:
+        return frozenset(), ()
+    at_slow_tick = after / before * bias * (policy.per[0] / policy.per[1] if policy.per else 1)
+    holds = {"worse": at_slow_tick > 1.5, "better": at_slow_tick < 1 / 1.5}
+    faked = "worse" if bias < 1 else "better"
+    warning = (
+        "The intervals differ, and one may be below the kernel's tick, so the ratio may be far off. "
+        "Capture with equal intervals, or with `raw: true`."
+    )
+    return frozenset({"same", "mixed", *(() if holds[faked] else (faked,))}), (warning,)

@@ -14,6 +14,7 @@ def rate(metric: str, events: pl.Expr, among: pl.Expr) -> dict[str, pl.Expr]:
         "value": events / among,
         "events": events,
         "per_event": 1 / among,
+        "bursty": pl.lit(True),
         "noise": pl.lit(_NOISE),
         "floor": pl.lit(_FLOOR),
     }

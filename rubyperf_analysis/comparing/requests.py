@@ -3,6 +3,8 @@
 Times are those of served requests only: a fast 502 or 404 counts against the error rates and for nothing else.
 """
 
+from dataclasses import replace
+
 import polars as pl
 
 from rubyperf_analysis import units
@@ -10,7 +12,7 @@ from rubyperf_analysis.captures import Capture
 from rubyperf_analysis.comparing.model import Evidence, Policy
 from rubyperf_analysis.comparing.rates import rate
 from rubyperf_analysis.comparing.sides import Sides, one_sided, stacked
-from rubyperf_analysis.kinds.requests.folding import OTHER, without_noise
+from rubyperf_analysis.kinds.requests.folding import IS_FOLD, without_noise
 from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, REFUSED, SERVED
 
 NOISE = 0.05
@@ -24,20 +26,21 @@ _LEAST_SPREAD = 0.15
 """A few equal readings do not prove that requests never vary."""
 _MIX_MOVED = 0.1
 _UNMATCHED_SHARE = 0.1
+_SCRAP_SHARE = 0.05
 _RUN = ("side", "run")
 
 
 def evidence(sides: Sides, policy: Policy) -> Evidence:
     noise = NOISE if policy.noise is None else policy.noise
-    latencies = stacked(sides, lambda run: without_noise(run.tables)["latencies"])
-    # What is folded is a mix that differs from run to run.
-    served = latencies.filter(pl.col("outcome") == SERVED, pl.col("endpoint") != OTHER).drop_nulls("us")
+    kept, left_out = _without_scraps(sides)
+    latencies = stacked(kept, lambda run: without_noise(run.tables)["latencies"])
+    served = latencies.filter(pl.col("outcome") == SERVED).drop_nulls("us")
     times = _times(served)
     weights = _weights(times)
     counts = _counts(latencies)
     timing = {"offset": _GRAIN_S / 2, "floor": policy.min_delta_s}
     percentiles = (each.with_columns(**timing) for each in _time_rows(times, noise))
-    rows = pl.concat([*percentiles, *_rate_rows(counts)], how="diagonal_relaxed")
+    rows = pl.concat([*percentiles, *_rate_rows(counts), _redirect_rows(kept)], how="diagonal_relaxed")
     rows = rows.join(weights, on=KEY, how="left").with_columns(overall=False)
     all_counts = counts.group_by(_RUN).agg(pl.col("count", "failed").sum())
     overall = [
@@ -57,11 +60,27 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         vanished=vanished,
         remark=_on_mix(counts, times),
         notes=("Times are of served requests only. A percentile is compared where each run has enough of them.",),
-        warnings=doubts,
+        warnings=(*doubts, *left_out),
         incomplete=float(times.join(weights, on=KEY, how="anti")["sum"].sum())
         > _UNMATCHED_SHARE * float(times["sum"].sum()),
         barred=frozenset({"better", "worse", "mixed", "same"} if doubts else ()),
     )
+
+
+def _without_scraps(sides: Sides) -> tuple[Sides, list[str]]:
+    """Runs count alike, so a file of a few lines would weigh as much as a whole day."""
+    kept, warnings = [], []
+    for side in sides:
+        sizes = [int(run.tables["endpoints"]["count"].sum()) for run in side.runs]
+        usual = sorted(sizes)[len(sizes) // 2]
+        runs = list(zip(side.runs, sizes, strict=True))
+        kept.append(replace(side, runs=tuple(run for run, size in runs if size >= _SCRAP_SHARE * usual)))
+        warnings += [
+            f"{run.files[0]}: left out, because {units.counted(size, 'request')} make no run beside {usual:,}."
+            for run, size in runs
+            if size < _SCRAP_SHARE * usual
+        ]
+    return (kept[0], kept[1]), warnings
 
 
 def _times(served: pl.DataFrame) -> pl.DataFrame:
@@ -105,13 +124,13 @@ def _spread() -> pl.Expr:
 def _time_rows(times: pl.DataFrame, noise: float) -> list[pl.DataFrame]:
     n, mean = pl.col("n"), pl.col("mean")
     rows = [
-        times.filter(n >= _FEWEST_FOR_MEAN).select(
+        times.filter(n.sum().over(*KEY, "side") >= _FEWEST_FOR_MEAN).select(
             *KEY,
             "side",
             metric=pl.lit("mean_s"),
             value=mean,
             variance=_spread() / n / (mean + _GRAIN_S / 2) ** 2,
-            freedom=n - 1,
+            freedom=(n - 1).clip(1),
             noise=noise,
         )
     ]
@@ -135,10 +154,11 @@ def _time_rows(times: pl.DataFrame, noise: float) -> list[pl.DataFrame]:
 
 
 def _at_equal_mix(times: pl.DataFrame, weights: pl.DataFrame) -> pl.DataFrame:
-    """Each run's mean, had it seen the average traffic. Only endpoints that every run served can take part."""
-    everywhere = times.filter(pl.len().over(KEY) == pl.col("run").n_unique()).join(
-        weights, on=KEY, maintain_order="left"
-    )
+    """Each run's mean, had it seen the average traffic. A run that missed a rare endpoint gets its side's mean."""
+    usual = times.group_by(*KEY, "side").agg(usual=pl.col("sum").sum() / pl.col("n").sum())
+    grid = weights.join(usual, on=KEY).join(times.select(_RUN).unique(), on="side")
+    everywhere = grid.join(times, on=[*KEY, *_RUN], how="left").sort(*_RUN, *KEY)
+    everywhere = everywhere.with_columns(pl.col("mean").fill_null(pl.col("usual")), pl.col("n").fill_null(1))
     n, mean, traffic = pl.col("n"), pl.col("mean"), pl.col("traffic")
     level, parts = (traffic * mean).sum(), traffic**2 * _spread() / n
     return everywhere.group_by(_RUN).agg(
@@ -157,14 +177,21 @@ def _counts(latencies: pl.DataFrame) -> pl.DataFrame:
 
 def _rate_rows(counts: pl.DataFrame) -> list[pl.DataFrame]:
     count, failed, refused = pl.col("count"), pl.col("failed"), pl.col("refused")
-    named = counts.filter(pl.col("endpoint") != OTHER)
     # A path that is never served is a scanner's, and its 404s are no regression.
     return [
-        named.filter(failed.sum().over(KEY) > 0).select(*KEY, "side", **rate("error_rate", failed, count)),
-        named.filter(refused.sum().over(KEY).is_between(0, count.sum().over(KEY), closed="none")).select(
+        counts.filter(failed.sum().over(KEY) > 0).select(*KEY, "side", **rate("error_rate", failed, count)),
+        counts.filter(~IS_FOLD, refused.sum().over(KEY).is_between(0, count.sum().over(KEY), closed="none")).select(
             *KEY, "side", **rate("client_error_rate", refused, count)
         ),
     ]
+
+
+def _redirect_rows(sides: Sides) -> pl.DataFrame:
+    """More redirects are no fault, but a bounce to the login page is no gain either."""
+    endpoints = stacked(sides, lambda run: without_noise(run.tables)["endpoints"].select(*KEY, "count", "redirects"))
+    redirects, count = pl.col("redirects"), pl.col("count")
+    sometimes = endpoints.filter(redirects.sum().over(KEY).is_between(0, count.sum().over(KEY), closed="none"))
+    return sometimes.select(*KEY, "side", **rate("redirect_rate", redirects, count), votes=False)
 
 
 def _on_mix(counts: pl.DataFrame, times: pl.DataFrame) -> str:

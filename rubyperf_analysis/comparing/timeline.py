@@ -16,6 +16,8 @@ _UNEQUAL_DURATIONS = 1.5
 def _by_name(run: Summary) -> pl.DataFrame:
     """Tids change from run to run. Old gems put the native id before the name, and newer ones the library after."""
     name = pl.col("thread_name").str.replace(r"^\d+ ", "").str.replace(r" from \S+$", "").fill_null(UNNAMED)
+    # A pool hands its jobs to other threads in each run, so its numbered threads count as one.
+    name = name.str.replace(r"([ _#.-])\d+$", "${1}*")
     return run.tables["threads"].group_by(name=name).agg(value=pl.col("wants_gvl_ns").sum() / 1e9, threads=pl.len())
 
 
@@ -38,14 +40,14 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     appeared, vanished = (each.rename({"name": "thread_name"}) for each in one_sided(threads, ["name"], "threads"))
     return Evidence(
         key=("thread_name",),
-        # A pool hands its jobs to other threads in each run, so only the total is steady.
+        # Who waits depends on the scheduler, so only the total is steady.
         runs=parts.with_columns(votes="overall").rename({"name": "thread_name"}),
         noise=noise,
         subject="time waiting for the GVL",
         total_decides=True,
         appeared=appeared,
         vanished=vanished,
-        notes=("Threads are matched by name; a pool's threads may swap jobs between runs.", equal_work(policy)),
+        notes=("Threads are matched by name, and a pool's numbered threads are added up.", equal_work(policy)),
         warnings=warnings,
         barred=barred,
     )

@@ -63,25 +63,30 @@ def _on_change(verdict: Verdict, overall: list[Row], rows: list[Row], evidence: 
             for each in ("better", "worse")
         )
         return f"{_moved(good, evidence, policy, bounds=True)}, but {_moved(bad, evidence, policy, bounds=True)}."
-    changed = [row for row in rows if row["verdict"] == verdict]
+    changed = [row for row in rows if row["verdict"] == verdict and row["metric"] != "redirect_rate"]
     whole = [row for row in overall if row["verdict"] == verdict]
     if whole and (evidence.total_decides or not changed):
         led = f"; {_moved(changed[0], evidence, policy, bounds=False)}" if changed else ""
         return f"{_moved(whole[0], evidence, policy, bounds=True)}{led}."
     others = len({tuple(row[name] for name in evidence.key) for row in changed}) - 1
     more = f", and {units.counted(others, 'other')} got {verdict} too" if others else ""
-    context = f"; {_moved(overall[0], evidence, policy, bounds=False)}" if overall else ""
+    adds_news = overall and any(overall[0][name] != changed[0][name] for name in ("before", "after"))
+    context = f"; {_moved(overall[0], evidence, policy, bounds=False)}" if adds_news else ""
     return f"{_moved(changed[0], evidence, policy, bounds=True)}{more}{context}."
 
 
 def _on_doubt(overall: list[Row], rows: list[Row], evidence: Evidence, policy: Policy, runs: tuple[int, int]) -> str:
     open_rows = [row for row in (*overall, *rows) if row["verdict"] == "inconclusive" and row["votes"]]
+    # A rate that seems to have moved is the likeliest news.
+    open_rows.sort(key=lambda row: not (row["matters"] and row["metric"] == "error_rate"))
     lead = next(iter(open_rows or overall or rows), None)
     if lead is None:
         return "the two sides have nothing measured in common. Capture the same work on both, with its times."
     text = _moved(lead, evidence, policy, bounds=not evidence.barred)
     if evidence.barred:
         return f"{text}. {evidence.warnings[0]}"
+    if redirected := [row for row in rows if row["metric"] == "redirect_rate" and row["verdict"] == "worse"]:
+        return f"{text}, but {_moved(redirected[0], evidence, policy, bounds=False)}, and a redirect is other work."
     if lead["verdict"] != "inconclusive":
         return f"{text}, but too much of the rest could not be compared. Longer runs of the same work would settle it."
     if lead["runs_needed"] is None:

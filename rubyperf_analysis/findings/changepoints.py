@@ -28,18 +28,24 @@ class Step:
     def second(self) -> int:
         return int(self.after["second"][0])
 
+    @property
+    def extra_us(self) -> float:
+        """The time spent beyond the earlier pace."""
+        return (mean(self.after, "us") - mean(self.before, "us")) * float(self.after["count"].sum())
+
 
 def mean(bins: pl.DataFrame, column: str) -> float:
     return float(bins[column].sum()) / float(bins["count"].sum())
 
 
-def first_step_up(bins: pl.DataFrame) -> Step | None:
-    """`bins` has `second`, `count`, `level` and `level2` (see the requests' `trend`), in order of time."""
-    segments = _segments(bins, _DEPTH)
-    for before, after in itertools.pairwise(segments):
-        if mean(after, "level") - mean(before, "level") >= _STEP and min(_blocks(after)) > max(_blocks(before)):
-            return Step(before, after)
-    return None
+def costliest_step_up(bins: pl.DataFrame) -> Step | None:
+    """`bins` has `second`, `count`, `us`, `level` and `level2` (see the requests' `trend`), in order of time."""
+    steps = [
+        Step(before, after)
+        for before, after in itertools.pairwise(_segments(bins, _DEPTH))
+        if mean(after, "level") - mean(before, "level") >= _STEP and min(_blocks(after)) > max(_blocks(before))
+    ]
+    return max(steps, key=lambda step: step.extra_us, default=None)
 
 
 def _blocks(bins: pl.DataFrame) -> list[float]:

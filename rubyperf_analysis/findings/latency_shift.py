@@ -6,7 +6,7 @@ import polars as pl
 
 from rubyperf_analysis import units
 from rubyperf_analysis.findings.base import CannotTell, Detector, Finding, Outcome
-from rubyperf_analysis.findings.changepoints import Step, first_step_up, mean
+from rubyperf_analysis.findings.changepoints import Step, costliest_step_up, mean
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests.tables import KEY
 
@@ -24,18 +24,18 @@ def _check(summary: Summary) -> Outcome:
     trend = summary.tables["trend"]
     if trend["count"].sum() < _FEWEST_REQUESTS or trend["second"].n_unique() < _FEWEST_BINS:
         return CannotTell(f"it takes {_FEWEST_REQUESTS} timed requests over at least {_FEWEST_BINS} seconds")
-    steps = {name: step for name, bins in _series(trend).items() if (step := first_step_up(bins))}
+    steps = {name: step for name, bins in _series(trend).items() if (step := costliest_step_up(bins))}
     # The step must also matter on the clock, where logarithms make much of 1 ms becoming 2.
     steps = {
         name: step for name, step in steps.items() if mean(step.after, "us") - mean(step.before, "us") >= _SMALLEST_US
     }
     if not steps:
         return None
-    costliest = sorted(steps.items(), key=lambda pair: (-_extra_us(pair[1]), pair[0]))
+    costliest = sorted(steps.items(), key=lambda pair: (-pair[1].extra_us, pair[0]))
     lead, width = costliest[0][1], summary.tables["span"]["bin_s"][0]
     near = max(5 * width, (lead.after["second"][-1] - lead.before["second"][0]) / 20)
     together = [(name, step) for name, step in costliest if abs(step.second - lead.second) <= near]
-    extra_us = sum(_extra_us(step) for _, step in together)
+    extra_us = sum(step.extra_us for _, step in together)
     since = trend.filter(pl.col("second").is_between(lead.second, lead.after["second"][-1]))
     share = min(extra_us / float(since["us"].sum()), 1.0)
     if share < _SHARE:
@@ -48,7 +48,7 @@ def _check(summary: Summary) -> Outcome:
         id=ID,
         confidence="confirmed",
         title=f"{together[0][0]}{f' and {len(together) - 1} more' if together[1:] else ''} got slower at {at}",
-        evidence=f"Mean time when served: {changes}{others}. The log was read in steps of {units.duration(width)}.",
+        evidence=f"Mean time: {changes}{others}. The log was read in steps of {units.duration(width)}.",
         cost=(
             f"{units.duration(extra_us / 1e6)} more than at the earlier pace, "
             f"{units.percent(share)} of the request time while it lasted."
@@ -76,10 +76,6 @@ def _series(trend: pl.DataFrame) -> dict[str, pl.DataFrame]:
     )
     named = {f"{method} {endpoint}": bins for (method, endpoint), bins in parts.items()}
     return named | {_REST: rest.group_by("second").agg(_SUMS).sort("second")}
-
-
-def _extra_us(step: Step) -> float:
-    return (mean(step.after, "us") - mean(step.before, "us")) * float(step.after["count"].sum())
 
 
 def _described(name: str, step: Step) -> str:

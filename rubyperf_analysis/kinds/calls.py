@@ -17,7 +17,6 @@ from rubyperf_analysis.kinds.base import (
     Table,
     Tables,
     Totals,
-    combine_tables,
     conform,
     sum_known,
 )
@@ -52,6 +51,7 @@ TABLES = {"calls": _CALLS, "paths": _PATHS, "suffixes": _SUFFIXES, "threads": _T
 # Rounded, because Polars divides by multiplying and can miss the nearest float.
 _SECONDS = (pl.col("ns") / 1e9).round(9)
 _PATH_ROWS = 100
+_PENDING_ROWS = 100_000
 _WAITING = (
     r"^(?:SYS_)?(?:futex\w*|p?poll\w*|p?select\w*|_newselect|epoll_p?wait\w*|wait(?:4|id|pid)|(?:clock_)?nanosleep\w*"
     r"|u?sleep|pause|accept4?|restart_syscall|(?:rt_)?sig(?:suspend|timedwait)|pthread_(?:cond_\w*wait|join))$"
@@ -59,24 +59,26 @@ _WAITING = (
 
 
 def _reduce(batches: Iterator[pl.DataFrame], _: Reading) -> Tables:
-    tables = {"calls": _CALLS.combine([])}
-
-    def add(name: str, part: pl.DataFrame) -> None:
-        tables[name] = TABLES[name].combine([tables[name], part] if name in tables else [part])
-
+    parts: dict[str, list[pl.DataFrame]] = {"calls": []}
     for batch in batches:
         if RECOUNT in batch.columns:
-            del tables["calls"]
-        add("calls", batch)
+            parts["calls"] = []
+        parts["calls"].append(batch)
         if "threads" in batch.columns:
-            add("threads", batch)
+            parts.setdefault("threads", []).append(batch)
         if "path" in batch.columns:
-            paths, path = conform(batch, _PATHS.schema).drop_nulls("path"), pl.col("path")
-            is_source = path.str.ends_with(".rb") | path.str.ends_with(".so")
-            add("suffixes", paths.with_columns(suffix=pl.when(is_source).then(path.str.tail(3))))
-            add("paths", _bounded(paths).with_columns(_impersonal(path)))
-            tables["paths"] = _bounded(tables["paths"])
-    return tables
+            paths = conform(batch, _PATHS.schema).drop_nulls("path").with_columns(_impersonal(pl.col("path")))
+            suffixes = paths.with_columns(suffix=pl.col("path").str.extract(r"\.(?:rb|so)$", 0))
+            parts.setdefault("suffixes", []).append(suffixes)
+            parts.setdefault("paths", []).append(paths)
+        if sum(part.height for part in parts["calls"]) > _PENDING_ROWS:
+            parts = {name: [table] for name, table in _added(parts).items()}
+    return _added(parts)
+
+
+def _added(parts: dict[str, list[pl.DataFrame]]) -> Tables:
+    tables = {name: TABLES[name].combine(each) for name, each in parts.items()}
+    return {name: _bounded(table) if name == "paths" else table for name, table in tables.items()}
 
 
 def _impersonal(path: pl.Expr) -> pl.Expr:
@@ -93,8 +95,8 @@ def _bounded(paths: pl.DataFrame) -> pl.DataFrame:
 
 
 def _merge(summaries: Sequence[Summary]) -> Tables:
-    tables = combine_tables(TABLES, summaries)
-    return {name: _bounded(table) if name == "paths" else table for name, table in tables.items()}
+    shared = (name for name in TABLES if all(name in summary.tables for summary in summaries))
+    return _added({name: [summary.tables[name] for summary in summaries] for name in shared})
 
 
 def _events(batches: Iterator[pl.DataFrame], _: Reading) -> Iterator[pl.DataFrame]:

@@ -44,8 +44,8 @@ Block = Heading | Paragraph | Facts | Grid | Finding
 
 def label(column: str) -> str:
     """A column's name for people. Its unit is in the cells."""
-    if column == "seconds":
-        return "time"
+    if special := {"seconds": "time", "client_error_rate": "4xx rate"}.get(column):
+        return special
     words = column.removesuffix("_s").replace("_share", " %").split("_")
     return " ".join(word.upper() if word in ("gc", "gvl", "cpu") else word for word in words)
 

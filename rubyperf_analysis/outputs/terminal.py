@@ -105,21 +105,27 @@ def _grid(grid: Grid, room: int | None) -> Iterator[Text]:
         if widths[widest] <= _NARROWEST_NAME:
             break
         widths[widest] -= 1
+    cuts = {index: _best_cut([row[index] for row in grid.cells], widths[index]) for index in names}
     if grid.title:
         yield Text(printable(grid.title), "bold")
     verdicts = grid.labels.index("verdict") if "verdict" in grid.labels else None
     for row in (grid.labels, *grid.cells):
         line = Text(style="bold underline" if row is grid.labels else "")
         for index, (cell, width, numeric) in enumerate(zip(row, widths, grid.numeric, strict=True)):
-            fitted = " " * (width - cell_len(cell)) + cell if numeric else _fitted(cell, width)
+            fitted = " " * (width - cell_len(cell)) + cell if numeric else _fitted(cell, width, cuts[index])
             line.append(fitted + _GAP, _STYLES.get(cell, "") if index == verdicts else "")
         yield line
     if grid.footer:
         yield Text(grid.footer, "dim")
 
 
-def _fitted(name: str, width: int) -> str:
+def _best_cut(names: Sequence[str], width: int) -> float:
+    """Where to cut a column's long names so that most stay distinct: the middle, if that will do."""
+    return max((0.5, 1.0, 0.0), key=lambda head: len({_fitted(name, width, head) for name in names}))
+
+
+def _fitted(name: str, width: int, head: float) -> str:
     if cell_len(name) > width:
-        tail = set_cell_size(name[::-1], (width - 1) // 2).rstrip()[::-1]
+        tail = set_cell_size(name[::-1], int((width - 1) * (1 - head))).rstrip()[::-1]
         name = f"{set_cell_size(name, width - 1 - cell_len(tail)).rstrip()}…{tail}"
     return set_cell_size(name, width)

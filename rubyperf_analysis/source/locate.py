@@ -11,9 +11,9 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
-from rubyperf_analysis.errors import CaptureError, UsageError
+from rubyperf_analysis.errors import CaptureError, RubyperfError, UsageError
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -58,7 +58,8 @@ class Location:
                 if self.address == STDIN:
                     file = sys.stdin.buffer
                 elif self.is_url:
-                    file = stack.enter_context(_fsspec(self.address).open(self.address, "rb"))
+                    with _fetching(self.name):
+                        file = stack.enter_context(_fsspec(self.address).open(self.address, "rb"))
                 else:
                     file = stack.enter_context(Path(self.address).open("rb"))
             except OSError as error:
@@ -134,20 +135,34 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _expand_url(url: str) -> list[Location]:
-    try:
+    with _fetching(_without_secrets(url)):
         system, path = _fsspec(url).core.url_to_fs(url)
-    except (ImportError, ValueError) as error:
-        raise CaptureError(url, str(error).rstrip("."), "Install the fsspec package for that protocol.") from error
-    if system.isfile(path):
-        return [Location(_without_secrets(url), url)]
-    matches = system.glob(path) if _WILDCARD.search(path) else [path]
+        if system.isfile(path):
+            return [Location(_without_secrets(url), url)]
+        matches = sorted(system.glob(path) if _WILDCARD.search(path) else [path], key=_natural)
+        files = [(file, file != match) for match in matches for file in sorted(system.find(match), key=_natural)]
+    # In a chain such as zip://*.log::s3://bucket/logs.zip, only the first link is a pattern.
+    chain = "".join(url.partition("::")[1:])
     return [
-        Location(_without_secrets(address), address, in_folder=file != match)
-        for match in sorted(matches, key=_natural)
-        for file in sorted(system.find(match), key=_natural)
+        Location(_without_secrets(address), address, in_folder)
+        for file, in_folder in files
         if not file.rpartition("/")[2].startswith(".")
-        for address in [cast(str, system.unstrip_protocol(file))]
+        for address in [system.unstrip_protocol(file) + chain]
     ]
+
+
+@contextlib.contextmanager
+def _fetching(name: str) -> Iterator[None]:
+    """Each of fsspec's backends has errors of its own."""
+    try:
+        yield
+    except RubyperfError:
+        raise
+    except Exception as error:
+        cause = f"cannot be fetched ({type(error).__name__}: {_without_secrets(str(error))})"
+        raise CaptureError(
+            name, cause, "Check the URL, your credentials, and that its fsspec package is installed."
+        ) from error
 
 
 def _without_secrets(url: str) -> str:

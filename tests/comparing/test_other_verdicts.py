@@ -147,9 +147,28 @@ def test_ltrace_s_suspicion_does_not_outvote_the_capture_that_shows_the_fix():
     assert ([each.id for each in findings["gone"]], findings["remaining"]) == (["timezone-stat-storm"], [])
 
 
+def synthetic_dump(path, samples, mode="cpu", interval=1000, missed=0):
+    frames = {"1": {"name": "Array#map", "file": "app.rb", "samples": samples, "total_samples": samples}}
+    header = {"version": 1.2, "mode": mode, "interval": interval, "gc_samples": 0, "missed_samples": missed}
+    path.write_text(json.dumps({**header, "samples": samples, "frames": frames}))
+    return path
+
+
 def test_counted_allocations_are_steady(tmp_path):
-    for name, count in (("a", 784), ("b", 790), ("c", 980)):
-        frames = {"1": {"name": "Array#map", "file": "app.rb", "samples": count, "total_samples": count}}
-        header = {"version": 1.2, "mode": "object", "interval": 1, "gc_samples": 0, "missed_samples": 0}
-        (tmp_path / name).write_text(json.dumps({**header, "samples": count, "frames": frames}))  # synthetic
-    assert [rp.compare(tmp_path / "a", tmp_path / name).verdict for name in "bc"] == ["same", "worse"]
+    before, *afters = (synthetic_dump(tmp_path / str(count), count, "object", 1) for count in (784, 790, 980))
+    assert [rp.compare(before, after).verdict for after in afters] == ["same", "worse"]
+
+
+def test_missed_samples_are_cost_too(tmp_path):
+    change = rp.compare(synthetic_dump(tmp_path / "a", 1500), synthetic_dump(tmp_path / "b", 500, missed=2500))
+    assert (change.verdict, change.overall.ratio[0], change.table.name[0]) == ("worse", 2, "(missed samples)")
+
+
+@pytest.mark.parametrize(
+    ("mode", "samples", "verdict"), [("cpu", 400, "inconclusive"), ("cpu", 4000, "worse"), ("wall", 400, "worse")]
+)
+def test_an_interval_below_the_kernel_s_tick_fakes_no_verdict(tmp_path, mode, samples, verdict):
+    # On a 250 Hz kernel, 1,000 samples asked for at 1 ms are the same 4 s as 400 at 10 ms.
+    sides = synthetic_dump(tmp_path / "a", 1000, mode), synthetic_dump(tmp_path / "b", samples, mode, 10_000)
+    assert rp.compare(*sides).verdict == verdict
+    assert rp.compare(*reversed(sides)).verdict == verdict.replace("worse", "better")

@@ -135,3 +135,55 @@ def test_split_at_compares_the_halves_of_one_log():
     found = run_json("compare", "-", "--split-at", "2026-12-25T14:28:28+09:00", stdin=log.read_bytes())
     assert found["sentence"].startswith("Worse: GET /search p50 went from 20 ms to 47 ms")
     assert "within the log" in refusal("compare", log, "--split-at", "2020-01-01T00:00Z")
+
+
+def test_requests_folded_into_other_still_count(compare):
+    def run(seed, slug_s):
+        slugs = [line(f"/{'user' * (n % 3 + 1)}{'xyz'[seed % 3]}{n}q/repo", slug_s) for n in range(300)]
+        return traffic(seed, SHOP) + slugs
+
+    change = compare([run(seed, 0.05) for seed in range(3)], [run(seed, 0.5) for seed in range(3, 6)])
+    assert (change.verdict, change.table.endpoint[0]) == ("worse", "(other)")
+
+
+def test_a_rare_endpoint_that_some_runs_lack_still_counts(compare):
+    def runs(report_s):
+        return [traffic(seed, SHOP) + [line("/report", report_s)] * (2 if seed else 0) for seed in range(6)]
+
+    change = compare(runs(0.1), runs(30))
+    assert (change.verdict, change.table.endpoint[0]) == ("worse", "/report")
+    assert change.overall.ratio[0] > 2
+
+
+def test_rotated_files_are_one_run(tmp_path):
+    for side, median in (("before", 0.05), ("after", 0.1)):
+        write(tmp_path / side / "access.log.1", traffic(1, {"/a": median}))
+        write(tmp_path / side / "access.log", [line("/a", 0.5 if side == "before" else 0.05)])
+    (found,) = run_json("compare", tmp_path / "before", tmp_path / "after")["comparisons"]
+    assert found["runs"] == {"before": 1, "after": 1}
+    assert found["overall"][0]["ratio"] == pytest.approx(2, abs=0.05)
+
+
+def test_a_file_of_a_few_lines_is_no_run(compare):
+    change = compare([traffic(1, SHOP), traffic(2, SHOP)], [traffic(3, SHOP), traffic(4, SHOP), [line("/a", 9)] * 3])
+    assert change.overall.ratio[0] == pytest.approx(1, abs=0.05)
+    assert "left out" in change.warnings[0]
+
+
+def test_one_host_of_three_failing_is_worse(compare):
+    after = [traffic(4, SHOP), traffic(5, SHOP), traffic(6, SHOP, status=502)]
+    change = compare([traffic(seed, SHOP) for seed in range(3)], after)
+    assert change.verdict == "worse"
+    assert "from 0.0% to 33.3%" in change.sentence
+
+
+def test_fast_redirects_are_no_improvement(compare):
+    change = compare([traffic(1, {"/a": 0.05})], [traffic(2, {"/a": 0.003}, status=302)])
+    assert change.verdict == "inconclusive"
+    assert "redirect rate went from 0.0% to 100.0%" in change.sentence
+
+
+def test_splitting_rotated_files_warns_of_nothing(tmp_path):
+    lines = traffic(1, SHOP)
+    files = [write(tmp_path / "access.log.1", lines[:500]), write(tmp_path / "access.log", lines[500:])]
+    assert rp.compare(files, split_at="2026-01-01T00:00:50Z").warnings == []

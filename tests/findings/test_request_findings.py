@@ -73,3 +73,15 @@ def test_a_change_of_mix_is_no_shift():
     cheap, dear = traffic(1, {"/cheap": 0.005}, 2000), traffic(2, {"/dear": 0.2}, 2000)
     log = (dear[n] if n % 10 < (1 if n < 1000 else 8) else cheap[n] for n in range(2000))
     assert findings("-", stdin="".join(log)) == {}
+
+
+def test_the_costliest_of_several_steps_is_reported():
+    stages = [traffic(seed, {"/a": median}, 3000) for seed, median in enumerate((0.05, 0.08, 2))]
+    found = findings("-", stdin="".join(stages[n // 1000][n] for n in range(3000)))["latency-shift"]
+    assert datetime.fromisoformat(found["at"]).timestamp() == START + 200
+
+
+@pytest.mark.parametrize("status", [499, 504])
+def test_a_shift_into_timeouts_is_a_shift(status):
+    log = traffic(1, {"/a": 0.05})[:500] + traffic(2, {"/a": 30}, status=status)[500:]
+    assert datetime.fromisoformat(findings("-", stdin="".join(log))["latency-shift"]["at"]).timestamp() == START + 50

@@ -130,3 +130,12 @@ def test_merging_is_associative_and_equals_reading_the_whole(parts, tmp_path_fac
         assert (
             KINDS["requests"].totals(whole)[f"p{percent}_s"] == times[math.ceil(len(times) * percent / 100) - 1] / 1000
         )
+
+
+def test_a_route_from_rails_routes_matches_and_an_idle_group_is_reported():
+    route = "/wiki/:title/edit(.:format)"
+    summary = summarize(
+        "-", "--group", route, "--group", "/nothing", stdin=line("/wiki/A/edit") + line("/wiki/B/edit.json")
+    )
+    assert row(summary, endpoint=route)["count"] == 2
+    assert [text.split()[1] for text in summary["warnings"]] == ["/nothing"]

@@ -11,7 +11,7 @@ MODES = ("cpu", "wall", "object", "custom")
 _WEIGHT_UNITS = {"cpu": "nominal_us", "wall": "nominal_us", "object": "allocations"}
 _NOTES = {
     "wall": "Wall mode counts waiting too, and from stackprof 0.2.23 follows only the thread that started it.",
-    "object": "Samples are allocations, not time or bytes. In this mode the miss rate only reflects the interval.",
+    "object": "Samples are allocations, not time or bytes. Missed samples only reflect the interval.",
     "custom": "Each sample is one call of StackProf.sample, not a length of time.",
 }
 _MISSED_WORTH_A_WARNING = 0.2

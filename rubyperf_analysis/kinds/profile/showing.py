@@ -29,7 +29,9 @@ def totals(summary: Summary) -> Totals:
         "gc_samples": gc,
         "gc_share": gc / samples if gc is not None and samples else None,
         "missed_samples": missed,
-        "miss_rate": missed / (missed + samples) if missed is not None and samples else None,
+        "miss_rate": missed / (missed + samples)
+        if missed is not None and samples and cost.unit != "allocations"
+        else None,
     }
 
 

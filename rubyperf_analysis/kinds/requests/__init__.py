@@ -11,8 +11,9 @@ import polars as pl
 from rubyperf_analysis import units
 from rubyperf_analysis.kinds.base import Kind, Summary, Tables, Totals, sum_known
 from rubyperf_analysis.kinds.requests import folding
+from rubyperf_analysis.kinds.requests.endpoints import MALFORMED
 from rubyperf_analysis.kinds.requests.reducing import merge, prepared, reduce
-from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, TABLES, UPGRADED
+from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, REFUSED, TABLES, UPGRADED
 
 PERCENTILES = (50, 95, 99)
 
@@ -69,12 +70,15 @@ def _rows(summary: Summary) -> pl.DataFrame:
 def _totals(summary: Summary) -> Totals:
     times = _statistics(summary.tables, ()).row(0, named=True)
     endpoints, span = summary.tables["endpoints"], summary.tables["span"].row(0, named=True)
+    requests = times.pop("count")
+    refused = summary.tables["latencies"].filter(pl.col("outcome") == REFUSED)["count"].sum()
     return {
-        "requests": times.pop("count"),
+        "requests": requests,
         "skipped_lines": summary.skipped_lines,
         "duration_s": None if span["first_us"] is None else (span["last_us"] - span["first_us"]) / 1e6,
         "bytes": endpoints.select(sum_known("bytes")).item(),
         **times,
+        "client_error_rate": None if times["error_rate"] is None else refused / requests,
         "upstream_s": int(endpoints["upstream_us"].sum()) / 1e6 if endpoints["upstream_timed"].sum() else None,
     }
 
@@ -84,7 +88,7 @@ def _notes(summary: Summary) -> Iterator[str]:
     requests, untimed = int(endpoints["count"].sum()), int(latencies.filter(pl.col("us").is_null())["count"].sum())
     by_upstream = int(endpoints["timed_by_upstream"].sum())
     if requests and untimed == requests:
-        yield "This log has no times. Add `$request_time $upstream_response_time` to its log_format."
+        yield "No times were found. Log `$request_time $upstream_response_time`, or name them with --log-format."
     elif untimed:
         yield f"{untimed:,} of {requests:,} requests have no time: they are counted, but are in no time figure."
     if by_upstream:
@@ -95,6 +99,8 @@ def _notes(summary: Summary) -> Iterator[str]:
         .item()
     ):
         yield f"WebSockets (status 101) log their lifetime, here {units.duration(lifetimes / 1e6)} of the total."
+    if 2 * endpoints.filter(pl.col("endpoint") == MALFORMED)["count"].sum() > requests:
+        yield "Most requests have no valid path. If they do in the log, check or pass --log-format."
     if summary.meta.get("bytes_include_headers"):
         yield "Bytes include headers, because the log has `$bytes_sent` only."
     folded_early = summary.tables["span"]["folded"][0]

@@ -114,14 +114,12 @@ def _folded(segment: pl.Expr) -> pl.Expr:
 
 def _pattern(group: str) -> str:
     """A route as Rails writes it matches the whole path; a regular expression matches anywhere, as in alp."""
-    if group.startswith("/") and not re.search(r"[\\^$+?()\[\]{}|]|\.\*$|\.\*/", group):
-        pieces = re.split(r"(:\w+|\*\w*)", group)
+    route = group.removesuffix("(.:format)")
+    if route.startswith("/") and not re.search(r"[\\^$+?()\[\]{}|]|\.\*$|\.\*/", route):
+        pieces = re.split(r"(:\w+|\*\w*)", route)
         wild = {":": "[^/]+", "*": ".*"}
-        return (
-            "^"
-            + "".join(wild[each[0]] if index % 2 else pl.escape_regex(each) for index, each in enumerate(pieces))
-            + "$"
-        )
+        body = "".join(wild[each[0]] if index % 2 else pl.escape_regex(each) for index, each in enumerate(pieces))
+        return f"^{body}$" if route == group else rf"^{body}(?:\.\w+)?$"
     try:
         pl.Series([""]).str.contains(group)
     except pl.exceptions.PolarsError:

@@ -13,7 +13,7 @@ _TOLERATED_RARE, _KEPT_RARE = 200, 20
 _TOLERATED_REFUSED, _KEPT_REFUSED = 30, 10
 _FAMILY, _MOST_FAMILIES = 20, 20
 _PREFIX = pl.col("endpoint").str.extract(r"^(/[^/]+/)")
-_IS_FOLD = (pl.col("endpoint") == OTHER) | pl.col("endpoint").str.ends_with("/*")
+IS_FOLD = (pl.col("endpoint") == OTHER) | pl.col("endpoint").str.ends_with("/*")
 
 
 def busiest(endpoints: pl.DataFrame, count: int) -> pl.DataFrame:
@@ -28,7 +28,7 @@ def families(endpoints: pl.DataFrame) -> list[str]:
 
 def fold(table: pl.DataFrame, kept: pl.DataFrame, prefixes: list[str]) -> pl.DataFrame:
     """Rename every endpoint but the kept ones. The rows are not yet added up."""
-    name = pl.when(_IS_FOLD).then("endpoint").when(_PREFIX.is_in(prefixes)).then(_PREFIX + "*").otherwise(pl.lit(OTHER))
+    name = pl.when(IS_FOLD).then("endpoint").when(_PREFIX.is_in(prefixes)).then(_PREFIX + "*").otherwise(pl.lit(OTHER))
     return pl.concat(
         [table.join(kept, on=KEY, how="semi"), table.join(kept, on=KEY, how="anti").with_columns(endpoint=name)]
     )
@@ -48,7 +48,7 @@ def without_noise(tables: Tables) -> Tables:
     if endpoints.height <= _TOLERATED_REFUSED:
         return tables
     answered = tables["latencies"].filter(pl.col("outcome") != REFUSED).select(KEY)
-    named = endpoints.filter(~_IS_FOLD)
+    named = endpoints.filter(~IS_FOLD)
     refused = named.join(answered, on=KEY, how="anti")
     rare = named.join(answered, on=KEY, how="semi").filter(pl.col("count") < _RARE_BELOW)
     noise = []

@@ -22,15 +22,12 @@ _SPILLED = ("latencies", "endpoints")
 
 def prepared(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
     """Select by time, name each request's endpoint, and say which of its times stands for it."""
-    selected, endpoints = 0, Endpoints(reading.options.group)
+    endpoints = Endpoints(reading.options.group)
     for batch in ahead(batches):
         batch = _within(batch, reading)
-        selected += batch.height
         times = [name for name in ("request_s", "upstream_s") if name in batch.columns]
         latency = pl.coalesce(times) if times else pl.lit(None, pl.Float64)
         yield endpoints.added_to(batch).with_columns(latency_s=latency)
-    if not selected and (reading.options.since or reading.options.until):
-        reading.warn("No request falls in the chosen time.")
 
 
 def _within(batch: pl.DataFrame, reading: Reading) -> pl.DataFrame:

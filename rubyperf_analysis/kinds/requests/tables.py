@@ -8,6 +8,7 @@ KEY = ("method", "endpoint")
 SERVED, REFUSED, FAILED, UPGRADED = 2, 4, 5, 1
 """A request's outcome: answered, a 4xx, a 5xx, or a WebSocket whose time is its whole lifetime."""
 
+_TIMED_OUT = [499, 504]
 SLOW_CLIENT_S = 0.1
 COMPRESSIBLE_BYTES = 1024
 SLOW_CONNECT_S = 0.001
@@ -15,6 +16,7 @@ SLOW_CONNECT_S = 0.001
 _KEYS = dict.fromkeys(KEY, pl.String)
 _COUNTERS = (
     "no_status",  # requests of which it is unknown whether they failed
+    "redirects",
     "timed_by_upstream",  # requests of a layout with no request time
     *("proxied", "retried", "retried_us", "static", "static_proxied", "static_us", "static_bytes"),
     *("upstream_timed", "upstream_us", "paired", "paired_us", "slow_clients", "slow_client_us"),
@@ -26,7 +28,7 @@ TABLES = {
     # One row for each distinct time, so that percentiles stay exact through any merge.
     "latencies": Table({**_KEYS, "outcome": pl.Int8, "us": pl.Int64}, {"count": pl.Int64}, packed_by=(*KEY, "outcome")),
     "endpoints": Table(_KEYS, dict.fromkeys(("count", "total_us", "bytes", *_COUNTERS), pl.Int64)),
-    # Served requests by bins of time. `level` is a thousand times the logarithm of one plus the milliseconds.
+    # Served and timed-out requests by time. `level` is a thousand times the logarithm of one plus the milliseconds.
     "trend": Table(
         {**_KEYS, "second": pl.Int64}, dict.fromkeys(("count", "us", "level", "level2"), pl.Int64), saved=False
     ),
@@ -64,7 +66,9 @@ def tables_of(requests: pl.DataFrame) -> Tables:
     if "time" in has:
         instant = pl.col("time").cast(pl.Int64)
         level = ((pl.col("us") / 1000).log1p() * 1000).cast(pl.Int64)
-        served = frame.filter(pl.col("outcome") == SERVED).drop_nulls(["us", "time"])
+        served = frame.filter((pl.col("outcome") == SERVED) | pl.col("status").is_in(_TIMED_OUT)).drop_nulls(
+            ["us", "time"]
+        )
         plans["trend"] = (
             served.with_columns(second=instant // 1_000_000, level=level, level2=level * level)
             .group_by(*KEY, "second")
@@ -79,7 +83,7 @@ def _counters(has: set[str]) -> dict[str, pl.Expr]:
     us, outcome = pl.col("us"), pl.col("outcome")
     size = pl.col("bytes") if "bytes" in has else pl.lit(0)
     static = pl.col("static") & pl.col("status").is_in([200, 206, 304])
-    counters = {"static": static}
+    counters = {"static": static, "redirects": pl.col("status").is_in([301, 302, 303, 307, 308])}
     if "failed" not in has:
         counters["no_status"] = pl.col("status").is_null()
     if "retries" in has:
