@@ -110,11 +110,8 @@ def input_for(name: str, folder: Path | None, scratch: Path) -> tuple[Path, str]
     if folder and (packed := folder / f"{name}.xz").exists():
         with lzma.open(packed) as source, (scratch / name).open("wb") as target:
             shutil.copyfileobj(source, target)
-    else:
-        # In a process of its own, because a child starts with its parent's peak memory.
-        subprocess.run([sys.executable, __file__, "--make", scratch / name], check=True)
-        return scratch / name, "synthetic"
-    return scratch / name, "given"
+        return scratch / name, "given"
+    return CASES[name][0](scratch / name), "synthetic"
 
 
 def agreement(ours: Run, theirs: Run, peer: Peer) -> str:
@@ -144,9 +141,6 @@ def report(label: str, path: Path, peers: list[Peer]) -> bool:
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["--make"]:
-        CASES[Path(sys.argv[2]).name][0](Path(sys.argv[2]))
-        return
     folder = Path(sys.argv[1]) if sys.argv[1:] else None
     if folder and not folder.is_dir():
         sys.exit(f"{folder} is not a folder")

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -26,7 +25,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             return
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".rubyperf-{secrets.token_hex(6)}.tmp")
+        draft = target.with_name(f".rubyperf-{os.urandom(6).hex()}.tmp")
         try:
             with draft.open("xb") as file:
                 yield file

@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+import time
 import zlib
 
 import pytest
@@ -75,12 +76,14 @@ def test_input_past_a_limit_is_refused_under_a_cap(limit, tmp_path):
     assert any(word in result.stderr for word in words.split("|"))
 
 
-def test_ctrl_c_ends_cleanly_while_waiting_for_input(tmp_path):
+@pytest.mark.parametrize("pause_s", [0, 1], ids=["working", "waiting for input"])
+def test_ctrl_c_ends_cleanly(tmp_path, pause_s):
     args = [*COMMAND, "summarize", "-", "--save", tmp_path / "saved.json"]
     with subprocess.Popen(args, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         # More than a chunk: once it is written, the reader has started and waits for the rest.
         process.stdin.write(LOG.read_bytes() * 800)
         process.stdin.flush()
+        time.sleep(pause_s)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
         assert process.stderr.read() == b"rubyperf: interrupted\n"

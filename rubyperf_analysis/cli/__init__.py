@@ -6,6 +6,7 @@ import gc
 import importlib
 import io
 import os
+import signal
 import sys
 
 import click
@@ -36,7 +37,11 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = {"summarise": "summarize"}.get(cmd_name, cmd_name)
-        return importlib.import_module(f"{__name__}.{name}").command if name in COMMANDS else None
+        if name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{name}").command
+        _take_back_ctrl_c()
+        return command
 
     def invoke(self, ctx: click.Context) -> None:
         # Caught here, because click would turn both into status 1, which means that a gate failed.
@@ -63,6 +68,12 @@ class _LazyGroup(click.Group):
                 f"{error.filename or 'output'}: {error.strerror or error}. Check the disk's space and permissions."
             )
             ctx.exit(BAD_INPUT)
+
+
+def _take_back_ctrl_c() -> None:
+    """On import Polars adds a handler that restarts a blocked read, and interrupts a query twice."""
+    with contextlib.suppress(TypeError, ValueError):  # an embedding program's handler, or not the main thread
+        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
 
 def _complain(message: str) -> None:

@@ -28,6 +28,8 @@ class Lines:
     """`number`, counted from 1 through the whole file, and `line`."""
     unterminated: bool
     """This is the file's last line alone, and it has no line end, so it may be cut."""
+    data: bytes | None = None
+    """The same lines as one text, for a reader that can cut that faster. None where Polars might take it for zlib."""
 
 
 @dataclass
@@ -62,7 +64,7 @@ class Reading:
                 raise self.source.line_too_long()
             frame = frame.with_row_index("number", self.lines_read + 1)
             self.lines_read += frame.height
-            yield Lines(frame, unterminated=not chunk.endswith(b"\n"))
+            yield Lines(frame, unterminated=not chunk.endswith(b"\n"), data=None if guard else chunk)
 
     def numbered_lines(self) -> Iterator[tuple[int, str]]:
         """Yield lines one by one, for formats that are always short."""

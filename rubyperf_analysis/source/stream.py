@@ -13,7 +13,7 @@ from rubyperf_analysis.source.locate import Location, unreadable
 from rubyperf_analysis.source.text import as_utf8, cleaned
 from rubyperf_analysis.source.unpack import peek, unpacked
 
-CHUNK_BYTES = 16 * limits.MIB
+CHUNK_BYTES = 24 * limits.MIB
 _SMALLEST_CHUNK = 2 * limits.MIB
 _CHUNKS_PER_FILE = 12
 """A chunk in flight takes about twelve times its size, and each costs a fixed time to plan."""

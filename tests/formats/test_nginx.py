@@ -156,9 +156,38 @@ def test_events_keep_times_apart_and_sum_retries():
     assert "test user" in set(requests.user.dropna())
 
 
+def test_numeric_fields_of_one_s_own_are_numbers():
+    assert str(rp.read_nginx(DATA / "unicorn-gc/paced/oob/run-1.log.gz").rss_kb.dtype) == "Int64"
+
+
 def test_other_fields_are_kept_as_columns():
     requests = rp.read_nginx(DATA / "nginx/ltsv-isucon.log")
     assert requests.iloc[1][["client", "host", "runtime_s"]].tolist() == ["127.0.0.1", "app.example.test", 0.000035]
     assert requests.cache.isna().all()
     ingress = rp.read_nginx(DATA / "nginx/ingress-nginx.log.gz").iloc[1]
     assert (ingress.request_length, ingress.proxy_upstream_name) == (96, "default-shop-3000")
+
+
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        ('"$request_method $uri$is_args$args $server_protocol"', '"GET /users/7?a=1 HTTP/1.1"'),
+        ('"$request_method $uri$is_args$args"', '"GET /users/7"'),
+        ("$request_method $scheme://$host$request_uri", "GET https://shop.test/users/7?a=1"),
+        ("$request_method $host:$server_port$uri", "GET shop.test:443/users/7"),
+    ],
+)
+def test_variables_with_nothing_between_them(template, text):
+    summary = summarize("-", "--log-format", f"$status {template} $request_time", stdin=f"200 {text} 0.250\n")
+    assert row(summary, method="GET", endpoint="/users/:id")["total_s"] == 0.25
+
+
+@pytest.mark.parametrize("tail", [" rt_ms=250", " response_time_ms=250", " apptime_us=250000", " request_time:0.250"])
+def test_other_ways_to_label_a_time(tail):
+    assert summarize("-", stdin=line(tail=tail))["totals"]["total_s"] == 0.25
+
+
+def test_whole_numbers_are_not_taken_for_seconds():
+    summary = summarize("-", stdin='{"path":"/a","status":200,"response_time":250}\n')
+    assert summary["totals"]["total_s"] is None
+    assert "no unit" in summary["warnings"][0]

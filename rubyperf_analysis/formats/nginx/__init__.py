@@ -33,7 +33,7 @@ _WHOLE_TIME = re.compile(r"(?:\d\.\d{3}|[ :=]-)$")
 
 def sniff(head: Head) -> Match:
     lines = head.text.split("\n")
-    marked = (line for line in lines if '] \\"' in line or ":" in line[:200] or "=" in line)
+    marked = (line for line in lines if '] "' in line or '] \\"' in line or _has_label(line.lower()))
     tried = 0
     for line in marked:
         if len(line) < 65536 and re.search(CANDIDATE, line := unwrapped_line(line)):
@@ -45,6 +45,11 @@ def sniff(head: Head) -> Match:
     return Match.NO
 
 
+def _has_label(line: str) -> bool:
+    """Of a path, which every layout without a request line has."""
+    return "/" in line and ("ur" in line or "req" in line or "path" in line)
+
+
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
     reader = _Reader(reading)
     reading.meta["from_server"] = True
@@ -54,7 +59,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         timed |= {"request_s" in frame.columns or "upstream_s" in frame.columns for frame in frames}
         if frames:
             whole = pl.concat(frames, how="diagonal_relaxed")
-            yield (whole.sort("number") if reading.full else whole).drop("number")
+            yield (columns.with_numbers(whole.sort("number")) if reading.full else whole).drop("number")
     if len(timed) > 1:
         reading.warn("The format changes within the file, and only part of it logs times.")
     if not timed and reading.options.log_format:
@@ -68,6 +73,7 @@ class _Reader:
         self.reading = reading
         self.given = compile_log_format(reading.options.log_format) if reading.options.log_format else None
         self.usual = self.given
+        self.in_seconds: set[str] = set()
         self.seen: dict[Layout, Unlabelled] = {}
 
     def requests_in(self, batch: Lines) -> list[pl.DataFrame]:
@@ -83,7 +89,9 @@ class _Reader:
         if self.usual:
             # The user's format may itself begin like a wrapper, so it gets the lines both ways.
             for stage in (unwrapped, None) if wrapped and self.given else (None,):
-                requests, left = self._apply(self.usual, stage(rest) if stage else rest)
+                requests, left = self._apply(
+                    self.usual, stage(rest) if stage else rest, None if wrapped else batch.data
+                )
                 frames.append((self.usual, requests))
                 rest = rest.join(left, on="number", how="semi", maintain_order="left") if stage else left
         if rest.height:
@@ -112,13 +120,15 @@ class _Reader:
             frames.append((layout, requests))
         return pl.concat([*lost, rest])
 
-    def _apply(self, layout: Layout, lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def _apply(
+        self, layout: Layout, lines: pl.DataFrame, data: bytes | None = None
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Return the requests of one layout, and the other lines."""
-        fields, rest = layout.cut(lines, layout.names if self.reading.full else columns.needed(layout))
+        fields, rest = layout.cut(lines, layout.names if self.reading.full else columns.needed(layout), data)
         if fields.is_empty():
             return fields, rest
         unlabelled = self.seen.setdefault(layout, Unlabelled([each.name for each in layout.fields if each.unlabelled]))
-        fields = unlabelled.named(fields, self.reading)
+        fields = unlabelled.named(fields if self.given else self._without_unknown_units(fields), self.reading)
         requests = columns.typed(fields, json=layout.json, full=self.reading.full)
         if not requests["sound"].all():
             unsound = lines.join(requests.filter(~pl.col("sound")), on="number", how="semi")
@@ -126,6 +136,19 @@ class _Reader:
         if requests.height:
             self._note(layout, fields)
         return requests.drop("sound"), rest
+
+    def _without_unknown_units(self, fields: pl.DataFrame) -> pl.DataFrame:
+        """nginx writes seconds with decimals. Whole numbers are some other program's, and more likely milliseconds."""
+        for name in {"request_time", "upstream_response_time"} & set(fields.columns) - self.in_seconds:
+            if fields[name].str.contains(".", literal=True).any():
+                self.in_seconds.add(name)
+            elif fields[name].str.contains(r"^0*[1-9]\d*$").any():
+                self.reading.warn(
+                    "A field that holds times has whole numbers and no unit, so it was not used. "
+                    "End its label in _ms or _us, or name it with --log-format if it is seconds."
+                )
+                fields = fields.rename({name: f"unitless_{name}"})
+        return fields
 
     def _note(self, layout: Layout, fields: pl.DataFrame) -> None:
         for guess in layout.guesses:
@@ -160,6 +183,11 @@ class _Reader:
         return True
 
 
+def _log_of(path: str) -> str:
+    """access.log, access.log.1 and access.log-20260131.gz are one log."""
+    return re.sub(r"(?<=log)[.-]\d[\d-]*(?:\.(?:gz|zst|xz|bz2))?$", "", path)
+
+
 FORMAT = Format(
     name="nginx",
     kind="requests",
@@ -167,4 +195,5 @@ FORMAT = Format(
     capture="append $request_time $upstream_response_time to nginx's log_format, and reload",
     sniff=sniff,
     read=read,
+    run_of=_log_of,
 )

@@ -14,6 +14,7 @@ _CLOCKS = ("msec", "epoch_ms", "time_iso8601", "time_local")
 _TARGETS = ("request", "request_uri", "uri", "document_uri")
 _SIZES = ("body_bytes_sent", "bytes_sent")
 _REQUEST_TIMES = {"request_time": 1, "request_time_ms": 1e3, "request_time_us": 1e6}
+_UPSTREAM_TIMES = {"upstream_response_time_ms": 1e3, "upstream_response_time_us": 1e6}
 _RENAMED = {
     "remote_addr": "client",
     "remote_user": "user",
@@ -61,6 +62,8 @@ _OURS = (
     "latency_s",
     "request_s",
 )
+_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?$"
+_NEVER_NUMBERS = r"^upstream_(?:addr|status|response_length|bytes)|(?:^|_)id$"
 _INSTANT = pl.Datetime("us", "UTC")
 
 
@@ -70,7 +73,7 @@ def _first(names: Collection[str], choices: Collection[str]) -> str | None:
 
 def needed(layout: Layout) -> set[str]:
     """The fields that a summary uses."""
-    chosen = {_first(layout.names, choices) for choices in (_CLOCKS, _TARGETS, _SIZES, _REQUEST_TIMES)}
+    chosen = {_first(layout.names, choices) for choices in (_CLOCKS, _TARGETS, _SIZES, _REQUEST_TIMES, _UPSTREAM_TIMES)}
     method = () if "request" in chosen else ("request_method",)
     unlabelled = (field.name for field in layout.fields if field.unlabelled)
     return {*filter(None, chosen), *method, "status", *_FOR_FINDINGS, *unlabelled}
@@ -108,7 +111,8 @@ def typed(fields: pl.DataFrame, *, json: bool, full: bool) -> pl.DataFrame:
     def convert(name: str, source: str | None, value: pl.Expr, highest: float) -> None:
         if source:
             columns[name] = value
-            checks.append(value.is_between(0, highest).fill_null(pl.col(source).is_in(ABSENT)))
+            absent = pl.col(source).is_in(ABSENT) if fields[source].dtype == pl.String else False
+            checks.append(value.is_between(0, highest).fill_null(absent))
             used.add(source)
 
     if clock := _first(names, _CLOCKS):
@@ -124,6 +128,13 @@ def typed(fields: pl.DataFrame, *, json: bool, full: bool) -> pl.DataFrame:
     if took := _first(names, _REQUEST_TIMES):
         value = pl.col(took).cast(pl.Float64, strict=False)
         convert("request_s", took, value if took == "request_time" else value / _REQUEST_TIMES[took], LONGEST_S)
+    if upstream := _first(names, _UPSTREAM_TIMES):
+        convert(
+            "upstream_s",
+            upstream,
+            pl.col(upstream).cast(pl.Float64, strict=False) / _UPSTREAM_TIMES[upstream],
+            LONGEST_S,
+        )
     for name in (name for name in TIME_LISTS if name in names):
         summed = seconds(fields[name])
         columns[TIME_LISTS[name]] = pl.when(pl.lit(summed["sound"])).then(pl.lit(summed["seconds"]))
@@ -183,3 +194,13 @@ def _others(names: list[str], json: bool) -> dict[str, pl.Expr]:
             text = _unescaped(text) if json else text
             columns[_RENAMED.get(name, f"logged_{name}" if name in (*_OURS, *TIME_LISTS.values()) else name)] = text
     return columns
+
+
+def with_numbers(requests: pl.DataFrame) -> pl.DataFrame:
+    """Make numbers of the user's own fields that hold nothing else. Ids and upstream lists stay text."""
+    textual = {"uri", "method", *_RENAMED.values()}
+    for column in requests.select(pl.selectors.string() - pl.selectors.matches(_NEVER_NUMBERS)):
+        if column.name not in textual and column.count() and column.str.contains(_NUMBER).all():
+            dtype = pl.Float64 if column.str.contains(".", literal=True).any() else pl.Int64
+            requests = requests.with_columns(column.cast(dtype))
+    return requests

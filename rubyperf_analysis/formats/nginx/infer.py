@@ -14,8 +14,9 @@ _COMBINED = re.compile(
     rf'(?P<head>[^"\t]*?) \[(?P<time>\d[^\[\]"]{{18,34}})\] "{QUOTED}" \d{{3}} (?:\d+|-)(?= |$)'
     rf'(?P<agent> "{QUOTED}" "{QUOTED}")?'
 )
+_KEY = r"[\w.@-]+(?==)|[a-z_]*time[a-z_]*|u?rt"
 _TOKEN = re.compile(
-    rf'(?P<gap> *)(?:(?P<key>[\w.@-]+)=)?(?:"(?P<quoted>{QUOTED})"|\[(?P<boxed>[^\]"]*)\]|(?P<bare>{BARE}))'
+    rf'(?P<gap> *)(?:(?P<key>{_KEY})[=:])?(?:"(?P<quoted>{QUOTED})"|\[(?P<boxed>[^\]"]*)\]|(?P<bare>{BARE}))'
 )
 _JSON_BARE = r'\[[^\]]*\]|(?:[^"{}\[,]|, *[^" ])*'
 _JSON_TOKEN = re.compile(

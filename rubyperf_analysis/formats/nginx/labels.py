@@ -14,8 +14,8 @@ _LABELS = {
     "bytes_sent": "bytes sent_bytes",
     "request_length": "reqsize request_size request_bytes rl",
     "request_time": "reqtime rt req_time requesttime request_duration request_time_s request_time_sec",
-    "request_time_ms": "reqtime_ms duration_ms latency_ms elapsed_ms request_time_msec",
-    "request_time_us": "reqtime_microsec reqtime_us duration_us request_time_microsec",
+    "request_time_ms": "duration_ms latency_ms elapsed_ms request_time_msec",
+    "request_time_us": "reqtime_microsec duration_us request_time_microsec",
     "upstream_response_time": "apptime urt response_time upstream_time ut upstream_resp_time upstream_rt upstime "
     "up_resp_time upstream_duration upstream_latency upstreamtime responsetime resp_time app_time",
     "upstream_connect_time": "uct connect_time",
@@ -66,6 +66,9 @@ def variable_of(path: list[str], value: str) -> str:
     # Under `upstream`, `status` is not the response's; under `request`, `bytes` is not.
     own_meaning = len(path) > 1 and ("upstream" in whole or (whole.startswith("req") and leaf in ("bytes", "size")))
     name = _VARIABLES.get(whole) or (None if own_meaning else _VARIABLES.get(leaf)) or whole
+    stem, _, unit = name.rpartition("_")
+    if unit in ("ms", "us") and _VARIABLES.get(stem) in ("request_time", "upstream_response_time"):
+        return f"{_VARIABLES[stem]}_{unit}"
     if name == "request" and value.startswith("/"):
         return "request_uri"
     return f"logged_{name}" if name in _CLOCKS else name

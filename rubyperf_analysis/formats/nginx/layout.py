@@ -6,11 +6,11 @@ from functools import cached_property
 
 import polars as pl
 
+from rubyperf_analysis.formats.nginx.splitting import Piece, split_lines
+
 QUOTED = r'(?:[^"\\]|\\.)*'
 BARE = r'[^ "\t]*(?:(?:, | : )[^ "\t]+)*'
 """One word, or the list that an upstream variable becomes after a retry or an internal redirect."""
-
-_DELIMITERS = ("\t", '"', "|", " [", "] ", " ")
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,12 @@ class Layout:
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
-    def cut(self, lines: pl.DataFrame, wanted: Collection[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def cut(
+        self, lines: pl.DataFrame, wanted: Collection[str], data: bytes | None = None
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Return `number` and the wanted fields, as text, of the lines that fit; and the lines that do not."""
         names = [name for name in self.names if name in wanted]
-        split = self._split(lines, names)
+        split = split_lines(lines, data, Piece(self.literals, tuple(self.names)), names, json=self.json)
         if split["fits"].all():
             return split.drop("fits"), lines.clear()
         # Splitting is three times as fast, but fails on a field that holds a delimiter.
@@ -56,50 +58,6 @@ class Layout:
             for field, after in zip(self.fields, self.literals[1:], strict=True)
         ]
         return f"^{pl.escape_regex(self.literals[0])}{''.join(pieces)}$"
-
-    def _split(self, lines: pl.DataFrame, names: list[str]) -> pl.DataFrame:
-        plan = lines.lazy()
-        checks: list[pl.Expr] = []
-        values: dict[str, pl.Expr] = {}
-        pending = [("line", list(self.literals), self.names)]
-        while pending:
-            column, literals, fields = pending.pop()
-            text = pl.col(column)
-            if not fields:
-                checks.append(text == literals[0])
-            elif len(fields) == 1:
-                before, after = literals
-                checks += [text.str.starts_with(before)] if before else []
-                text = text.str.strip_prefix(before) if before else text
-                checks += [text.str.ends_with(after)] if after else []
-                values[fields[0]] = text.str.strip_suffix(after) if after else text
-            elif delimiter := self._delimiter(literals[1:-1]):
-                pieces = _pieces(literals, fields, delimiter)
-                parts = [f"{column}.{index}" for index in range(len(pieces) + 1)]
-                cut = text.str.splitn(delimiter, len(parts)).struct.rename_fields(parts)
-                plan = plan.with_columns(cut.alias("parts")).unnest("parts")
-                checks += [pl.col(parts[-2]).is_not_null(), pl.col(parts[-1]).is_null()]
-                pending += [(part, *piece) for part, piece in zip(parts, pieces, strict=False)]
-            else:
-                checks.append(pl.lit(False))
-                values |= dict.fromkeys(fields, text)
-        fits = pl.all_horizontal(pl.col("number").is_not_null(), *checks).fill_null(False)
-        return plan.select("number", *(values[name].alias(name) for name in names), fits=fits).collect()
-
-    def _delimiter(self, between: list[str]) -> str:
-        candidates = (',"', ', "', *_DELIMITERS) if self.json else _DELIMITERS
-        return next((each for each in candidates if any(each in literal for literal in between)), max(between, key=len))
-
-
-def _pieces(literals: list[str], fields: list[str], delimiter: str) -> list[tuple[list[str], list[str]]]:
-    """The smaller layouts between a layout's delimiters."""
-    pieces: list[tuple[list[str], list[str]]] = [([], [])]
-    for index, literal in enumerate(literals):
-        first, *others = literal.split(delimiter)
-        pieces[-1][0].append(first)
-        pieces += [([other], []) for other in others]
-        pieces[-1][1].extend(fields[index : index + 1])
-    return pieces
 
 
 def layout_of(parts: list[str | Field], *, json: bool = False, guesses: tuple[str, ...] = ()) -> Layout:

@@ -32,6 +32,12 @@ _PATTERNS = {
     "upstream_header_time": _TIMES,
     "request_method": r"[^ \t]*?",
 }
+# For where nothing but their shape divides two variables, as in `$host$uri$is_args$args`.
+_ADJACENT = {
+    **dict.fromkeys(("host", "http_host", "server_name", "server_port"), r'[^/ "\t]*'),
+    **dict.fromkeys(("uri", "document_uri"), r'[^? "\t]*'),
+    "is_args": r"\??",
+}
 
 
 @lru_cache
@@ -64,6 +70,8 @@ def compile_log_format(text: str) -> Layout:
 def _pattern(name: str, before: str, after: str) -> str:
     if name in _PATTERNS:
         return _PATTERNS[name]
+    if name in _ADJACENT and not after:
+        return _ADJACENT[name]
     if before.endswith('"') and after.startswith('"'):
         return QUOTED
     return BARE if name.startswith("upstream_") and "_http_" not in name and after.startswith(" ") else r"[^\t]*?"

@@ -46,7 +46,9 @@ class Unlabelled:
                 f"{_CLOCK_SKEW_S * 1000:.0f} ms off. Pass --log-format for exact figures."
             )
         self.chosen = chosen
-        return fields.rename(chosen)
+        # Where every value is a plain number, hand that on and spare a second parse.
+        plain = (times[name]["seconds"].alias(name) for name in chosen if name not in self.upstream_like)
+        return fields.with_columns(plain).rename(chosen)
 
     def _holds_times(self, text: pl.Series, reading: Reading) -> bool:
         if text.name not in self.is_time:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, SUSPENDED, TELLING, THREAD
+from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, SUSPENDED, TELLING, THREAD, only_where
 
 FEWEST_LINES = 5_000
 
@@ -28,7 +28,8 @@ def condensed(lines: pl.DataFrame, is_usual: Callable[[pl.DataFrame], pl.Series]
     prefix, duration = (_matched(pattern, examples[0]) for pattern in (PREFIX, DURATION + "$"))
     lines = lines.with_columns(suspended=LINE.str.ends_with(SUSPENDED))
     # What has no prefix may be the remainder of a line that other output broke.
-    lines = lines.filter(~pl.col("suspended") | LINE.str.contains(TELLING) | ~LINE.str.contains(r"^[0-9\[]"))
+    idle = only_where(lines["suspended"], lines["line"], lambda halves: ~halves.str.contains(rf"^[^0-9\[]|{TELLING}"))
+    lines = lines.filter(~idle.fill_null(False))
     keyed = _keyed(lines, prefix, duration)
     groups = keyed.drop_nulls("key").group_by("key").agg(pl.col("row").first(), pl.len(), pl.col("ns").sum())
     groups = groups.filter(pl.col("len") > 1)
