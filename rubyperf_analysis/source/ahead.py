@@ -1,10 +1,14 @@
-"""Overlaps one stage of reading with the next. Polars and the decompressors release the GIL."""
+"""Overlaps the stages of reading. Polars and the decompressors release the GIL."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
+
+_SIDE_BY_SIDE = 2
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
@@ -18,3 +22,15 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
     finally:
         # Not waited for: after Ctrl-C the thread may be blocked on a pipe.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def side_by_side(work: Callable[[T], U], items: Iterator[T]) -> Iterator[U]:
+    """Like `map`, for work that keeps no state. Unlike `Executor.map`, it holds only a few items at a time."""
+    running: deque[Future[U]] = deque()
+    with ThreadPoolExecutor(_SIDE_BY_SIDE, "rubyperf-work") as pool:
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) == _SIDE_BY_SIDE:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

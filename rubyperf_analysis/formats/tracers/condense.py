@@ -52,10 +52,12 @@ def _matched(pattern: str, line: str) -> str:
 
 def _keyed(lines: pl.DataFrame, prefix: str, duration: str) -> pl.DataFrame:
     """Give each line that returns a `key` that its repeats share, its `ns`, and the row of its first half."""
-    data, suspended, start = LINE.cast(pl.Binary), pl.col("suspended"), len(prefix.encode())
+    data, suspended = LINE.cast(pl.Binary), pl.col("suspended")
+    body = LINE.str.tail(-len(prefix)) if prefix else LINE
+    body = body.str.head(-len(duration)) if duration else body
     shape = "".join("[ 0-9]" if letter in " 0123456789" else f"\\x{{{ord(letter):x}}}" for letter in prefix)
     if duration:
-        seconds = data.bin.slice(2 - len(duration), len(duration) - 3).cast(pl.String, strict=False)
+        seconds = LINE.str.tail(len(duration) - 2).str.head(len(duration) - 3)
         ns = seconds.cast(pl.Float64, strict=False) * 1e9
         ends_alike = (data.bin.slice(-len(duration), 2) == b" <") & LINE.str.ends_with(">")
     else:
@@ -65,7 +67,7 @@ def _keyed(lines: pl.DataFrame, prefix: str, duration: str) -> pl.DataFrame:
         "row",
         "suspended",
         shaped=LINE.str.contains(f"^{shape}[a-z_<]") & ends_alike,
-        body=data.bin.slice(start, (LINE.str.len_bytes().cast(pl.Int64) - start - len(duration)).clip(0)).hash(),
+        body=body.hash(),
         thread=data.bin.head(thread_bytes + 1 if thread_bytes else 0).hash(),
         ns=ns.round().cast(pl.Int64, strict=False),
     )

@@ -11,7 +11,7 @@ from rubyperf_analysis.formats.tracers.sift import Sifter
 from rubyperf_analysis.formats.tracers.syntax import Dialect
 from rubyperf_analysis.formats.tracers.table import Tables
 from rubyperf_analysis.kinds.calls import RECOUNT
-from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.ahead import ahead, side_by_side
 from rubyperf_analysis.source.reading import Reading
 
 _NO_LINES = {"number": pl.UInt32, "line": pl.String}
@@ -52,7 +52,7 @@ def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
 def _call_lines(sifter: Sifter, reading: Reading) -> Iterator[pl.DataFrame]:
     clock = Clock()
     stamps: list[pl.DataFrame] = []
-    for batch in reading.lines():
+    for batch in side_by_side(sifter.condense, reading.lines()):
         lines = sifter.calls(batch)
         if reading.full:
             # A mended line can begin in an earlier batch, on that batch's last line with a time.

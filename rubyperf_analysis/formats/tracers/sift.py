@@ -51,13 +51,20 @@ class Sifter:
         self._begun: Numbered | None = None
         self._last_odd = 0
 
+    def condense(self, batch: Lines) -> Lines:
+        """Keeps no state, so batches may pass side by side."""
+        return Lines(condensed(batch.frame, self._is_usual), batch.unterminated) if self._condenses else batch
+
     def calls(self, batch: Lines) -> pl.DataFrame:
         """Return `number` and `line` of each call that returned or was suspended, in order."""
-        lines = condensed(batch.frame, self._is_usual) if self._condenses else batch.frame
+        lines = batch.frame
         is_usual = self._is_usual(lines)
         whole = lines.filter(is_usual)
         if mended := self._mend(lines.filter(~is_usual).select("number", "line"), batch.unterminated):
-            whole = pl.concat([whole, pl.DataFrame(mended, schema=batch.frame.schema, orient="row")], how="diagonal")
+            whole = pl.concat(
+                [whole, pl.DataFrame(mended, schema=lines.select("number", "line").schema, orient="row")],
+                how="diagonal",
+            )
             whole = whole.sort("number")
         self.saw_trace |= not whole.is_empty()
         return whole
