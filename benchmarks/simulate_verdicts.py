@@ -43,7 +43,7 @@ def simulate(draw: np.random.Generator, noise: float, slowdown: float) -> pl.Dat
 def capture_of(runs: list[pl.DataFrame]) -> Capture:
     summaries = []
     for run in runs:
-        parts = tables_of(run)
+        parts = tables_of(run, 1)
         tables = {name: spec.combine([parts[name]] if name in parts else []) for name, spec in TABLES.items()}
         summaries.append(Summary("requests", "nginx", tables, files=("synthetic",)))
     return Capture(merge(summaries), tuple(summaries), (), ReadOptions())

@@ -87,9 +87,10 @@ def grain(number: str, unit: str = "s") -> float:
 
 def head_lines(head: Head, *marks: str) -> Iterator[str]:
     """The head's lines that hold one of the marks, stripped. Most heads hold none, and cost one scan for each."""
-    if any(mark in head.text for mark in marks):
-        lines = (line.strip() for line in head.text.split("\n"))
-        yield from (line for line in lines if len(line) <= _LONGEST_LINE and any(mark in line for mark in marks))
+    if present := [mark for mark in marks if mark in head.text]:
+        is_marked = re.compile("|".join(map(re.escape, present))).search
+        lines = filter(is_marked, map(str.strip, head.text.split("\n")))
+        yield from (line for line in lines if len(line) <= _LONGEST_LINE)
 
 
 class Text:

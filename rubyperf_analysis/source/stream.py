@@ -11,7 +11,7 @@ from rubyperf_analysis import limits, units
 from rubyperf_analysis.errors import CaptureError
 from rubyperf_analysis.source.locate import Location, unreadable
 from rubyperf_analysis.source.text import as_utf8, cleaned
-from rubyperf_analysis.source.unpack import peek, unpacked
+from rubyperf_analysis.source.unpack import is_packed, peek, unpacked
 
 CHUNK_BYTES = 24 * limits.MIB
 _SMALLEST_CHUNK = 2 * limits.MIB
@@ -43,18 +43,26 @@ class Source:
     def __init__(self, name: str, file: BinaryIO, progress: Progress | None = None, size: int = 0) -> None:
         self.name = name
         self._size = size
+        self.largest_chunk = CHUNK_BYTES
+        """A reader may lower it, to trade speed for memory."""
         self.cuts: list[str] = []
         """Why the content is incomplete, as far as its compression shows."""
         self._blocks = as_utf8(unpacked(self._read(file, progress), name, self.cuts.append))
 
     def _read(self, file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
         try:
-            while block := file.read(_to_line_end(file, _chunk_bytes(self._size))):
+            block = file.read(_to_line_end(file, self._chunk_bytes(0)))
+            size = 0 if is_packed(block) else self._size
+            while block:
                 if progress:
                     progress(len(block))
                 yield block
+                block = file.read(_to_line_end(file, self._chunk_bytes(size)))
         except OSError as error:
             raise unreadable(self.name, error) from error
+
+    def _chunk_bytes(self, size: int) -> int:
+        return min(self.largest_chunk, max(_SMALLEST_CHUNK, size // _CHUNKS_PER_FILE))
 
     def head(self) -> Head:
         return Head.of(self.head_bytes(HEAD_BYTES))
@@ -68,12 +76,16 @@ class Source:
         held: list[bytes] = []
         held_bytes = done_bytes = 0
         for block in self._blocks:
-            held.append(block)
             held_bytes += len(block)
             # The size of a pipe or an archive shows only as it is read, so take it to be half done.
-            if held_bytes >= _chunk_bytes(self._size if done_bytes < self._size else 2 * done_bytes):
-                yield b"".join(held)
-                held, held_bytes, done_bytes = [], 0, done_bytes + held_bytes
+            if held_bytes < self._chunk_bytes(self._size if done_bytes < self._size else 2 * done_bytes):
+                held.append(block)
+                continue
+            # At a line end if there is one, which spares `chunks` a copy.
+            end = block.rfind(b"\n") + 1 or len(block)
+            whole, held = b"".join([*held, block[:end]]), [rest] if (rest := block[end:]) else []
+            held_bytes, done_bytes = len(rest), done_bytes + len(whole)
+            yield whole
         if held:
             yield b"".join(held)
 
@@ -108,10 +120,6 @@ class Source:
 
     def text(self) -> str:
         return cleaned(self.document()).decode()
-
-
-def _chunk_bytes(size: int) -> int:
-    return min(CHUNK_BYTES, max(_SMALLEST_CHUNK, size // _CHUNKS_PER_FILE))
 
 
 def _to_line_end(file: BinaryIO, count: int) -> int:

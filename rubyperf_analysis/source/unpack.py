@@ -51,6 +51,10 @@ def _codec(start: bytes) -> tuple[str, Callable[..., Any], type[Exception]] | No
     return None
 
 
+def is_packed(start: bytes) -> bool:
+    return _codec(start) is not None
+
+
 def peek(blocks: Iterator[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
     """Return the first `count` bytes, and the blocks with nothing consumed."""
     seen: list[bytes] = []

@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 import rubyperf_analysis as rp
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.requests import folding, reducing
+from rubyperf_analysis.options import ReadOptions
+from rubyperf_analysis.reduce import reduce_file
 from rubyperf_analysis.source import stream
+from rubyperf_analysis.source.locate import locate
 from tests.helpers import DATA, refusal, row, summarize
 from tests.synthetic_logs import line, write
 
@@ -88,6 +91,18 @@ def test_rows_stay_exact_when_rare_endpoints_go_to_disk(monkeypatch):
     assert (row(summary, endpoint="/late")["count"], row(summary, endpoint="/late")["total_s"]) == (31, 0.091)
     assert sum(each["count"] for each in summary["rows"]) == summary["totals"]["requests"] == 2031
     assert summary["rows"][0]["endpoint"] == "/wiki/*"
+
+
+def test_a_long_trend_is_binned_alike_in_one_batch_and_in_many(monkeypatch, tmp_path):
+    log = tmp_path / "access.log"
+    log.write_text("".join(line("/a", 0.002, second=second) for second in range(3000)))
+    monkeypatch.setattr(reducing, "_TREND_CELLS", 100)
+    monkeypatch.setattr(reducing, "_PENDING_ROWS", 10)
+    for chunk_bytes in (stream.CHUNK_BYTES, 8000):
+        monkeypatch.setattr(stream, "CHUNK_BYTES", chunk_bytes)
+        (summary,) = reduce_file(*locate([log]), ReadOptions())
+        assert summary.tables["span"]["bin_s"].item() == 32
+        assert summary.tables["trend"]["count"].to_list() == [32] * 93 + [24]
 
 
 def test_since_and_until_compare_real_times():

@@ -53,6 +53,7 @@ def _has_label(line: str) -> bool:
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
     reader = _Reader(reading)
     reading.meta["from_server"] = True
+    reading.source.largest_chunk //= 2  # as fast here, and a log of any length stays within the memory of a short one
     timed: set[bool] = set()
     for lines in reading.lines():
         frames = [frame for frame in reader.requests_in(lines) if frame.height]

@@ -174,7 +174,7 @@ def _unescaped(text: pl.Expr) -> pl.Expr:
 def _target(name: str, names: list[str], *, escaped: bool) -> dict[str, pl.Expr]:
     text = _unescaped(pl.col(name)) if escaped else pl.col(name)
     if name == "request":
-        words = text.str.splitn(" ", 3).struct
+        words = text.str.split_exact(" ", 1).struct
         return {"method": words.field("field_0"), "uri": words.field("field_1")}
     return {"uri": text} | ({"method": pl.col("request_method")} if "request_method" in names else {})
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, SUSPENDED, TELLING, THREAD, only_where
+from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, SUSPENDED, TELLING, THREAD
 
 FEWEST_LINES = 5_000
 
@@ -27,13 +27,13 @@ def condensed(lines: pl.DataFrame, is_usual: Callable[[pl.DataFrame], pl.Series]
         return lines
     prefix, duration = (_matched(pattern, examples[0]) for pattern in (PREFIX, DURATION + "$"))
     lines = lines.with_columns(suspended=LINE.str.ends_with(SUSPENDED))
-    # What has no prefix may be the remainder of a line that other output broke.
-    idle = only_where(lines["suspended"], lines["line"], lambda halves: ~halves.str.contains(rf"^[^0-9\[]|{TELLING}"))
-    lines = lines.filter(~idle.fill_null(False))
+    lines = lines.filter(~_is_idle(lines))
     keyed = _keyed(lines, prefix, duration)
     groups = keyed.drop_nulls("key").group_by("key").agg(pl.col("row").first(), pl.len(), pl.col("ns").sum())
     groups = groups.filter(pl.col("len") > 1)
-    groups = groups.filter(is_usual(lines[groups["row"]]))
+    # Lines that share a key are cut at the same places, so the first shows whether all were cut well.
+    firsts = lines[groups["row"]]
+    groups = groups.filter(is_usual(firsts) & _is_shaped(firsts["line"], prefix, duration))
     rows = groups["row"]
 
     def spread(values: pl.Series) -> pl.Series:
@@ -46,6 +46,19 @@ def condensed(lines: pl.DataFrame, is_usual: Callable[[pl.DataFrame], pl.Series]
     return lines.drop("suspended").with_columns(**weights).filter(~dropped)
 
 
+def _is_idle(lines: pl.DataFrame) -> pl.Series:
+    """First halves that tell nothing. One with no prefix stays: it may be the rest of a broken line."""
+    places, halves = lines["suspended"].arg_true(), lines["line"].filter(lines["suspended"])
+    prefixed = ((halves >= "0") & (halves < ":")) | halves.str.starts_with("[")
+    return lines["suspended"].clone().scatter(places, prefixed & ~halves.str.contains(TELLING))
+
+
+def _is_shaped(lines: pl.Series, prefix: str, duration: str) -> pl.Series:
+    shape = "".join("[ 0-9]" if letter in " 0123456789" else f"\\x{{{ord(letter):x}}}" for letter in prefix)
+    width = lines.str.extract(DURATION + "$", 0).str.len_bytes().fill_null(0)
+    return lines.str.contains(f"^{shape}[a-z_<]") & (width == len(duration))
+
+
 def _matched(pattern: str, line: str) -> str:
     return found[0] if (found := re.search(pattern, line)) else ""
 
@@ -55,18 +68,15 @@ def _keyed(lines: pl.DataFrame, prefix: str, duration: str) -> pl.DataFrame:
     data, suspended = LINE.cast(pl.Binary), pl.col("suspended")
     body = LINE.str.tail(-len(prefix)) if prefix else LINE
     body = body.str.head(-len(duration)) if duration else body
-    shape = "".join("[ 0-9]" if letter in " 0123456789" else f"\\x{{{ord(letter):x}}}" for letter in prefix)
     if duration:
         seconds = LINE.str.tail(len(duration) - 2).str.head(len(duration) - 3)
         ns = seconds.cast(pl.Float64, strict=False) * 1e9
-        ends_alike = (data.bin.slice(-len(duration), 2) == b" <") & LINE.str.ends_with(">")
     else:
-        ns, ends_alike = pl.lit(0.0), ~LINE.str.contains(DURATION + "$")
+        ns = pl.lit(0.0)
     thread_bytes = len(_matched(f"^ *{THREAD} *", prefix).rstrip().encode())
     keyed = lines.with_row_index("row").select(
         "row",
         "suspended",
-        shaped=LINE.str.contains(f"^{shape}[a-z_<]") & ends_alike,
         body=body.hash(),
         thread=data.bin.head(thread_bytes + 1 if thread_bytes else 0).hash(),
         ns=ns.round().cast(pl.Int64, strict=False),
@@ -74,6 +84,6 @@ def _keyed(lines: pl.DataFrame, prefix: str, duration: str) -> pl.DataFrame:
     keyed = keyed.with_columns(before=pl.col("row").shift().over("thread"))
     keyed = keyed.with_columns(entry=pl.when(suspended.gather("before")).then("before"))
     # A thread's first line may complete a call of the batch before.
-    alike = pl.col("shaped") & ~suspended & pl.col("ns").is_not_null() & pl.col("before").is_not_null()
+    alike = ~suspended & pl.col("ns").is_not_null() & pl.col("before").is_not_null()
     key = pl.col("body") ^ (pl.col("body").gather("entry").fill_null(0) // 2)
     return keyed.select("row", "ns", "entry", key=pl.when(alike).then(key))

@@ -42,7 +42,7 @@ class Endpoints:
         plan = requests.lazy().with_columns(method=method.fill_null(NO_METHOD))
         if "uri" not in requests.columns:
             return plan.with_columns(endpoint=pl.lit(NO_PATH), static=False).collect()
-        path = pl.col("uri").str.splitn("?", 2).struct.field("field_0")
+        path = pl.col("uri").str.split_exact("?", 0).struct.field("field_0")
         if not self._groups:
             # The commonest ids go first, which leaves few distinct paths.
             path = path.str.replace_all(r"/[0-9]+(?-u:\b)", "/0")

@@ -15,8 +15,8 @@ from rubyperf_analysis.kinds.requests.tables import KEY, TABLES, tables_of
 from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.reading import Reading
 
-_TREND_CELLS = 150_000
-_PENDING_ROWS = 200_000
+_TREND_CELLS = 100_000
+_PENDING_ROWS = 60_000
 _SPILLED = ("latencies", "endpoints")
 
 
@@ -56,12 +56,12 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     """Past MOST_ENDPOINTS, the rarest go to disk. They are read back at the end, so each named row is still exact."""
     pending: dict[str, list[pl.DataFrame]] = {name: [] for name in TABLES}
     spills: list[Path] = []
-    allowance = _PENDING_ROWS
+    bin_s = 1
     with contextlib.ExitStack() as stack:
         for batch in prepared(batches, reading):
-            for name, table in tables_of(batch).items():
+            for name, table in tables_of(batch, bin_s).items():
                 pending[name].append(table)
-            if sum(part.height for parts in pending.values() for part in parts) < allowance:
+            if not _is_crowded(pending):
                 continue
             tables = _added(pending)
             if tables["endpoints"].height > folding.MOST_ENDPOINTS:
@@ -70,13 +70,22 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
                 )
                 spills.append(Path(folder, str(len(spills))))
                 tables = _spill(tables, spills[-1], reading)
-            pending = {name: [table] for name, table in _coarsened(tables).items()}
-            allowance = _PENDING_ROWS + sum(table.height for table in tables.values()) * 5 // 4
+            tables = _coarsened(tables)
+            pending, bin_s = {name: [table] for name, table in tables.items()}, tables["span"]["bin_s"][0]
         tables = _added(pending)
         if spills:
             tables = _with_spills(tables, spills)
     return _bounded(
         {name: table.sort(*keys) if (keys := TABLES[name].keys) else table for name, table in tables.items()}
+    )
+
+
+def _is_crowded(pending: dict[str, list[pl.DataFrame]]) -> bool:
+    """A table waits until it has grown by half, so that adding up takes time in step with the input."""
+    return sum(part.height for part in pending["endpoints"]) > 2 * folding.MOST_ENDPOINTS or any(
+        sum(part.height for part in parts[1:]) > _PENDING_ROWS + parts[0].height // 2
+        for parts in pending.values()
+        if parts
     )
 
 
@@ -119,7 +128,7 @@ def _coarsened(tables: Tables) -> Tables:
         return tables
     width, trend = tables["span"]["bin_s"][0] or 1, tables["trend"]
     while True:
-        if width > 1:
+        if (trend["second"] % width != 0).any():
             trend = TABLES["trend"].combine([trend.with_columns(pl.col("second") // width * width)])
         if trend.height <= _TREND_CELLS or width > 1 << 40:
             return tables | {"trend": trend, "span": tables["span"].with_columns(bin_s=pl.lit(width, pl.Int64))}

@@ -45,7 +45,7 @@ def microseconds(seconds: pl.Expr) -> pl.Expr:
     return (seconds * 1e6 + 0.5).cast(pl.Int64)
 
 
-def tables_of(requests: pl.DataFrame) -> Tables:
+def tables_of(requests: pl.DataFrame, bin_s: int) -> Tables:
     """Reduce one batch. It needs `method`, `endpoint`, `static` and `latency_s`; other columns count where present."""
     has = set(requests.columns)
     status = pl.col("status") if "status" in has else pl.lit(None, pl.Int16)
@@ -70,7 +70,7 @@ def tables_of(requests: pl.DataFrame) -> Tables:
             ["us", "time"]
         )
         plans["trend"] = (
-            served.with_columns(second=instant // 1_000_000, level=level, level2=level * level)
+            served.with_columns(second=instant // (bin_s * 1_000_000) * bin_s, level=level, level2=level * level)
             .group_by(*KEY, "second")
             .agg(pl.col("us", "level", "level2").sum(), count=pl.len())
         )
