@@ -98,6 +98,14 @@ def test_app_time_and_the_rest_add_up_to_the_mean():
     assert (app, app + rest) == pytest.approx((specs.upstream_s.mean() * 1000, specs.request_s.mean() * 1000))
 
 
+def test_a_file_that_nginx_sent_itself_has_no_app_time():
+    logs = [DATA / f"nginx/story/gem-server-slow-link-{side}.log.gz" for side in ("before", "after")]
+    chart = drawn(rp.compare(*logs), "app-time")
+    shares = [each.upstream_s.sum() / each.request_s.sum() for each in map(rp.read_nginx, logs)]
+    assert [float(each) / 100 for each in re.findall(r"([\d.]+)%", chart.title)] == pytest.approx(shares, abs=0.003)
+    assert any("113 requests" in note for note in chart.notes)
+
+
 def test_counts_far_apart_are_all_on_the_scale_and_spelled_out():
     chart = drawn(rp.compare(*STORM))
     old, new = (re.search(r"(\d+) +\d+ newfstatat", path.read_text())[1] for path in STORM)

@@ -88,3 +88,11 @@ def test_formats_lists_each_with_its_capture_command_and_each_has_docs():
     for format in FORMATS:
         assert format.capture in output
         assert format.name in docs
+
+
+@pytest.mark.parametrize("shape", ["{}{same}{same}", "{same}{same}{}"])
+def test_long_names_are_cut_where_they_stay_distinct(shape):
+    same = "wide_" * 18
+    log = "".join(line("/" + shape.format(word, same=same)) for word in ("north", "south"))
+    shown = run("summarize", "-", stdin=log).stdout
+    assert ("…" in shown, "north" in shown, "south" in shown) == (True, True, True)
