@@ -31,6 +31,7 @@ LAYOUTS = {
     "indented": lambda text: as_json(text, indent=2),
     "keys sorted": lambda text: as_json(text, indent="\t", sort_keys=True),
     "minified": lambda text: as_json(text, separators=(",", ":")),
+    "whole numbers as floats": lambda text: json.dumps(json.loads(text, parse_int=float)),
     "lines joined": lambda text: text.replace("\n", ""),
     "one object a line": lambda text: "\n".join(json.dumps(event) for event in json.loads(text)),
     "object form": lambda text: as_json(text, lambda events: {"traceEvents": events}),

@@ -175,7 +175,8 @@ def _note_name(text: str, process: Process, *, escaped: bool) -> None:
 
 def _name_in_json(text: str) -> tuple[int, int, str] | None:
     try:
-        event = json.loads(text)
+        # A tool that knows only floats writes a tid as 15478.0.
+        event = json.loads(text, parse_float=lambda number: int(float(number)) if float(number).is_integer() else None)
     except ValueError:
         return None
     match event:
