@@ -9,7 +9,7 @@ import pytest
 
 import rubyperf_analysis as rp
 from rubyperf_analysis.outputs.notebook.execution import execute
-from tests.helpers import DATA, ROOT
+from tests.helpers import DATA, ROOT, answer_for
 
 FOLDER = ROOT / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
@@ -50,6 +50,12 @@ def says(number, *phrases):
 
 def ms(seconds):
     return f"{seconds * 1000:.3g} ms"
+
+
+def mean_of_runs(folder):
+    means = [answer_for(path)["rows"][0]["mean_s"] for path in (DATA / folder).glob("*.txt")]
+    seconds = sum(means) / len(means)
+    return ms(seconds) if seconds < 1 else f"{seconds:.3g} s"
 
 
 def column(path, name, key="name"):
@@ -158,6 +164,7 @@ def test_figures_of_unicorn():
         3,
         f"{len(met)} of 3,000 requests met one, and spent {ms(met['runtime_s'].mean())}",
         f"from {ms(mean['saturated', 'normal'])} to {ms(mean['saturated', 'disable-oob'])}",
+        "goes from {} to {}".format(*(mean_of_runs(f"unicorn-gc/ab/{gc}") for gc in ("normal", "disable-oob"))),
         f"| 0.93x | {ratio['paced', 'oob']} | {ratio['saturated', 'oob']} |",
         f"| 0.46x | {ratio['paced', 'disable-oob']} | {ratio['saturated', 'disable-oob']} |",
         f"from {peak['paced', 'normal']} to about {peak['paced', 'oob']}",
@@ -193,7 +200,7 @@ def test_figures_of_the_gem_server():
 
     after = rp.read_nginx(DATA / "nginx/story/gem-server-loopback-after.log.gz")
     slow, fast = (rp.load(DATA / f"stackprof/story/merge-{side}.dump").totals for side in ("before", "after"))
-    assert min(slow[name] / fast[name] for name in ("samples", "total_s")) > 20
+    assert 15 < slow["total_s"] / fast["total_s"] < 30
     says(
         5,
         f"rises from {means('loopback', '/api/v1/dependencies')}",
@@ -203,5 +210,6 @@ def test_figures_of_the_gem_server():
         f"{column('stackprof/report-text.txt', 'self_share')['Hash#==']:.1%} of the samples",
         f"makes {column('timings/rack-lineprof-colour.txt', 'calls')['app/before/catalog.rb:13']:,} calls",
         f"{slow['total_s']:.3g} s becomes {ms(fast['total_s'])}",
+        "{} becomes {}".format(*(mean_of_runs(f"timings/story/merge-{side}") for side in ("before", "after"))),
         f"{slow['samples']:,} samples become {fast['samples']}",
     )

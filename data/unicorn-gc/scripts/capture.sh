@@ -1,7 +1,7 @@
 #!/bin/bash
-# Records ../{paced,saturated}/{normal,oob,disable-oob}/run-N.log.gz, in about ten minutes.
-# Needs Debian's ruby, unicorn and nginx. Loopback only: ports 18080 and 18081.
-# Usage: ./capture.sh [ROUNDS]
+# Records ../{paced,saturated}/{normal,oob,disable-oob}/run-N.log.gz, and ../ab/*/run-N.txt, in about twelve minutes.
+# Needs Debian's ruby, unicorn, nginx and apache2-utils. Loopback only: ports 18080 and 18081.
+# Usage: ./capture.sh [ROUNDS [LOADS]], where LOADS is some of 'paced saturated ab'.
 #
 # Every run has fresh servers. Each round runs all three configurations and
 # rotates their order, so that drift in the machine falls on them alike.
@@ -36,15 +36,21 @@ record() {
   done
   ((ready == 2)) || { cat "$scratch/unicorn.log" >&2; exit 1; }
 
-  ruby load.rb "$load" "$round"
-  stop_servers
   mkdir -p "../$load/$mode"
-  gzip -9n <"$scratch/access.log" >"../$load/$mode/run-$round.log.gz"
+  if [ "$load" = ab ]; then
+    ab -q -n 100 -c 8 http://127.0.0.1:18080/recipes >/dev/null # warm-up
+    ab -q -n 600 -c 8 http://127.0.0.1:18080/recipes >"../ab/$mode/run-$round.txt"
+    stop_servers
+  else
+    ruby load.rb "$load" "$round"
+    stop_servers
+    gzip -9n <"$scratch/access.log" >"../$load/$mode/run-$round.log.gz"
+  fi
   echo "$load $mode $round: $(grep 'live objects' "$scratch/unicorn.log")"
 }
 
 for round in $(seq "${1:-5}"); do
-  for load in paced saturated; do
+  for load in ${2:-paced saturated ab}; do
     for turn in 0 1 2; do
       record "$load" "${modes[(round - 1 + turn) % 3]}" "$round"
     done

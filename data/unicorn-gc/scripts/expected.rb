@@ -1,4 +1,4 @@
-# Writes X.expected.json beside each log. Needs Debian's ruby, and awk and sort, which do the sums.
+# Writes X.expected.json beside each log and report. Needs Debian's ruby, and awk and sort, which do the sums.
 require 'json'
 require 'open3'
 require 'zlib'
@@ -33,6 +33,19 @@ Dir['*/*/run-*.log.gz'].each do |path|
     oracle: 'awk and sort on the reqtime and size fields; nearest-rank percentiles',
     kind: 'requests',
     totals: JSON.parse(totals)
+  }
+  File.write("#{path}.expected.json", "#{JSON.pretty_generate(answer)}\n")
+end
+Dir['ab/*/run-*.txt'].each do |path|
+  report = File.read(path)
+  answer = {
+    how: "ab -n 600 -c 8 against #{servers} (2 workers), Ruby #{RUBY_VERSION}; " \
+         "#{MODES.fetch(path.split('/')[1])}; scripts/capture.sh",
+    oracle: 'Document Path, the first "Time per request" line, Complete requests',
+    kind: 'timings',
+    rows: [{ name: report[/^Document Path: +(\S+)/, 1],
+             mean_s: (report[/^Time per request: +(\S+)/, 1].to_f / 1000).round(6),
+             iterations: report[/^Complete requests: +(\d+)/, 1].to_i }]
   }
   File.write("#{path}.expected.json", "#{JSON.pretty_generate(answer)}\n")
 end
