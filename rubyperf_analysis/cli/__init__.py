@@ -101,9 +101,13 @@ def cli() -> None:
     """
 
 
-def main() -> None:
-    # Polars' allocator otherwise keeps an arena for each thread, which costs a third more time and memory.
+def tune_allocator() -> None:
+    """Before Polars is imported. It otherwise keeps an arena for each thread, which takes more time and memory."""
     os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:1000")
+
+
+def main() -> None:
+    tune_allocator()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # The data lives in Polars, so collections would only walk the imported modules, again and again.

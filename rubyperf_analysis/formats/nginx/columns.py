@@ -85,7 +85,7 @@ def or_null(name: str) -> pl.Expr:
 
 def seconds(text: pl.Series) -> pl.DataFrame:
     """Add up a list such as `0.001, 0.002 : 0.020`. `retries` counts its commas; `sound` is false for other text."""
-    plain = text.cast(pl.Float64, strict=False)
+    plain = text.cast(pl.Float64, strict=False).rechunk()
     sound = (plain >= 0) & (plain <= LONGEST_S)
     sound = sound.fill_null(text.is_in(ABSENT)) if plain.has_nulls() else sound
     result = pl.DataFrame({"text": text, "seconds": plain, "retries": (plain < 0).cast(pl.Int16), "sound": sound})

@@ -47,8 +47,9 @@ def split_lines(
         splitter.take(pl.col("line"), whole)
     fits = pl.all_horizontal(pl.col("number").is_not_null(), *splitter.checks).fill_null(False)
     values = {name: splitter.values[name] for name in wanted}
-    known = (value.is_not_null() for value in values.values())
-    return splitter.plan.select("number", **values, fits=pl.all_horizontal(fits, *known)).collect()
+    # In two steps, or Polars would slice each field twice.
+    cut = splitter.plan.select("number", **values, fits=fits)
+    return cut.with_columns(fits=pl.all_horizontal("fits", *(pl.col(name).is_not_null() for name in wanted))).collect()
 
 
 class _Splitter:

@@ -30,7 +30,7 @@ TABLES = {
     "endpoints": Table(_KEYS, dict.fromkeys(("count", "total_us", "bytes", *_COUNTERS), pl.Int64)),
     # Served and timed-out requests by time. `level` is a thousand times the logarithm of one plus the milliseconds.
     "trend": Table(
-        {**_KEYS, "second": pl.Int64}, dict.fromkeys(("count", "us", "level", "level2"), pl.Int64), saved=False
+        {"second": pl.Int64, **_KEYS}, dict.fromkeys(("count", "us", "level", "level2"), pl.Int64), saved=False
     ),
     "span": Table(
         {}, highs={"last_us": pl.Int64, "bin_s": pl.Int64, "folded": pl.Boolean}, lows={"first_us": pl.Int64}
