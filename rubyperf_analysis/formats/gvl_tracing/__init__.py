@@ -21,6 +21,7 @@ import polars as pl
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.gvl_tracing.events import Process, read_changes
 from rubyperf_analysis.formats.gvl_tracing.slices import batches_of
+from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -36,7 +37,8 @@ def sniff(head: Head) -> Match:
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
     process = Process()
-    return batches_of(read_changes(reading, process), process, reading)
+    reading.source.largest_chunk //= 2  # as fast here, in a quarter less memory
+    return batches_of(ahead(read_changes(reading, process)), process, reading)
 
 
 FORMAT = Format(
