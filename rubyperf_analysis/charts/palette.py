@@ -1,6 +1,6 @@
 """Okabe and Ito's colours, which stay apart under each kind of colour blindness, with greys and tints of them."""
 
-BLUE, SKY, GREEN = "#0072B2", "#56B4E9", "#009E73"
+BLUE, SKY = "#0072B2", "#56B4E9"
 ORANGE, VERMILION, PURPLE = "#E69F00", "#D55E00", "#CC79A7"
 PALE_BLUE, PALE_ORANGE = "#B5DDF5", "#F7DDA3"
 INK, QUIET, GREY, PALE, GRID, PAPER = "#1F2328", "#59636E", "#9AA3AD", "#D3D8DE", "#E9ECEF", "#FFFFFF"

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from rubyperf_analysis import atomic
-from rubyperf_analysis.cli.policy import policy_options
+from rubyperf_analysis.cli.policy import policy_options, refuse_idle
 from rubyperf_analysis.cli.reading import read, read_options, warn
 from rubyperf_analysis.comparing.model import Policy
 from rubyperf_analysis.errors import UsageError
@@ -57,8 +57,8 @@ def command(
         raise UsageError(f"{output}: Jupyter opens only a file whose name ends in {_SUFFIX}. Choose such a name.")
     if not force:
         atomic.refuse_overwrite(output)
-    if not before and policy != Policy():
-        raise UsageError("--min-effect, --min-delta, --noise, --per and --operation need a comparison. Add --before.")
+    if not before:
+        refuse_idle(policy)
     old, new = _located(before) if before else [], _located(paths)
 
     # Jupyter and SciPy are too slow for --help.

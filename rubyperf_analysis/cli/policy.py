@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rubyperf_analysis.comparing.model import policy_of
+from rubyperf_analysis.comparing.model import Policy, policy_of
 from rubyperf_analysis.errors import UsageError
 
 _OPTIONS = (
@@ -46,3 +46,9 @@ def _operations(given: tuple[str, ...]) -> tuple[float, float] | None:
     if len(counts) > 2 or not all(re.fullmatch(r"\d[\d_]*(?:\.\d+)?", count) for count in counts):
         raise UsageError(f"--per {text} is not a count. Write 100000, or 100:200 for two sides.")
     return float(counts[0].replace("_", "")), float(counts[-1].replace("_", ""))
+
+
+def refuse_idle(policy: Policy) -> None:
+    """For a command that was given nothing to compare with."""
+    if policy != Policy():
+        raise UsageError("--min-effect, --min-delta, --noise, --per and --operation need a comparison. Add --before.")

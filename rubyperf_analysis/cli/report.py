@@ -7,7 +7,7 @@ import click
 
 from rubyperf_analysis import atomic
 from rubyperf_analysis.captures import Capture
-from rubyperf_analysis.cli.policy import policy_options
+from rubyperf_analysis.cli.policy import policy_options, refuse_idle
 from rubyperf_analysis.cli.reading import read, read_options, warn
 from rubyperf_analysis.comparing.model import Policy
 from rubyperf_analysis.errors import UsageError
@@ -60,8 +60,8 @@ def command(
     from rubyperf_analysis.comparing.pairing import compare_sides
     from rubyperf_analysis.outputs.report import Section, report
 
-    if not before and policy != Policy():
-        raise UsageError("--min-effect, --min-delta, --noise, --per and --operation need a comparison. Add --before.")
+    if not before:
+        refuse_idle(policy)
     target = None if output == "-" else Path(output)
     if target and not force:
         atomic.refuse_overwrite(target)

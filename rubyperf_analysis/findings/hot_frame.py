@@ -54,10 +54,9 @@ def _check(summary: Summary) -> Outcome:
         return CannotTell("its samples were taken by hand, and measure no cost")
     if blind := profiles.too_small(summary):
         return blind
-    frames, by_state = profiles.running_frames(summary), profiles.knows_states(summary)
-    if by_state and frames["self_samples"].sum() < profiles.MIN_SAMPLES:
-        return CannotTell(f"it has fewer than {profiles.MIN_SAMPLES} samples of running threads")
-    whole = frames["self_weight"].sum() if by_state else summary.tables["totals"]["weight"].item()
+    frames = profiles.running_frames(summary)
+    if isinstance(whole := profiles.running_weight(summary, frames), CannotTell):
+        return whole
     ranked = frames.filter(_IS_CANDIDATE).select(
         "name", "file", "self_samples", share=pl.col("self_weight").fill_null(0) / whole, is_native=_IS_NATIVE
     )
@@ -75,12 +74,11 @@ def _check(summary: Summary) -> Outcome:
 
 
 def _finding(summary: Summary, name: str, file: str | None, own: Portion, next_share: float) -> Finding:
-    by_state = profiles.knows_states(summary)
-    may_be_waiting = summary.basis == "wall" and not by_state
+    may_be_waiting = summary.basis == "wall" and not profiles.knows_states(summary)
     caller = profiles.own_caller(summary, (name == _NAME) & _FILE.eq_missing(file), leaf=True)
     if not caller and not {"stacks", "edges"} & summary.tables.keys():
         caller = " This capture shows no callers or lines: name a stackprof dump, or `perf script` with stacks."
-    whole = "the running threads' samples" if by_state else "the profile"
+    whole = profiles.name_of_whole(summary)
     if profiles.is_of_time(summary):
         cost = f"Without it the work would take up to {units.percent(own.share)} less time."
         remedy = (

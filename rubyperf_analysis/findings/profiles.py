@@ -60,6 +60,19 @@ def running_frames(summary: Summary) -> pl.DataFrame:
     return frames.select("name", "file")[own["frame"]].hstack(own.drop("frame"))
 
 
+def running_weight(summary: Summary, frames: pl.DataFrame) -> int | CannotTell:
+    """The whole that these `running_frames` are shares of."""
+    if not knows_states(summary):
+        return int(summary.tables["totals"]["weight"].item())
+    if frames["self_samples"].sum() < MIN_SAMPLES:
+        return CannotTell(f"it has fewer than {MIN_SAMPLES} samples of running threads")
+    return int(frames["self_weight"].sum())
+
+
+def name_of_whole(summary: Summary) -> str:
+    return "the running threads' samples" if knows_states(summary) else "the profile"
+
+
 def knows_states(summary: Summary) -> bool:
     return "stacks" in summary.tables and summary.tables["stacks"]["state"].is_not_null().any()
 

@@ -24,12 +24,11 @@ _SHOWS_C = (pl.col("file") == "<cfunc>") | pl.col("name").str.contains(
 def _check(summary: Summary) -> Outcome:
     if blind := profiles.cannot_time(summary):
         return blind
-    frames, by_state = profiles.running_frames(summary), profiles.knows_states(summary)
-    if by_state and frames["self_samples"].sum() < profiles.MIN_SAMPLES:
-        return CannotTell(f"it has fewer than {profiles.MIN_SAMPLES} samples of running threads")
-    whole = frames["self_weight"].sum() if by_state else summary.tables["totals"]["weight"].item()
+    frames = profiles.running_frames(summary)
+    if isinstance(whole := profiles.running_weight(summary, frames), CannotTell):
+        return whole
     found = frames.filter(_IS_MATCHING).sort(-pl.col("self_weight"), "name", nulls_last=True)
-    matching = Portion(int(found["self_weight"].sum()) / int(whole), int(found["self_samples"].sum()), exact=True)
+    matching = Portion(int(found["self_weight"].sum()) / whole, int(found["self_samples"].sum()), exact=True)
     if matching.share < MIN_SHARE:
         if summary.tables["frames"].filter(_SHOWS_C | _IS_MATCHING).is_empty():
             return CannotTell("it shows no C functions, which takes Ruby 3.1 or later, or perf with Ruby's symbols")
@@ -37,7 +36,7 @@ def _check(summary: Summary) -> Outcome:
         return (
             CannotTell("too much of it is unlisted or has no symbols") if matching.share + hidden >= MIN_SHARE else None
         )
-    of = "the running threads' samples" if by_state else "the profile"
+    of = profiles.name_of_whole(summary)
     return Finding(
         id=ID,
         confidence="suspected",

@@ -34,6 +34,10 @@ class Summary:
     """One for each saved summary in this one, since those lack the bulky tables that findings come from."""
 
 
+def integers(*names: str) -> Schema:
+    return dict.fromkeys(names, pl.Int64)
+
+
 def sum_known(column: str) -> pl.Expr:
     """A sum that is unknown if any part is. Polars would count the unknown parts as zero."""
     return pl.when(pl.col(column).null_count() == 0).then(pl.col(column).sum()).alias(column)

@@ -8,23 +8,19 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Table, conform, sum_known
+from rubyperf_analysis.kinds.base import Table, conform, integers, sum_known
 
 ID = pl.UInt32
 AMOUNTS = ("samples", "weight")
 SELF_AND_TOTAL = ("self_samples", "total_samples", "self_weight", "total_weight")
 
 
-def _counts(*names: str) -> dict[str, type[pl.Int64]]:
-    return dict.fromkeys(names, pl.Int64)
-
-
 TOTALS = Table(
     keys={},
-    sums=_counts("samples", "rough_samples", "other_samples", "gc_samples", "missed_samples", "weight", "time_ns"),
-    highs=_counts("abridged"),
+    sums=integers("samples", "rough_samples", "other_samples", "gc_samples", "missed_samples", "weight", "time_ns"),
+    highs=integers("abridged"),
 )
-FRAMES = Table(keys={"name": pl.String, "file": pl.String}, sums=_counts(*SELF_AND_TOTAL))
+FRAMES = Table(keys={"name": pl.String, "file": pl.String}, sums=integers(*SELF_AND_TOTAL))
 
 
 class _Stacks(Table):
@@ -42,11 +38,11 @@ class _Stacks(Table):
 
 
 STACKS = _Stacks(
-    keys={"stack": pl.List(ID), "lines": pl.List(pl.Int32), "state": pl.String}, sums=_counts(*AMOUNTS), saved=False
+    keys={"stack": pl.List(ID), "lines": pl.List(pl.Int32), "state": pl.String}, sums=integers(*AMOUNTS), saved=False
 )
-EDGES = Table(keys={"caller": ID, "callee": ID}, sums=_counts(*AMOUNTS), saved=False)
-LINES = Table(keys={"frame": ID, "line": pl.Int32}, sums=_counts(*SELF_AND_TOTAL), saved=False)
-BRANCHES = Table(keys={"frame": ID, "branch": pl.List(ID)}, sums=_counts("weight"), saved=False)
+EDGES = Table(keys={"caller": ID, "callee": ID}, sums=integers(*AMOUNTS), saved=False)
+LINES = Table(keys={"frame": ID, "line": pl.Int32}, sums=integers(*SELF_AND_TOTAL), saved=False)
+BRANCHES = Table(keys={"frame": ID, "branch": pl.List(ID)}, sums=integers("weight"), saved=False)
 TABLES = {"totals": TOTALS, "frames": FRAMES, "stacks": STACKS, "edges": EDGES, "lines": LINES, "branches": BRANCHES}
 
 _SLICE_FRAMES = 200_000

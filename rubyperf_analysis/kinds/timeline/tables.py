@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Schema, Summary, Table, Tables, combine_tables
+from rubyperf_analysis.kinds.base import Schema, Summary, Table, Tables, combine_tables, integers
 
 STATES = ("running", "wants_gvl", "waiting", "sleeping", "gc")
 STATE = pl.Enum(STATES)
@@ -25,10 +25,6 @@ def seconds(name: str, ns: pl.Expr | None = None) -> pl.Expr:
 
 def two_digits_us(ns: pl.Expr) -> pl.Expr:
     return (ns / 1000).round_sig_figs(2).round().cast(pl.Int64)
-
-
-def integers(*names: str) -> Schema:
-    return dict.fromkeys(names, pl.Int64)
 
 
 TABLES = {
