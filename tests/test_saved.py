@@ -8,6 +8,7 @@ import pytest
 from rubyperf_analysis import CaptureError
 from rubyperf_analysis.api.functions import captures_at
 from rubyperf_analysis.common.errors import ReaderFault
+from rubyperf_analysis.diagnosis.findings import diagnose
 from rubyperf_analysis.loading import saved
 from rubyperf_analysis.source.options import ReadOptions
 from tests.helpers import CAPTURES, DATA, refusal, run, run_json, short_name, summarize, unsourced
@@ -45,7 +46,7 @@ def test_a_saved_summary_stands_for_its_capture(path, tmp_path):
     (tmp_path / "saved.json").write_text(text)
     (loaded,) = read(tmp_path / "saved.json")
     assert loaded.totals == capture.totals
-    assert loaded.own_diagnosis.to_dict() == capture.own_diagnosis.to_dict()
+    assert loaded.own_diagnosis.to_dict() == diagnose(capture.summary).to_dict()
     # The query strings in the names of timings are masked.
     masked = ["name"] if capture.summary.kind == "timings" else []
     assert loaded.rows.drop(masked).equals(capture.rows.drop(masked))

@@ -8,7 +8,7 @@ import polars as pl
 from rubyperf_analysis.api.findings import Finding, FindingsByFate, shown
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.model import Verdict
-from rubyperf_analysis.explaining.incident import Incident
+from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.outputs import incident_page, summary_page
 from rubyperf_analysis.outputs.blocks import Block
 from rubyperf_analysis.outputs.html import as_html

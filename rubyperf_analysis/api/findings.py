@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rubyperf_analysis.findings import base
+from rubyperf_analysis.common import findings as base
 from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph
 from rubyperf_analysis.outputs.html import as_html
 

@@ -11,7 +11,7 @@ from rubyperf_analysis.api.incident import Incident
 from rubyperf_analysis.api.trace import Trace, events_of
 from rubyperf_analysis.common.errors import RubyperfWarning, UsageError
 from rubyperf_analysis.comparing.model import policy_of
-from rubyperf_analysis.explaining.incident import incident_of
+from rubyperf_analysis.diagnosis.incident import incident_of
 from rubyperf_analysis.formats import host, rails
 from rubyperf_analysis.loading import fleet, splitting
 from rubyperf_analysis.loading.captures import Capture, only

@@ -7,7 +7,8 @@ from rubyperf_analysis.api.comparison import Comparison
 from rubyperf_analysis.api.findings import Finding, shown
 from rubyperf_analysis.api.trace import Trace
 from rubyperf_analysis.comparing.model import Verdict
-from rubyperf_analysis.explaining import incident, telling
+from rubyperf_analysis.diagnosis import incident
+from rubyperf_analysis.explaining import telling
 from rubyperf_analysis.explaining.explanation import Explanation
 from rubyperf_analysis.loading.gathering import narrowed
 from rubyperf_analysis.outputs import explanation_page, summary_page

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from rubyperf_analysis.api.findings import Finding, shown
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
+from rubyperf_analysis.diagnosis.findings import diagnosis_of
 from rubyperf_analysis.kinds import profile
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading.captures import Capture
@@ -65,7 +66,7 @@ class Trace:
     @property
     def findings(self) -> list[Finding]:
         """Worst first."""
-        return shown(self._capture.diagnosis.findings)
+        return shown(diagnosis_of(self._capture).findings)
 
     @property
     def warnings(self) -> list[str]:

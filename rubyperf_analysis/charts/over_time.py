@@ -13,6 +13,7 @@ from rubyperf_analysis.charts.latency import ENDPOINT, NO_TIMES, chosen, figures
 from rubyperf_analysis.charts.rows import highest, hovers
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.diagnosis.findings import diagnosis_of
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests.folding import as_shown
 from rubyperf_analysis.kinds.requests.sampling import SAMPLED
@@ -28,7 +29,7 @@ _MOST_STEPS, _FEWEST_STEPS = 120, 12
 
 
 def alone(capture: Capture, view: View) -> Drawing:
-    shift = next((finding for finding in capture.diagnosis.findings if finding.at), None)
+    shift = next((finding for finding in diagnosis_of(capture).findings if finding.at), None)
     is_named = shift and not view.endpoint and shift.subject in capture.rows.select(ENDPOINT).to_series()
     shifted = View(endpoint=shift.subject) if shift and is_named else view
     requests = requests_of(capture, shifted, is_asked=bool(view.endpoint))

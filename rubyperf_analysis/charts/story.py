@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+from rubyperf_analysis.causes import cpu_starvation, latency_shift, memory_growth, slow_query
 from rubyperf_analysis.charts import breakdown, clock
 from rubyperf_analysis.charts.choosing import Subject, drawing
 from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
 from rubyperf_analysis.explaining.explanation import Explanation
 from rubyperf_analysis.explaining.roles import roles_of
-from rubyperf_analysis.findings import cpu_starvation, latency_shift, memory_growth, slow_query
 from rubyperf_analysis.loading.captures import Capture
 
 _OF_A_CAPTURE = {memory_growth.ID: "memory", cpu_starvation.ID: "cpu", latency_shift.ID: "over-time"}

@@ -9,7 +9,7 @@ from rubyperf_analysis.cli.policy import policy_options
 from rubyperf_analysis.cli.reading import inputs, read, read_incident, read_options, scheduler_option, warn
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.model import Policy
-from rubyperf_analysis.explaining.incident import incident_of
+from rubyperf_analysis.diagnosis.incident import incident_of
 from rubyperf_analysis.loading import splitting
 from rubyperf_analysis.outputs import as_json, incident_page, summary_page, terminal
 from rubyperf_analysis.outputs.markdown import as_markdown

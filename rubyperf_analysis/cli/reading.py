@@ -14,7 +14,7 @@ from rubyperf_analysis.cli.policy import refuse_idle
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.comparing.model import Policy
-from rubyperf_analysis.explaining.incident import Incident, incident_of
+from rubyperf_analysis.diagnosis.incident import Incident, incident_of
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.gathering import Reducer, apart, gather, local_reducer
 from rubyperf_analysis.outputs.writing import Sort, is_replaceable

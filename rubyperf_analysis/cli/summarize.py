@@ -8,12 +8,13 @@ import polars as pl
 
 from rubyperf_analysis.cli.reading import force_option, read, read_options, scheduler_option, warn
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.explaining.incident import incident_of
+from rubyperf_analysis.diagnosis.findings import diagnose
+from rubyperf_analysis.diagnosis.incident import incident_of
 from rubyperf_analysis.loading import saved
-from rubyperf_analysis.loading.by_file import by_file
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import as_json, summary_page, writing
 from rubyperf_analysis.outputs.blocks import Block, grid, label
+from rubyperf_analysis.outputs.by_file import by_file
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
@@ -66,7 +67,7 @@ def command(
     captures = list((incident.shareable() if markdown else incident).captures)
     columns = _sort_columns(captures, sort)
     if save:
-        writing.write_text(save, saved.dumps([capture.stored() for capture in captures]))
+        writing.write_text(save, saved.dumps([capture.stored(diagnose(capture.summary)) for capture in captures]))
     blocks: list[Block] = []
     for capture, column in zip(captures, columns, strict=True):
         rows = _sorted(capture.rows, column)

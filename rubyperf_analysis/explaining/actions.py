@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 
+from rubyperf_analysis.causes import external_wait, gc_pressure, n_plus_one, slow_query
+from rubyperf_analysis.causes.doubts import doubted
+from rubyperf_analysis.causes.logged_queries import quoted
 from rubyperf_analysis.common import units
+from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.explaining import details
 from rubyperf_analysis.explaining.account import Account
 from rubyperf_analysis.explaining.code import Growth, Profiles
 from rubyperf_analysis.explaining.movement import Move, Movement
-from rubyperf_analysis.findings import external_wait, gc_pressure, n_plus_one, slow_query
-from rubyperf_analysis.findings.base import Finding
-from rubyperf_analysis.findings.doubts import doubted
-from rubyperf_analysis.findings.logged_queries import quoted
 from rubyperf_analysis.kinds import series
 
 SLOWER_CODE = "slower-code"

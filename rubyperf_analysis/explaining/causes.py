@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from rubyperf_analysis.causes import cpu_starvation, memory_growth, request_queueing
+from rubyperf_analysis.causes.doubts import doubted
 from rubyperf_analysis.common import units
+from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.explaining import service
 from rubyperf_analysis.explaining.actions import Named, Slowdown, from_growth
 from rubyperf_analysis.explaining.code import Profiles
 from rubyperf_analysis.explaining.movement import WIDESPREAD, Move, Movement
-from rubyperf_analysis.findings import cpu_starvation, memory_growth, request_queueing
-from rubyperf_analysis.findings.base import Finding
-from rubyperf_analysis.findings.doubts import doubted
 
 LEAST_SHARE = 0.05
 _MORE_DEMAND = 1.2

@@ -7,15 +7,7 @@ from functools import cached_property
 
 import polars as pl
 
-from rubyperf_analysis.common.errors import RubyperfError
-from rubyperf_analysis.explaining import causes, service
-from rubyperf_analysis.explaining.account import PARTS, Account, Action, account_of
-from rubyperf_analysis.explaining.code import Profiles, profiles_of
-from rubyperf_analysis.explaining.incident import Incident, incident_of
-from rubyperf_analysis.explaining.joining import is_same
-from rubyperf_analysis.explaining.movement import Movement, movement_of
-from rubyperf_analysis.explaining.roles import roles_of
-from rubyperf_analysis.findings import (
+from rubyperf_analysis.causes import (
     cpu_starvation,
     external_wait,
     latency_shift,
@@ -23,7 +15,15 @@ from rubyperf_analysis.findings import (
     n_plus_one,
     slow_query,
 )
-from rubyperf_analysis.findings.base import Finding, worst_first
+from rubyperf_analysis.common.errors import RubyperfError
+from rubyperf_analysis.common.findings import Finding, worst_first
+from rubyperf_analysis.diagnosis.findings import is_same
+from rubyperf_analysis.diagnosis.incident import Incident, incident_of
+from rubyperf_analysis.explaining import causes, service
+from rubyperf_analysis.explaining.account import PARTS, Account, Action, account_of
+from rubyperf_analysis.explaining.code import Profiles, profiles_of
+from rubyperf_analysis.explaining.movement import Movement, movement_of
+from rubyperf_analysis.explaining.roles import roles_of
 from rubyperf_analysis.kinds.requests.folding import slug_places
 from rubyperf_analysis.loading.gathering import narrowed
 from rubyperf_analysis.source.selection import Selection, parse_time

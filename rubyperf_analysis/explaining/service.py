@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from rubyperf_analysis.causes import cpu_starvation, request_queueing
+from rubyperf_analysis.causes.base import Detection
+from rubyperf_analysis.causes.doubts import doubted
 from rubyperf_analysis.common import units
+from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.explaining.account import Account
 from rubyperf_analysis.explaining.actions import SLOWER_CODE, WALL_PROFILE, cpu_per_request, from_growth
 from rubyperf_analysis.explaining.code import Profiles
 from rubyperf_analysis.explaining.movement import WIDESPREAD, Movement
 from rubyperf_analysis.explaining.roles import Roles
-from rubyperf_analysis.findings import cpu_starvation, request_queueing
-from rubyperf_analysis.findings.base import Detection, Finding
-from rubyperf_analysis.findings.doubts import doubted
 from rubyperf_analysis.kinds import series
 
 MORE_TRAFFIC = 1.3

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from rubyperf_analysis.causes import cpu_starvation, request_queueing
 from rubyperf_analysis.common import units
 from rubyperf_analysis.explaining.account import Account
 from rubyperf_analysis.explaining.actions import SQL_LOG, WALL_PROFILE
 from rubyperf_analysis.explaining.explanation import Explanation
 from rubyperf_analysis.explaining.movement import WIDESPREAD, Move, Movement
 from rubyperf_analysis.explaining.service import added_outside, has_host
-from rubyperf_analysis.findings import cpu_starvation, request_queueing
 
 PART_WORDS = {
     "client": "sending to the client",

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.model import Change, Policy
-from rubyperf_analysis.explaining.incident import Incident, incident_of
+from rubyperf_analysis.diagnosis.incident import Incident, incident_of
 from rubyperf_analysis.gate.check import Check, in_keys
 from rubyperf_analysis.gate.outcome import Ruling, Status
 from rubyperf_analysis.loading.captures import Capture

@@ -8,11 +8,11 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal, cast
 
+from rubyperf_analysis.causes import DETECTORS
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.comparing.model import Policy, policy_of
-from rubyperf_analysis.findings import DETECTORS
 from rubyperf_analysis.source.options import Options, ReadOptions, read_options
 
 _PATHS = ((str, os.PathLike, list, tuple), "a path, or a list of paths")

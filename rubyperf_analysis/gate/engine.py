@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
-from rubyperf_analysis.explaining.incident import Incident, incident_of
+from rubyperf_analysis.diagnosis.findings import diagnose, diagnosis_of
+from rubyperf_analysis.diagnosis.incident import Incident, incident_of
 from rubyperf_analysis.gate import baseline, budgets, sources
 from rubyperf_analysis.gate.check import Check
 from rubyperf_analysis.gate.outcome import Outcome, Ruling
@@ -34,7 +35,7 @@ def record(check: Check) -> tuple[Outcome, str]:
     if outcome.status == "passed":
         _refuse_partial(captures, check)
     counted = Meta(operations=check.policy.per[1]) if check.policy.per else None
-    return outcome, saved.dumps([capture.stored(counted) for capture in captures])
+    return outcome, saved.dumps([capture.stored(diagnose(capture.summary), counted) for capture in captures])
 
 
 def _on_trace(incident: Incident, check: Check) -> Iterator[Ruling]:
@@ -53,11 +54,13 @@ def _on_finding(name: str, incident: Incident) -> Ruling:
     if name in incident.diagnosis.ruled_out:
         return Ruling("passed", f"{name} is ruled out.")
     captures = incident.captures
-    capture = next((each for each in captures if name in each.diagnosis.not_checked), captures[0])
-    if why := capture.diagnosis.not_checked.get(name):
+    capture = next((each for each in captures if name in diagnosis_of(each).not_checked), captures[0])
+    if why := diagnosis_of(capture).not_checked.get(name):
         cause = f"{why.reason}. Use a capture that could, or take it out of forbid"
     else:
-        can = ", ".join(sorted({*capture.diagnosis.ruled_out, *(each.id for each in capture.diagnosis.findings)}))
+        can = ", ".join(
+            sorted({*diagnosis_of(capture).ruled_out, *(each.id for each in diagnosis_of(capture).findings)})
+        )
         cause = f"it is not looked for in this {capture.title}. Use another capture" + (
             f", or forbid {can}" if can else ""
         )

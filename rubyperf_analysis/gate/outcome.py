@@ -5,7 +5,7 @@ from typing import Literal
 
 from rubyperf_analysis.common.secrets import masked
 from rubyperf_analysis.comparing.model import Result
-from rubyperf_analysis.explaining.incident import Incident
+from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.outputs.blocks import Block
 
 Status = Literal["passed", "inconclusive", "failed", "error"]

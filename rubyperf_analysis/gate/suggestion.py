@@ -10,7 +10,8 @@ from decimal import Decimal
 from rubyperf_analysis.common.errors import RubyperfError
 from rubyperf_analysis.common.secrets import masked
 from rubyperf_analysis.comparing.model import Change, Policy
-from rubyperf_analysis.explaining.incident import Incident
+from rubyperf_analysis.diagnosis.findings import diagnosis_of
+from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.gate import engine
 from rubyperf_analysis.gate.check import check_of
 from rubyperf_analysis.gate.outcome import Status
@@ -66,15 +67,15 @@ def suggest(incident: Incident, home: Home) -> Suggestion:
 
 def _drafts(capture: Capture, change: Change | None, policy: Policy, home: Home) -> Iterator[Keys]:
     """The fullest first. A capture may be unable to bear one part of it."""
-    present = [each.id for each in capture.diagnosis.findings]
+    present = [each.id for each in diagnosis_of(capture).findings]
     is_worse = change is not None and change.verdict in ("worse", "mixed")
     if change:
         # Only what the healthy side is free of can be forbidden, or the gate would never pass.
         healthy, other = (change.before, capture) if is_worse else (capture, change.before)
-        free = healthy.diagnosis.ruled_out
-        ids = sorted(free & {each.id for each in other.diagnosis.findings} or free & other.diagnosis.ruled_out)
+        free = diagnosis_of(healthy).ruled_out
+        ids = sorted(free & {each.id for each in diagnosis_of(other).findings} or free & diagnosis_of(other).ruled_out)
     else:
-        ids = sorted(present or capture.diagnosis.ruled_out)
+        ids = sorted(present or diagnosis_of(capture).ruled_out)
     forbid: Keys = {"forbid": ids} if ids else {}
     if change and is_worse:
         limits = {"baseline": _one_or_all(home.paths(change.before)), **arguments.tolerances(policy)}

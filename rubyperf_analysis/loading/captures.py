@@ -7,8 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.findings.base import Diagnosis
-from rubyperf_analysis.findings.diagnose import diagnose
+from rubyperf_analysis.common.findings import Diagnosis
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals
@@ -83,17 +82,6 @@ class Capture:
     def notes(self) -> list[str]:
         return [*self.kind.notes(self.summary), *filter(None, [self.grouping])]
 
-    @cached_property
-    def own_diagnosis(self) -> Diagnosis:
-        """Whatever other captures show."""
-        return diagnose(self.summary)
-
-    @cached_property
-    def diagnosis(self) -> Diagnosis:
-        own = self.own_diagnosis
-        kept = (replace(each, sources=(self.name,)) for each in own.findings if each.id not in self.dismissed)
-        return replace(own, findings=tuple(kept))
-
     def shareable(self) -> "Capture":
         """Less any secret, for whatever is handed round."""
         if self.kind.for_sharing(self.summary) is self.summary.tables:
@@ -105,11 +93,11 @@ class Capture:
         runs, pieces = tuple(map(shared, self.runs)), tuple(map(shared, self.pieces))
         return replace(self, summary=shared(self.summary), runs=runs, pieces=pieces)
 
-    def stored(self, meta: Meta | None = None) -> Stored:
+    def stored(self, diagnosis: Diagnosis, meta: Meta | None = None) -> Stored:
         """With more facts for each file."""
         files = [replace(piece, meta={**piece.meta, **(meta or Meta())}) for piece in self.pieces]
         runs = [[files[number] for part in run for number in sorted(part)] for run in self.layout]
-        return Stored(self.summary, runs, self.own_diagnosis)
+        return Stored(self.summary, runs, diagnosis)
 
     def with_caveats(self, caveats: Sequence[Caveat]) -> "Capture":
         return replace(self, summary=replace(self.summary, caveats=(*self.summary.caveats, *caveats)))

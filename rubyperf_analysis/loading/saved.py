@@ -12,7 +12,7 @@ import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import CaptureError, UsageError
-from rubyperf_analysis.findings.base import Diagnosis
+from rubyperf_analysis.common.findings import Diagnosis
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Summary, Table

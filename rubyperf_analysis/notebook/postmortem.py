@@ -13,16 +13,16 @@ from typing import Any
 import polars as pl
 from nbformat import NotebookNode, v4
 
+from rubyperf_analysis.causes import hot_frame
 from rubyperf_analysis.charts import CHARTS, story
 from rubyperf_analysis.charts.choosing import drawing
 from rubyperf_analysis.charts.drawing import View
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import RubyperfError
 from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.diagnosis.findings import Cause, diagnosis_of
+from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.explaining.explanation import Explanation
-from rubyperf_analysis.explaining.incident import Incident
-from rubyperf_analysis.explaining.joining import Cause
-from rubyperf_analysis.findings import hot_frame
 from rubyperf_analysis.gate import suggestion
 from rubyperf_analysis.kinds import profile
 from rubyperf_analysis.loading.captures import Capture
@@ -179,7 +179,7 @@ def _closer(explanation: Explanation, drawn: set[Hashable]) -> Iterator[Notebook
         f"[{', '.join(names)}] = incident.traces\n{'incident.comparison' if explanation.verdict else ranked[0][0]}"
     )
     for name, capture in ranked[:_MOST_CHARTS]:
-        if any(finding.id == hot_frame.ID for finding in capture.diagnosis.findings) and name == ranked[0][0]:
+        if any(finding.id == hot_frame.ID for finding in diagnosis_of(capture).findings) and name == ranked[0][0]:
             yield from _around_hottest(capture, name)
         for chart in _charts(capture, drawn)[: max(_MOST_CHARTS // len(ranked), 1)]:
             yield _code(

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rubyperf_analysis.explaining.incident import Incident
+from rubyperf_analysis.diagnosis.findings import diagnosis_of
+from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.kinds.base import Extra
 from rubyperf_analysis.loading.captures import Capture
 
@@ -28,7 +29,7 @@ def line(document: dict[str, Any]) -> str:
 
 
 def summary(capture: Capture, rows: pl.DataFrame, more: Sequence[Extra] = ()) -> dict[str, Any]:
-    whole, diagnosis = capture.summary, capture.diagnosis
+    whole, diagnosis = capture.summary, diagnosis_of(capture)
     return {
         "schema": SCHEMA,
         "kind": whole.kind,

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from rubyperf_analysis.common import units
+from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.findings.base import Finding
 
 _EXTREMES = 10
 

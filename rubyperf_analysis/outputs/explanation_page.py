@@ -3,11 +3,11 @@
 import polars as pl
 
 from rubyperf_analysis.common import units
+from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.explaining import telling
 from rubyperf_analysis.explaining.account import PARTS
 from rubyperf_analysis.explaining.explanation import Explanation
-from rubyperf_analysis.findings.base import Finding
 from rubyperf_analysis.kinds.profile import by
 from rubyperf_analysis.outputs.blocks import Block, Grid, Paragraph, grid
 

@@ -1,7 +1,7 @@
 """The blocks of an incident."""
 
-from rubyperf_analysis.explaining.incident import Incident
-from rubyperf_analysis.findings.base import Finding
+from rubyperf_analysis.common.findings import Finding
+from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.outputs import comparison_page
 from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.findings.base import Finding
 from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, parts_of
 
 # Beyond markup itself: bare links, mentions, issue numbers and the dollars of maths.

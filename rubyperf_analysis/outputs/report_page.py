@@ -9,9 +9,9 @@ from rubyperf_analysis.charts.choosing import Subject, every_drawing
 from rubyperf_analysis.charts.drawing import Drawing
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.diagnosis.findings import Cause
+from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.explaining.explanation import Explanation
-from rubyperf_analysis.explaining.incident import Incident
-from rubyperf_analysis.explaining.joining import Cause
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import comparison_page, explanation_page, story_page, summary_page
 from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph, grid, with_extremes

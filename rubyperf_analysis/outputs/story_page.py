@@ -1,10 +1,10 @@
 """The words with which a report and a notebook open."""
 
+from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.diagnosis.findings import Cause
 from rubyperf_analysis.explaining import telling
 from rubyperf_analysis.explaining.explanation import Explanation
-from rubyperf_analysis.explaining.joining import Cause
-from rubyperf_analysis.findings.base import Finding
 from rubyperf_analysis.outputs import summary_page
 from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph
 

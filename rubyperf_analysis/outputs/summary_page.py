@@ -3,6 +3,7 @@
 import polars as pl
 
 from rubyperf_analysis.common import units
+from rubyperf_analysis.diagnosis.findings import diagnosis_of
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs.blocks import Block, Facts, Heading, Paragraph, grid, label
 
@@ -22,7 +23,7 @@ def heading(capture: Capture) -> list[Block]:
 
 
 def findings(capture: Capture) -> list[Block]:
-    diagnosis = capture.diagnosis
+    diagnosis = diagnosis_of(capture)
     if diagnosis.findings:
         return list(diagnosis.findings)
     if diagnosis.ruled_out:
@@ -57,7 +58,9 @@ def tables(
 
 def notes(capture: Capture) -> list[Block]:
     hints = [
-        f"{name} was not checked: {why.reason}." for name, why in capture.diagnosis.not_checked.items() if why.tell_user
+        f"{name} was not checked: {why.reason}."
+        for name, why in diagnosis_of(capture).not_checked.items()
+        if why.tell_user
     ]
     return [Paragraph(text, "quiet") for text in (*capture.notes, *hints)]
 

@@ -8,8 +8,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.findings.base import Finding
 from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, parts_of
 
 _PROSE_WIDTH = 110

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.explaining.incident import incident_of
+from rubyperf_analysis.diagnosis.incident import incident_of
 from rubyperf_analysis.outputs.blocks import Paragraph
 from rubyperf_analysis.outputs.report import Section, report
 from tests.helpers import DATA, refusal, run

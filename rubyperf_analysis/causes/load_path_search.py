@@ -1,0 +1,68 @@
+"""Each require tries one directory of $LOAD_PATH after another, so boot costs gems times files."""
+
+import polars as pl
+
+from rubyperf_analysis.causes import call_counts as counts
+from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.common import units
+from rubyperf_analysis.common.findings import CannotTell, Confidence, Finding
+from rubyperf_analysis.kinds.base import Summary
+
+ID = "load-path-search"
+_FEWEST_MISSES = 500
+_MISSES_PER_HIT = 5
+_LEAST_SHARE = 0.1
+# Ruby opens each candidate; RubyGems stats them.
+_LOOKUPS = f"{counts.OPENS}|{counts.STATS}"
+
+
+def _check(summary: Summary) -> Detection:
+    outcome = _in_table(summary) if counts.paths(summary) is None else _in_paths(summary)
+    return outcome or counts.blind_to(summary, counts.OPENS, "open")
+
+
+def _is_search(misses: int, hits: int, summary: Summary) -> bool:
+    return misses >= max(_FEWEST_MISSES, _MISSES_PER_HIT * hits, _LEAST_SHARE * counts.calls(summary))
+
+
+def _in_paths(summary: Summary) -> Finding | None:
+    sources = summary.tables["suffixes"].drop_nulls("suffix")
+    missed = counts.named(_LOOKUPS) & (pl.col("errno") == "ENOENT")
+    misses = int(sources.filter(missed)["calls"].sum())
+    hits = int(sources.filter(counts.named(counts.OPENS), pl.col("errno").is_null())["calls"].sum())
+    if not _is_search(misses, hits, summary):
+        return None
+    evidence = f"{misses:,} lookups of .rb and .so files failed with ENOENT, against {hits:,} opens that found one."
+    return _finding("confirmed", evidence, misses, summary)
+
+
+def _in_table(summary: Summary) -> Detection:
+    if counts.is_system(summary) and summary.tables["calls"]["errors"].has_nulls():
+        return CannotTell("the table has no errors column")
+    misses, hits = counts.failures(summary, _LOOKUPS), counts.successes(summary, counts.OPENS)
+    if not _is_search(misses, hits, summary):
+        return None
+    evidence = f"{misses:,} open and stat calls failed, against {hits:,} files opened. A table does not name the files."
+    return _finding("suspected", evidence, misses, summary)
+
+
+def _finding(confidence: Confidence, evidence: str, misses: int, summary: Summary) -> Finding:
+    confirmed, share = confidence == "confirmed", misses / counts.calls(summary)
+    confirm = "Run `strace -f -e trace=%file -o files.txt COMMAND` on the boot, and summarize files.txt."
+    return Finding(
+        id=ID,
+        confidence=confidence,
+        title=f"require {'searches' if confirmed else 'seems to search'} a long $LOAD_PATH for each file",
+        evidence=evidence,
+        cost=f"{units.percent(share)} of all system calls, and more with each gem that is added.",
+        remedy=(
+            "Use Bootsnap, which caches where each file is, and keep its cache between boots. Load your own files "
+            "with `require_relative` or Zeitwerk, and drop unused gems. In Rails, if nothing calls `require` on files "
+            "under app/, set `config.add_autoload_paths_to_load_path = false` (the default from `load_defaults 7.1`)."
+        ),
+        share=share,
+        confirm=None if confirmed else confirm,
+    )
+
+
+DETECTOR = Detector(ID, {"calls": _check})

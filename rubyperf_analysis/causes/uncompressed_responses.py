@@ -1,0 +1,53 @@
+"""Text goes out without compression."""
+
+from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.doubts import doubted
+from rubyperf_analysis.causes.request_counts import FEWEST_REQUESTS, TOO_FEW, lacking, leading, sums
+from rubyperf_analysis.common import units
+from rubyperf_analysis.common.findings import Finding
+from rubyperf_analysis.kinds.base import Summary
+
+ID = "uncompressed-responses"
+_FEWEST = 20
+_SHARE = 0.5
+_BYTES_SHARE = 0.05
+
+
+def _check(summary: Summary) -> Detection:
+    seen = sums(summary)
+    if seen["count"] < FEWEST_REQUESTS:
+        return TOO_FEW
+    if not seen["encoding_known"]:
+        return lacking(summary, "`$sent_http_content_encoding`, `$sent_http_content_type` and `$http_accept_encoding`")
+    if seen["uncompressed"] < max(_FEWEST, _SHARE * seen["compressible"]):
+        return None
+    certain = seen["uncompressed_certain"] == seen["uncompressed"]
+    share = min(seen["uncompressed_bytes"] / (seen["bytes"] or seen["uncompressed_bytes"]), 1.0)
+    found = Finding(
+        id=ID,
+        confidence="confirmed" if certain else "suspected",
+        title="Text responses are sent uncompressed" if certain else "Text responses seem to be sent uncompressed",
+        evidence=(
+            f"{seen['uncompressed']:,} of {seen['compressible']:,} text responses of 1 kB or more show no "
+            f"compression: {leading(summary, 'uncompressed_bytes')}."
+        ),
+        cost=f"{units.size(seen['uncompressed_bytes'])} sent, {units.percent(share)} of all bytes.",
+        remedy=(
+            "Set `gzip on;` and list the types in `gzip_types`, which by default holds only text/html. "
+            "Behind a CDN or another proxy, add `gzip_proxied any;` and `gzip_vary on;`."
+        ),
+        share=share,
+        confirm=None
+        if certain
+        else (
+            "Log `$sent_http_content_encoding`, `$sent_http_content_type` and `$http_accept_encoding`: "
+            "`$gzip_ratio` is also empty where the application compressed the response itself."
+        ),
+    )
+    if share >= _BYTES_SHARE:
+        return found
+    confirm = "Time the largest of them from a distant client, with and without `curl --compressed`."
+    return doubted(found, "They are a small part of what is sent, so this may not matter.", confirm)
+
+
+DETECTOR = Detector(ID, {"requests": _check})

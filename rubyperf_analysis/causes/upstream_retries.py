@@ -1,0 +1,42 @@
+"""nginx fails on one upstream and tries the next."""
+
+from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.request_counts import FEWEST_REQUESTS, TOO_FEW, lacking, leading, sums
+from rubyperf_analysis.common import units
+from rubyperf_analysis.common.findings import Finding
+from rubyperf_analysis.kinds.base import Summary
+
+ID = "upstream-retries"
+_FEWEST = 3
+_SHARE = 0.005
+
+
+def _check(summary: Summary) -> Detection:
+    seen = sums(summary)
+    if seen["count"] < FEWEST_REQUESTS:
+        return TOO_FEW
+    if not seen["proxied"]:
+        return lacking(summary, "`$upstream_response_time`")
+    share = seen["retried"] / seen["proxied"]
+    if seen["retried"] < _FEWEST or share < _SHARE:
+        return None
+    took = f"Those requests took {units.duration(seen['retried_us'] / 1e6)} in all. " if seen["total_us"] else ""
+    return Finding(
+        id=ID,
+        confidence="confirmed",
+        title="nginx retries requests on another upstream",
+        evidence=(
+            f"{seen['retried']:,} of {seen['proxied']:,} proxied requests ({units.percent(share)}) needed more "
+            f"than one attempt: {leading(summary, 'retried')}."
+        ),
+        cost=f"{took}A retry that succeeds hides the failure from the status code, and can repeat the work.",
+        remedy=(
+            "Find the failing server in nginx's error log or in `$upstream_addr` and `$upstream_status`. Usual "
+            "causes are a worker that was killed or restarted, a timeout, and an application that closes idle "
+            "connections sooner than nginx does. Limit the attempts with `proxy_next_upstream_tries 2;`."
+        ),
+        share=max(share, seen["retried_us"] / max(seen["total_us"], 1)),
+    )
+
+
+DETECTOR = Detector(ID, {"requests": _check})

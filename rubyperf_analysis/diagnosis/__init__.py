@@ -1,0 +1,1 @@
+"""Runs the causes on captures, and puts what they find together."""

@@ -1,0 +1,1 @@
+"""Answers when, who and where. It knows no cause by name."""
