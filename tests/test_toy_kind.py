@@ -6,7 +6,7 @@ import pytest
 import rubyperf_analysis as rp
 from rubyperf_analysis.comparing import changes
 from rubyperf_analysis.comparing.model import Evidence
-from rubyperf_analysis.comparing.sides import stacked
+from rubyperf_analysis.comparing.sides import stack_runs
 from rubyperf_analysis.formats import detect
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.kinds import KINDS
@@ -35,7 +35,7 @@ def read(reading):
 
 
 def evidence(sides, _):
-    runs = stacked(sides, KIND.rows).with_columns(
+    runs = stack_runs(sides, KIND.rows).with_columns(
         metric=pl.lit("jobs"), value="jobs", noise=0.02, overall=False, cost=1
     )
     return Evidence(("name",), runs, "jobs")

@@ -117,7 +117,7 @@ class Trace:
 
     def by(self, what: Literal["app", "gem", "layer"]) -> "pd.DataFrame":
         """Of a profile: its cost by the application's own frames, by gem, or by layer."""
-        return _to_pandas(profile.by(self._profile(), what))
+        return _to_pandas(profile.cost_by(self._profile(), what))
 
     def callers(self, frame: str, *, file: str | None = None) -> "pd.DataFrame":
         """Of a profile: the frames that call this one, costliest first. `file` tells apart frames of one name."""

@@ -7,7 +7,7 @@ from rubyperf_analysis.causes.base import Detection, Detector
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.profile import by, waits
+from rubyperf_analysis.kinds.profile import cost_by, waits
 
 ID = "external-wait"
 MIN_SHARE = 0.40
@@ -34,7 +34,7 @@ def _check(summary: Summary) -> Detection:
         return blind
     if summary.basis not in ("wall", ""):
         return CannotTell("a profile of CPU time leaves waiting out, and `mode: :wall` does not")
-    working = 1 - float(by(summary, "layer").filter(layer="idle")["share"].sum())
+    working = 1 - float(cost_by(summary, "layer").filter(layer="idle")["share"].sum())
     # A script or a thread may sleep or read by design, so those waits count only within a request or a job.
     counts = pl.col("layer").is_in(_REMOTE) | (pl.col("layer").is_in(AWAITED) & pl.col("action").is_not_null())
     counts |= pl.col("call").str.starts_with("Net::")

@@ -7,7 +7,7 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.profile import Portion, callers, hot_lines, idle_profile, sample_count, stack_frames
+from rubyperf_analysis.kinds.profile import Portion, callers, hot_lines, idle_warning, sample_count, stack_frames
 
 MIN_SAMPLES = 100
 CPU_CAPTURE = '`StackProf.run(mode: :cpu, raw: true, out: "cpu.dump") { ... }` around the same work'
@@ -29,7 +29,7 @@ def unfit(summary: Summary, fewest: int = MIN_SAMPLES) -> CannotTell | None:
     samples = sample_count(summary)
     if not summary.tables["totals"]["weight"].item() or (samples is not None and samples < fewest):
         return CannotTell(f"it has fewer than {fewest} samples")
-    if idle_profile(summary):
+    if idle_warning(summary):
         return CannotTell("it is of an idle thread, and not of the one that does the work")
     return None
 

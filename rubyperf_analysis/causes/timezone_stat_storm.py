@@ -7,7 +7,7 @@ from rubyperf_analysis.causes.base import Detection, Detector
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Confidence, Finding
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.profile.stacks import share_under
+from rubyperf_analysis.kinds.profile import share_under
 
 ID = "timezone-stat-storm"
 _FEWEST_CHECKS = 25

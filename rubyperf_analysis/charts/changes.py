@@ -24,7 +24,7 @@ def _moved(row: Row) -> str:
 
 
 def _moved_by(row: Row) -> str:
-    return _moved(row) + (f" ({wording.times(row['ratio'])})" if row["ratio"] is not None else "")
+    return _moved(row) + (f" ({wording.format_ratio(row['ratio'])})" if row["ratio"] is not None else "")
 
 
 def values(change: Change, view: View) -> Drawing:
@@ -59,7 +59,7 @@ def ratios(change: Change, view: View) -> Drawing:
     # One wide interval must not squeeze all the others into a point.
     points = [1.0, *filter(None, rows["ratio"])]
     least, most = max(min([0.8, *ends]), min(points) / 10), min(max([1.25, *ends]), max(points) * 10)
-    x = log_scale("after ÷ before", [least, most, *rows["ratio"]], wording.times)
+    x = log_scale("after ÷ before", [least, most, *rows["ratio"]], wording.format_ratio)
     rows = rows.with_columns(
         hovers(map(_hover, rows.to_dicts())),
         x=x.place("ratio"),
@@ -112,5 +112,8 @@ def _named(change: Change, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _hover(row: Row) -> list[str]:
-    judged = "verdict" in row and f"{row['verdict']}: {wording.times(row['ratio'])}, interval {wording.interval(row)}"
+    judged = (
+        "verdict" in row
+        and f"{row['verdict']}: {wording.format_ratio(row['ratio'])}, interval {wording.format_interval(row)}"
+    )
     return [row["name"], _moved(row), *([judged] if judged else [])]

@@ -3,7 +3,15 @@
 import polars as pl
 
 from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.sides import Sides, as_parts, cut_short, equal_work, one_sided, stacked, with_zeros
+from rubyperf_analysis.comparing.sides import (
+    Sides,
+    bar_incomplete,
+    equal_work_note,
+    fill_zeros,
+    join_total_and_rows,
+    stack_runs,
+    unmatched_keys,
+)
 from rubyperf_analysis.kinds.base import Summary
 
 NOISE = 0.02
@@ -21,9 +29,9 @@ def _lists_all(run: Summary) -> bool:
 
 def evidence(sides: Sides, policy: Policy) -> Evidence:
     noise = NOISE if policy.noise is None else policy.noise
-    runs = stacked(sides, lambda run: pl.DataFrame({"complete": [_lists_all(run)]}))
-    listed = stacked(sides, lambda run: run.tables["calls"].select("name", value=pl.col("calls").cast(pl.Float64)))
-    rows = with_zeros(listed, runs, ["value"]).filter(pl.len().over("name") == runs.height)
+    runs = stack_runs(sides, lambda run: pl.DataFrame({"complete": [_lists_all(run)]}))
+    listed = stack_runs(sides, lambda run: run.tables["calls"].select("name", value=pl.col("calls").cast(pl.Float64)))
+    rows = fill_zeros(listed, runs, ["value"]).filter(pl.len().over("name") == runs.height)
     # How often a thread waits and wakes depends on the scheduler, not on the work.
     rows = rows.with_columns(
         noise=pl.when(pl.col("name").str.contains(_SCHEDULED)).then(max(noise, _SCHEDULED_NOISE)).otherwise(noise)
@@ -34,20 +42,20 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     sums = rows.group_by("run").agg(pl.col("value").sum())
     totals = runs.join(sums, on="run", how="left").with_columns(pl.col("value").fill_null(0), noise=blended)
     shared = {"metric": pl.lit("calls"), "offset": pl.lit(0.5), "floor": pl.lit(float(_FEWEST_CALLS))}
-    barred, warnings = cut_short([any(run.partial and _lists_all(run) for run in side.runs) for side in sides])
+    barred, warnings = bar_incomplete([any(run.partial and _lists_all(run) for run in side.runs) for side in sides])
     if not runs["complete"].all():
         barred |= {"same"}
         warnings += ("A table is cut short, so only the calls that every table lists are compared. Paste it whole.",)
-    appeared, vanished = one_sided(rows, ["name"], "value")
+    appeared, vanished = unmatched_keys(rows, ["name"], "value")
     return Evidence(
         key=("name",),
-        runs=as_parts(rows.with_columns(**shared), totals.with_columns(**shared), policy),
+        runs=join_total_and_rows(rows.with_columns(**shared), totals.with_columns(**shared), policy),
         members="call",
         subject="calls" if runs["complete"].all() else "listed calls",
         total_decides=True,
         appeared=appeared,
         vanished=vanished,
-        notes=("Calls are judged by count, since tracing distorts their times.", equal_work(policy)),
+        notes=("Calls are judged by count, since tracing distorts their times.", equal_work_note(policy)),
         warnings=warnings,
         barred=barred,
     )

@@ -8,9 +8,7 @@ import polars as pl
 from rubyperf_analysis.comparing import (
     calls,
     drift,
-    hosts,
     profile,
-    repeats,
     requests,
     series,
     timeline,
@@ -18,9 +16,9 @@ from rubyperf_analysis.comparing import (
     wording,
 )
 from rubyperf_analysis.comparing.effects import judge
-from rubyperf_analysis.comparing.model import Change, Evidence, Policy, Verdict, combined
+from rubyperf_analysis.comparing.model import COUNTS, Change, Evidence, Policy, Verdict, combine_verdicts
+from rubyperf_analysis.comparing.runs import hosts_as_runs, level_hosts, odd_runs, took_turns
 from rubyperf_analysis.comparing.sides import SIDE_NAMES, Sides
-from rubyperf_analysis.comparing.work import COUNTS
 
 _EVIDENCE: dict[str, Callable[[Sides, Policy], Evidence]] = {
     "calls": calls.evidence,
@@ -39,7 +37,7 @@ _MINOR_COST = 0.05
 
 def compare_captures(sides: Sides, policy: Policy, *, alone: bool = True) -> Change:
     """`alone` says that no other format is compared."""
-    by_host = hosts.as_runs(sides)
+    by_host = hosts_as_runs(sides)
     change = _compare(sides, by_host, policy, alone=alone)
     if by_host and change.verdict == "inconclusive":
         # Unequal hosts that cannot be paired scatter widely, which must not hide what their logs show together.
@@ -52,16 +50,16 @@ def compare_captures(sides: Sides, policy: Policy, *, alone: bool = True) -> Cha
 def _compare(sides: Sides, by_host: Sides | None, policy: Policy, *, alone: bool) -> Change:
     repeated = by_host or sides
     evidence = _after_deaths(_EVIDENCE[sides[0].summary.kind](repeated, policy), sides)
-    key, took_turns = evidence.key, repeats.took_turns(repeated)
+    key, in_turns = evidence.key, took_turns(repeated)
     table = evidence.runs.with_columns(votes=True) if alone and evidence.all_vote_alone else evidence.runs
-    table = hosts.paired(table, key, by_host) if by_host else table
-    found = judge(table, key, policy.min_effect, lasting=0 if took_turns else drift.LASTING)
+    table = level_hosts(table, key, by_host) if by_host else table
+    found = judge(table, key, policy.min_effect, lasting=0 if in_turns else drift.LASTING)
     judged = _without_hollow_gains(_settled_by_counts(found.rows, key), key)
     judged = _ranked(
         judged.with_columns(pl.col("verdict").replace(dict.fromkeys(evidence.barred, "inconclusive"))), key
     )
     runs = (len(repeated[0].runs), len(repeated[1].runs))
-    odd = tuple(repeats.odd_runs(repeated, evidence))
+    odd = tuple(odd_runs(repeated, evidence))
     is_measured = bool(judged.filter(~_IS_RATE).height)
     if is_measured and not evidence.regression and _identical(sides) and len(set(policy.per or [1])) == 1:
         judged = judged.with_columns(verdict=pl.lit("same"))
@@ -69,7 +67,7 @@ def _compare(sides: Sides, by_host: Sides | None, policy: Policy, *, alone: bool
         lead, told = "Same: ", "the two sides hold identical figures, as when a capture is compared with itself."
     else:
         verdict = _verdict(judged, evidence)
-        lead, told = wording.Wording(judged, evidence, policy, found.shift, runs, took_turns, odd).sentence(verdict)
+        lead, told = wording.Wording(judged, evidence, policy, found.shift, runs, in_turns, odd).sentence(verdict)
     judged = judged.with_columns(
         pl.when("negligible").then(pl.lit("inconclusive")).otherwise("verdict").alias("verdict")
     )
@@ -91,7 +89,7 @@ def _compare(sides: Sides, by_host: Sides | None, policy: Policy, *, alone: bool
         app_rows=judged.filter(wording.IS_OF_APPLICATION).select(shown).drop("change_share"),
         appeared=evidence.appeared,
         vanished=evidence.vanished,
-        notes=(wording.on_method(judged, policy, runs, by_host=bool(by_host)), *evidence.notes),
+        notes=(wording.describe_method(judged, policy, runs, by_host=bool(by_host)), *evidence.notes),
         warnings=(*evidence.warnings, *odd),
         weight=_weight(judged),
         shift=found.shift.ratio if found.shift else None,
@@ -158,13 +156,13 @@ def _ranked(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
 def _verdict(judged: pl.DataFrame, evidence: Evidence) -> Verdict:
     if evidence.regression:
         return "worse"
-    overall = combined(judged.filter("overall")["verdict"])
+    overall = combine_verdicts(judged.filter("overall")["verdict"])
     if evidence.total_decides and overall in ("better", "worse"):
         return overall
     # Doubt about a total's parts, a minor row, a tail or a rare error does not undo what the whole rules out.
     central = ~_IS_RATE & ~pl.col("metric").is_in(wording.TAILS)
     weighty = pl.col("overall") | ((pl.col("cost") >= _MINOR_COST) & central & (not evidence.total_decides))
-    verdict = combined(judged.filter(pl.col("votes") & (_CHANGED | weighty))["verdict"])
+    verdict = combine_verdicts(judged.filter(pl.col("votes") & (_CHANGED | weighty))["verdict"])
     is_open = evidence.incomplete or bool(
         judged.filter("votes", weighty, "negligible", pl.col("ratio").log().abs() > wording.STRIKING).height
     )

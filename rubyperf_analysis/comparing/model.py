@@ -11,6 +11,8 @@ from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.loading.captures import Capture
 
 Verdict = Literal["better", "worse", "mixed", "same", "inconclusive"]
+COUNTS = {"queries": 1.0, "allocations": 1000.0}
+"""What a Rails log counts for each request, each with the least difference that matters."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class Result:
         return list(dict.fromkeys((*read, *self.unpaired, *(text for each in self.changes for text in each.warnings))))
 
 
-def combined(verdicts: Iterable[str]) -> Verdict:
+def combine_verdicts(verdicts: Iterable[str]) -> Verdict:
     """A change outweighs doubt elsewhere; `same` needs all."""
     found = set(verdicts)
     if "mixed" in found or {"better", "worse"} <= found:

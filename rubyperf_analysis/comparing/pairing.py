@@ -6,9 +6,8 @@ from dataclasses import replace
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.changes import compare_captures
-from rubyperf_analysis.comparing.model import Change, Policy, Result, Verdict, combined
+from rubyperf_analysis.comparing.model import COUNTS, Change, Policy, Result, Verdict, combine_verdicts
 from rubyperf_analysis.comparing.sides import Sides
-from rubyperf_analysis.comparing.work import COUNTS
 from rubyperf_analysis.loading.captures import Capture
 
 
@@ -19,7 +18,7 @@ def compare_sides(before: Sequence[Capture], after: Sequence[Capture], policy: P
     per_kind = [policy if pair[0].kind.takes_per else replace(policy, per=None) for pair in pairs]
     found = [compare_captures(pair, each, alone=len(pairs) == 1) for pair, each in zip(pairs, per_kind, strict=True)]
     heard = [change for change in found if change.has_say] or found
-    verdict = combined(change.verdict for change in heard)
+    verdict = combine_verdicts(change.verdict for change in heard)
     changes = tuple(sorted(found, key=lambda change: _importance(change, verdict)))
     sentence = changes[0].sentence if len(changes) == 1 else _summed_up(changes, verdict, len(heard))
     paired = [capture for pair in pairs for capture in pair]

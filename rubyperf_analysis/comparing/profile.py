@@ -6,10 +6,18 @@ import polars as pl
 
 from rubyperf_analysis.comparing.drift import noise_columns
 from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.sides import Sides, as_parts, cut_short, equal_work, one_sided, stacked, with_zeros
+from rubyperf_analysis.comparing.sides import (
+    Sides,
+    bar_incomplete,
+    equal_work_note,
+    fill_zeros,
+    join_total_and_rows,
+    stack_runs,
+    unmatched_keys,
+)
 from rubyperf_analysis.comparing.wording import MISSED
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.profile import UnitCost, by, unit_cost
+from rubyperf_analysis.kinds.profile import UnitCost, cost_by, unit_cost
 
 NOISE = 0.07
 ALLOCATION_NOISE = 0.02
@@ -51,10 +59,10 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     noise = noise_columns(policy, ALLOCATION_NOISE if allocations else NOISE)
     if costs[0].unit in ("allocations", "bytes"):
         del noise["drift"]
-    runs = stacked(sides, lambda run: run.tables["totals"]).with_columns(
+    runs = stack_runs(sides, lambda run: run.tables["totals"]).with_columns(
         unit=pl.Series([cost.per_weight for cost in costs]), complete=pl.col("abridged").fill_null(0) == 0
     )
-    frames = stacked(sides, _by_name)
+    frames = stack_runs(sides, _by_name)
     if costs[0].unit == "seconds":
         runs, frames = _with_missed(runs, frames)
     is_exact = runs["samples"].has_nulls() and costs[0].unit != "unknown"
@@ -65,9 +73,9 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     worth = (pl.col("weight") * pl.col("unit") / pl.col("samples")).fill_nan(None)
     runs = runs.with_columns(per_event=worth.fill_null(worth.mean()).fill_null(1.0))
     # Middleware that did work of its own in any run is compared in all, or it would seem to have appeared.
-    methods = stacked(sides, _of_application).filter(~pl.col("is_wrapper").all().over("name")).drop("is_wrapper")
+    methods = stack_runs(sides, _of_application).filter(~pl.col("is_wrapper").all().over("name")).drop("is_wrapper")
     rows, app = (
-        with_zeros(each, runs, ["self_weight"])
+        fill_zeros(each, runs, ["self_weight"])
         .join(runs.select("run", "unit", "per_event", "weight"), on="run")
         .with_columns(value=pl.col("self_weight") * pl.col("unit"))
         for each in (frames, methods)
@@ -87,7 +95,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     app, totals = (each.with_columns(metric=pl.lit(f"total_{suffix}"), **noise, **sampled) for each in (app, totals))
     app = app.with_columns(pl.col("noise").clip(_MIX_NOISE if policy.noise is None else 0))
     share = (pl.col("self_weight") / pl.col("weight")).fill_nan(None)
-    barred, warnings = cut_short(
+    barred, warnings = bar_incomplete(
         [any(run.partial for run in side.runs) for side in sides] if runs["complete"].all() else []
     )
     if not barred and costs[0].nominal and sides[0].summary.basis == "cpu":
@@ -99,8 +107,8 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     is_seen = pl.lit(is_exact or shares_only) | (
         pl.col("value").sum().over("name") >= _FEWEST_SEEN * pl.col("per_event").min()
     )
-    appeared, vanished = one_sided(rows.filter(pl.len().over("name") == runs.height, is_seen), ["name"], "value")
-    parts = as_parts(
+    appeared, vanished = unmatched_keys(rows.filter(pl.len().over("name") == runs.height, is_seen), ["name"], "value")
+    parts = join_total_and_rows(
         pl.concat([rows, app.with_columns(priority=0.5)], how="diagonal_relaxed"),
         totals.clear() if shares_only else totals,
         Policy(policy.min_effect) if shares_only else policy,
@@ -117,7 +125,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
             before_share=share.filter(pl.col("side") == 0).mean(), after_share=share.filter(pl.col("side") == 1).mean()
         ),
         remark=_EQUAL_RATES if costs[0].unit == "unknown" and not shares_only else "",
-        notes=() if shares_only else (*([_NOMINAL] if costs[0].nominal else []), equal_work(policy)),
+        notes=() if shares_only else (*([_NOMINAL] if costs[0].nominal else []), equal_work_note(policy)),
         warnings=warnings,
         barred=barred,
     )
@@ -130,7 +138,7 @@ def _by_name(run: Summary) -> pl.DataFrame:
 
 def _of_application(run: Summary) -> pl.DataFrame:
     """A slow method of the application spreads its cost over many frames of Rails, none of which stands out."""
-    methods = by(run, "app").group_by(stable_name(pl.col("name")))
+    methods = cost_by(run, "app").group_by(stable_name(pl.col("name")))
     return methods.agg(pl.col("is_wrapper").all(), self_weight=pl.col("total_weight").max())
 
 

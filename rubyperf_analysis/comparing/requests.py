@@ -3,15 +3,16 @@
 Times are those of served requests only: a fast 502 or 404 counts against the error rates and for nothing else.
 """
 
+import re
+from itertools import product
+
+import numpy as np
 import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.drift import noise_columns
-from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.rates import rate
-from rubyperf_analysis.comparing.renaming import followed, is_alike
-from rubyperf_analysis.comparing.sides import Sides, one_sided, stacked
-from rubyperf_analysis.comparing.work import work_rows
+from rubyperf_analysis.comparing.model import COUNTS, Evidence, Policy
+from rubyperf_analysis.comparing.sides import Sides, rate_columns, stack_runs, unmatched_keys
 from rubyperf_analysis.kinds.requests.folding import IS_FOLD, as_shown, slug_places
 from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, REFUSED, SERVED
 from rubyperf_analysis.loading.captures import Capture
@@ -37,33 +38,39 @@ _SCRAP_SHARE = 0.05
 _REPLACED_RATIO = 3.0
 _RUN = ("side", "run")
 
+_FEWEST_FOR_RENAMING, _MOST_CANDIDATES = 10, 50
+_ALIKE_TRAFFIC = 2.0
+
+_COUNT_NOISE = 0.03
+_FEWEST_FOR_COUNTS = 3
+
 
 def evidence(sides: Sides, policy: Policy) -> Evidence:
     places = slug_places(*(side.summary.tables for side in sides))
     shown = {id(run): as_shown(run.tables, places) for side in sides for run in side.runs}
     scraps, left_out = _scraps(sides)
     latencies, endpoints = (
-        stacked(sides, lambda run, name=name: shown[id(run)][name]).filter(~pl.col("run").is_in(scraps))  # type: ignore[misc]
+        stack_runs(sides, lambda run, name=name: shown[id(run)][name]).filter(~pl.col("run").is_in(scraps))  # type: ignore[misc]
         for name in ("latencies", "endpoints")
     )
-    latencies, endpoints, renamed = followed(latencies, endpoints)
+    latencies, endpoints, renamed = _follow_renamings(latencies, endpoints)
     served = latencies.filter(pl.col("outcome") == SERVED).drop_nulls("us")
     times = _times(served)
     weights = _weights(times)
     counts = _counts(latencies)
     timing = {"offset": _GRAIN_S / 2, "floor": policy.min_delta_s}
     percentiles = (each.with_columns(**timing) for each in _time_rows(times, policy))
-    work = work_rows(sides, endpoints)
+    work = _count_rows(sides, endpoints)
     rows = pl.concat([*percentiles, *_rate_rows(counts), _redirect_rows(endpoints), *work], how="diagonal_relaxed")
     rows = rows.join(weights, on=KEY, how="left").with_columns(overall=False)
     all_counts = counts.group_by(_RUN).agg(pl.col("count", "failed").sum())
     overall = [
         _at_equal_mix(times, weights).with_columns(metric=pl.lit("mean_s"), **noise_columns(policy, NOISE), **timing),
         all_counts.filter(pl.col("failed").sum() > 0).with_columns(
-            **rate("error_rate", pl.col("failed"), pl.col("count"))
+            **rate_columns("error_rate", pl.col("failed"), pl.col("count"))
         ),
     ]
-    appeared, vanished = one_sided(counts, KEY, "count")
+    appeared, vanished = unmatched_keys(counts, KEY, "count")
     doubts = tuple(_doubts(sides, times))
     return Evidence(
         key=KEY,
@@ -87,7 +94,9 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
 
 def _scraps(sides: Sides) -> tuple[list[int], list[str]]:
     """Runs count alike, so a file of a few lines would weigh as much as a whole day."""
-    runs = stacked(sides, lambda run: run.tables["endpoints"].select(pl.col("count").sum(), file=pl.lit(run.files[0])))
+    runs = stack_runs(
+        sides, lambda run: run.tables["endpoints"].select(pl.col("count").sum(), file=pl.lit(run.files[0]))
+    )
     runs = runs.with_columns(usual=pl.col("count").quantile(0.5, "higher").over("side").cast(pl.Int64))
     scraps = runs.filter(pl.col("count") < _SCRAP_SHARE * pl.col("usual"))
     return scraps["run"].to_list(), [
@@ -213,9 +222,9 @@ def _rate_rows(counts: pl.DataFrame) -> list[pl.DataFrame]:
     count, failed, refused = pl.col("count"), pl.col("failed"), pl.col("refused")
     # A path that is never served is a scanner's, and its 404s are no regression.
     return [
-        counts.filter(failed.sum().over(KEY) > 0).select(*KEY, *_RUN, **rate("error_rate", failed, count)),
+        counts.filter(failed.sum().over(KEY) > 0).select(*KEY, *_RUN, **rate_columns("error_rate", failed, count)),
         counts.filter(~IS_FOLD, refused.sum().over(KEY).is_between(0, count.sum().over(KEY), closed="none")).select(
-            *KEY, *_RUN, **rate("client_error_rate", refused, count)
+            *KEY, *_RUN, **rate_columns("client_error_rate", refused, count)
         ),
     ]
 
@@ -224,7 +233,7 @@ def _redirect_rows(endpoints: pl.DataFrame) -> pl.DataFrame:
     """More redirects are no fault, but a bounce to the login page is no gain either."""
     redirects, count = pl.col("redirects"), pl.col("count")
     sometimes = endpoints.filter(redirects.sum().over(KEY).is_between(0, count.sum().over(KEY), closed="none"))
-    return sometimes.select(*KEY, *_RUN, **rate("redirect_rate", redirects, count), votes=False)
+    return sometimes.select(*KEY, *_RUN, **rate_columns("redirect_rate", redirects, count), votes=False)
 
 
 def _on_mix(counts: pl.DataFrame, times: pl.DataFrame) -> str:
@@ -286,10 +295,80 @@ def _on_newcomers(times: pl.DataFrame, policy: Policy) -> str:
         for side, rows in enumerate((gone, new))
     )
     is_major = float(new["sum"].sum()) > _UNMATCHED_SHARE * float(times.filter(side=1)["sum"].sum())
-    if not (is_major and is_alike(had, has) and now > max(_REPLACED_RATIO * was, was + policy.min_delta_s)):
+    if not (is_major and _is_like_traffic(had, has) and now > max(_REPLACED_RATIO * was, was + policy.min_delta_s)):
         return ""
     old, young = (" ".join(rows.sort("sum", *KEY).select(KEY).row(-1)) for rows in (gone, new))
     return (
         f"endpoints that are new, such as {young}, take {units.duration(now)} on average, and those that they seem to "
         f"replace, such as {old}, took {units.duration(was)}"
     )
+
+
+def _is_like_traffic(had: float, has: float) -> bool:
+    """Of two shares of the traffic."""
+    return max(had, has) <= _ALIKE_TRAFFIC * min(had, has)
+
+
+def _follow_renamings(latencies: pl.DataFrame, endpoints: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
+    """Give the earlier side the new names, and say so.
+
+    One endpoint continues another if only it has the same method, a like share of the traffic, and all the words of
+    the other's name or the other way round, as `/v2/search` has of `/search`.
+    """
+    served = latencies.filter(~IS_FOLD, outcome=SERVED).group_by(*KEY, "side").agg(pl.col("count").sum())
+    shares = served.with_columns(share=pl.col("count") / pl.col("count").sum().over("side"))
+    lone = shares.filter(pl.len().over(KEY) == 1, pl.col("count") >= _FEWEST_FOR_RENAMING)
+    gone, new = (lone.filter(side=side).top_k(_MOST_CANDIDATES, by=["count", *KEY]).to_dicts() for side in (0, 1))
+    pairs = [
+        (old["method"], old["endpoint"], young["endpoint"])
+        for old, young in product(gone, new)
+        if old["method"] == young["method"]
+        and _is_like_traffic(old["share"], young["share"])
+        and _is_same_page(old["endpoint"], young["endpoint"])
+    ]
+    names = pl.DataFrame(pairs, dict.fromkeys((*KEY, "name"), pl.String), orient="row")
+    names = names.filter(pl.len().over(KEY) == 1, pl.len().over("method", "name") == 1).sort(KEY)
+
+    def renamed(table: pl.DataFrame) -> pl.DataFrame:
+        name = pl.when(side=0).then(pl.coalesce("name", "endpoint")).otherwise("endpoint")
+        return table.join(names, on=KEY, how="left").with_columns(endpoint=name).drop("name")
+
+    said = [f"{method} {name} is taken to be {old} under a new name." for method, old, name in names.rows()]
+    return renamed(latencies), renamed(endpoints), said
+
+
+def _is_same_page(old: str, new: str) -> bool:
+    one, other = (set(re.findall(r"\w+", name)) - {f"v{number}" for number in range(10)} for name in (old, new))
+    return bool(one and other) and (one <= other or other <= one)
+
+
+def _count_rows(sides: Sides, endpoints: pl.DataFrame) -> list[pl.DataFrame]:
+    """What a Rails log counts for each request. No machine changes these, so they can settle what times cannot."""
+    # Ruby counts allocations for the whole process, so a request is charged for those of other threads too.
+    overlap = abs(np.log((1 + _concurrency(sides[1])) / (1 + _concurrency(sides[0]))))
+    rows = []
+    for name, floor in COUNTS.items():
+        known = pl.col(f"{name}_known")
+        mean = pl.col(name) / known
+        rows.append(
+            endpoints.filter(known >= _FEWEST_FOR_COUNTS).select(
+                *(*KEY, "side", "run"),
+                metric=pl.lit(name),
+                value=mean,
+                variance=(pl.col(f"{name}_squares") / known - mean**2).clip(0) / (known - 1) / (mean + floor / 2) ** 2,
+                freedom=known - 1,
+                noise=pl.lit(_COUNT_NOISE + (overlap / 2 if name == "allocations" else 0)),
+                floor=floor,
+                offset=floor / 2,
+                priority=0.25,
+                votes=False,
+            )
+        )
+    return rows
+
+
+def _concurrency(side: Capture) -> float:
+    """The requests that were in progress, on average."""
+    spans = (found for run in side.runs if side.kind.span and (found := side.kind.span(run)))
+    length_us = sum(span[1] - span[0] for span in spans)
+    return float(side.summary.tables["endpoints"]["total_us"].sum()) / length_us if length_us else 0.0

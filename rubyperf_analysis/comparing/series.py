@@ -6,7 +6,7 @@ import polars as pl
 
 from rubyperf_analysis.comparing.drift import noise_columns
 from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.sides import Sides, one_sided, stacked
+from rubyperf_analysis.comparing.sides import Sides, stack_runs, unmatched_keys
 from rubyperf_analysis.kinds import series
 from rubyperf_analysis.kinds.base import Summary
 
@@ -31,8 +31,8 @@ def _figures(run: Summary) -> Iterator[tuple[str, str, float | None]]:
 
 
 def evidence(sides: Sides, policy: Policy) -> Evidence:
-    rows = stacked(sides, lambda run: pl.DataFrame(list(_figures(run)), _FIGURES, orient="row")).drop_nulls("value")
-    appeared, vanished = one_sided(rows.with_columns(seen=1), ["name"], "seen")
+    rows = stack_runs(sides, lambda run: pl.DataFrame(list(_figures(run)), _FIGURES, orient="row")).drop_nulls("value")
+    appeared, vanished = unmatched_keys(rows.with_columns(seen=1), ["name"], "seen")
     is_memory, noise = pl.col("metric") == _MEMORY, noise_columns(policy, NOISE)
     floor = pl.col("metric").str.extract("([a-z]+)$").replace_strict(_FLOORS, return_dtype=pl.Float64)
     return Evidence(

@@ -1,4 +1,4 @@
-"""What the kinds share in laying out their runs."""
+"""What the kinds share in laying out their runs for `effects.judge`."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,22 +15,26 @@ SIDE_NAMES = ("before", "after")
 _SHOWN_SHARE = 0.1
 _VOTING_SHARE = 0.5
 
+_RATE_NOISE = 0.25
+"""Failures come in bursts."""
+_RATE_FLOOR = 0.005
 
-def stacked(sides: Sides, table_of: Callable[[Summary], pl.DataFrame]) -> pl.DataFrame:
+
+def stack_runs(sides: Sides, table_of: Callable[[Summary], pl.DataFrame]) -> pl.DataFrame:
     """Every run's table, with its `side` and `run`."""
     tables = [(side, table_of(run)) for side, capture in enumerate(sides) for run in capture.runs]
     numbered = (table.with_columns(side=side, run=number) for number, (side, table) in enumerate(tables))
     return pl.concat(numbered, how="diagonal_relaxed")
 
 
-def one_sided(runs: pl.DataFrame, key: Sequence[str], amount: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+def unmatched_keys(runs: pl.DataFrame, key: Sequence[str], amount: str) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the keys that appeared and those that vanished, the largest first."""
     totals = runs.filter(pl.col(amount) > 0).group_by(*key, "side").agg(pl.col(amount).sum())
     lone = totals.filter(pl.len().over(key) == 1).sort(amount, *key, descending=[True, *(False for _ in key)])
     return lone.filter(side=1).select(key), lone.filter(side=0).select(key)
 
 
-def with_zeros(rows: pl.DataFrame, totals: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+def fill_zeros(rows: pl.DataFrame, totals: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
     """Give every run a row for every name. `totals` has a row for each run, and `complete` if it lists all names."""
     grid = rows.select("name").unique().join(totals.select("side", "run", "complete"), how="cross")
     filled = grid.join(rows, on=["name", "side", "run"], how="left")
@@ -39,7 +43,7 @@ def with_zeros(rows: pl.DataFrame, totals: pl.DataFrame, columns: Sequence[str])
     )
 
 
-def as_parts(rows: pl.DataFrame, totals: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+def join_total_and_rows(rows: pl.DataFrame, totals: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """Join a total and its rows, per operation if asked. A row matters by its size beside the whole."""
     both = pl.concat([totals.with_columns(overall=True), rows.with_columns(overall=False)], how="diagonal_relaxed")
     if policy.per:
@@ -61,13 +65,13 @@ def as_parts(rows: pl.DataFrame, totals: pl.DataFrame, policy: Policy) -> pl.Dat
     )
 
 
-def equal_work(policy: Policy) -> str:
+def equal_work_note(policy: Policy) -> str:
     if policy.per:
         return f"Figures are per {policy.operation}: {' and '.join(map(units.number, policy.per))} in each run."
     return "Both sides are assumed to have done equal work. If they did not, give their operation counts with --per."
 
 
-def cut_short(cut: Sequence[bool]) -> tuple[frozenset[str], tuple[str, ...]]:
+def bar_incomplete(cut: Sequence[bool]) -> tuple[frozenset[str], tuple[str, ...]]:
     """Return the verdicts that an incomplete capture could fake, and why."""
     if not any(cut):
         return frozenset(), ()
@@ -76,3 +80,16 @@ def cut_short(cut: Sequence[bool]) -> tuple[frozenset[str], tuple[str, ...]]:
     return frozenset(barred), (
         f"The capture {names} is incomplete, so its totals are too low. Capture it again, whole.",
     )
+
+
+def rate_columns(metric: str, events: pl.Expr, among: pl.Expr) -> dict[str, pl.Expr]:
+    """The columns of `effects.RUNS` for a rate."""
+    return {
+        "metric": pl.lit(metric),
+        "value": events / among,
+        "events": events,
+        "per_event": 1 / among,
+        "bursty": pl.lit(True),
+        "noise": pl.lit(_RATE_NOISE),
+        "floor": pl.lit(_RATE_FLOOR),
+    }

@@ -5,7 +5,15 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.drift import noise_columns
 from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.sides import Sides, as_parts, cut_short, equal_work, one_sided, stacked, with_zeros
+from rubyperf_analysis.comparing.sides import (
+    Sides,
+    bar_incomplete,
+    equal_work_note,
+    fill_zeros,
+    join_total_and_rows,
+    stack_runs,
+    unmatched_keys,
+)
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.selecting import plain_thread_name
 
@@ -29,16 +37,18 @@ def _whole(run: Summary) -> pl.DataFrame:
 
 
 def evidence(sides: Sides, policy: Policy) -> Evidence:
-    runs, threads = stacked(sides, _whole), stacked(sides, _by_name)
+    runs, threads = stack_runs(sides, _whole), stack_runs(sides, _by_name)
     durations = runs.group_by("side").agg(pl.col("duration_s").mean()).sort("side")["duration_s"].to_list()
     floor = max(_SMALLEST_SHARE * min(durations), 0.001)
     shared = {"metric": pl.lit("wants_gvl_s"), "floor": floor, "offset": floor / 10, **noise_columns(policy, NOISE)}
-    parts = as_parts(with_zeros(threads, runs, ["value"]).with_columns(**shared), runs.with_columns(**shared), policy)
-    barred, warnings = cut_short([any(run.partial for run in side.runs) for side in sides])
+    parts = join_total_and_rows(
+        fill_zeros(threads, runs, ["value"]).with_columns(**shared), runs.with_columns(**shared), policy
+    )
+    barred, warnings = bar_incomplete([any(run.partial for run in side.runs) for side in sides])
     if not policy.per and max(durations) > _UNEQUAL_DURATIONS * min(durations):
         lengths = " and ".join(map(units.duration, durations))
         warnings += (f"The traces last {lengths}. If that is more work and not slower work, give --per.",)
-    appeared, vanished = (each.rename({"name": "thread_name"}) for each in one_sided(threads, ["name"], "threads"))
+    appeared, vanished = (each.rename({"name": "thread_name"}) for each in unmatched_keys(threads, ["name"], "threads"))
     return Evidence(
         key=("thread_name",),
         # Who waits depends on the scheduler, so only the total is steady.
@@ -47,7 +57,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         total_decides=True,
         appeared=appeared,
         vanished=vanished,
-        notes=("Threads are matched by name, and a pool's numbered threads are added up.", equal_work(policy)),
+        notes=("Threads are matched by name, and a pool's numbered threads are added up.", equal_work_note(policy)),
         warnings=warnings,
         barred=barred,
     )

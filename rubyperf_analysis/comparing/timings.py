@@ -5,8 +5,7 @@ import polars as pl
 from rubyperf_analysis.common.secrets import masked
 from rubyperf_analysis.comparing.drift import noise_columns
 from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.rates import rate
-from rubyperf_analysis.comparing.sides import Sides, one_sided, stacked
+from rubyperf_analysis.comparing.sides import Sides, rate_columns, stack_runs, unmatched_keys
 from rubyperf_analysis.kinds.timings import measurements
 
 NOISE = 0.07
@@ -16,14 +15,14 @@ _FEWEST_FOR_P99 = 500
 
 
 def evidence(sides: Sides, policy: Policy) -> Evidence:
-    runs = stacked(sides, measurements)
+    runs = stack_runs(sides, measurements)
     runs = runs.with_columns(name=pl.Series(map(masked, runs["name"]), dtype=pl.String))
     notes = []
     names = [runs.filter(side=side)["name"].unique().to_list() for side in (0, 1)]
     if len(names[0]) == len(names[1]) == 1 and names[0] != names[1]:
         runs = runs.with_columns(name=pl.lit(f"{names[0][0]} -> {names[1][0]}"))
         notes.append("Each side has one measurement, so the two are compared although their names differ.")
-    appeared, vanished = one_sided(runs.with_columns(seen=1), ["name"], "seen")
+    appeared, vanished = unmatched_keys(runs.with_columns(seen=1), ["name"], "seen")
     runs = runs.filter(pl.col("side").n_unique().over("name") == 2).with_columns(overall=False, cost=1.0)
     operations = pl.when(pl.col("side") == 0).then(policy.per[0]).otherwise(policy.per[1]) if policy.per else pl.lit(1)
     mean, grain = pl.col("mean_s") / operations, pl.col("grain_s").fill_null(0) / operations
@@ -53,7 +52,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
             metric=pl.lit("p99_s"), value="p99_s", **steady
         ),
         runs.filter(pl.col("errors").sum().over("name") > 0, pl.col("iterations") > 0).with_columns(
-            **rate("error_rate", pl.col("errors"), pl.col("iterations"))
+            **rate_columns("error_rate", pl.col("errors"), pl.col("iterations"))
         ),
     ]
     if runs.filter(pl.col("stddev_s").is_null() & (pl.len().over("name", "side") == 1)).height:

@@ -10,8 +10,7 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.drift import DRIFT, LASTING, Shift
 from rubyperf_analysis.comparing.intervals import MOST_RUNS
-from rubyperf_analysis.comparing.model import Evidence, Policy, Verdict
-from rubyperf_analysis.comparing.work import COUNTS
+from rubyperf_analysis.comparing.model import COUNTS, Evidence, Policy, Verdict
 
 Row = dict[str, Any]
 TAILS = ("p95_s", "p99_s")
@@ -37,21 +36,22 @@ _METRIC_WORDS = {
 }
 
 
-def times(ratio: float | None) -> str:
+def format_ratio(ratio: float | None) -> str:
     return units.UNKNOWN if ratio is None else units.number(float(f"{ratio:.{3 if ratio >= 1 else 2}g}")) + "x"
 
 
-def interval(row: Row) -> str:
+def format_interval(row: Row) -> str:
     if row["ratio_low"] is None:
         return units.UNKNOWN
-    return f"{times(row['ratio_low'])} {'or more' if row['ratio_high'] is None else 'to ' + times(row['ratio_high'])}"
+    low, high = format_ratio(row["ratio_low"]), format_ratio(row["ratio_high"])
+    return f"{low} or more" if row["ratio_high"] is None else f"{low} to {high}"
 
 
 def metric_words(metric: str) -> str:
     return _METRIC_WORDS.get(metric) or metric.removesuffix("_s").replace("_", " ")
 
 
-def on_method(judged: pl.DataFrame, policy: Policy, runs: tuple[int, int], *, by_host: bool) -> str:
+def describe_method(judged: pl.DataFrame, policy: Policy, runs: tuple[int, int], *, by_host: bool) -> str:
     if min(runs) > 1:
         what = "logs that were written side by side, each taken as a run," if by_host else "runs"
         return (
@@ -73,7 +73,7 @@ def _size(row: Row, column: str = "ratio") -> float:
 
 def _rise(share: float) -> str:
     """Rounded up, since it is a promise."""
-    return f"{math.ceil(share * 20) * 5}%" if share < 0.95 else times(math.ceil((1 + share) * 10) / 10)
+    return f"{math.ceil(share * 20) * 5}%" if share < 0.95 else format_ratio(math.ceil((1 + share) * 10) / 10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +122,11 @@ class Wording:
             )
         subject += f" per {self.policy.operation}" if self.policy.per and not row["metric"].endswith("rate") else ""
         before, after = (units.human(row["metric"], row[side]) for side in ("before", "after"))
-        ratio = f"{times(row['ratio'])}, 95% interval {interval(row)}" if bounds else times(row["ratio"])
+        ratio = (
+            f"{format_ratio(row['ratio'])}, 95% interval {format_interval(row)}"
+            if bounds
+            else format_ratio(row["ratio"])
+        )
         return f"{subject} went from {before} to {after}" + (f" ({ratio})" if row["ratio"] else "")
 
     def _changed(self, verdict: str) -> list[Row]:
@@ -161,10 +165,10 @@ class Wording:
         shift = self.shift
         if not shift or not shift.is_shared or abs(shift.effect) < math.log1p(self.policy.min_effect):
             return ""
-        members = f"{self.evidence.members}s"
+        members, ratio = f"{self.evidence.members}s", format_ratio(shift.ratio)
         if verdict != "inconclusive" and not shift.is_certain:
-            return f"Most {members} moved by about {times(shift.ratio)}, which may be the machine, and is allowed for."
-        moved = f"All {members} moved together, by about {times(shift.ratio)}"
+            return f"Most {members} moved by about {ratio}, which may be the machine, and is allowed for."
+        moved = f"All {members} moved together, by about {ratio}"
         counts = [row for row in self._rows if row["metric"] in COUNTS and row["cost"] >= _WEIGHTY]
         if counts and not any(row["verdict"] in ("better", "worse") for row in counts):
             names = " and ".join(name for name in COUNTS if any(row["metric"] == name for row in counts))

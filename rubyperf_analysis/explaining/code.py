@@ -9,8 +9,7 @@ import polars as pl
 
 from rubyperf_analysis.comparing.profile import stable_name
 from rubyperf_analysis.explaining.roles import Roles, sees_waiting
-from rubyperf_analysis.kinds.profile import app_stacks
-from rubyperf_analysis.kinds.profile.querying import is_querying
+from rubyperf_analysis.kinds.profile import app_stacks, is_querying
 from rubyperf_analysis.loading.captures import Capture
 
 _MOST = 0.6

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rubyperf_analysis.causes import profiles
-from rubyperf_analysis.kinds.profile.application import knows_callers
+from rubyperf_analysis.kinds.profile import knows_callers
 from rubyperf_analysis.kinds.requests import inside
 from rubyperf_analysis.kinds.requests.tables import JOB
 from rubyperf_analysis.loading.captures import Capture

@@ -15,7 +15,7 @@ import polars as pl
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.kinds.profile.batches import too_deep
+from rubyperf_analysis.kinds.profile.reducing import too_deep_error
 from rubyperf_analysis.source.reading import FRAMING, Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
@@ -98,7 +98,7 @@ def _counted(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if (lines["count"] != lines["samples"]).any():
         reading.warn("Some counts have fractions and were rounded. To keep them, scale the counts to whole numbers.")
     if (lines["stack"].str.count_matches(";", literal=True) >= limits.STACK_FRAMES).any():
-        raise too_deep(reading)
+        raise too_deep_error(reading)
     return lines
 
 

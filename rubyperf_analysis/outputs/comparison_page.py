@@ -64,7 +64,9 @@ def _grid(change: Change, overall: pl.DataFrame, rows: pl.DataFrame, shown: pl.D
         parts = [units.percent(row[name]) for name in shares]
         words = wording.metric_words(row["metric"])
         verdict = "too small to matter" if row["negligible"] else row["verdict"]
-        cells.append([*names, words, *amounts, wording.times(row["ratio"]), wording.interval(row), *parts, verdict])
+        cells.append(
+            [*names, words, *amounts, wording.format_ratio(row["ratio"]), wording.format_interval(row), *parts, verdict]
+        )
         figures = (row[name] for name in ("before", "after", "ratio", "ratio_low", *shares, "verdict"))
         values.append((*names, words, *figures))
     labels = [

@@ -8,7 +8,7 @@ from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.explaining import telling
 from rubyperf_analysis.explaining.account import PARTS
 from rubyperf_analysis.explaining.explanation import Explanation
-from rubyperf_analysis.kinds.profile import by
+from rubyperf_analysis.kinds.profile import cost_by
 from rubyperf_analysis.outputs.blocks import Block, Grid, Paragraph, grid
 
 _IN_FULL, _ACTIONS, _FRAMES = 2, 4, 5
@@ -38,7 +38,7 @@ def where_time_went(explanation: Explanation, top: int = _ACTIONS) -> list[Block
     if table.is_empty():
         if not explanation.profiles:
             return []
-        own = by(explanation.profiles.now.summary, "app").filter(~pl.col("is_wrapper"))
+        own = cost_by(explanation.profiles.now.summary, "app").filter(~pl.col("is_wrapper"))
         title = "The application's costliest methods, with all that they call"
         return [grid(title, own, ("name", "path", "line", "total_share", "layer"), _FRAMES)] if own.height else []
     names = table["endpoint"].unique(maintain_order=True).to_list()

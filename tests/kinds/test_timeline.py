@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import rubyperf_analysis as rp
 from rubyperf_analysis.kinds import merge
-from rubyperf_analysis.kinds.timeline import STATES, gc_time, holders, main_holders
+from rubyperf_analysis.kinds.timeline import STATES, contention, gc_time, main_holders
 from rubyperf_analysis.loading.files import event_batches, reduce_file
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
@@ -62,8 +62,8 @@ def random_changes(seed):
 @pytest.mark.parametrize("long_queue", [False, True], ids=["paired", "running totals"])
 def test_blame_equals_brute_force(seed, long_queue, monkeypatch):
     if long_queue:
-        monkeypatch.setattr(holders, "_PAIRS_IN_ANY_CASE", -math.inf)
-    monkeypatch.setattr(holders, "_PAIRS_AT_ONCE", 50)
+        monkeypatch.setattr(contention, "_PAIRS_IN_ANY_CASE", -math.inf)
+    monkeypatch.setattr(contention, "_PAIRS_AT_ONCE", 50)
     changes = random_changes(seed)
     assert blame_us(summarize("-", stdin=trace_text(changes))) == blame_by_brute_force(changes)
 
@@ -73,7 +73,7 @@ def test_blame_among_a_thousand_threads_is_bounded_and_loses_no_time(turns, tmp_
     (tmp_path / "t").write_text(trace_text(scheduled([[(100, 1)] * turns] * 1000)))
     tables = summary_of(tmp_path / "t").tables
     blamed = tables["blame"].group_by(tid="victim_tid").agg(pl.col("held_ns").sum(), holders=pl.len())
-    assert blamed["holders"].max() == holders.NAMED_HOLDERS + 1
+    assert blamed["holders"].max() == contention.NAMED_HOLDERS + 1
     wanted = tables["threads"].filter(pl.col("wants_gvl_ns") > 0)
     assert dict(blamed.select("tid", "held_ns").rows()) == dict(wanted.select("tid", "wants_gvl_ns").rows())
 

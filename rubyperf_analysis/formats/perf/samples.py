@@ -7,8 +7,8 @@ import polars as pl
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.formats.perf.layout import TIME, Layout
 from rubyperf_analysis.formats.perf.lines import BLANK, HEADER, JUNK, Coder
-from rubyperf_analysis.kinds.profile.batches import too_deep
-from rubyperf_analysis.kinds.profile.tables import looked_up
+from rubyperf_analysis.kinds.profile.reducing import too_deep_error
+from rubyperf_analysis.kinds.profile.tables import look_up
 from rubyperf_analysis.source.reading import FRAMING, Lines, Reading
 
 _CODE = pl.col("code")
@@ -82,7 +82,7 @@ def _grouped(lines: pl.DataFrame, reading: Reading, layout: Layout, coder: Coder
     frames = codes.filter(is_frame).cast(pl.UInt32)
     depths = frames_before.shift(-1, fill_value=len(frames)) - frames_before
     if (depths > limits.STACK_FRAMES).any() or (places.is_empty() and len(frames) > limits.STACK_FRAMES):
-        raise too_deep(reading)
+        raise too_deep_error(reading)
 
     found = lines[places].with_columns(code=codes.gather(places), depth=depths)
     # Reversed as a whole, so that each stack is a slice with its root first.
@@ -103,7 +103,7 @@ def _grouped(lines: pl.DataFrame, reading: Reading, layout: Layout, coder: Coder
 
 def _split(values: pl.Series, offsets: pl.Series, lengths: pl.Series) -> pl.Series:
     places = pl.select(pl.int_ranges(offsets, offsets + lengths, dtype=pl.UInt32)).to_series()
-    return looked_up(places, values)
+    return look_up(places, values)
 
 
 def _stands_alone(layout: Layout) -> pl.Expr:

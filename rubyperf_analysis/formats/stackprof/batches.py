@@ -14,7 +14,7 @@ from rubyperf_analysis.formats.marshal import MarshalError
 from rubyperf_analysis.formats.stackprof import modes
 from rubyperf_analysis.formats.stackprof.containers import damaged, results_in
 from rubyperf_analysis.formats.stackprof.results import Results, as_id, checked, is_count, is_line
-from rubyperf_analysis.kinds.profile.tables import looked_up
+from rubyperf_analysis.kinds.profile.tables import look_up
 from rubyperf_analysis.source.reading import Reading
 
 _GC_FRAME = 0
@@ -184,7 +184,7 @@ def _lists(name: str, lists: "list[array[int]]", dtype: pl.DataType) -> pl.Serie
         flat = pl.Series([b"".join(lists)])
         values = flat.bin.reinterpret(dtype=pl.Array(pl.Int64, ends[-1]), endianness=sys.byteorder).explode()
     places = pl.int_ranges(pl.col("end").shift(fill_value=0), "end")
-    return looked_up(ends.to_frame().select(places).to_series(), values.cast(dtype)).alias(name)
+    return look_up(ends.to_frame().select(places).to_series(), values.cast(dtype)).alias(name)
 
 
 def _start_times(profile: Results, counts: Sequence[int]) -> list[float | None]:

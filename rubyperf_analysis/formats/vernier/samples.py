@@ -7,8 +7,8 @@ import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.formats.vernier.document import Thread, opened, start_ms, tids_of
-from rubyperf_analysis.kinds.profile.batches import too_deep
-from rubyperf_analysis.kinds.profile.tables import looked_up
+from rubyperf_analysis.kinds.profile.reducing import too_deep_error
+from rubyperf_analysis.kinds.profile.tables import look_up
 from rubyperf_analysis.source.reading import Reading
 
 STATES = {"Idle": "waiting", "Stalled": "wants_gvl"}
@@ -110,8 +110,8 @@ def _with_stacks(
             nodes = pl.Series(paths, dtype=pl.List(pl.UInt32))
             yield samples[start:end].select(
                 pl.exclude("leaf"),
-                stack=looked_up(nodes, pl.Series(functions, dtype=pl.UInt32)),
-                lines=looked_up(nodes, pl.Series(lines, dtype=pl.Int32)),
+                stack=look_up(nodes, pl.Series(functions, dtype=pl.UInt32)),
+                lines=look_up(nodes, pl.Series(lines, dtype=pl.Int32)),
                 state=pl.Series([states[categories[path[-1]]] if path else None for path in paths], dtype=pl.String),
             )
             paths, start, held = [], end, 0
@@ -124,5 +124,5 @@ def _path(node: int | None, prefixes: list[int | None], reading: Reading) -> lis
         path.append(node)
         node = prefixes[node]
         if len(path) > limits.STACK_FRAMES:
-            raise too_deep(reading)
+            raise too_deep_error(reading)
     return path[::-1]

@@ -31,15 +31,22 @@ Later code reads a summary through the functions exported here, and the tables i
 """
 
 from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, first_known
-from rubyperf_analysis.kinds.profile import events, extras, merging, reducing, selecting, views
-from rubyperf_analysis.kinds.profile.application import app_stacks, for_saving
-from rubyperf_analysis.kinds.profile.cost import UnitCost, sample_count, unit_cost
-from rubyperf_analysis.kinds.profile.idle import idle_profile
-from rubyperf_analysis.kinds.profile.neighbours import callees, callers, hot_lines
-from rubyperf_analysis.kinds.profile.placing import placed_frames
-from rubyperf_analysis.kinds.profile.shares import by, waits
-from rubyperf_analysis.kinds.profile.stacks import NO_STACK, Portion, named_stacks, share_under, stack_frames
-from rubyperf_analysis.kinds.profile.tables import TABLES
+from rubyperf_analysis.kinds.profile import reducing, views
+from rubyperf_analysis.kinds.profile.application import app_stacks, for_saving, is_querying, knows_callers
+from rubyperf_analysis.kinds.profile.frames import placed_frames
+from rubyperf_analysis.kinds.profile.idle import idle_warning
+from rubyperf_analysis.kinds.profile.shares import cost_by, waits
+from rubyperf_analysis.kinds.profile.stacks import (
+    NO_STACK,
+    Portion,
+    callees,
+    callers,
+    hot_lines,
+    named_stacks,
+    share_under,
+    stack_frames,
+)
+from rubyperf_analysis.kinds.profile.tables import TABLES, UnitCost, sample_count, unit_cost
 
 __all__ = [
     "NO_STACK",
@@ -47,11 +54,13 @@ __all__ = [
     "Portion",
     "UnitCost",
     "app_stacks",
-    "by",
     "callees",
     "callers",
+    "cost_by",
     "hot_lines",
-    "idle_profile",
+    "idle_warning",
+    "is_querying",
+    "knows_callers",
     "named_stacks",
     "placed_frames",
     "sample_count",
@@ -64,23 +73,23 @@ __all__ = [
 PROFILE = Kind(
     name="profile",
     basis_divides=True,
-    columns=events.COLUMNS,
+    columns=reducing.COLUMNS,
     key=("name", "file"),
     shown=("name", "file", "self_samples", "self_share", "total_samples", "total_share"),
     tables=TABLES,
     reduce=reducing.reduce,
-    merge=merging.merge,
+    merge=reducing.merge,
     totals=views.totals,
     rows=views.rows,
-    events=events.events,
+    events=reducing.events,
     notes=views.notes,
-    extras=extras.extras,
-    for_text=extras.for_text,
+    extras=views.extras,
+    for_text=views.for_text,
     for_saving=for_saving,
     doubt=views.doubt,
-    behind=extras.behind,
+    behind=views.behind,
     size=lambda summary: sample_count(summary) or summary.tables["totals"]["weight"].item() or 0,
-    select=selecting.select,
+    select=reducing.select,
     by_file=FileView(("samples", "total_s", "gc_share"), {"samples": 100, "gc_share": 0.05}),
     metric=views.metric,
     headline=Headline(first_known(views.totals, "total_s", "samples")),

@@ -1,20 +1,34 @@
 """A profile's stacks as the application's author sees them: their own frames, and the layer beneath those."""
 
+from collections import defaultdict
+
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Summary, Tables, conform
 from rubyperf_analysis.kinds.profile import roles
-from rubyperf_analysis.kinds.profile.actions import actions, with_actions
-from rubyperf_analysis.kinds.profile.chains import chains
-from rubyperf_analysis.kinds.profile.placing import once_per_summary, place, placed_frames
-from rubyperf_analysis.kinds.profile.positions import Positions
-from rubyperf_analysis.kinds.profile.tables import AMOUNTS, APP
+from rubyperf_analysis.kinds.profile.frames import once_per_summary, place, placed_frames
+from rubyperf_analysis.kinds.profile.roles import stack_actions, with_actions
+from rubyperf_analysis.kinds.profile.stacks import Positions
+from rubyperf_analysis.kinds.profile.tables import AMOUNTS, APP, STACKS
 
 SCRIPT, WORKER = "(script)", "(worker)"
 _COUNTS_WAITING = ("wall", "")
 """Folded stacks do not say what they measure, and rbspy's count waiting."""
 _IS_APP = pl.col("is_app")
 _IS_NAMED = ~pl.col("label").is_in(["(unknown) [c function]", "<c function>"])
+
+_SOLE_CALLER_SHARE = 0.9
+"""Without stacks, a caller that makes this share of a frame's calls is taken to make them all."""
+_LONGEST_INFERRED_STACK = 40
+
+Callers = dict[int, dict[int, int]]
+
+_LABEL = pl.col("label")
+_MAKES_QUERY = _LABEL.str.contains(
+    r"^(?:ActiveRecord|Arel|Sequel)\b.*[#.](?:exec_queries|select_all|find_by_sql|load_target|find_target|calculate"
+    r"|pluck|exists\?|build_arel|arel|where|find_by|find|count|scope|reader|fetch_rows)$"
+)
+_BUILDS_RECORDS = _LABEL.str.contains(r"[#.](?:instantiate\w*|init_with_attributes|_load_from_sql)$")
 
 
 def app_stacks(summary: Summary) -> pl.DataFrame | None:
@@ -33,7 +47,9 @@ def app_stacks(summary: Summary) -> pl.DataFrame | None:
     """
     if not knows_callers(summary):
         return None
-    return judged(summary).select("action", "frames", "places", "wrappers", "layer", "beneath", "is_waiting", *AMOUNTS)
+    return labelled_stacks(summary).select(
+        "action", "frames", "places", "wrappers", "layer", "beneath", "is_waiting", *AMOUNTS
+    )
 
 
 def knows_callers(summary: Summary) -> bool:
@@ -53,7 +69,7 @@ def described_frames(summary: Summary) -> pl.DataFrame:
 
 
 @once_per_summary
-def judged(summary: Summary) -> pl.DataFrame:
+def labelled_stacks(summary: Summary) -> pl.DataFrame:
     """`cut_stacks`, with the `frames` and `places` of `app_stacks`."""
     table, frames = cut_stacks(summary), placed_frames(summary)
     long = table.select("stack", running="lines").with_row_index("row").explode("stack", "running").drop_nulls("stack")
@@ -64,7 +80,7 @@ def judged(summary: Summary) -> pl.DataFrame:
 
 @once_per_summary
 def cut_stacks(summary: Summary) -> pl.DataFrame:
-    """As `app_stacks`, but with ids. A profile without stacks gives what `chains` can tell, and `is_whole` is false.
+    """As `app_stacks`, but with ids. Without stacks it gives what `infer_stacks` can tell, and `is_whole` is false.
 
     wrappers   How many of the frames stand above the action or job.
     gem        Whose Ruby code was running, or had called the C function that was.
@@ -74,14 +90,14 @@ def cut_stacks(summary: Summary) -> pl.DataFrame:
     if "app" in summary.tables:
         return summary.tables["app"]
     frames, is_whole = described_frames(summary), "stacks" in summary.tables
-    table = summary.tables["stacks"] if is_whole else chains(summary, frames)
+    table = summary.tables["stacks"] if is_whole else infer_stacks(summary, frames)
     stacks = Positions.of(table["stack"], frames)
     deepest, leaf = stacks.last(_IS_APP), stacks.last(_IS_NAMED)
     in_ruby = stacks.last(~pl.col("is_builtin")).fill_null(leaf)
     facts = table.select(
         "state",
         *AMOUNTS,
-        action=actions(stacks),
+        action=stack_actions(stacks),
         beneath=pl.when(deepest.is_not_null()).then(stacks.value("label", stacks.first(_IS_NAMED, after=deepest))),
         leaf=stacks.value("label", leaf),
         gem=pl.when(stacks.value("is_app", in_ruby)).then(pl.lit("(app)")).otherwise(stacks.value("gem", in_ruby)),
@@ -115,8 +131,8 @@ def _deepest_owner(stacks: Positions, deepest: pl.Series) -> pl.Series:
 
 def _is_at_rest(stacks: Positions, deepest: pl.Series) -> pl.Series:
     """A thread of the server or of a library, with no request, job or code of the application beneath it."""
-    keeper = stacks.first(roles.IS_HOUSEKEEPING)
-    return keeper.is_not_null() & stacks.last(roles.IS_WORK).is_null() & (deepest < keeper).fill_null(True)
+    housekeeping = stacks.first(roles.IS_HOUSEKEEPING)
+    return housekeeping.is_not_null() & stacks.last(roles.IS_WORK).is_null() & (deepest < housekeeping).fill_null(True)
 
 
 def _layer(*, counts_waiting: bool) -> dict[str, pl.Expr]:
@@ -159,3 +175,48 @@ def _lists_by_row(long: pl.DataFrame, height: int, **columns: pl.Expr) -> pl.Dat
     lists = long.select("row", **columns).group_by("row").agg(pl.all())
     rows = pl.select(row=pl.int_range(height).cast(long["row"].dtype))
     return rows.join(lists, on="row", how="left", maintain_order="left").select(pl.col(*columns).fill_null([]))
+
+
+def infer_stacks(summary: Summary, frames: pl.DataFrame) -> pl.DataFrame:
+    """Stand in for the stacks that a profile lacks, with as many of each frame's callers as are nearly certain.
+
+    A C function's own cost is divided among its callers, as its calls are.
+    """
+    callers: Callers = defaultdict(dict)
+    if (edges := summary.tables.get("edges")) is not None:
+        for caller, callee, weight in edges.filter(pl.col("weight") > 0)["caller", "callee", "weight"].rows():
+            callers[callee][caller] = weight
+    is_app, rows = frames["is_app"].to_list(), []
+    costly = frames.with_row_index("id").filter(pl.col("self_weight") > 0)
+    for frame, is_builtin, samples, weight in costly["id", "is_builtin", "self_samples", "self_weight"].rows():
+        parts = _caller_shares(callers, [frame]) if is_builtin else {}
+        for start, part in [([frame, caller], part) for caller, part in parts.items()] or [([frame], 1.0)]:
+            amounts = (None if samples is None else round(samples * part), round(weight * part))
+            rows.append((_extend_to_app(start, callers, is_app)[::-1], *amounts))
+    schema = {name: STACKS.schema[name] for name in ("stack", "samples", "weight")}
+    return conform(pl.DataFrame(rows, schema=schema, orient="row"), STACKS.schema)
+
+
+def _caller_shares(callers: Callers, chain: list[int]) -> dict[int, float]:
+    """Who calls the chain's last frame. Recursion is left out, and so is a method's call of its own block."""
+    outside = {caller: weight for caller, weight in callers[chain[-1]].items() if caller not in chain}
+    whole = sum(outside.values())
+    return {caller: weight / whole for caller, weight in outside.items()}
+
+
+def _extend_to_app(chain: list[int], callers: Callers, is_app: list[bool]) -> list[int]:
+    while len(chain) < _LONGEST_INFERRED_STACK and not is_app[chain[-1]]:
+        usual = [caller for caller, part in _caller_shares(callers, chain).items() if part >= _SOLE_CALLER_SHARE]
+        if not usual:
+            break
+        chain = [*chain, *usual]
+    return chain
+
+
+def is_querying(summary: Summary) -> pl.Series | None:
+    """For each row of `app_stacks`, whether it builds or sends a query. None if the whole stacks were not kept."""
+    if "stacks" not in summary.tables:
+        return None
+    stacks = Positions.of(summary.tables["stacks"]["stack"], described_frames(summary))
+    own = stacks.last(pl.col("is_app"))
+    return stacks.last(_MAKES_QUERY, after=own).is_not_null() & stacks.last(_BUILDS_RECORDS, after=own).is_null()

@@ -6,12 +6,12 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.profile import roles
 from rubyperf_analysis.kinds.profile.application import SCRIPT, WORKER, cut_stacks, described_frames, knows_callers
-from rubyperf_analysis.kinds.profile.cost import sample_count
-from rubyperf_analysis.kinds.profile.placing import once_per_summary
+from rubyperf_analysis.kinds.profile.frames import once_per_summary
+from rubyperf_analysis.kinds.profile.tables import sample_count
 
-MOSTLY_IDLE = 0.75
+_MOSTLY_IDLE_SHARE = 0.75
 """Of the samples outside GC, which stackprof counts whichever thread it follows."""
-ENOUGH_WORK = 100
+_ENOUGH_WORK_SAMPLES = 100
 """With this many samples of work, a quiet server's profile still tells where that work goes."""
 
 _IN_MIDDLEWARE = (
@@ -33,18 +33,18 @@ _WEIGHT = pl.col("weight")
 
 
 @once_per_summary
-def idle_profile(summary: Summary) -> str | None:
+def idle_warning(summary: Summary) -> str | None:
     """Two sentences on what was profiled by mistake and how to capture the right thing, or None if all is well."""
     stacks, whole = cut_stacks(summary), summary.tables["totals"]["weight"].item()
     outside_gc = (whole or 0) - int(stacks.filter(layer="gc")["weight"].sum())
     if outside_gc <= 0:
         return None
-    idle = stacks.drop_nulls("idler") if knows_callers(summary) else _from_frames(described_frames(summary))
-    if (weight := int(idle["weight"].sum())) < MOSTLY_IDLE * outside_gc:
+    idle = stacks.drop_nulls("idler") if knows_callers(summary) else _idle_weight_from_frames(described_frames(summary))
+    if (weight := int(idle["weight"].sum())) < _MOSTLY_IDLE_SHARE * outside_gc:
         return None
     idler = idle.group_by("idler").agg(_WEIGHT.sum()).sort(-_WEIGHT, "idler")["idler"][0]
     if idler == WORKER:
-        if (sample_count(summary) or 0) * (outside_gc - weight) / whole >= ENOUGH_WORK:
+        if (sample_count(summary) or 0) * (outside_gc - weight) / whole >= _ENOUGH_WORK_SAMPLES:
             return None
         what, way_out = _QUIET
     else:
@@ -54,7 +54,7 @@ def idle_profile(summary: Summary) -> str | None:
     )
 
 
-def _from_frames(frames: pl.DataFrame) -> pl.DataFrame:
+def _idle_weight_from_frames(frames: pl.DataFrame) -> pl.DataFrame:
     """A blocking call is idleness as far as a server's loop holds it, and no request or job can."""
     total, own = pl.col("total_weight").fill_null(pl.col("self_weight")), pl.col("self_weight")
     is_busy = roles.IS_WORK | pl.col("as_action").is_not_null() | (pl.col("layer") != "gc")

@@ -1,34 +1,96 @@
-"""From a reader's batches to a summary's tables."""
+"""From a reader's batches to a summary or to events, with any selection applied; and how summaries merge."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Tables
-from rubyperf_analysis.kinds.profile.batches import shaped
+from rubyperf_analysis.common import limits
+from rubyperf_analysis.kinds.base import Reader, Schema, Summary, Tables, conform
+from rubyperf_analysis.kinds.profile.application import for_saving
+from rubyperf_analysis.kinds.profile.frames import placed_names
+from rubyperf_analysis.kinds.profile.roles import ACTION, stack_actions, with_actions, with_roles
+from rubyperf_analysis.kinds.profile.stacks import Positions
 from rubyperf_analysis.kinds.profile.tables import (
     AMOUNTS,
     BRANCHES,
+    EDGES,
     FRAMES,
+    ID,
+    LINES,
     NAMES,
+    SECTIONS,
     SELF_AND_TOTAL,
     STACKS,
     TABLES,
     TOTALS,
     counts_of,
+    edges_of,
     ids_in,
-    renumbered,
+    lines_of,
+    look_up,
+    renumber,
 )
+from rubyperf_analysis.kinds.selecting import Window, of_process
 from rubyperf_analysis.source.reading import Reading
 
+# By the column that marks each shape; the first that fits counts.
+_SHAPES = {
+    "stack": ("stacks", STACKS.schema),
+    "section": ("sections", SECTIONS.schema),
+    "name": ("names", NAMES.schema),
+    "caller": ("edges", EDGES.schema),
+    "branch": ("branches", BRANCHES.schema),
+    "line": ("lines", LINES.schema),
+    "frame": ("counts", {"frame": ID, **FRAMES.sums}),
+}
+
 _FOLD_ROWS = 100_000
+"""Equal stacks are added up once this many are waiting, which bounds the memory."""
+
+COLUMNS: Schema = {
+    "time_s": pl.Float64,
+    "tid": pl.Int64,
+    "thread_name": pl.Categorical,
+    "name": pl.Categorical,
+    "file": pl.Categorical,
+    "stack": pl.List(pl.String),
+    "samples": pl.Int64,
+    "weight": pl.Int64,
+}
+
+_OUTSIDE_THE_ACTION = (
+    "Only samples inside the action or its template are kept. "
+    "The stacks of middleware, filters, GC and a layout that is rendered afterwards do not name their action."
+)
+
+
+def classify_batches(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Yield each batch with the name of its shape, typed, checked, and with its weights filled in."""
+    for batch in batches:
+        shape, schema = next((_SHAPES[mark] for mark in _SHAPES if mark in batch.columns), ("totals", TOTALS.schema))
+        typed = conform(batch, schema)
+        if shape == "stacks" and (typed["stack"].list.len() > limits.STACK_FRAMES).any():
+            raise too_deep_error(reading)
+        each = reading.meta.get("weight_per_sample", 1)
+        weights = [
+            pl.col(name).fill_null(pl.col(name.replace("weight", "samples")) * each)
+            for name in schema
+            if name.endswith("weight") and shape != "branches"
+        ]
+        yield shape, typed.with_columns(weights)
+
+
+def too_deep_error(reading: Reading) -> Exception:
+    cause = f"has a stack deeper than the limit of {limits.STACK_FRAMES:,} frames"
+    return reading.error(cause, "The file is damaged: copy or capture it again.")
 
 
 def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     parts: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
     fold_at = _FOLD_ROWS
-    for shape, batch in shaped(batches, reading):
+    for shape, batch in classify_batches(batches, reading):
         parts[shape].append(batch.select(*STACKS.schema) if shape == "stacks" else batch)
         if shape == "stacks" and sum(part.height for part in parts[shape]) > fold_at:
             parts[shape] = [STACKS.combine(parts[shape])]
@@ -41,25 +103,25 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
         tables = _with_stacks(names, totals, pl.concat(parts.pop("stacks")))
         if parts["lines"]:
             new_ids = ids_in(tables["frames"], names)
-            lines = TABLES["lines"].combine(renumbered(part, new_ids) for part in parts["lines"])
+            lines = TABLES["lines"].combine(renumber(part, new_ids) for part in parts["lines"])
             tables["lines"] = lines.drop_nulls("frame")
         return tables
     frames = FRAMES.combine(names[part["frame"]].hstack(part) for part in parts["counts"])
     new_ids = ids_in(frames, names)
     links = {
-        name: TABLES[name].combine(renumbered(part, new_ids) for part in parts[name]).drop_nulls(list(spec.keys))
+        name: TABLES[name].combine(renumber(part, new_ids) for part in parts[name]).drop_nulls(list(spec.keys))
         for name, spec in TABLES.items()
         if name in ("edges", "lines", "sections") and parts[name]
     }
     if parts["branches"]:
-        links["branches"] = BRANCHES.combine(renumbered(part, new_ids) for part in parts["branches"])
+        links["branches"] = BRANCHES.combine(renumber(part, new_ids) for part in parts["branches"])
     return {"totals": totals, "frames": frames, **links}
 
 
 def _with_stacks(names: pl.DataFrame, totals: pl.DataFrame, stacks: pl.DataFrame) -> Tables:
     used = stacks["stack"].explode().unique().drop_nulls()
     keys = NAMES.combine([names[used]])
-    stacks = STACKS.combine([renumbered(stacks, ids_in(keys, names))])
+    stacks = STACKS.combine([renumber(stacks, ids_in(keys, names))])
     frames = keys.hstack(counts_of(stacks).drop("frame")).select(*FRAMES.schema)
     is_sampled = not stacks["samples"].has_nulls()
     amounts = AMOUNTS if is_sampled else ("weight",)
@@ -68,3 +130,85 @@ def _with_stacks(names: pl.DataFrame, totals: pl.DataFrame, stacks: pl.DataFrame
         "frames": frames.with_columns(pl.when(is_sampled).then(name).alias(name) for name in SELF_AND_TOTAL[:2]),
         "stacks": stacks,
     }
+
+
+def merge(summaries: Sequence[Summary]) -> Tables:
+    parts = [summary.tables for summary in summaries]
+    if any("app" in part for part in parts):
+        parts = [for_saving(summary) for summary in summaries]
+    if len({summary.meta.get("weight_unit") for summary in summaries}) > 1:
+        parts = [{name: _weigh_by_samples(part[name]) for name in part if name != "branches"} for part in parts]
+    if not all("stacks" in part for part in parts):
+        parts = [_without_stacks(part) for part in parts]
+    frames = FRAMES.combine(part["frames"] for part in parts)
+    new_ids = [ids_in(frames, part["frames"]) for part in parts]
+    linked = {
+        name: spec.combine(renumber(part[name], ids) for part, ids in zip(parts, new_ids, strict=True))
+        for name, spec in TABLES.items()
+        if name not in ("totals", "frames") and all(name in part for part in parts)
+    }
+    return {"totals": TOTALS.combine(part["totals"] for part in parts), "frames": frames, **linked}
+
+
+def _weigh_by_samples(table: pl.DataFrame) -> pl.DataFrame:
+    """Weights in unlike units cannot be added, but samples can."""
+    weights = [name for name in table.columns if name.endswith("weight")]
+    return table.with_columns(pl.col(name.replace("weight", "samples")).alias(name) for name in weights)
+
+
+def _without_stacks(part: Tables) -> Tables:
+    """Stacks of some of the files must not pass for those of all, but callers and lines can be kept."""
+    if (stacks := part.get("stacks")) is None:
+        return part
+    has_lines = stacks.is_empty() or stacks["lines"].is_not_null().any()
+    lines = {"lines": lines_of(stacks)} if has_lines else {}
+    return {"totals": part["totals"], "frames": part["frames"], "edges": edges_of(stacks), **lines}
+
+
+def events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+    """One row for each sample or run of samples. Without stacks, one for each frame with samples of its own."""
+    names = pl.DataFrame(schema=FRAMES.keys)
+    for shape, batch in classify_batches(batches, reading):
+        if shape == "names":
+            names = pl.concat([names, batch.select(*FRAMES.keys)], rechunk=True)
+        elif shape == "stacks":
+            leaves = names.select(pl.all().gather(batch["stack"].list.last()))
+            unused = ["lines", *(["state"] if batch["state"].is_null().all() else [])]
+            yield batch.drop(unused).with_columns(*leaves, look_up(batch["stack"], names["name"]))
+        elif shape == "counts":
+            own = batch.filter(pl.col("self_weight") > 0)
+            yield names[own["frame"]].hstack(own.select(samples="self_samples", weight="self_weight"))
+
+
+def select(read: Reader, reading: Reading) -> Iterator[pl.DataFrame]:
+    selection, window = reading.options.selection, Window(reading)
+    has_offsets = any(not isinstance(moment, datetime) for moment in selection.moments)
+    reading.full |= has_offsets or bool(selection.aspects & {"thread", "pid"})
+    names, about_the_whole = pl.DataFrame(schema=FRAMES.keys), []
+    for batch in read(reading):
+        if "stack" in batch.columns:
+            if "time_s" in batch.columns:
+                batch = window.within(batch, (pl.col("time_s") * 1e6).cast(pl.Int64), dated=False)
+            yield _keep_action(of_process(batch, reading), names, reading)
+        elif "name" in batch.columns:
+            names = pl.concat([names, conform(batch, FRAMES.keys).select(*FRAMES.keys)])
+            yield batch
+        else:
+            about_the_whole.append(batch)
+    if "endpoint" in reading.honoured:
+        reading.meta["notes"] = [*reading.meta.get("notes", ()), _OUTSIDE_THE_ACTION]
+    if not reading.honoured:
+        yield from about_the_whole
+
+
+def _keep_action(batch: pl.DataFrame, names: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    """A dump of another action's request is emptied, and not passed on whole. Only Ruby's frames can tell."""
+    endpoint = reading.options.selection.endpoint
+    if not endpoint or not ACTION.fullmatch(endpoint):
+        return batch
+    frames = with_actions(with_roles(placed_names(names)))
+    if frames["is_builtin"].all():
+        return batch
+    reading.honoured.add("endpoint")
+    stacks = Positions.of(batch["stack"].cast(pl.List(ID)), frames)
+    return batch.filter((stack_actions(stacks) == endpoint) | stacks.first(pl.col("label") == endpoint).is_not_null())

@@ -1,25 +1,38 @@
-"""What a frame does, as far as its name and gem tell: which layer it belongs to, and whether it blocks.
+"""What a frame does, as far as its name and gem tell: its layer, whether it blocks, and which action or job it serves.
 
 rbspy often gives a method without its class, and Ruby before 3.1 shows no C functions. So the Ruby methods that
 block are listed beside the C functions, and a bare name counts only where no common class has another use for it.
 """
 
+import re
+
 import polars as pl
 
-from rubyperf_analysis.kinds.profile.origins import RUBY
+from rubyperf_analysis.kinds.profile.frames import RUBY
+from rubyperf_analysis.kinds.profile.stacks import Positions
 
 _LABEL, _GEM, _METHOD = pl.col("label"), pl.col("gem"), pl.col("method")
 
+ACTION = re.compile(r"[A-Z][\w:]*(?:#\w+[?!]?)?")
+"""How an action or a job's class is written."""
 
-def _gems(names: str) -> pl.Expr:
+_CONTROLLER_METHOD = re.compile(r"[A-Z][\w:]*Controller#\w+")
+_JOB_METHOD = re.compile(r"([A-Z][\w:]*)#perform")
+_CLASS_FILE = re.compile(r"(?:.*/)?app/(?:controllers/(\w[\w/]*_controller)|(?:jobs|workers|sidekiq)/([\w/]+))\.rb")
+_VIEW_OF_ACTION = re.compile(
+    r"(?:.*/)?app/views/(?!layouts/|application/|shared/)([\w/]+)(?<!mailer)/([a-z]\w*)\.[\w.+]+"
+)
+
+
+def _in_gems(names: str) -> pl.Expr:
     return _GEM.is_in(names.split())
 
 
-def _methods(names: str) -> pl.Expr:
+def _is_method(names: str) -> pl.Expr:
     return _METHOD.is_in(names.split())
 
 
-def _named(pattern: str) -> pl.Expr:
+def _label_matches(pattern: str) -> pl.Expr:
     return _LABEL.str.contains(pattern)
 
 
@@ -27,48 +40,53 @@ def _in_path(pattern: str) -> pl.Expr:
     return pl.col("path").str.contains(pattern)
 
 
-def _bare(names: str) -> pl.Expr:
+def _is_bare_c_function(names: str) -> pl.Expr:
     return _LABEL.is_in([f"{name} [c function]" for name in names.split()])
 
 
-_IS_GC = _named(
+_IS_GC = _label_matches(
     r"^\((?:garbage collection|marking|sweeping)\)$|^GC[.#](?:start|compact)$|^(?:rb_)?gc_(?:mark|sweep|start)"
 )
 _QUERY_METHODS = "exec_no_cache exec_cache raw_execute perform_query"
 _LAYERS = {
     "gc": _IS_GC,
-    "logging": _gems("logger lograge semantic_logger")
-    | _named(r"^(?:ActiveSupport::)?(?:Broadcast)?Logger\b|LogSubscriber#")
+    "logging": _in_gems("logger lograge semantic_logger")
+    | _label_matches(r"^(?:ActiveSupport::)?(?:Broadcast)?Logger\b|LogSubscriber#")
     | _in_path(r"^ruby/logger|/log_subscriber\.rb$"),
-    "database": _gems("pg mysql2 trilogy sqlite3 tiny_tds ruby-oci8 mongo")
-    | (_gems("activerecord") & _methods(_QUERY_METHODS)),
-    "http": _gems("faraday excon httparty http httpx httpclient typhoeus ethon curb rest-client patron grpc net-http")
-    | _named(r"^Net::HTTP")
+    "database": _in_gems("pg mysql2 trilogy sqlite3 tiny_tds ruby-oci8 mongo")
+    | (_in_gems("activerecord") & _is_method(_QUERY_METHODS)),
+    "http": _in_gems(
+        "faraday excon httparty http httpx httpclient typhoeus ethon curb rest-client patron grpc net-http"
+    )
+    | _label_matches(r"^Net::HTTP")
     | _in_path(r"^ruby/net/http"),
-    "mail": _gems("mail net-smtp") | _named(r"^Net::SMTP"),
-    "cache": _gems("redis redis-client hiredis hiredis-client dalli memcached solid_cache")
-    | _named(r"^ActiveSupport::Cache")
+    "mail": _in_gems("mail net-smtp") | _label_matches(r"^Net::SMTP"),
+    "cache": _in_gems("redis redis-client hiredis hiredis-client dalli memcached solid_cache")
+    | _label_matches(r"^ActiveSupport::Cache")
     | _in_path(r"/active_support/cache"),
-    "json": _gems("json oj multi_json yajl-ruby jbuilder active_model_serializers blueprinter alba jsonapi-serializer")
-    | _named(r"^(?:JSON|ActiveSupport::JSON|ActiveModel::Serializ)")
-    | _methods("to_json as_json")
+    "json": _in_gems(
+        "json oj multi_json yajl-ruby jbuilder active_model_serializers blueprinter alba jsonapi-serializer"
+    )
+    | _label_matches(r"^(?:JSON|ActiveSupport::JSON|ActiveModel::Serializ)")
+    | _is_method("to_json as_json")
     | _in_path(r"^ruby/json"),
-    "orm": _gems("activerecord activemodel arel sequel mongoid"),
-    "views": _gems("actionview haml slim erubi temple view_component phlex"),
+    "orm": _in_gems("activerecord activemodel arel sequel mongoid"),
+    "views": _in_gems("actionview haml slim erubi temple view_component phlex"),
 }
 """The first that fits a frame counts."""
 
 _BLOCKS_ON = {
-    "sleep": _named(r"^Kernel[#.]sleep$") | _bare("sleep"),
-    "lock": _named(
+    "sleep": _label_matches(r"^Kernel[#.]sleep$") | _is_bare_c_function("sleep"),
+    "lock": _label_matches(
         r"^(?:Thread::)?(?:Mutex#(?:lock|synchronize|sleep)|ConditionVariable#wait|(?:Sized)?Queue#(?:pop|deq|shift))$"
         r"|^Monitor(?:Mixin)?#(?:mon_)?(?:enter|synchronize|wait_for_cond)$|^MonitorMixin::ConditionVariable#wait"
         r"|^File#flock$"
     )
-    | _bare("lock synchronize wait wait_for_cond flock"),
-    "thread": _named(r"^Thread#(?:join|value)$"),
-    "process": _named(r"^Kernel[#.](?:system|`)$|^Process(?:::Status)?[#.]wait") | _bare("system ` waitpid waitpid2"),
-    "io": _named(
+    | _is_bare_c_function("lock synchronize wait wait_for_cond flock"),
+    "thread": _label_matches(r"^Thread#(?:join|value)$"),
+    "process": _label_matches(r"^Kernel[#.](?:system|`)$|^Process(?:::Status)?[#.]wait")
+    | _is_bare_c_function("system ` waitpid waitpid2"),
+    "io": _label_matches(
         r"^(?:IO|Kernel|NIO::Selector)[#.]select$|^IO#(?:wait|read$|readpartial|sysread|gets$|readline$)"
         r"|^[A-Za-z:]*(?:Socket|Server|Addrinfo)[#.](?:accept|connect$|recv$|recvfrom$|getaddrinfo|gethostby|sysread$)"
         r"|^TCPSocket[#.](?:initialize|open)$|^Kgio.*(?:wait|poll)|^Unicorn::Waiter#"
@@ -76,24 +94,31 @@ _BLOCKS_ON = {
         r"|^(?:Mysql2::(?:Client|Statement)|Trilogy)#(?:_?query|execute|ping|connect)|^Ethon::Curl.*(?:perform|select)"
         r"|^(?:Hiredis::Ext::Connection|RedisClient::HiredisConnection)#_?read$"
     )
-    | _bare("wait_readable wait_writable readpartial sysread accept getaddrinfo exec_params exec_prepared _query")
-    | (~pl.col("is_app") & _methods("rbuf_fill _read_from_socket exec_no_cache exec_cache")),
+    | _is_bare_c_function(
+        "wait_readable wait_writable readpartial sysread accept getaddrinfo exec_params exec_prepared _query"
+    )
+    | (~pl.col("is_app") & _is_method("rbuf_fill _read_from_socket exec_no_cache exec_cache")),
 }
 
-IS_SERVER = _gems("puma unicorn pitchfork passenger sidekiq resque good_job solid_queue delayed_job")
+IS_SERVER = _in_gems("puma unicorn pitchfork passenger sidekiq resque good_job solid_queue delayed_job")
 IS_MAIN_LOOP = (
-    (_gems("puma") & (_named(r"^Puma::(?:Single|Cluster|Launcher)") | _in_path(r"/puma/(?:single|cluster|launcher)")))
-    | (_gems("unicorn pitchfork") & _methods("master_sleep monitor_loop"))
-    | (_gems("sidekiq") & (_named(r"^Sidekiq::CLI#") | _in_path(r"/sidekiq/cli\.rb")))
+    (
+        _in_gems("puma")
+        & (_label_matches(r"^Puma::(?:Single|Cluster|Launcher)") | _in_path(r"/puma/(?:single|cluster|launcher)"))
+    )
+    | (_in_gems("unicorn pitchfork") & _is_method("master_sleep monitor_loop"))
+    | (_in_gems("sidekiq") & (_label_matches(r"^Sidekiq::CLI#") | _in_path(r"/sidekiq/cli\.rb")))
 )
 """What a server's main thread, or its master process, runs. Requests and jobs run elsewhere."""
-IS_WAITING_LOOP = IS_MAIN_LOOP | (IS_SERVER & _methods("worker_loop handle_servers"))
+IS_WAITING_LOOP = IS_MAIN_LOOP | (IS_SERVER & _is_method("worker_loop handle_servers"))
 IS_HOUSEKEEPING = (
-    IS_SERVER | _gems("concurrent-ruby listen timeout") | _named("Reaper|^Timeout[.#]create_timeout_thread")
+    IS_SERVER | _in_gems("concurrent-ruby listen timeout") | _label_matches("Reaper|^Timeout[.#]create_timeout_thread")
 )
-IS_DISPATCH = ~pl.col("is_app") & _methods("send_action perform_now execute_job")
+IS_DISPATCH = ~pl.col("is_app") & _is_method("send_action perform_now execute_job")
 """It calls a controller's action, or a job."""
-IS_WORK = IS_DISPATCH | _gems("actionpack") | (IS_SERVER & _methods("process_client handle_request process perform"))
+IS_WORK = (
+    IS_DISPATCH | _in_gems("actionpack") | (IS_SERVER & _is_method("process_client handle_request process perform"))
+)
 """It runs only while a request or a job is being served."""
 _FRAMEWORK = (
     "actionpack activesupport activejob actionmailer actioncable activestorage railties rack rack-session i18n tzinfo "
@@ -112,7 +137,7 @@ def with_roles(placed: pl.DataFrame) -> pl.DataFrame:
                 "app": pl.col("is_app"),
                 "kernel": _GEM == "kernel",
                 "native": pl.col("is_builtin") & (_GEM.is_not_null() | pl.col("path").is_not_null()),
-                "framework": _gems(_FRAMEWORK) | IS_SERVER,
+                "framework": _in_gems(_FRAMEWORK) | IS_SERVER,
                 "stdlib": _GEM == RUBY,
                 "gems": _GEM.is_not_null(),
             }
@@ -122,3 +147,61 @@ def with_roles(placed: pl.DataFrame) -> pl.DataFrame:
 
 def _first_that_fits(tests: dict[str, pl.Expr]) -> pl.Expr:
     return pl.coalesce(pl.when(test).then(pl.lit(name)) for name, test in tests.items())
+
+
+def with_actions(frames: pl.DataFrame) -> pl.DataFrame:
+    """Add what each frame would mean as an action's method, as a job's, and as an action's template."""
+    classes = frames["label"].str.extract(r"^([A-Z][A-Za-z0-9_:]*Controller)#").drop_nulls()
+    spellings = {name.lower(): name for name in classes}
+    candidates = frames.with_row_index("id").filter(pl.col("is_app") | pl.col("label").str.contains("Controller#"))
+    rows = [
+        (id, *_action_job_and_view(label, method, path, spellings))
+        for id, label, method, path in candidates["id", "label", "method", "path"].rows()
+    ]
+    schema = {"id": pl.UInt32, "as_action": pl.String, "as_job": pl.String, "as_view": pl.String}
+    found = pl.DataFrame(rows, schema=schema, orient="row")
+    return frames.with_row_index("id").join(found, on="id", how="left", maintain_order="left").drop("id")
+
+
+def stack_actions(stacks: Positions) -> pl.Series:
+    """Null for a filter that runs before the action, and for a layout that renders after it: both could be anyone's."""
+    is_dispatch = pl.col("method") == "send_action"
+    is_action = pl.col("as_action").is_not_null()
+    dispatch, rendering = stacks.first(is_dispatch), stacks.first(pl.col("method") == "default_render")
+    view = stacks.first(pl.col("as_view").is_not_null(), after=rendering)
+    if stacks.frames.filter(is_dispatch).is_empty():
+        # Rails' own frames were left out of the capture, so the outermost method of a controller has to do.
+        method = stacks.first(is_action & ~pl.col("label").str.starts_with("ApplicationController#"))
+        by_method = by_view = pl.lit(True)
+    else:
+        method = stacks.first(is_action, after=dispatch)
+        by_method = pl.lit(dispatch.is_not_null() & (rendering.is_null() | (method < rendering)))
+        by_view = pl.lit(rendering.is_not_null())
+    action = pl.coalesce(
+        pl.when(by_method).then(stacks.value("as_action", method)),
+        pl.when(by_view).then(stacks.value("as_view", view)),
+        stacks.value("as_job", stacks.first(pl.col("as_job").is_not_null())),
+    )
+    return pl.select(action=action).to_series()
+
+
+def _action_job_and_view(
+    label: str, method: str, path: str | None, spellings: dict[str, str]
+) -> tuple[str | None, ...]:
+    file = _CLASS_FILE.fullmatch(path or "")
+    controller, job = file.groups() if file else (None, None)
+    if _CONTROLLER_METHOD.fullmatch(label):
+        return label, None, None
+    if (named := _JOB_METHOD.fullmatch(label)) and (job or named[1].endswith(("Job", "Worker"))):
+        return None, named[1], None
+    if view := _VIEW_OF_ACTION.fullmatch(label):
+        return None, None, f"{_class_name(view[1] + '_controller', spellings)}#{view[2]}"
+    if controller and "#" not in label and method.isidentifier():
+        return f"{_class_name(controller, spellings)}#{method}", None, None
+    return None, _class_name(job, spellings) if job and method == "perform" else None, None
+
+
+def _class_name(path: str, spellings: dict[str, str]) -> str:
+    """As Rails derives it, unless the profile shows that the application spells it otherwise, as in `API::V1`."""
+    name = "::".join("".join(word.capitalize() for word in part.split("_")) for part in path.split("/"))
+    return spellings.get(name.lower(), name)

@@ -5,20 +5,21 @@ import polars as pl
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.kinds.base import Summary, sum_known
-from rubyperf_analysis.kinds.profile.application import cut_stacks, described_frames, judged, knows_callers
-from rubyperf_analysis.kinds.profile.cost import share_of
-from rubyperf_analysis.kinds.profile.placing import once_per_summary
-from rubyperf_analysis.kinds.profile.tables import AMOUNTS, ids_in
+from rubyperf_analysis.kinds.profile.application import cut_stacks, described_frames, knows_callers, labelled_stacks
+from rubyperf_analysis.kinds.profile.frames import once_per_summary
+from rubyperf_analysis.kinds.profile.tables import AMOUNTS, ids_in, share_of
 
 _GROUPINGS = ("app", "gem", "layer")
-_COSTLY_WRAPPER = 0.05
+_COSTLY_WRAPPER_SHARE = 0.05
 """Middleware that spends this share on work of its own is listed like any other frame."""
+_ROUNDING_SHARE = 0.005
+"""Dividing C functions among their callers leaves a remainder of up to this, which is no unlisted cost."""
 _IS_TOP_LEVEL = pl.col("label").str.contains(r"^<(?:main|top \(required\))>|^block.* in <main>")
 _WEIGHT = pl.col("weight")
 _DEEPEST = {"name": pl.col("frames").list.last(), "place": pl.col("places").list.last()}
 
 
-def by(summary: Summary, what: str) -> pl.DataFrame:
+def cost_by(summary: Summary, what: str) -> pl.DataFrame:
     """Costliest first. Shares are of the whole profile.
 
     app    One row for each method or template of the application: `name`, `path`, `line`, `total_share` (with all
@@ -36,9 +37,8 @@ def by(summary: Summary, what: str) -> pl.DataFrame:
     gem = pl.when(pl.col("layer") == "gc").then(pl.lit("(gc)")).otherwise(pl.col("gem").fill_null("(unknown)"))
     stacks, totals = cut_stacks(summary).with_columns(gem=gem), summary.tables["totals"]
     rest = totals.select(pl.lit("(not listed)").alias(what), *(pl.col(name) - stacks[name].sum() for name in AMOUNTS))
-    # Dividing a C function among its callers leaves a remainder of rounding.
-    rest = rest.filter(totals["weight"] * 0.005 < _WEIGHT)
-    return _ranked(summary, pl.concat([stacks.select(rest.columns), rest]), what)
+    rest = rest.filter(totals["weight"] * _ROUNDING_SHARE < _WEIGHT)
+    return _rank_by_weight(summary, pl.concat([stacks.select(rest.columns), rest]), what)
 
 
 def waits(summary: Summary) -> pl.DataFrame:
@@ -47,19 +47,21 @@ def waits(summary: Summary) -> pl.DataFrame:
     Columns: `name` and `place` of the application's deepest frame, `action`, `layer`, `call` (what that frame calls,
     or else the function that blocks), `share`, `samples` and `weight`.
     """
-    waiting = judged(summary).filter(pl.col("is_waiting") & (pl.col("layer") != "idle"))
+    waiting = labelled_stacks(summary).filter(pl.col("is_waiting") & (pl.col("layer") != "idle"))
     named = waiting.with_columns(**_DEEPEST, call=pl.coalesce("beneath", "blocks_in"))
-    return _ranked(summary, named, "name", "place", "action", "layer", "call")
+    return _rank_by_weight(summary, named, "name", "place", "action", "layer", "call")
 
 
 def callers_in_app(summary: Summary, frames: pl.DataFrame) -> pl.DataFrame:
     """`name`, `place` and `share` of the application's deepest frame in the stacks that hold one of these frames."""
     ids = ids_in(summary.tables["frames"], frames.select("name", "file")).drop_nulls().to_list()
     holds = summary.tables["stacks"]["stack"].list.eval(pl.element().is_in(ids)).list.any()
-    return _ranked(summary, judged(summary).filter(holds).with_columns(**_DEEPEST).drop_nulls("name"), "name", "place")
+    return _rank_by_weight(
+        summary, labelled_stacks(summary).filter(holds).with_columns(**_DEEPEST).drop_nulls("name"), "name", "place"
+    )
 
 
-def _ranked(summary: Summary, stacks: pl.DataFrame, *keys: str) -> pl.DataFrame:
+def _rank_by_weight(summary: Summary, stacks: pl.DataFrame, *keys: str) -> pl.DataFrame:
     sums = stacks.group_by(keys).agg(map(sum_known, AMOUNTS)).sort(-_WEIGHT, *keys, nulls_last=True)
     return sums.select(*keys, share_of(summary, "weight").alias("share"), *AMOUNTS)
 
@@ -68,9 +70,9 @@ def _ranked(summary: Summary, stacks: pl.DataFrame, *keys: str) -> pl.DataFrame:
 def _by_app(summary: Summary) -> pl.DataFrame:
     frames = described_frames(summary).with_row_index("id").filter("is_app")
     frames = frames.with_columns(pl.col("id", "line").min().over("label", "path").name.prefix("method_"))
-    costs = _from_stacks(summary, frames) if knows_callers(summary) else _from_totals(frames)
+    costs = _method_costs_from_stacks(summary, frames) if knows_callers(summary) else _method_costs_from_totals(frames)
     rows = frames.join(costs, left_on="id", right_on="method_id", suffix="_costs")
-    only_passes_on = pl.coalesce("own", "self_weight") < _COSTLY_WRAPPER * _WEIGHT
+    only_passes_on = pl.coalesce("own", "self_weight") < _COSTLY_WRAPPER_SHARE * _WEIGHT
     rows = rows.with_columns(pl.col("is_wrapper") | (_IS_TOP_LEVEL & only_passes_on).fill_null(False))
     return rows.sort("is_wrapper", -_WEIGHT, -pl.col("own"), "label", "path", nulls_last=True).select(
         name="label",
@@ -85,7 +87,7 @@ def _by_app(summary: Summary) -> pl.DataFrame:
     )
 
 
-def _from_stacks(summary: Summary, frames: pl.DataFrame) -> pl.DataFrame:
+def _method_costs_from_stacks(summary: Summary, frames: pl.DataFrame) -> pl.DataFrame:
     # What middleware leaves to the next middleware is not its own work.
     calls_next = pl.col("beneath").str.ends_with("#call").fill_null(False)
     stacks = cut_stacks(summary).select("wrappers", "layer", *AMOUNTS, ids="stack", calls_next=calls_next)
@@ -105,7 +107,7 @@ def _from_stacks(summary: Summary, frames: pl.DataFrame) -> pl.DataFrame:
             own_work=_WEIGHT.filter(own_work).sum(),
         )
     )
-    is_cheap = pl.col("own_work").sum() < _COSTLY_WRAPPER * (summary.tables["totals"]["weight"].item() or 0)
+    is_cheap = pl.col("own_work").sum() < _COSTLY_WRAPPER_SHARE * (summary.tables["totals"]["weight"].item() or 0)
     return parts.group_by("method_id").agg(
         *map(sum_known, (*AMOUNTS, "own")),
         beneath=pl.col("layer").sort_by(-_WEIGHT, "layer").first(),
@@ -113,7 +115,7 @@ def _from_stacks(summary: Summary, frames: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _from_totals(frames: pl.DataFrame) -> pl.DataFrame:
+def _method_costs_from_totals(frames: pl.DataFrame) -> pl.DataFrame:
     """A method's total holds those of its blocks."""
     is_middleware = pl.col("method").is_in(["call", "process_action"]) & ~pl.col("path").str.starts_with("app/")
     return frames.group_by("method_id").agg(

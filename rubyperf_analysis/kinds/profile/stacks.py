@@ -1,18 +1,23 @@
-"""A profile's stacks by name, and how much of it lies under given frames."""
+"""Questions about a profile's stacks: the share under given frames, and a frame's callers, callees and hot lines.
+
+Shares are of the whole profile. With stacks, a sample counts once in a row. Without them the figures are the
+profiler's own, which recursion inflates.
+"""
 
 from dataclasses import dataclass
 
 import polars as pl
 
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.profile.tables import AMOUNTS, looked_up, unrolled
+from rubyperf_analysis.common.nearest import did_you_mean
+from rubyperf_analysis.kinds.base import Summary, sum_known
+from rubyperf_analysis.kinds.profile.tables import AMOUNTS, ID, edges_of, lines_of, look_up, share_of, unroll
 
 NO_STACK = "[no stack]"
 _GET_STACKS = "Name a stackprof dump made with `raw: true`, a Vernier profile, or `perf script` of `perf record -g`."
 
 
-def lacking(summary: Summary, what: str, way_out: str = _GET_STACKS) -> UsageError:
+def lacking_error(summary: Summary, what: str, way_out: str = _GET_STACKS) -> UsageError:
     name = summary.files[0] if summary.files else "profile"
     if summary.stored_diagnoses:
         return UsageError(f"{name}: a saved summary keeps no {what}. Name the capture itself.")
@@ -20,9 +25,9 @@ def lacking(summary: Summary, what: str, way_out: str = _GET_STACKS) -> UsageErr
     return UsageError(f"{name}: this profile has no {what}{some}. {way_out}")
 
 
-def _stacks(summary: Summary) -> pl.DataFrame:
+def _whole_stacks(summary: Summary) -> pl.DataFrame:
     if "stacks" not in summary.tables:
-        raise lacking(summary, "stacks")
+        raise lacking_error(summary, "stacks")
     return summary.tables["stacks"]
 
 
@@ -32,10 +37,10 @@ def named_stacks(summary: Summary) -> pl.DataFrame:
     Samples without a stack stand under NO_STACK, so that the sums are the profile's totals.
     """
     frames, totals = summary.tables["frames"], summary.tables["totals"]
-    stacks = _stacks(summary).filter(pl.col("stack").list.len() > 0).group_by("stack").agg(pl.col(AMOUNTS).sum())
+    stacks = _whole_stacks(summary).filter(pl.col("stack").list.len() > 0).group_by("stack").agg(pl.col(AMOUNTS).sum())
     stacks = stacks.sort("stack")
     named = stacks.select(
-        looked_up(stacks["stack"], frames["name"]), looked_up(stacks["stack"], frames["file"]).alias("files"), *AMOUNTS
+        look_up(stacks["stack"], frames["name"]), look_up(stacks["stack"], frames["file"]).alias("files"), *AMOUNTS
     )
     rest = [max(totals[name].item() - stacks[name].sum(), 0) for name in AMOUNTS]
     if not any(rest):
@@ -49,10 +54,10 @@ def stack_frames(summary: Summary, through: pl.Expr | None = None) -> pl.DataFra
     Columns: `row` (the stack), `name`, `file`, `line`, `is_leaf`, `state`, `samples`, `weight`.
     `through`, a test of `name` and `file`, keeps to the stacks that hold such a frame, which is far cheaper.
     """
-    stacks, frames = _stacks(summary), summary.tables["frames"]
+    stacks, frames = _whole_stacks(summary), summary.tables["frames"]
     if through is not None:
-        stacks = stacks.filter(looked_up(stacks["stack"], _marks(frames, through)).list.any())
-    long = unrolled(stacks)
+        stacks = stacks.filter(look_up(stacks["stack"], _match_frames(frames, through)).list.any())
+    long = unroll(stacks)
     names = frames.select("name", "file")[long["frame"]]
     return long.select("row", *names, "line", "is_leaf", stacks["state"].gather(long["row"]), *AMOUNTS)
 
@@ -72,7 +77,7 @@ def share_under(summary: Summary, *patterns: str | pl.Expr, leaf: bool = False) 
     A pattern is a regular expression searched for in names, or a test of the columns `name` and `file`.
     """
     frames, totals = summary.tables["frames"], summary.tables["totals"].row(0, named=True)
-    marks = [_marks(frames, pattern) for pattern in patterns]
+    marks = [_match_frames(frames, pattern) for pattern in patterns]
     whole = totals["weight"] or 0
     if (stacks := summary.tables.get("stacks")) is not None:
         for index, mark in enumerate(marks, 1):
@@ -81,18 +86,18 @@ def share_under(summary: Summary, *patterns: str | pl.Expr, leaf: bool = False) 
             if leaf and index == len(marks):
                 stacks = stacks.filter(mark.gather(stacks["stack"].list.last()))
             else:
-                stacks = stacks.filter(looked_up(stacks["stack"], mark).list.any())
+                stacks = stacks.filter(look_up(stacks["stack"], mark).list.any())
         return Portion(int(stacks["weight"].sum()) / whole if whole else 0.0, int(stacks["samples"].sum()), exact=True)
 
     def at_least(amount: str) -> int:
         bounds = [
-            _at_least(frames.filter(mark), amount, leaf=leaf and index == len(marks))
+            _lower_bound(frames.filter(mark), amount, leaf=leaf and index == len(marks))
             for index, mark in enumerate(marks, 1)
         ]
         # Sets of samples overlap by at least as much as they overfill the whole.
         return int(max(min(sum(bounds) - (len(bounds) - 1) * totals[amount], *bounds, totals[amount]), 0))
 
-    weight = max(at_least("weight"), 0 if leaf else _in_branches(summary, marks))
+    weight = max(at_least("weight"), 0 if leaf else _weight_in_branches(summary, marks))
     return Portion(
         min(weight / whole, 1.0) if whole else 0.0,
         None if totals["samples"] is None else at_least("samples"),
@@ -100,19 +105,137 @@ def share_under(summary: Summary, *patterns: str | pl.Expr, leaf: bool = False) 
     )
 
 
-def _in_branches(summary: Summary, marks: list[pl.Series]) -> int:
+def _weight_in_branches(summary: Summary, marks: list[pl.Series]) -> int:
     if (branches := summary.tables.get("branches")) is None:
         return 0
     for mark in marks:
-        branches = branches.filter(looked_up(branches["branch"], mark).list.any())
+        branches = branches.filter(look_up(branches["branch"], mark).list.any())
     return max(branches.group_by("frame").agg(pl.col("weight").sum())["weight"], default=0)
 
 
-def _at_least(frames: pl.DataFrame, amount: str, *, leaf: bool) -> int:
+def _lower_bound(frames: pl.DataFrame, amount: str, *, leaf: bool) -> int:
     own, widest = frames.select(pl.col(f"self_{amount}").sum(), pl.col(f"total_{amount}").max()).row(0)
     return int(own if leaf else max(own, widest or 0))
 
 
-def _marks(frames: pl.DataFrame, pattern: str | pl.Expr) -> pl.Series:
+def _match_frames(frames: pl.DataFrame, pattern: str | pl.Expr) -> pl.Series:
     test = pl.col("name").str.contains(pattern) if isinstance(pattern, str) else pattern
     return frames.select(test.fill_null(False)).to_series()
+
+
+def callers(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
+    """`name`, `file`, `samples`, `weight` and `share`, costliest first. Without `file`, of all frames so named."""
+    return _neighbours(summary, _frame_ids(summary, name, file), near="callee", far="caller")
+
+
+def callees(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
+    """As `callers`."""
+    return _neighbours(summary, _frame_ids(summary, name, file), near="caller", far="callee")
+
+
+def hot_lines(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
+    """`file`, `line`, and self and total samples and shares, by total."""
+    ids = _frame_ids(summary, name, file)
+    if "stacks" in summary.tables and summary.tables["stacks"]["lines"].is_not_null().any():
+        lines = lines_of(_stacks_holding(summary, ids))
+    elif "lines" in summary.tables:
+        lines = summary.tables["lines"]
+    else:
+        raise lacking_error(summary, "line numbers", "Name a stackprof dump or a Vernier profile.")
+    lines = lines.filter(pl.col("frame").is_in(ids))
+    lines = lines.sort("total_weight", "frame", "line", descending=[True, False, False], nulls_last=True)
+    return lines.with_columns(
+        summary.tables["frames"]["file"].gather(lines["frame"]),
+        self_share=share_of(summary, "self_weight"),
+        total_share=share_of(summary, "total_weight"),
+    ).select("file", "line", "self_samples", "total_samples", "self_share", "total_share")
+
+
+def _neighbours(summary: Summary, ids: list[int], near: str, far: str) -> pl.DataFrame:
+    frames = summary.tables["frames"]
+    if "stacks" in summary.tables:
+        edges = edges_of(_stacks_holding(summary, ids))
+    elif "edges" in summary.tables:
+        edges = summary.tables["edges"]
+    else:
+        raise lacking_error(summary, "callers or callees")
+    found = edges.filter(pl.col(near).is_in(ids)).group_by(far).agg(map(sum_known, AMOUNTS))
+    found = found.sort("weight", far, descending=[True, False], nulls_last=True).with_columns(
+        share=share_of(summary, "weight")
+    )
+    return frames.select("name", "file")[found[far]].hstack(found.drop(far))
+
+
+def _stacks_holding(summary: Summary, ids: list[int]) -> pl.DataFrame:
+    return summary.tables["stacks"].filter(pl.col("stack").list.eval(pl.element().is_in(ids)).list.any())
+
+
+def _frame_ids(summary: Summary, name: str, file: str | None) -> list[int]:
+    frames = summary.tables["frames"].with_row_index("id")
+    named = frames.filter(name=name)
+    if named.is_empty():
+        names = frames.sort("total_weight", "id", descending=True, nulls_last=True)["name"].drop_nulls().to_list()
+        hint = did_you_mean(name, names) or " The table lists the names."
+        raise UsageError(f"This profile has no frame {name!r}.{hint}")
+    if file is None:
+        return named["id"].to_list()
+    found = named.filter((pl.col("file") == file) | pl.col("file").str.ends_with(f"/{file}"))
+    if found.is_empty():
+        files = ", ".join(map(repr, named["file"].drop_nulls())) or "no known file"
+        raise UsageError(f"This profile has no frame {name!r} in {file!r}. That name is in {files}.")
+    return found["id"].to_list()
+
+
+@dataclass(frozen=True)
+class Positions:
+    """The stacks laid end to end. A position counts through all of them, and each answer has one row for a stack.
+
+    A binary search among the positions of matching frames needs no grouping of the unrolled stacks.
+    """
+
+    frames: pl.DataFrame
+    ids: pl.Series
+    starts: pl.Series
+    ends: pl.Series
+
+    @classmethod
+    def of(cls, stacks: pl.Series, frames: pl.DataFrame) -> "Positions":
+        depths = stacks.list.len().cast(pl.Int64)
+        ends = depths.cum_sum()
+        return cls(frames, stacks.filter(depths > 0).explode().cast(ID), ends - depths, ends)
+
+    def every(self, test: pl.Expr) -> pl.Series:
+        marks = self.frames.select(test.fill_null(False)).to_series()
+        return (marks.gather(self.ids) if marks.any() else marks).arg_true().cast(pl.Int64)
+
+    def first(self, test: pl.Expr, after: pl.Series | None = None) -> pl.Series:
+        """The position of the outermost frame that passes the test, or null."""
+        found = self.every(test)
+        return self._within(found, found.search_sorted(self._from(after)).cast(pl.Int64), after)
+
+    def last(self, test: pl.Expr, after: pl.Series | None = None) -> pl.Series:
+        """The position of the deepest frame that passes the test, or null."""
+        found = self.every(test)
+        return self._within(found, found.search_sorted(self.ends).cast(pl.Int64) - 1, after)
+
+    def value(self, column: str, positions: pl.Series) -> pl.Series:
+        """That column of the frame at each position."""
+        return self.frames[column].gather(self.ids.gather(positions))
+
+    def aligned(self, lists: pl.Series, positions: pl.Series) -> pl.Series:
+        """The item at each position, from a list for each stack. Gathering whole lists would be quadratic in depth."""
+        lengths, row = lists.list.len().fill_null(0).cast(pl.Int64), self.row_of(positions)
+        depth = positions - self.starts.gather(row)
+        index = ((lengths.cum_sum() - lengths).gather(row) + depth).set(depth >= lengths.gather(row), None)
+        return lists.filter(lengths > 0).explode().gather(index)
+
+    def row_of(self, positions: pl.Series) -> pl.Series:
+        return self.ends.search_sorted(positions, side="right")
+
+    def _from(self, after: pl.Series | None) -> pl.Series:
+        """Where `after` is null, the whole stack is searched."""
+        return self.starts if after is None else (after + 1).fill_null(self.starts)
+
+    def _within(self, found: pl.Series, index: pl.Series, after: pl.Series | None) -> pl.Series:
+        at = found.gather(index.set((index < 0) | (index >= found.len()), None))
+        return pl.select(pl.when((at >= self._from(after)) & (at < self.ends)).then(at)).to_series()

@@ -1,14 +1,16 @@
-"""The tables of a profile's summary, and those that follow from its stacks.
+"""The tables of a profile's summary, what their weights stand for, and the tables that follow from its stacks.
 
 `frames` is sorted by name and file, and a frame's id in the other tables is its row number there.
 A summary has either `stacks`, or perhaps `edges`, `lines` and `branches`. A saved one has `app` in their place.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Table, conform, integers, sum_known
+from rubyperf_analysis.kinds.base import Summary, Table, conform, integers, sum_known
 
 ID = pl.UInt32
 AMOUNTS = ("samples", "weight")
@@ -90,15 +92,15 @@ _SLICE_FRAMES = 200_000
 _SLICE_STACKS = 2000
 
 
-def looked_up(ids: pl.Series, values: pl.Series) -> pl.Series:
+def look_up(ids: pl.Series, values: pl.Series) -> pl.Series:
     """Replace each id in a column of lists by its value."""
     # A literal inside `list.eval` would be copied for every row.
     each = pl.element().map_batches(values.gather, return_dtype=values.dtype, is_elementwise=True)
     return ids.list.eval(each)
 
 
-def renumbered(table: pl.DataFrame, new_ids: pl.Series) -> pl.DataFrame:
-    table = table.with_columns(looked_up(table[name], new_ids) for name in ("stack", "branch") if name in table.columns)
+def renumber(table: pl.DataFrame, new_ids: pl.Series) -> pl.DataFrame:
+    table = table.with_columns(look_up(table[name], new_ids) for name in ("stack", "branch") if name in table.columns)
     columns = [name for name in ("frame", "caller", "callee") if name in table.columns]
     return table.with_columns(new_ids.gather(table[name]).alias(name) for name in columns)
 
@@ -109,7 +111,7 @@ def ids_in(frames: pl.DataFrame, names: pl.DataFrame) -> pl.Series:
     return names.join(numbered, on=list(FRAMES.keys), how="left", nulls_equal=True, maintain_order="left")["id"]
 
 
-def unrolled(stacks: pl.DataFrame) -> pl.DataFrame:
+def unroll(stacks: pl.DataFrame) -> pl.DataFrame:
     """One row for each frame of each stack, root first: `row`, `frame`, `line`, `is_leaf`, `samples`, `weight`."""
     filled = stacks.with_row_index("row").filter(pl.col("stack").list.len() > 0)
     if filled["lines"].null_count() == filled.height:
@@ -122,18 +124,18 @@ def unrolled(stacks: pl.DataFrame) -> pl.DataFrame:
     return long.select("row", *AMOUNTS, frame="stack", line=line, is_leaf=is_leaf)
 
 
-def _in_slices(stacks: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _slice_stacks(stacks: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Unrolled stacks take ten times the room, so never hold them all."""
     rows = max(1, _SLICE_FRAMES * stacks.height // max(1, int(stacks["stack"].list.len().sum())))
     return stacks.iter_slices(rows)
 
 
-def _sums(table: pl.DataFrame, prefix: str, *keys: str) -> pl.DataFrame:
+def _sum_amounts(table: pl.DataFrame, prefix: str, *keys: str) -> pl.DataFrame:
     return table.group_by(keys).agg(pl.col(AMOUNTS).sum().name.prefix(prefix))
 
 
 def _self_and_total(leaves: pl.DataFrame, once_each: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    both = _sums(once_each, "total_", *keys).join(_sums(leaves, "self_", *keys), on=keys, how="left")
+    both = _sum_amounts(once_each, "total_", *keys).join(_sum_amounts(leaves, "self_", *keys), on=keys, how="left")
     return both.with_columns(pl.col("self_samples", "self_weight").fill_null(0))
 
 
@@ -146,12 +148,12 @@ def counts_of(stacks: pl.DataFrame) -> pl.DataFrame:
             part.select(*AMOUNTS, frame=stack.list.unique()).explode("frame").drop_nulls("frame"),
             "frame",
         )
-        for part in _in_slices(stacks)
+        for part in _slice_stacks(stacks)
     )
 
 
 def lines_of(stacks: pl.DataFrame) -> pl.DataFrame:
-    longs = (unrolled(part).drop_nulls("line") for part in _in_slices(stacks))
+    longs = (unroll(part).drop_nulls("line") for part in _slice_stacks(stacks))
     keys = ("frame", "line")
     return LINES.combine(_self_and_total(long.filter("is_leaf"), long.unique(["row", *keys]), *keys) for long in longs)
 
@@ -164,5 +166,41 @@ def edges_of(stacks: pl.DataFrame) -> pl.DataFrame:
         .unique(["row", "caller", "callee"])
         .group_by("caller", "callee")
         .agg(pl.col(AMOUNTS).sum())
-        for long in map(unrolled, _in_slices(stacks))
+        for long in map(unroll, _slice_stacks(stacks))
     )
+
+
+@dataclass(frozen=True)
+class UnitCost:
+    unit: Literal["seconds", "allocations", "bytes", "events", "unknown"]
+    per_weight: float = 1.0
+    """Times a weight in the summary's tables, this gives a cost in `unit`."""
+    nominal: bool = False
+    """It rests on the interval that was asked for. The kernel's real tick may be several times longer."""
+
+
+def unit_cost(summary: Summary) -> UnitCost:
+    """Where the unit is unknown, weights are samples, or only parts of the whole if samples are null too."""
+    totals = summary.tables["totals"].row(0, named=True)
+    if totals["time_ns"] and totals["weight"]:
+        return UnitCost("seconds", totals["time_ns"] / totals["weight"] / 1e9)
+    match summary.meta.get("weight_unit"):
+        case "ns":
+            return UnitCost("seconds", 1e-9)
+        case "nominal_us":
+            return UnitCost("seconds", 1e-6, nominal=True)
+        case "allocations" | "bytes" | "events" as unit:
+            return UnitCost(unit)
+    return UnitCost("unknown")
+
+
+def sample_count(summary: Summary) -> int | None:
+    """How many samples the shares rest on, for judging their noise. Shares-only text gives it rounded down, or not."""
+    exact, rough = summary.tables["totals"].select("samples", "rough_samples").row(0)
+    return rough if exact is None else int(exact)
+
+
+def share_of(summary: Summary, weight: str) -> pl.Expr:
+    whole = summary.tables["totals"]["weight"].item()
+    # Rounded, or 7 of 10 would be 0.7000000000000001 and break a budget of 70%.
+    return (pl.col(weight) / whole).round(12) if whole else pl.lit(None, pl.Float64)

@@ -23,8 +23,8 @@ a `trace` number, and the rows of a merged one say their `source`.
 import polars as pl
 
 from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, first_known
-from rubyperf_analysis.kinds.timeline import reducing, selecting, views
-from rubyperf_analysis.kinds.timeline.holders import main_holders
+from rubyperf_analysis.kinds.timeline import reducing, views
+from rubyperf_analysis.kinds.timeline.contention import main_holders
 from rubyperf_analysis.kinds.timeline.tables import STATE, STATES, TABLES, for_saving, merge
 from rubyperf_analysis.kinds.timeline.views import GcTime, gc_time
 
@@ -61,7 +61,7 @@ TIMELINE = Kind(
     notes=views.notes,
     for_saving=for_saving,
     size=lambda summary: summary.tables["threads"].height,
-    select=selecting.select,
+    select=reducing.select,
     by_file=FileView(("threads", "duration_s", "running_s", "wants_gvl_s", "gc_s"), {"wants_gvl_s": 0.1, "gc_s": 0.1}),
     headline=Headline(first_known(views.totals, "wants_gvl_s"), shortest_limit_s=0.1),
     names=views.NAMES,

@@ -1,12 +1,19 @@
-"""From a reader's batches to a summary's tables, or to the events that users get."""
+"""From a reader's batches to a summary or to events, with any selection applied."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Tables, conform
-from rubyperf_analysis.kinds.timeline.contention import saturation, stalls
-from rubyperf_analysis.kinds.timeline.holders import as_holds, by_start, has_several_locks, held_during
+from rubyperf_analysis.kinds.base import Reader, Tables, conform
+from rubyperf_analysis.kinds.selecting import Window, is_thread
+from rubyperf_analysis.kinds.timeline.contention import (
+    has_several_locks,
+    held_during,
+    order_holds,
+    saturation,
+    sort_by_start,
+    stalls,
+)
 from rubyperf_analysis.kinds.timeline.tables import (
     IS_HOLD,
     IS_WAIT,
@@ -28,6 +35,8 @@ KEPT_PAUSES = 10
 
 _EXTREMES = (pl.col("start_ns").min(), pl.col("end_ns").max())
 
+_ONE_THREAD = "Only one thread was selected, so the threads that held the lock are not there."
+
 
 def _slices_in(batches: Iterator[pl.DataFrame], listings: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Yield at least one batch of slices, and set the lists of threads aside."""
@@ -40,14 +49,14 @@ def _slices_in(batches: Iterator[pl.DataFrame], listings: list[pl.DataFrame]) ->
             listings.append(conform(batch, LISTING).select(*LISTING))
 
 
-def _names(listings: list[pl.DataFrame]) -> pl.DataFrame:
+def _thread_names(listings: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(listings).group_by("tid").agg(pl.col("thread_name").drop_nulls().last().replace("", None))
 
 
 def events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
     listings: list[pl.DataFrame] = []
     slices = pl.concat(list(_slices_in(batches, listings)))
-    names = _names(listings).with_columns(pl.col("thread_name").cast(pl.Categorical))
+    names = _thread_names(listings).with_columns(pl.col("thread_name").cast(pl.Categorical))
     named = slices.join(names, on="tid", how="left", maintain_order="left")
     yield named.sort("start_ns", "tid", maintain_order=True).select(
         "tid", "thread_name", "state", seconds("start"), seconds("end"), seconds("duration", LENGTH_NS)
@@ -64,8 +73,8 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
         parts["holds"].append(slices.filter(IS_HOLD).drop("state"))
         parts["pauses"].append(slices.filter(pl.col("state") == "gc").select("start_ns", "tid", pause_ns=LENGTH_NS))
     times, pauses = pl.concat(parts.pop("times")), pl.concat(parts.pop("pauses"))
-    waits = by_start(pl.concat(parts.pop("waits")))
-    holds = as_holds(pl.concat(parts.pop("holds")))
+    waits = sort_by_start(pl.concat(parts.pop("waits")))
+    holds = order_holds(pl.concat(parts.pop("holds")))
 
     span = pl.concat(part.select(_EXTREMES) for part in (times, *listings)).select(_EXTREMES).fill_null(0)
     no_blame = reading.meta.pop("no_blame", None) or (SEVERAL_LOCKS if has_several_locks(holds, waits) else None)
@@ -78,7 +87,7 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     stalled = stalls(waits, holds)
     tables = {
         "traces": pl.DataFrame([trace]),
-        "threads": _threads(times, _names(listings), waits, reading.meta.pop("unrecorded", [])),
+        "threads": _threads(times, _thread_names(listings), waits, reading.meta.pop("unrecorded", [])),
         "waits": waits.group_by("tid", wait_us=two_digits_us(LENGTH_NS)).len("count"),
         "blame": held_during(blamed.rename({"tid": "key"}), holds).rename({"key": "victim_tid"}),
         "gc_pauses": pauses.sort(-pl.col("pause_ns"), "start_ns", "tid").head(KEPT_PAUSES),
@@ -101,3 +110,26 @@ def _threads(by_state: pl.DataFrame, names: pl.DataFrame, waits: pl.DataFrame, u
     threads = times.join(names, on="tid", how="full", coalesce=True)
     threads = threads.join(in_order.select("tid", "waits", **nearest_ranks), on="tid", how="left")
     return threads.with_columns(pl.col("waits", *(f"{state}_ns" for state in recorded)).fill_null(0))
+
+
+def select(read: Reader, reading: Reading) -> Iterator[pl.DataFrame]:
+    # Held, because the threads' names may come last.
+    batches = [batch if "state" in batch.columns else conform(batch, LISTING) for batch in read(reading)]
+    thread = reading.options.selection.thread
+    if thread is not None:
+        tids = [tid for batch in batches if "state" not in batch.columns for tid in _tids(batch, thread)]
+        batches = [
+            batch.filter(pl.col("tid").is_in([thread] if isinstance(thread, int) else tids)) for batch in batches
+        ]
+        reading.honoured.add("thread")
+        reading.meta.setdefault("no_blame", _ONE_THREAD)
+    if bounds := Window(reading).bounds_us(pl.Series([0]), dated=False):
+        low, high = (max(-1, min(bound, 1 << 52)) * 1000 for bound in bounds)
+        start, end = pl.col("start_ns"), pl.col("end_ns")
+        overlaps = ((end > low) & (start < high)).fill_null(True)
+        batches = [batch.filter(overlaps).with_columns(start.clip(low), end.clip(None, high)) for batch in batches]
+    yield from batches
+
+
+def _tids(listing: pl.DataFrame, thread: str | int) -> list[int]:
+    return listing.filter(is_thread(thread))["tid"].to_list()

@@ -68,7 +68,7 @@ def sources(summary: Summary) -> list[str]:
     return [f"trace {number + 1}" for number in range(count)]
 
 
-def _source(summary: Summary) -> list[pl.Expr]:
+def _source_column(summary: Summary) -> list[pl.Expr]:
     names = sources(summary)
     return [pl.lit(pl.Series(names)).gather(pl.col("trace")).alias("source")] if len(names) > 1 else []
 
@@ -77,7 +77,7 @@ def rows(summary: Summary) -> pl.DataFrame:
     busy_ns = pl.sum_horizontal("running_ns", "gc_ns", "wants_gvl_ns")
     ranked = summary.tables["threads"].sort(-busy_ns, "trace", "tid")
     percentiles = map(seconds, ("wait_p50", "wait_p99", "wait_max"))
-    return ranked.select(*_source(summary), "tid", "thread_name", *map(seconds, STATES), "waits", *percentiles)
+    return ranked.select(*_source_column(summary), "tid", "thread_name", *map(seconds, STATES), "waits", *percentiles)
 
 
 def extras(summary: Summary) -> list[Extra]:
@@ -104,7 +104,7 @@ def _blame(summary: Summary) -> pl.DataFrame:
         blame = blame.join(names, on=("trace", f"{role}_tid"), how="left")
     holder_name = pl.when(pl.col("holder_tid").is_null()).then(pl.lit(OTHER_HOLDERS)).otherwise("holder_name")
     return blame.sort(-pl.col("held_ns"), "trace", "victim_tid", "holder_tid").select(
-        *_source(summary),
+        *_source_column(summary),
         "victim_tid",
         "victim_name",
         "holder_tid",

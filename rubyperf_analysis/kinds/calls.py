@@ -7,12 +7,14 @@ of the calls started a thread) and `peer` (what a single long call waited for).
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 import polars as pl
 
 from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.kinds.base import (
     Extra,
+    Reader,
     Schema,
     Summary,
     Table,
@@ -22,9 +24,10 @@ from rubyperf_analysis.kinds.base import (
     integers,
     sum_known,
 )
-from rubyperf_analysis.kinds.calls.selecting import select
 from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, first_known
+from rubyperf_analysis.kinds.selecting import Window, of_process
 from rubyperf_analysis.source.reading import Reading
+from rubyperf_analysis.source.selection import Moment
 
 RECOUNT = "recount"
 """A batch with this column is the tracer's own count of the batches before it, and replaces their sums."""
@@ -64,9 +67,17 @@ TABLES = {"calls": _CALLS, "paths": _PATHS, "suffixes": _SUFFIXES, "waits": _WAI
 _SECONDS = (pl.col("ns") / 1e9).round(9)
 _PATH_ROWS = 100
 _PENDING_ROWS = 100_000
+_TIME_WORTH_A_NOTE = 0.25
+_ROWS_IN_PLAIN_SIGHT = 5
+"""Rows go by count, so a slow call below these is easy to miss, and gets a note."""
 _WAITING = (
     r"^(?:SYS_)?(?:futex\w*|p?poll\w*|p?select\w*|_newselect|epoll_p?wait\w*|wait(?:4|id|pid)|(?:clock_)?nanosleep\w*"
     r"|u?sleep|pause|accept4?|restart_syscall|(?:rt_)?sig(?:suspend|timedwait)|pthread_(?:cond_\w*wait|join))$"
+)
+
+_DAY_S = 86_400
+_BY_TIME_OF_DAY = (
+    "This trace has no dates, so it was cut by the time of day as you wrote it. Trace with -ttt for dates."
 )
 
 
@@ -79,30 +90,30 @@ def _reduce(batches: Iterator[pl.DataFrame], _: Reading) -> Tables:
         for mark in set(MARKS) & set(batch.columns):
             parts.setdefault(mark, []).append(batch)
         if "path" in batch.columns:
-            paths = conform(batch, _PATHS.schema).drop_nulls("path").with_columns(_impersonal(pl.col("path")))
+            paths = conform(batch, _PATHS.schema).drop_nulls("path").with_columns(_mask_visitors(pl.col("path")))
             suffixes = paths.with_columns(suffix=pl.col("path").str.extract(r"\.(?:rb|so)$", 0))
             parts.setdefault("suffixes", []).append(suffixes)
             parts.setdefault("paths", []).append(paths)
         if "peer" in batch.columns:
-            long = batch.drop_nulls("peer").with_columns(_impersonal(pl.col("peer")), longest_ns="ns")
+            long = batch.drop_nulls("peer").with_columns(_mask_visitors(pl.col("peer")), longest_ns="ns")
             parts.setdefault("waits", []).append(long)
         if sum(part.height for part in parts["calls"]) > _PENDING_ROWS:
-            parts = {name: [table] for name, table in _added(parts).items()}
-    return _added(parts)
+            parts = {name: [table] for name, table in _add_up(parts).items()}
+    return _add_up(parts)
 
 
-def _added(parts: dict[str, list[pl.DataFrame]]) -> Tables:
+def _add_up(parts: dict[str, list[pl.DataFrame]]) -> Tables:
     tables = {name: TABLES[name].combine(each) for name, each in parts.items()}
-    return {name: _bounded(table) if name == "paths" else table for name, table in tables.items()}
+    return {name: _keep_busiest_paths(table) if name == "paths" else table for name, table in tables.items()}
 
 
-def _impersonal(path: pl.Expr) -> pl.Expr:
+def _mask_visitors(path: pl.Expr) -> pl.Expr:
     """Page caches and rate limiters put query strings and client addresses into file names."""
     address = r"([/:_=]|%3A)(?:\d{1,3}\.){3}\d{1,3}"  # not after a hyphen, as in rails-7.0.4.3
     return path.str.replace(r"(?:\?|%3F).*", "").str.replace_all(address, "${1}:address")
 
 
-def _bounded(paths: pl.DataFrame) -> pl.DataFrame:
+def _keep_busiest_paths(paths: pl.DataFrame) -> pl.DataFrame:
     if paths.height <= limits.PATHS_KEPT:
         return paths
     # Ties go by hash, which is as fixed an order as the alphabet's and much faster on long, similar paths.
@@ -111,7 +122,7 @@ def _bounded(paths: pl.DataFrame) -> pl.DataFrame:
 
 def _merge(summaries: Sequence[Summary]) -> Tables:
     shared = (name for name in TABLES if all(name in summary.tables for summary in summaries))
-    return _added({name: [summary.tables[name] for summary in summaries] for name in shared})
+    return _add_up({name: [summary.tables[name] for summary in summaries] for name in shared})
 
 
 def _events(batches: Iterator[pl.DataFrame], _: Reading) -> Iterator[pl.DataFrame]:
@@ -196,9 +207,13 @@ def _notes_on_time(summary: Summary, rows: pl.DataFrame) -> Iterator[str]:
     timed = rows.filter(pl.col("time_share") > 0).sort("time_share", descending=True, maintain_order=True)
     waits = pl.col("name").str.contains(_WAITING)
     waiting, working = timed.filter(waits), timed.filter(~waits)
-    if (share := float(waiting["time_share"].sum())) >= 0.25:
+    if (share := float(waiting["time_share"].sum())) >= _TIME_WORTH_A_NOTE:
         yield f"{units.percent(share)} of the time is in calls that wait, such as {waiting['name'][0]}."
-    if working.height and working["name"][0] not in rows["name"].head(5) and working["time_share"][0] >= 0.25:
+    if (
+        working.height
+        and working["name"][0] not in rows["name"].head(_ROWS_IN_PLAIN_SIGHT)
+        and working["time_share"][0] >= _TIME_WORTH_A_NOTE
+    ):
         name, calls, share = working.select("name", "calls", "time_share").row(0)
         yield f"{name} takes {units.percent(share)} of the time in {units.counted(calls, 'call')}."
 
@@ -209,6 +224,30 @@ def _behind(summary: Summary, column: str, rows: pl.DataFrame) -> list[Extra]:
         return []
     paths = extra.rows.filter(pl.col("name").is_in(rows["name"].to_list()))
     return [replace(extra, rows=paths.drop_nulls("errno") if column == "errors" else paths)]
+
+
+def _select(read: Reader, reading: Reading) -> Iterator[pl.DataFrame]:
+    """Keep a raw trace's calls of one time or thread. A table knows neither."""
+    reading.full = True
+    window, selection = Window(reading), reading.options.selection
+    has_dates = selection.moments and all(isinstance(moment, datetime) for moment in selection.moments)
+    for batch in read(reading):
+        if "time" in batch.columns and batch["time"].count():
+            batch = window.within(batch, pl.col("time").dt.epoch("us"), dated=True)
+        elif has_dates and "is_of_day" in batch.columns and batch["is_of_day"].any():
+            reading.honoured.add("time")
+            reading.warn(_BY_TIME_OF_DAY)
+            since, until = _seconds_of_day(selection.since, 0), _seconds_of_day(selection.until, float("inf"))
+            batch = batch.filter(pl.col("clock_s").is_between(since, until + _DAY_S * (until < since), closed="left"))
+        elif "clock_s" in batch.columns:
+            batch = window.within(batch, (pl.col("clock_s") * 1e6).cast(pl.Int64), dated=False)
+        yield of_process(batch, reading)
+
+
+def _seconds_of_day(moment: Moment | None, default: float) -> float:
+    if not isinstance(moment, datetime):
+        return default
+    return moment.hour * 3600 + moment.minute * 60 + moment.second + moment.microsecond / 1e6
 
 
 KIND = Kind(
@@ -225,7 +264,7 @@ KIND = Kind(
     extras=_extras,
     notes=_notes,
     size=lambda summary: int(summary.tables["calls"]["calls"].sum()),
-    select=select,
+    select=_select,
     is_printed_amid_output=lambda summary: summary.basis == "table",
     by_file=FileView(("calls", "errors", "seconds"), {"calls": 100, "errors": 100}),
     headline=Headline(first_known(_totals, "calls"), is_steady=True),
