@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
-from polars._typing import PolarsDataType
 
 from rubyperf_analysis.source.meta import Meta
 from rubyperf_analysis.source.reading import Caveat, Reading
 
-Schema = Mapping[str, PolarsDataType]
+Schema = Mapping[str, pl.DataType | type[pl.DataType]]
 Tables = dict[str, pl.DataFrame]
 Totals = dict[str, int | float | None]
 Reader = Callable[[Reading], Iterator[pl.DataFrame]]

@@ -12,7 +12,8 @@ from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals
 from rubyperf_analysis.kinds.kind import Kind
-from rubyperf_analysis.loading.files import event_batches
+from rubyperf_analysis.loading.files import event_batches, read_records
+from rubyperf_analysis.kinds.requests.records import Records
 from rubyperf_analysis.loading.runs import Layout
 from rubyperf_analysis.loading.saved import Stored
 from rubyperf_analysis.source.locate import Location
@@ -42,6 +43,17 @@ class Capture:
     def parts(self) -> tuple[tuple[Summary, ...], ...]:
         """For each run, the logs that were written side by side in it, such as one for each host."""
         return tuple(tuple(merge([self.pieces[index] for index in part]) for part in run) for run in self.layout)
+
+    @property
+    def has_logs_side_by_side(self) -> bool:
+        return any(len(run) > 1 for run in self.layout)
+
+    @cached_property
+    def records(self) -> list[Records]:
+        """Of each log of requests, for the request table."""
+        if self.summary.kind != "requests" or self.is_saved:
+            return []
+        return [read_records(location, self.options) for location in self.locations]
 
     @property
     def kind(self) -> Kind:

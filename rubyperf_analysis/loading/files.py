@@ -10,6 +10,8 @@ from rubyperf_analysis.formats.base import Format
 from rubyperf_analysis.formats.detect import detect
 from rubyperf_analysis.kinds import KINDS
 from rubyperf_analysis.kinds.base import Summary, conform
+from rubyperf_analysis.kinds.requests.records import Records
+from rubyperf_analysis.kinds.requests.reducing import prepared
 from rubyperf_analysis.loading import saved
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
@@ -85,6 +87,16 @@ def event_batches(location: Location, options: ReadOptions) -> Iterator[pl.DataF
         with _reporting_damage(reading, format):
             for batch in kind.events(_selected(format, reading), reading):
                 yield conform(batch, kind.columns)
+
+
+def read_records(location: Location, options: ReadOptions) -> Records:
+    records = Records(location.name)
+    with open_source(location) as source:
+        format, reading = detect(source, options), Reading(source, options, full=True, left_out=location.left_out)
+        with _reporting_damage(reading, format):
+            for batch in prepared(format.read(reading), reading):
+                records.add(batch)
+    return records
 
 
 def _selected(format: Format, reading: Reading) -> Iterator[pl.DataFrame]:

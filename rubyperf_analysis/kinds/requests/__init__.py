@@ -16,7 +16,7 @@ from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, first_known
 from rubyperf_analysis.kinds.requests import budgets, folding, inside
 from rubyperf_analysis.kinds.requests.endpoints import MALFORMED
 from rubyperf_analysis.kinds.requests.reducing import merge, prepared, reduce
-from rubyperf_analysis.kinds.requests.tables import FAILED, JOB, KEY, NAMES, REFUSED, TABLES, UPGRADED
+from rubyperf_analysis.kinds.requests.tables import FAILED, JOB, KEY, NAMES, REFUSED, TABLES, UPGRADED, finished
 
 PERCENTILES = (50, 95, 99)
 _SLOWEST_SHOWN = 20
@@ -157,7 +157,7 @@ KIND = Kind(
     totals=_totals,
     rows=lambda summary: _rows(folding.as_shown(summary.tables)),
     finer_rows=lambda summary: _rows(folding.without_noise(summary.tables)),
-    events=lambda batches, reading: (batch.drop("static") for batch in prepared(batches, reading)),
+    events=lambda batches, reading: (finished(batch).drop("static") for batch in prepared(batches, reading)),
     named_as_rows=_named_as_rows,
     notes=lambda summary: list(_notes(summary)),
     for_saving=_for_saving,

@@ -12,7 +12,7 @@ from rubyperf_analysis.kinds.base import Summary, Table, Tables, combine_tables
 from rubyperf_analysis.kinds.requests import folding, inside, slugs
 from rubyperf_analysis.kinds.requests.endpoints import Endpoints, is_named
 from rubyperf_analysis.kinds.requests.sampling import SAMPLED, Sampler
-from rubyperf_analysis.kinds.requests.tables import JOB, KEY, TABLES, tables_of, with_status
+from rubyperf_analysis.kinds.requests.tables import JOB, KEY, TABLES, finished, tables_of, unfinished_of, with_status
 from rubyperf_analysis.kinds.selecting import Window, of_process
 from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.reading import Reading
@@ -74,7 +74,10 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     spills: list[Path] = []
     bin_s = 1
     with contextlib.ExitStack() as stack:
-        for batch in map(with_status, prepared(batches, reading)):
+        for whole in prepared(batches, reading):
+            if "finished" in whole.columns:
+                pending["unfinished"].append(unfinished_of(whole))
+            batch = with_status(finished(whole))
             sampler.add(batch)
             for name, table in (tables_of(batch, bin_s) | inside.details_of(batch)).items():
                 pending[name].append(table)

@@ -65,6 +65,8 @@ TABLES = {
         {**integers("count", "total_us", "bytes", *_COUNTERS), **dict.fromkeys(_SQUARES, pl.Float64)},
         required=(*KEY, "count"),
     ),
+    # Work that began and never ended. It is in no other table.
+    "unfinished": Table(_KEYS, integers("count"), optional=True),
     "templates": Table({**_KEYS, "template": pl.String}, integers("renders", "us", "requests"), optional=True),
     "queries": Table(
         {**_KEYS, "shape": pl.String, "caller": pl.String},
@@ -104,6 +106,15 @@ _TEXT_PATHS = r"(?:\.(?:html?|css|m?js|json|xml|svg|txt|csv)|/[^/.]*)$"
 
 def microseconds(seconds: pl.Expr) -> pl.Expr:
     return (seconds * 1e6 + 0.5).cast(pl.Int64)
+
+
+def finished(requests: pl.DataFrame) -> pl.DataFrame:
+    has_flag = "finished" in requests.columns
+    return requests.filter(pl.col("finished").fill_null(True)).drop("finished") if has_flag else requests
+
+
+def unfinished_of(requests: pl.DataFrame) -> pl.DataFrame:
+    return requests.filter(~pl.col("finished")).group_by(KEY).len("count")
 
 
 def with_status(requests: pl.DataFrame) -> pl.DataFrame:

@@ -1,0 +1,52 @@
+"""Holds frames for later: in memory up to a bound, and past it in temporary files that only this user can read."""
+
+import functools
+import tempfile
+import weakref
+from pathlib import Path
+
+import polars as pl
+
+from rubyperf_analysis.common import limits
+from rubyperf_analysis.common.errors import UsageError
+
+MEMORY_BYTES = 96 * limits.MIB
+"""Holds the rows of about 200,000 requests and their logs, so that a small incident never touches the disk."""
+
+_in_memory: "weakref.WeakSet[Spooled]" = weakref.WeakSet()
+
+
+class Spooled:
+    """One frame. Its file is removed when the frame is dropped, or at exit."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.height, self.columns, self._bytes = frame.height, frame.columns, frame.estimated_size()
+        self._removal: weakref.finalize[..., Spooled] | None = None
+        if self._bytes + sum(each._bytes for each in _in_memory) <= MEMORY_BYTES:
+            _in_memory.add(self)
+            self.lazy = frame.lazy()
+            return
+        try:
+            with tempfile.NamedTemporaryFile(dir=_folder().name, delete=False) as file:
+                self._removal = weakref.finalize(self, Path(file.name).unlink, missing_ok=True)
+                frame.write_ipc(file, compression="lz4")
+        except OSError as error:
+            raise UsageError(
+                f"So many requests need temporary disk space ({error}). Free some, or point TMPDIR elsewhere."
+            ) from error
+        self.lazy = pl.scan_ipc(file.name, glob=False)
+
+    def lasting(self) -> pl.LazyFrame:
+        """For a query that may outlive this object. The file then stays until exit."""
+        if self._removal:
+            self._removal.detach()
+        return self.lazy
+
+    def __reduce__(self) -> tuple[type["Spooled"], tuple[pl.DataFrame]]:
+        """A Dask worker sends the rows themselves, since the client cannot reach its files."""
+        return Spooled, (self.lazy.collect(),)
+
+
+@functools.cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="rubyperf-")

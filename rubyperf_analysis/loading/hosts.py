@@ -1,0 +1,59 @@
+"""Tells which host each file came from, by the part of its path that differs from its siblings'."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.loading.captures import Capture
+
+_NO_HOST = re.compile(
+    r"logs?|var|tmp|captures?|metrics|stats|profiles?|dumps?|nginx|rails|puma|unicorn|sidekiq|app|old|archived?"
+    r"|current|shared|before|after|during|(?:run|try|day|hour|part)[-_]?\d+|\d[\d_T:-]*Z?",
+    re.IGNORECASE,
+)
+"""Folders that sort files by their program, their date or their run."""
+
+
+def hosts_of(captures: Sequence[Capture]) -> dict[str, str | None]:
+    """By the name of each file. `web1/production.log` and `production-web1.log` are both of web1, given a web2."""
+    files = [location.name for capture in captures for location in capture.locations]
+    folders = dict(zip(files, _differing([PurePath(file).parent.parts for file in files]), strict=True))
+    known = {host for capture in captures for host in _hosts_in(capture)}
+    return {
+        file: next((host for host in sorted(known, key=lambda host: (-len(host), host)) if _names(file, host)), None)
+        or next((folder for folder in folders[file] if not _NO_HOST.fullmatch(folder)), None)
+        for file in files
+    }
+
+
+def _hosts_in(capture: Capture) -> set[str]:
+    """The names that tell the files of one format apart."""
+    logs = [PurePath(log) for log in {format_named(capture.summary.format).run_of(each.name) for each in capture.locations}]
+    if len({log.parent for log in logs}) > 1:
+        differing = _differing([log.parent.parts for log in logs])
+        return {host for parts in differing for host in [each for each in parts if not _NO_HOST.fullmatch(each)][:1]}
+    if not capture.has_logs_side_by_side:
+        return set()
+    # A number stays with the word before it, as in web-1.
+    words = _differing([re.findall(r"[^._-]+(?:[._-]\d+(?![^._-]))*|[._-]", _stem(log.name)) for log in logs])
+    names = ["".join(each).strip("._-") for each in words]
+    return {name for name in names if not _NO_HOST.fullmatch(name)} if all(names) else set()
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"(?:\.(?:log|txt|jsonl?|csv|out|gz|zst|xz|bz2))+$", "", name)
+
+
+def _differing(paths: Sequence[Sequence[str]]) -> list[Sequence[str]]:
+    """Each without the pieces that all begin with, and those that all end with."""
+    start = len(os.path.commonprefix([list(each) for each in paths]))
+    rests = [list(each[start:]) for each in paths]
+    end = len(os.path.commonprefix([each[::-1] for each in rests]))
+    return [each[: len(each) - end] for each in rests]
+
+
+def _names(file: str, host: str) -> bool:
+    path = PurePath(file)
+    return host in path.parent.parts or bool(re.search(rf"(?:^|[._-]){re.escape(host)}(?:$|[._-])", path.name))

@@ -1,0 +1,125 @@
+"""Finds the records of two logs that tell of the same request: by its id, or else by its path and its time.
+
+Each side is a frame of keys: `row`, `id` and `path` (hashes), `status`, `finished`, `end` and `took` (microseconds),
+`log` (a number for each writer) and `place`. The inner side's place is its host, and the outer side's is where it sent
+the request.
+"""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+_SECOND = 1_000_000
+_SHIFTS_S = (0, 1, -1, 2, -2)
+"""Logs that tell only the second, and clocks that differ a little, put one end in neighbouring seconds."""
+_ROUNDING_US = 5_000
+"""nginx keeps its time in ticks of up to 4 ms, so an action can seem that much longer than its request."""
+_WRONG_CLOCK_US = 2 * _SECOND
+"""Past this, a log's clock or zone is wrong, and it is set by the outer log's."""
+_FEWEST_FOR_CLOCK = 5
+_UNANSWERED = (499, 502, 503, 504)
+"""The proxy's own statuses, which the application never logs for that request."""
+_SURE_SHARE = 0.9
+_STRAY_SHARE = 0.2
+"""A place with so few pairs, beside another place of the same host, was paired by chance."""
+_PAIR = ("outer", "inner")
+
+
+@dataclass(frozen=True)
+class Matches:
+    pairs: pl.DataFrame
+    """The rows `outer` and `inner`, each at most once."""
+    repeats: pl.Series
+    """Inner rows that tell again of a paired request, as an error page does."""
+    hosts: pl.DataFrame
+    """The `host` behind each outer `place`, where the pairs show it."""
+    clocks: pl.DataFrame
+    """The `offset` to add to the times of each inner `log` whose clock is wrong."""
+
+
+def match(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
+    outer, inner = outer.rename({"row": "outer"}), inner.rename({"row": "inner", "place": "host"})
+    # A client may send one id with all its requests.
+    with_id = outer.filter(pl.col("id").is_not_null() & pl.col("id").is_unique())
+    candidates = inner.join(with_id, on="id", suffix="_outer")
+    by_id = candidates
+    if candidates["outer"].n_unique() < candidates.height:
+        fit = ("finished", pl.col("status") == pl.col("status_outer"), "took")
+        by_id = candidates.sort(*fit, "inner", descending=True, nulls_last=True).unique("outer", keep="first")
+    repeats = candidates.filter("finished").join(by_id, on="inner", how="anti")["inner"]
+    outer, inner = outer.join(by_id, on="outer", how="anti"), inner.join(candidates, on="inner", how="anti")
+    if by_id.height:  # the logs share their ids, so a record whose id found no partner has none
+        outer = outer if inner["id"].has_nulls() else outer.filter(~pl.col("outer").is_in(with_id["outer"].implode()))
+    outer, inner = outer.drop_nulls(["path", "end"]), inner.drop_nulls(["path", "end"])
+    alone = inner.unique("path", keep="none").join(outer.unique("path", keep="none"), on="path", suffix="_outer")
+    clocks = _clocks(by_id if by_id.height else alone)
+    inner = on_one_clock(inner, clocks)
+    hosts = _hosts(by_id if by_id.height else _by_rank(outer, inner, ["path", "status"], 0, only_alone=True))
+    keys = ["path"]
+    if hosts.height:
+        outer, keys = outer.join(hosts, on="place"), ["path", "host"]
+    return Matches(pl.concat([by_id.select(_PAIR), *_by_path(outer, inner, keys)]), repeats, hosts, clocks)
+
+
+def on_one_clock(keys: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
+    offset = pl.col("log").replace_strict(clocks["log"], clocks["offset"], default=0, return_dtype=pl.Int64)
+    return keys.with_columns(pl.col("end") + offset) if clocks.height else keys
+
+
+def _clocks(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Where most pairs of a log lie the same long way apart."""
+    gap = pl.col("end_outer") - pl.col("end")
+    agreeing = ((gap - gap.median()).abs() < _WRONG_CLOCK_US).sum()
+    logs = pairs.filter("finished").group_by("log").agg(offset=gap.median(), agreeing=agreeing, pairs=gap.count())
+    is_sure = (pl.col("agreeing") >= _FEWEST_FOR_CLOCK) & (2 * pl.col("agreeing") > pl.col("pairs"))
+    whole_seconds = (pl.col("offset") / _SECOND).round().cast(pl.Int64) * _SECOND
+    return logs.filter(is_sure, pl.col("offset").abs() >= _WRONG_CLOCK_US).select("log", whole_seconds)
+
+
+def _hosts(pairs: pl.DataFrame) -> pl.DataFrame:
+    counts, count = pairs.group_by("place", "host").len().drop_nulls(), pl.col("len")
+    is_sure = (count >= _SURE_SHARE * count.sum().over("place")) & (count >= _STRAY_SHARE * count.max().over("host"))
+    return counts.filter(is_sure).select("place", "host")
+
+
+def _by_path(outer: pl.DataFrame, inner: pl.DataFrame, keys: list[str]) -> list[pl.DataFrame]:
+    found = []
+    for shift_s in _SHIFTS_S:
+        found.append(_by_rank(outer, inner.filter("finished"), [*keys, "status"], shift_s).select(_PAIR))
+        outer, inner = outer.join(found[-1], on="outer", how="anti"), inner.join(found[-1], on="inner", how="anti")
+    # What the proxy gave up on, or sent slowly, ends at another time. It began within the proxy's request.
+    start = (pl.col("end") - pl.col("took").fill_null(0)).alias("start")
+    near = (
+        inner.with_columns(start)
+        .sort("start", "inner")
+        .join_asof(
+            outer.with_columns(start - _SECOND).sort("start", "outer"),
+            on="start",
+            by=keys,
+            suffix="_outer",
+            check_sortedness=False,
+        )
+    )
+    status = pl.col("status_outer")
+    fits = (pl.col("status") == status) & _is_within() | status.is_in(_UNANSWERED) | ~pl.col("finished") & (status >= 400)
+    near = near.filter(fits, pl.col("start") <= pl.col("end_outer") + _SECOND)
+    return [*found, near.unique("outer", keep="first").select(_PAIR)]
+
+
+def _is_within() -> pl.Expr:
+    return (pl.col("took") <= pl.col("took_outer") + _ROUNDING_US).fill_null(True)
+
+
+def _by_rank(
+    outer: pl.DataFrame, inner: pl.DataFrame, keys: list[str], shift_s: int, *, only_alone: bool = False
+) -> pl.DataFrame:
+    """Among equal requests that ended in one second, the longest goes with the longest, and so on."""
+
+    def ranked(side: pl.DataFrame, row: str, shift_s: int) -> pl.DataFrame:
+        side = side.with_columns(group=pl.struct(*keys, pl.col("end") // _SECOND + shift_s).hash())
+        side = side.unique("group", keep="none") if only_alone else side
+        side, at = side.sort("group", "took", row, descending=True), pl.int_range(pl.len())
+        return side.with_columns(rank=at - (at * pl.col("group").ne_missing(pl.col("group").shift())).cum_max())
+
+    pairs = ranked(inner, "inner", shift_s).join(ranked(outer, "outer", 0), on=["group", "rank"], suffix="_outer")
+    return pairs.filter(_is_within())
