@@ -30,6 +30,11 @@ _READ_OPTIONS = (
     click.option("--format", metavar="NAME", help="Read as this format, not by content (see `rubyperf formats`)."),
     click.option("--log-format", metavar="FORMAT", help="nginx: your log_format string, or the whole directive."),
     click.option(
+        "--log-keys",
+        metavar="KEYS",
+        help="The keys of a JSON or key=value log of your own, such as 'duration=took:ms path=req.url status=code'.",
+    ),
+    click.option(
         "--group",
         metavar="PATTERN",
         multiple=True,

@@ -12,8 +12,8 @@ from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals
 from rubyperf_analysis.kinds.kind import Kind
-from rubyperf_analysis.loading.files import event_batches, read_records
 from rubyperf_analysis.kinds.requests.records import Records
+from rubyperf_analysis.loading.files import event_batches, read_records
 from rubyperf_analysis.loading.runs import Layout
 from rubyperf_analysis.loading.saved import Stored
 from rubyperf_analysis.source.locate import Location

@@ -1,8 +1,8 @@
 """Tells which host each file came from, by the part of its path that differs from its siblings'."""
 
-import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import PurePath
 
 from rubyperf_analysis.formats.detect import format_named
@@ -30,7 +30,9 @@ def hosts_of(captures: Sequence[Capture]) -> dict[str, str | None]:
 
 def _hosts_in(capture: Capture) -> set[str]:
     """The names that tell the files of one format apart."""
-    logs = [PurePath(log) for log in {format_named(capture.summary.format).run_of(each.name) for each in capture.locations}]
+    logs = [
+        PurePath(log) for log in {format_named(capture.summary.format).run_of(each.name) for each in capture.locations}
+    ]
     if len({log.parent for log in logs}) > 1:
         differing = _differing([log.parent.parts for log in logs])
         return {host for parts in differing for host in [each for each in parts if not _NO_HOST.fullmatch(each)][:1]}
@@ -39,7 +41,11 @@ def _hosts_in(capture: Capture) -> set[str]:
     # A number stays with the word before it, as in web-1.
     words = _differing([re.findall(r"[^._-]+(?:[._-]\d+(?![^._-]))*|[._-]", _stem(log.name)) for log in logs])
     names = ["".join(each).strip("._-") for each in words]
-    return {name for name in names if not _NO_HOST.fullmatch(name)} if all(names) else set()
+    # Logs with nothing in common in their names, such as access.log and unicorn.log, are of different programs.
+    are_alike = all(
+        name and (name != _stem(log.name) or name[-1].isdigit()) for name, log in zip(names, logs, strict=True)
+    )
+    return {name for name in names if are_alike and not _NO_HOST.fullmatch(name)}
 
 
 def _stem(name: str) -> str:
@@ -48,10 +54,13 @@ def _stem(name: str) -> str:
 
 def _differing(paths: Sequence[Sequence[str]]) -> list[Sequence[str]]:
     """Each without the pieces that all begin with, and those that all end with."""
-    start = len(os.path.commonprefix([list(each) for each in paths]))
-    rests = [list(each[start:]) for each in paths]
-    end = len(os.path.commonprefix([each[::-1] for each in rests]))
-    return [each[: len(each) - end] for each in rests]
+    start = _shared(paths)
+    end = _shared([each[start:][::-1] for each in paths])
+    return [each[start : len(each) - end] for each in paths]
+
+
+def _shared(paths: Sequence[Sequence[str]]) -> int:
+    return len(list(takewhile(lambda pieces: len(set(pieces)) == 1, zip(*paths, strict=False))))
 
 
 def _names(file: str, host: str) -> bool:

@@ -101,7 +101,9 @@ def _by_path(outer: pl.DataFrame, inner: pl.DataFrame, keys: list[str]) -> list[
         )
     )
     status = pl.col("status_outer")
-    fits = (pl.col("status") == status) & _is_within() | status.is_in(_UNANSWERED) | ~pl.col("finished") & (status >= 400)
+    fits = (
+        (pl.col("status") == status) & _is_within() | status.is_in(_UNANSWERED) | ~pl.col("finished") & (status >= 400)
+    )
     near = near.filter(fits, pl.col("start") <= pl.col("end_outer") + _SECOND)
     return [*found, near.unique("outer", keep="first").select(_PAIR)]
 

@@ -5,7 +5,7 @@ that memory does not grow with them.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 
 import polars as pl
@@ -105,7 +105,9 @@ def _logs_of(captures: Sequence[Capture]) -> list[_Log]:
             hosts.get(records.file),
             first_row,
         )
-        for (records, format), first_row in zip(found, accumulate((each.height for each, _ in found), initial=0), strict=False)
+        for (records, format), first_row in zip(
+            found, accumulate((each.height for each, _ in found), initial=0), strict=False
+        )
     ]
 
 
@@ -116,7 +118,9 @@ def _stream(format) -> str | None:  # type: ignore[no-untyped-def]
 
 def _details(logs: Sequence[_Log], name: str, schema: Schema) -> pl.LazyFrame:
     parts = [
-        part.lasting().with_columns(pl.col("row") + log.first_row) for log in logs for part in getattr(log.records, name)
+        part.lasting().with_columns(pl.col("row") + log.first_row)
+        for log in logs
+        for part in getattr(log.records, name)
     ]
     return pl.concat([pl.LazyFrame(schema=schema), *parts], how="diagonal").cast({pl.Categorical: pl.String})
 
@@ -129,12 +133,19 @@ def _parts(log: _Log) -> Iterator[tuple[int, Spooled]]:
 
 def _scan(logs: Sequence[_Log]) -> pl.LazyFrame:
     parts = [
-        part.lazy.with_row_index("row", first).with_columns(**_facts(log)) for log in logs for first, part in _parts(log)
+        part.lazy.with_row_index("row", first).with_columns(**_facts(log))
+        for log in logs
+        for first, part in _parts(log)
     ]
     return pl.concat([pl.LazyFrame(schema=_RECORD), *parts], how="diagonal")
 
 
-_RECORD: Schema = {"row": pl.UInt32, **RECORD, "log": pl.UInt32, **dict.fromkeys(("file", "file_host", "source"), _TEXT)}
+_RECORD: Schema = {
+    "row": pl.UInt32,
+    **RECORD,
+    "log": pl.UInt32,
+    **dict.fromkeys(("file", "file_host", "source"), _TEXT),
+}
 
 
 def _facts(log: _Log) -> dict[str, pl.Expr]:
@@ -257,7 +268,10 @@ def _rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, tags: 
         .select(
             *map(_innermost, ("row", "request_id", "pid", "error", "file", *tags)),
             *map(_outermost, ("client", "user_agent", "upstream", "bytes", "retries")),
-            *(_inner(name).alias(name) for name in ("job_queue", "queries", "cached_queries", "allocations", "wait_on")),
+            *(
+                _inner(name).alias(name)
+                for name in ("job_queue", "queries", "cached_queries", "allocations", "wait_on")
+            ),
             status,
             "latency_s",
             *PARTS,

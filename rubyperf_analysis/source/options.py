@@ -16,6 +16,7 @@ Grouping = Literal["auto", "files", "folders", "one"]
 class ReadOptions:
     format: str | None = None
     log_format: str | None = None
+    log_keys: str | None = None
     event: str | None = None
     timeline: bool = False
     group: tuple[str, ...] = ()
@@ -32,6 +33,7 @@ class Options(TypedDict, total=False):
 
     format: str | None
     log_format: str | None
+    log_keys: str | None
     group: str | Sequence[str] | None
     since: Moment | str | None
     until: Moment | str | None
@@ -50,6 +52,7 @@ def read_options(given: Options) -> ReadOptions:
     return ReadOptions(
         format=given.get("format"),
         log_format=given.get("log_format"),
+        log_keys=given.get("log_keys"),
         group=(group,) if isinstance(group, str) else tuple(group),
         selection=selection_of(given.get("since"), given.get("until")),
         event=given.get("event"),

@@ -55,7 +55,10 @@ class Records:
         if batch.is_empty():
             return
         self.requests.append(Spooled(_narrow(batch)))
-        for column, schema, kept in (("templates", TEMPLATE, self.templates), ("statements", STATEMENT, self.statements)):
+        for column, schema, kept in (
+            ("templates", TEMPLATE, self.templates),
+            ("statements", STATEMENT, self.statements),
+        ):
             if column in batch.columns:
                 each = batch.select(column).with_row_index("row", self.height).drop_nulls().explode(column)
                 each = each.drop_nulls().unnest(column).rename({"shape": "query"}, strict=False)

@@ -1,4 +1,4 @@
-"""Names the routes of a whole incident, and says which field each folded id or slug is: `project` in /projects/:slug."""
+"""Names the routes of a whole incident, and the field that each folded id or slug is: `project` in /projects/:slug."""
 
 import re
 from collections import defaultdict
@@ -72,8 +72,14 @@ def _slots(routes: pl.DataFrame) -> pl.DataFrame:
     )
     common = folded.group_by("name").agg(pl.col("answered").sum()).filter(pl.col("answered") > 0)
     folded = folded.join(common.top_k(_MOST_FIELDS, by=["answered", "name"]), on="name", how="semi")
-    return folded.sort("at").group_by("shown").agg(
-        pl.col(column).get(slot, null_on_oob=True).alias(f"{column}{slot}") for slot in SLOTS for column in ("name", "at")
+    return (
+        folded.sort("at")
+        .group_by("shown")
+        .agg(
+            pl.col(column).get(slot, null_on_oob=True).alias(f"{column}{slot}")
+            for slot in SLOTS
+            for column in ("name", "at")
+        )
     )
 
 
