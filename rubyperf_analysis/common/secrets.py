@@ -5,6 +5,7 @@ import os
 import re
 import zlib
 from functools import cache
+from pathlib import Path
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(
@@ -28,7 +29,7 @@ def _installation_key() -> str:
 
     Unlike a key in a file of its own, it needs no folder that can be written.
     """
-    installed = os.stat(__file__)
+    installed = Path(__file__).stat()
     return f"{installed.st_ino}:{installed.st_ctime_ns}"
 
 

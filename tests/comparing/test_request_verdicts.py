@@ -142,7 +142,7 @@ def test_split_at_compares_the_halves_of_one_log():
 
 def test_requests_folded_into_other_still_count(compare):
     def run(seed, slug_s):
-        slugs = [line(f"/{'user' * (n % 3 + 1)}{'xyz'[seed % 3]}{n}q/repo", slug_s) for n in range(300)]
+        slugs = [line(f"/{'user' * (n % 3 + 1)}_{'xyz'[seed % 3]}{n}/repo", slug_s) for n in range(300)]
         return traffic(seed, SHOP) + slugs
 
     change = compare([run(seed, 0.05) for seed in range(3)], [run(seed, 0.5) for seed in range(3, 6)])

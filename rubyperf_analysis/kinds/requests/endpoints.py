@@ -1,4 +1,8 @@
-"""Folds paths into endpoints: `/users/42?tab=1` is `/users/:id`."""
+"""Folds paths into endpoints: `/users/42?tab=1` is `/users/:id`.
+
+Endpoints are handed round, so a segment is kept only if it is spelt as programmers spell routes and files. Any other is
+a user's value. A value that is spelt like a route, as in `/users/ann`, is left to `slugs.py`.
+"""
 
 import re
 from collections.abc import Sequence
@@ -17,16 +21,30 @@ _WEBDAV = ("PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "
 _METHODS = pl.Enum([NO_METHOD, *_HTTP, *_WEBDAV])
 _STATIC = r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm|mp4|webm|gem|gz|rz|tgz)$"
 _DISGUISED_QUERY = r"(?:[#;]|%3[Ff]|&[^/]*=).*"
-_ADDRESS = r"([=_:,])(?:[0-9]{1,3}\.){3}[0-9]{1,3}"
 _LONGEST = 200
-_EXTENSIONS = r"(?:\.[a-z][a-z0-9]{1,4})*"
+
+# A word of a route is in one of the usual cases: `issues`, `getUserById`, `OAuth` or `API`.
+_HUMPS = r"(?:[A-Z][a-z]{2,}|By|Id|In|Me|Of|On|Or|To|Up)+"
+_LETTERS = rf"(?:[a-z]+|(?:[a-z]{{2,}}|[A-Z]{{0,3}}){_HUMPS}|(?:[a-z]{{2,}}(?:{_HUMPS})?)?[A-Z]{{2,4}})"
+# It may have a few digits: `oauth2`, `i18n`, `v1beta1`, `office365`, `2fa`.
+_WORD = rf"(?:{_LETTERS}(?:[0-9]{{1,2}}[a-z]+[0-9]?|[0-9]{{1,4}})?|V[0-9]|[0-9]{{1,2}}[a-z]+)"
+_ROUTE = rf"^(?:[-.:*{{]|_+)?(?:{_WORD}(?:(?:[-_.:]+{_WORD})|[-_.][0-9]{{1,4}})*)?[_}}]?$"
+# The name of a static file may also have versions and sizes: `rack-3.0.10.gem`, `icon-152x152@2x.png`.
+_FILE = rf"^_?{_WORD}(?:[-_.~]+(?:{_WORD}|[A-Z]|[0-9]{{1,4}}(?:x[0-9]{{1,4}})?)|@[0-9]x)*{_STATIC}"
+# Random text may happen to be spelt so. It has many digits, is hex or IPv6, or is long and unlike a language.
+_FIVE_DIGITS = r"(?:[0-9][^0-9]*){5}"
+_HEX = r"^(?:[0-9a-f]{8,}(?:\.|$)|[a-f]{2,}[0-9]+[a-f]{3,}[0-9]?$|[0-9a-f]*:[0-9a-f]*:)"
+_LONG = r"[0-9A-Za-z]{15}"
+_UNLIKE_LANGUAGE = r"[a-z]{25}|[b-df-hj-np-tv-xz]{5}|[jqxz][a-z]*[jqxz]|[0-9][A-Za-z]"
+_PLAIN_PATH = r"^(?:/(?:[a-z]{1,11}(?:[-_.][a-z]{1,11})*)?)+$"
+_ENCODED_LETTER = r"(?:%|\\+x)[89A-Fa-f][0-9A-Fa-f]|[^\x00-\x7f]"
+_TRANSLATED_ROUTE = rf"^/(?:[a-z_-]|{_ENCODED_LETTER})*(?:{_ENCODED_LETTER})[a-z_-]*(?:/|$)"
+_TITLE = rf"^[^0-9@]*(?:[ +(',!]|%2[0789Cc]|{_ENCODED_LETTER})[^@]*$"
+_FORMAT = r"\.(?:json|html?|xml|csv|pdf|txt|js|css|png|jpe?g|gif|svg|webp|zip|gz|rss|atom)$"
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-# A number, also as Rails' `42-a-title`; a UUID; a hash; an e-mail or IP address; a signed id.
-_ID = (
-    rf"^(?:[0-9]+(?:$|[^0-9A-Za-z_].*)|{_UUID}|[0-9a-fA-F]{{12,}}"
-    r"|.+(?:@|%40)\D.*\..+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]+|.{20,}--[0-9a-f]{32,})$"
-)
-_DIGEST = r"^(.+[-.])(?:[0-9a-f]{8,64}|[\w-]{8})((?:\.digested|\.chunk)?\.(?:m?js|css|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm)(?:\.map|\.gz|\.br)?)$"  # noqa: E501
+_KEY_OF_VALUE = rf"^([a-z_]{{1,12}}=)[^=]|^([a-z_]{{1,12}}[-_]){_UUID}"
+_DIGEST = r"^(.+[-.])([0-9a-f]{8,64}|[\w-]{8})((?:\.digested|\.chunk)?\.(?:m?js|css|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm)(?:\.map|\.gz|\.br)?)$"  # noqa: E501
+_UPLOADED_FILE = r"^(.*/(?:active_storage|attachments|uploads|system)/(?:.*/)?:id/(?:.*/)?)[^/]+(\.[a-z0-9]{2,4})$"
 
 
 class Endpoints:
@@ -75,11 +93,13 @@ def _endpoints(paths: pl.Series, groups: Sequence[str], *, labels: bool) -> pl.S
     frame = paths.to_frame("path").with_columns(
         path.str.replace(r"^https?://[^/]*/?", "/").str.replace(_DISGUISED_QUERY, "")
     )
-    # Most words hold no digit, and need not be looked at segment by segment.
     folded = frame["path"].clone()
-    if (marked := folded.str.contains(r"[0-9@:]|-[\w-]{8}\.").arg_true()).len():
-        segments = folded[marked].str.split("/").list.eval(_folded(pl.element()))
-        folded = folded.scatter(marked, segments.list.join("/"))
+    # Most paths are a few short words, and need not be looked at segment by segment.
+    is_suspect = ~folded.str.contains(_PLAIN_PATH)
+    if labels:
+        is_suspect &= ~folded.str.contains(r"^[^/].*/.*\s")
+    if (suspects := is_suspect.arg_true()).len():
+        folded = folded.scatter(suspects, _fold_values(folded[suspects]))
     endpoint = pl.col("folded")
     endpoint = pl.when(endpoint.str.len_bytes() > _LONGEST).then(endpoint.str.head(_LONGEST) + "…").otherwise(endpoint)
     is_path = ~path.is_in(["", "-"]) if labels else path.str.starts_with("/") | (path == "*")
@@ -89,29 +109,40 @@ def _endpoints(paths: pl.Series, groups: Sequence[str], *, labels: bool) -> pl.S
     return frame.with_columns(folded=folded).select(endpoint).to_series()
 
 
-def _folded(segment: pl.Expr) -> pl.Expr:
-    stem = segment.str.replace(rf"{_EXTENSIONS}$", "")
-    extension = segment.str.extract(
-        r"(\.(?:json|html?|xml|csv|pdf|txt|js|css|png|jpe?g|gif|svg|webp|zip|gz|rss|atom))$"
-    )
-    # A random token changes between letters and digits far more often than a name does.
-    changes = stem.str.count_matches(r"[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z]")
-    is_token = stem.str.contains(r"^(?:[a-z]+_)?[0-9A-Za-z]{16,}=*$|^[\w-]{20,}=*$") & (changes >= 4)
-    is_id = (
-        segment.str.contains(_ID)
-        | stem.str.contains(_ID)
-        | stem.str.contains(r"^(?:[0-9][a-f]|[a-f][0-9]|[0-9a-f]){7,11}$") & (changes >= 2)
-    )
-    has_digest = segment.str.contains(_DIGEST) & segment.str.replace(_DIGEST, "$1").ne(segment)
-    digest = segment.str.strip_prefix(segment.str.replace(_DIGEST, "$1")).str.replace(r"\..*", "")
+def _fold_values(paths: pl.Series) -> pl.Series:
+    """What stands before the first slash is a load test's label, and a translated route may follow that slash."""
+    heads = paths.str.extract(rf"{_TRANSLATED_ROUTE}|^[^/]*", 0).str.strip_suffix("/")
+    segments = paths.str.strip_prefix(heads).str.split("/")
+    distinct = segments.explode().unique()
+    values = distinct.filter(~_is_structure(distinct) | distinct.str.contains(_DIGEST))
+    folded = heads + segments.list.eval(pl.element().replace(values, _placeholders(values))).list.join("/")
+    # One title among an application's own pages must not make `slugs.py` take their names for titles too.
+    return folded.str.replace_all("(^|:id)/:slug", "${1}/:id").str.replace(_UPLOADED_FILE, "${1}:id${2}")
+
+
+def _is_structure(segments: pl.Series) -> pl.Series:
+    is_route = segments.str.contains(_ROUTE) & ~segments.str.contains(_FIVE_DIGITS)
+    is_random = segments.str.contains(_HEX) | (segments.str.contains(_LONG) & segments.str.contains(_UNLIKE_LANGUAGE))
+    return (is_route | segments.str.contains(_FILE)) & ~is_random
+
+
+def _placeholders(segments: pl.Series) -> pl.Series:
+    """An asset keeps its name without its digest, and a value keeps its key and its format: `ip=:id`, `:id.json`."""
+    segment = pl.col("segment")
+    is_digest = segment.str.extract(_DIGEST, 2).str.contains(r"^[0-9a-f]+$|[0-9][A-Za-z]|.[A-Z]")
+    key = segment.str.extract_groups(_KEY_OF_VALUE).struct.unnest()
+    is_title = segment.str.contains(_TITLE) & ~segment.str.contains(r"%40|^\+|=")
+    value = pl.when(is_title).then(pl.lit(":slug")).otherwise(pl.coalesce(key, pl.lit("")) + ":id")
     return (
-        pl.when(is_id)
-        .then(":id" + extension.fill_null(""))
-        .when(has_digest & digest.str.contains(r"^[0-9a-f]+$|[0-9][A-Za-z]|.[A-Z]"))
-        .then(segment.str.replace(_DIGEST, "${1}:digest${2}"))
-        .when(is_token)
-        .then(":id" + extension.fill_null(""))
-        .otherwise(segment.str.replace(_UUID, ":id").str.replace_all(_ADDRESS, "${1}:id"))
+        pl.DataFrame({"segment": segments})
+        .select(
+            pl.when(is_digest & _is_structure(segments.str.replace(_DIGEST, "${1}0${3}")))
+            .then(segment.str.replace(_DIGEST, "${1}:digest${3}"))
+            .when(_is_structure(segments))
+            .then(segment)
+            .otherwise(value + segment.str.extract(_FORMAT, 0).fill_null(""))
+        )
+        .to_series()
     )
 
 

@@ -101,10 +101,9 @@ def as_shown(tables: Tables, places: Collection[slugs.Segments] | None = None) -
 def notes(tables: Tables) -> Iterator[str]:
     names = slug_names(tables, slug_places(tables))
     if names.height:
-        _, example, shown = names.row(0)
         yield (
-            f"Names in {units.counted(names.height, 'path')} are folded into {slugs.SLUG}: for instance, "
-            f"{example} counts as {shown}. To keep a path apart, name it with --group."
+            f"Names in {units.counted(names.height, 'path')} are folded into {slugs.SLUG}, as in "
+            f"{names['shown'][0]}. To keep a path apart, name it with --group."
         )
     if as_shown(tables)["span"]["folded"][0]:
         yield f"Rare and never-served paths are folded into `/prefix/*` and `{OTHER}`. Name them with --group."

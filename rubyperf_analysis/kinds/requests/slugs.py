@@ -16,7 +16,7 @@ SLUG = ":slug"
 Segments = tuple[str, ...]
 
 # Points of evidence that one word gives: any word, one spelt like `mobile-app`, and one that no route would be.
-_PLAIN, _UNUSUAL, _TELLING = 1, 2, 3
+_PLAIN_POINTS, _UNUSUAL_POINTS, _TITLE_POINTS = 1, 2, 3
 _NEEDED_IN_COLLECTION = 8
 """Few resources have eight pages of their own beside the usual actions, or three that share a sub-page."""
 _NEEDED_ELSEWHERE = 30
@@ -35,7 +35,9 @@ _NAMESPACE = re.compile(r"api|admin\w*|v\d+|internal|rails|rpc|graphql|settings|
 _COLLECTION = re.compile(r"[a-z_-]+[^su]s|wiki|blog|people|user|tag|category|product|project|post|article|author|[a-z]")
 _SECTIONS = ("reports", "stats", "statistics", "analytics", "metrics", "charts", "exports", "tools", "services", "ops")
 """Plurals that hold pages of their own more often than records."""
-_TITLE = re.compile(r"^[A-Z@~]|%[0-9A-Fa-f]{2}|[^\x00-\x7f]|-.+-")
+_TITLE = re.compile(r"^[A-Z]|%[0-9A-Fa-f]{2}|[^\x00-\x7f]|-.+-")
+_PROPER_NAME = re.compile(r"^[A-Z]|^[a-z]+\.[a-z]{5,}$")
+"""No action of a collection is spelt `Ann` or `ann.smith`, so one such word is evidence enough."""
 _FORMAT = re.compile(r"\.(?:json|html?|xml|csv|pdf|txt|rss|atom|ics|md|turbo_stream|gem|gemspec\.rz)$")
 _FILE = re.compile(r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm|php)$")
 
@@ -80,7 +82,11 @@ def _places(place: Segments, paths: set[Segments]) -> Iterator[Segments]:
     """`paths` are what follows `place`. Names are merged before going down, so that their sub-pages add up."""
     names = {path for path in paths if path and _is_name(place, path[0], path[1:])}
     words = {path[0] for path in paths if path}
-    holds_names = SLUG in words or (bool(names) and _evidence(place, names) >= _needed(place, words))
+    holds_names = (
+        SLUG in words
+        or (_is_collection(place) and any(_PROPER_NAME.search(path[0]) for path in names))
+        or (bool(names) and _evidence(place, names) >= _needed(place, words))
+    )
     if holds_names:
         yield place
     below = defaultdict(set)
@@ -124,6 +130,10 @@ def _evidence(place: Segments, paths: set[Segments]) -> int:
     if not _is_collection(place) and not _is_among_routes(place):  # plurals are then the resources of a namespace
         words = {word for word in words if not word.endswith("s")}
     return sum(
-        _TELLING if word in alike or _TITLE.search(word) else _PLAIN if re.fullmatch("[a-z_]+", word) else _UNUSUAL
+        _TITLE_POINTS
+        if word in alike or _TITLE.search(word)
+        else _PLAIN_POINTS
+        if re.fullmatch("[a-z_]+", word)
+        else _UNUSUAL_POINTS
         for word in words
     )
