@@ -69,16 +69,16 @@ class Comparison:
 
         Of mixed folders, `format` picks the pair to draw. The default is one that bears the verdict out.
         """
-        from rubyperf_analysis.api.plotting import figure
-        from rubyperf_analysis.charts.choosing import drawing, view_of
+        from rubyperf_analysis.charts.catalog import choose_drawing, parse_view
+        from rubyperf_analysis.outputs.figures import make_figure
 
         changes = sorted(self._result.changes, key=lambda change: change.verdict != self.verdict)
         formats = [change.after.summary.format for change in changes]
         if format not in (None, *formats):
             raise UsageError(f"No captures of the format {format!r} were compared. Choose from {', '.join(formats)}.")
         chosen = [change for change in changes if format in (None, change.after.summary.format)]
-        view = view_of(top, window, endpoint, focus, limit, **others)
-        return figure(drawing(chosen, chart, view), interactive=interactive)
+        view = parse_view(top, window, endpoint, focus, limit, **others)
+        return make_figure(choose_drawing(chosen, chart, view), interactive=interactive)
 
     def _stacked(self, tables: list[pl.DataFrame]) -> "pd.DataFrame":
         from rubyperf_analysis.api.dataframes import to_pandas

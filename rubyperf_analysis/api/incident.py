@@ -108,11 +108,11 @@ class Incident:
         clock      Latency, throughput, CPU and memory on one clock.
         methods    The application's own methods in the profile.
         """
-        from rubyperf_analysis.api.plotting import figure
         from rubyperf_analysis.charts import story
-        from rubyperf_analysis.charts.choosing import view_of
+        from rubyperf_analysis.charts.catalog import parse_view
+        from rubyperf_analysis.outputs.figures import make_figure
 
-        return figure(story.named(self._explanation, chart, view_of(top, **others)), interactive=interactive)
+        return make_figure(story.named(self._explanation, chart, parse_view(top, **others)), interactive=interactive)
 
     def _page(self) -> list[Block]:
         warnings = summary_page.warnings(self._explanation.warnings(quoting=False))

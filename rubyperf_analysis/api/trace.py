@@ -156,11 +156,11 @@ class Trace:
         to the requests of one, such as "GET /search". `focus` is the frame that a flame graph begins at, and `limit` a
         limit on memory to mark, such as "400MB".
         """
-        from rubyperf_analysis.api.plotting import figure
-        from rubyperf_analysis.charts.choosing import drawing, view_of
+        from rubyperf_analysis.charts.catalog import choose_drawing, parse_view
+        from rubyperf_analysis.outputs.figures import make_figure
 
-        view = view_of(top, window, endpoint, focus, limit, **others)
-        return figure(drawing([self._capture.shareable()], chart, view), interactive=interactive)
+        view = parse_view(top, window, endpoint, focus, limit, **others)
+        return make_figure(choose_drawing([self._capture.shareable()], chart, view), interactive=interactive)
 
     def _profile(self) -> Summary:
         if "frames" not in self._capture.summary.tables:

@@ -4,9 +4,18 @@ import polars as pl
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import from_zero, time_unit
-from rubyperf_analysis.charts.drawing import Drawing, Rows, Unavailable, View
-from rubyperf_analysis.charts.rows import first, highest, hovers, stacked
-from rubyperf_analysis.charts.text import fitted, top_of
+from rubyperf_analysis.charts.drawing import (
+    Drawing,
+    Rows,
+    Unavailable,
+    View,
+    describe_top,
+    fit_name,
+    highest,
+    hover_column,
+    stack_bars,
+    take_top_rows,
+)
 from rubyperf_analysis.common import units
 from rubyperf_analysis.explaining.account import PARTS
 from rubyperf_analysis.explaining.explanation import Explanation
@@ -18,10 +27,10 @@ _ACTIONS, _METHODS = 5, 6
 def parts(explanation: Explanation, view: View) -> Drawing:
     table, words = explanation.breakdown, part_words(explanation.account)
     names = table.select("endpoint").unique(maintain_order=True)
-    shown = first(names, view, "it takes a log of requests with their times", top=_ACTIONS)["endpoint"]
+    shown = take_top_rows(names, view, "it takes a log of requests with their times", top=_ACTIONS)["endpoint"]
     sides = {"before_s": ": before", "mean_s": ": after"} if "before_s" in table.columns else {"mean_s": ""}
     bars = [
-        {"name": fitted(name, 38) + side, "action": name, **dict(own.select("part", column).rows())}
+        {"name": fit_name(name, 38) + side, "action": name, **dict(own.select("part", column).rows())}
         for name in shown
         for column, side in sides.items()
         if (own := table.filter(endpoint=name))[column].count()
@@ -33,24 +42,24 @@ def parts(explanation: Explanation, view: View) -> Drawing:
         if table.filter(pl.col("mean_s") > 0, part=part).height or any(bar.get(part) for bar in bars)
     ]
     rows = pl.DataFrame(bars, dict.fromkeys(("name", "action"), pl.String) | dict.fromkeys(PARTS, pl.Float64))
-    hover = hovers(
+    hover = hover_column(
         [row["name"], *(f"{words[part]}: {units.duration(row[part])}" for part in known)] for row in rows.to_dicts()
     )
     rows = rows.with_columns(hover, total=pl.sum_horizontal(PARTS), y=pl.int_range(pl.len()))
     unit, factor = time_unit(longest := highest(rows["total"]))
     return Drawing(
         _title(rows.filter(action=shown[0]), words),
-        [top_of(shown.len(), names.height, "action" if explanation.account.roles.logs else "endpoint")],
+        [describe_top(shown.len(), names.height, "action" if explanation.account.roles.logs else "endpoint")],
         from_zero(f"mean time of a request ({unit})", longest * factor),
         Rows(rows["name"].to_list(), list(map(units.duration, rows["total"]))),
-        stacked(rows, [(part, palette.PARTS[part], words[part]) for part in known], factor),
+        stack_bars(rows, [(part, palette.PARTS[part], words[part]) for part in known], factor),
         is_dull=len(known) < 2 and len(sides) < 2,
     )
 
 
 def _title(bars: pl.DataFrame, words: dict[str, str]) -> str:
     *earlier, now = bars.fill_null(0).to_dicts()
-    name = fitted(now["action"])
+    name = fit_name(now["action"])
     if not earlier:
         part = max(PARTS, key=lambda each: now[each])
         return (
@@ -71,7 +80,7 @@ def methods(explanation: Explanation, view: View) -> Drawing:
     table = profiles.shares().sort(
         named, (pl.col("after") - pl.col("before").fill_null(0)).abs(), "name", descending=True
     )
-    shown = first(table, view, "the profile has none of the application's own frames", top=_METHODS)
+    shown = take_top_rows(table, view, "the profile has none of the application's own frames", top=_METHODS)
     sides = ["before", "after"] if profiles.was else ["after"]
     rows = (
         shown.drop("y")
@@ -79,20 +88,20 @@ def methods(explanation: Explanation, view: View) -> Drawing:
         .sort(pl.col("name").cast(pl.Enum(shown["name"])), maintain_order=True)
     )
     rows = rows.with_columns(
-        hovers([name, f"{units.percent(share)} of the profile"] for name, _, share in rows.rows()),
+        hover_column([name, f"{units.percent(share)} of the profile"] for name, _, share in rows.rows()),
         y=pl.int_range(pl.len()),
     )
     marks = [
         box
         for side in sides
-        for box in stacked(
+        for box in stack_bars(
             rows.filter(variable=side), [("value", palette.SIDES[side], side if len(sides) > 1 else "")], 100
         )
     ]
     lead = shown.row(0, named=True)
     moved = f"went from {units.percent(lead['before'])} to" if profiles.was else "has"
     return Drawing(
-        f"{fitted(lead['name'], 60)} {moved} {units.percent(lead['after'])} of the profile",
+        f"{fit_name(lead['name'], 60)} {moved} {units.percent(lead['after'])} of the profile",
         ["The application's own methods and templates, each with all that it calls. Idle threads are left out."],
         from_zero("share of the profile (%)", 100 * highest(rows["value"])),
         Rows(

@@ -4,33 +4,43 @@ import polars as pl
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import log_scale
-from rubyperf_analysis.charts.drawing import Dots, Drawing, Line, Mark, Rows, View, strokes
-from rubyperf_analysis.charts.rows import first, hovers
-from rubyperf_analysis.charts.text import fitted, top_of
+from rubyperf_analysis.charts.drawing import (
+    Dots,
+    Drawing,
+    Line,
+    Mark,
+    Rows,
+    View,
+    describe_top,
+    fit_name,
+    hover_column,
+    line_segments,
+    take_top_rows,
+)
 from rubyperf_analysis.common import units
 from rubyperf_analysis.loading.captures import Capture
 
 
-def counts(capture: Capture, view: View) -> Drawing:
-    rows = first(capture.rows.filter(pl.col("calls") > 0), view, "it holds no calls")
+def draw_counts(capture: Capture, view: View) -> Drawing:
+    rows = take_top_rows(capture.rows.filter(pl.col("calls") > 0), view, "it holds no calls")
     failing = pl.col("errors") > 0
     x = log_scale("calls", [*rows["calls"], *rows.filter(failing)["errors"]], units.number)
     figures = [
         f"{calls:,}" + (f" ({errors or 0:,} failed)" if errors else "")
         for calls, errors in rows.select("calls", "errors").rows()
     ]
-    hover = hovers(
+    hover = hover_column(
         [name, figure, f"{units.percent(share)} of all calls"]
         for name, figure, share in zip(rows["name"], figures, rows["calls_share"], strict=True)
     )
     rows = rows.with_columns(hover, edge=pl.lit(x.axis.low))
     marks: list[Mark] = [
-        Line(strokes(rows, ("edge", "y"), ("calls", "y")), palette.PALE, dash="dot", width=1),
+        Line(line_segments(rows, ("edge", "y"), ("calls", "y")), palette.PALE, dash="dot", width=1),
         Dots(rows.select("y", "hover", x="calls"), palette.BLUE, "calls" if rows["errors"].sum() else ""),
     ]
     if (failed := rows.filter(failing)).height:
         marks.insert(1, Dots(failed.select("y", "hover", x="errors"), palette.ORANGE, "failed calls", "diamond"))
     name, share = rows.select("name", "calls_share").row(0)
-    title = f"{fitted(name)} makes up {units.percent(share)} of {units.number(capture.totals['calls'])} calls"
-    notes = [top_of(rows.height, capture.rows.height, "name")]
+    title = f"{fit_name(name)} makes up {units.percent(share)} of {units.number(capture.totals['calls'])} calls"
+    notes = [describe_top(rows.height, capture.rows.height, "name")]
     return Drawing(title, notes, x.axis, Rows(rows["name"].to_list(), figures), marks)

@@ -7,10 +7,21 @@ import polars as pl
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import log_scale
-from rubyperf_analysis.charts.drawing import Dots, Drawing, Line, Mark, Rows, View, strokes, upright
-from rubyperf_analysis.charts.latency import chosen
-from rubyperf_analysis.charts.rows import first, hovers
-from rubyperf_analysis.charts.text import fitted, top_of
+from rubyperf_analysis.charts.drawing import (
+    Dots,
+    Drawing,
+    Line,
+    Mark,
+    Rows,
+    View,
+    describe_top,
+    fit_name,
+    hover_column,
+    line_segments,
+    take_top_rows,
+    vertical_line,
+)
+from rubyperf_analysis.charts.latency import endpoint_filter
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing import wording
 from rubyperf_analysis.comparing.model import Change
@@ -19,73 +30,77 @@ from rubyperf_analysis.comparing.wording import Row
 _NOTHING = "the two sides have nothing measured in common"
 
 
-def _moved(row: Row) -> str:
+def _describe_move(row: Row) -> str:
     return " → ".join(units.human(row["metric"], row[side]) for side in ("before", "after"))
 
 
-def _moved_by(row: Row) -> str:
-    return _moved(row) + (f" ({wording.format_ratio(row['ratio'])})" if row["ratio"] is not None else "")
+def _describe_move_and_ratio(row: Row) -> str:
+    return _describe_move(row) + (f" ({wording.format_ratio(row['ratio'])})" if row["ratio"] is not None else "")
 
 
-def values(change: Change, view: View) -> Drawing:
-    rows = _named(change, change.rows.filter(~pl.col("metric").str.ends_with("_rate")))
+def draw_values(change: Change, view: View) -> Drawing:
+    rows = _add_row_names(change, change.rows.filter(~pl.col("metric").str.ends_with("_rate")))
     if rows["metric"].is_in(["calls"]).all():
         # The change comes first, and then the busiest calls, not those that wobbled.
         moved = pl.col("verdict").is_in(["better", "worse"])
         rows = rows.sort(~moved, -pl.when(moved).then("change_share").otherwise("after"), maintain_order=True)
     measure = _measure(change, next(iter(rows["metric"]), ""))
-    title, notes = headline(change, rows)
-    return paired(title, notes, rows, view, measure, change.members)
+    title, notes = write_headline(change, rows)
+    return draw_pairs(title, notes, rows, view, measure, change.members)
 
 
-def paired(title: str, notes: list[str], table: pl.DataFrame, view: View, measure: str, noun: str) -> Drawing:
+def draw_pairs(title: str, notes: list[str], table: pl.DataFrame, view: View, measure: str, noun: str) -> Drawing:
     """Two dots for each row of `name`, `metric`, `before` and `after`."""
-    rows = first(table, view, _NOTHING)
+    rows = take_top_rows(table, view, _NOTHING)
     x = log_scale(measure, [*rows["before"], *rows["after"]], partial(units.human, rows["metric"][0]))
-    rows = rows.with_columns(hovers(map(_hover, rows.to_dicts())), x0=x.place("before"), x1=x.place("after"))
+    rows = rows.with_columns(hover_column(map(_hover, rows.to_dicts())), x0=x.place("before"), x1=x.place("after"))
     marks: list[Mark] = [
-        Line(strokes(rows, ("x0", "y"), ("x1", "y")), palette.PALE, width=2.5),
+        Line(line_segments(rows, ("x0", "y"), ("x1", "y")), palette.PALE, width=2.5),
         Dots(rows.select("y", "hover", x="x0"), palette.SIDES["before"], "before", "diamond"),
         Dots(rows.select("y", "hover", x="x1"), palette.SIDES["after"], "after"),
     ]
-    y = Rows(rows["name"].to_list(), [_moved(row) for row in rows.to_dicts()])
-    return Drawing(title, [*notes, top_of(rows.height, table.height, noun)], x.axis, y, marks)
+    y = Rows(rows["name"].to_list(), [_describe_move(row) for row in rows.to_dicts()])
+    return Drawing(title, [*notes, describe_top(rows.height, table.height, noun)], x.axis, y, marks)
 
 
-def ratios(change: Change, view: View) -> Drawing:
-    table = _named(change, change.rows.filter(chosen(view, change.before, change.after)))
-    rows = first(table, view, _NOTHING, top=20)
+def draw_ratios(change: Change, view: View) -> Drawing:
+    table = _add_row_names(change, change.rows.filter(endpoint_filter(view, change.before, change.after)))
+    rows = take_top_rows(table, view, _NOTHING, top=20)
     ends = [value for name in ("ratio", "ratio_low", "ratio_high") for value in rows[name] if value]
     # One wide interval must not squeeze all the others into a point.
     points = [1.0, *filter(None, rows["ratio"])]
     least, most = max(min([0.8, *ends]), min(points) / 10), min(max([1.25, *ends]), max(points) * 10)
     x = log_scale("after ÷ before", [least, most, *rows["ratio"]], wording.format_ratio)
     rows = rows.with_columns(
-        hovers(map(_hover, rows.to_dicts())),
+        hover_column(map(_hover, rows.to_dicts())),
         x=x.place("ratio"),
         x0=pl.col("ratio_low").clip(x.axis.low, x.axis.high),
         x1=pl.col("ratio_high").fill_null(x.axis.high).clip(x.axis.low, x.axis.high),
     )
-    marks: list[Mark] = [upright(1.0, -0.5, rows.height - 0.5, palette.QUIET)]
+    marks: list[Mark] = [vertical_line(1.0, -0.5, rows.height - 0.5, palette.QUIET)]
     for (verdict, colour), shape in zip(palette.VERDICTS.items(), ("square", "circle", "circle", "ring"), strict=True):
         if (part := rows.filter(verdict=verdict)).height:
-            marks.append(Line(strokes(part.drop_nulls("x0"), ("x0", "y"), ("x1", "y")), colour))
+            marks.append(Line(line_segments(part.drop_nulls("x0"), ("x0", "y"), ("x1", "y")), colour))
             marks.append(Dots(part.select("x", "y", "hover"), colour, verdict, shape))  # type: ignore[arg-type]
-    title, notes = headline(change, table, _moved_by)
+    title, notes = write_headline(change, table, _describe_move_and_ratio)
     notes += [
         "Lines are 95% intervals; one that reaches the edge goes on beyond it.",
         "A row that was 0 before has no ratio." if rows["ratio"].has_nulls() else "",
-        top_of(rows.height, table.height, "row"),
+        describe_top(rows.height, table.height, "row"),
     ]
-    return Drawing(title, notes, x.axis, Rows(rows["name"].to_list(), list(map(_moved, rows.to_dicts()))), marks)
+    return Drawing(
+        title, notes, x.axis, Rows(rows["name"].to_list(), list(map(_describe_move, rows.to_dicts()))), marks
+    )
 
 
-def headline(change: Change, rows: pl.DataFrame, moved: Callable[[Row], str] = _moved) -> tuple[str, list[str]]:
+def write_headline(
+    change: Change, rows: pl.DataFrame, moved: Callable[[Row], str] = _describe_move
+) -> tuple[str, list[str]]:
     """A title of the verdict, with the total where that decides it and the row that leads it; and a note."""
     totals = change.overall.filter(~pl.col("metric").str.ends_with("_rate")).head(1).to_dicts()
     leads = rows.filter(pl.col("verdict").is_in(["better", "worse"] if change.verdict == "mixed" else [change.verdict]))
     has_lead = change.verdict not in ("same", "inconclusive") or not totals
-    parts = [f"{fitted(row['name'])} {moved(row)}" for row in leads.head(int(has_lead)).to_dicts()]
+    parts = [f"{fit_name(row['name'])} {moved(row)}" for row in leads.head(int(has_lead)).to_dicts()]
     notes = []
     if totals and change.total_decides:
         parts.insert(0, f"{_measure(change, totals[0]['metric'])} {moved(totals[0])}")
@@ -100,7 +115,7 @@ def _measure(change: Change, metric: str) -> str:
     return change.subject if change.total_decides and not metric.startswith("self_") else wording.metric_words(metric)
 
 
-def _named(change: Change, rows: pl.DataFrame) -> pl.DataFrame:
+def _add_row_names(change: Change, rows: pl.DataFrame) -> pl.DataFrame:
     several = (change.subject and not change.total_decides) or rows["metric"].n_unique() > 1
     names = (
         " ".join(
@@ -116,4 +131,4 @@ def _hover(row: Row) -> list[str]:
         "verdict" in row
         and f"{row['verdict']}: {wording.format_ratio(row['ratio'])}, interval {wording.format_interval(row)}"
     )
-    return [row["name"], _moved(row), *([judged] if judged else [])]
+    return [row["name"], _describe_move(row), *([judged] if judged else [])]

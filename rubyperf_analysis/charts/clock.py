@@ -8,8 +8,18 @@ import polars as pl
 
 from rubyperf_analysis.charts import over_time, palette, resources
 from rubyperf_analysis.charts.axes import round_down
-from rubyperf_analysis.charts.drawing import Axis, Drawing, Label, Line, Mark, Unavailable, View, upright
-from rubyperf_analysis.charts.rows import highest, hovers
+from rubyperf_analysis.charts.drawing import (
+    Axis,
+    Drawing,
+    Label,
+    Line,
+    Mark,
+    Unavailable,
+    View,
+    highest,
+    hover_column,
+    vertical_line,
+)
 from rubyperf_analysis.common import units
 from rubyperf_analysis.explaining.explanation import Explanation
 from rubyperf_analysis.explaining.roles import Roles, roles_of
@@ -52,7 +62,7 @@ def incident(explanation: Explanation, _: View) -> Drawing:
         start, zone = min(spans[side]), over_time.zone_of(_log(roles[side]))
         for curve in found:
             floor = len(bands) - 1 - bands.index(curve.band)
-            hover = hovers(
+            hover = hover_column(
                 [
                     f"{curve.about}: {'none' if y is None else _BANDS[curve.band](y)}",
                     f"{datetime.fromtimestamp(at, zone):%F %T}",
@@ -69,7 +79,7 @@ def incident(explanation: Explanation, _: View) -> Drawing:
                     f"{moment:%T}" if lengths[side] < _DAY_S else f"{moment:%b %d %H:%M}",
                 )
             )
-        marks += [upright(left - whole * _GAP / 2, 0, len(bands), palette.GREY)] if left else []
+        marks += [vertical_line(left - whole * _GAP / 2, 0, len(bands), palette.GREY)] if left else []
         left += lengths[side] + whole * _GAP
     y_ticks = []
     for floor, band in enumerate(reversed(bands)):

@@ -1,16 +1,21 @@
-"""What a chart shows, apart from the library that draws it. Every text here is plain, never markup.
+"""What a chart shows, apart from the library that draws it, and the parts that charts are built from.
 
-A `hover` column holds a list of lines for each row.
+Every text here is plain, never markup. A `hover` column holds a list of lines for each row.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 import polars as pl
+from rich.cells import cell_len
 
+from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
+from rubyperf_analysis.common.printable import printable, shortened
+
+_DEFAULT_ROWS = 15
 
 
 class Unavailable(UsageError):
@@ -144,7 +149,7 @@ class Drawing:
         return max(26 * len(self.y.names), 70) if isinstance(self.y, Rows) else self.plot_height
 
 
-def strokes(table: pl.DataFrame, start: tuple[str, str], end: tuple[str, str]) -> pl.DataFrame:
+def line_segments(table: pl.DataFrame, start: tuple[str, str], end: tuple[str, str]) -> pl.DataFrame:
     """The table of a `Line` with a separate stroke for each row, between the points in the named columns."""
     points = (point for row in table.select(a=start[0], b=start[1], c=end[0], d=end[1]).rows() for point in _pen(*row))
     return pl.DataFrame(list(points), schema={"x": pl.Float64, "y": pl.Float64}, orient="row")
@@ -154,5 +159,59 @@ def _pen(x0: float, y0: float, x1: float, y1: float) -> list[tuple[float | None,
     return [(x0, y0), (x1, y1), (None, None)]
 
 
-def upright(x: float | datetime, low: float, high: float, colour: str) -> Line:
+def vertical_line(x: float | datetime, low: float, high: float, colour: str) -> Line:
     return Line(pl.DataFrame({"x": [x, x], "y": [float(low), float(high)]}), colour, dash="dash", width=1.1)
+
+
+def take_top_rows(
+    table: pl.DataFrame, view: View, lacking: str = "it has no rows", top: int = _DEFAULT_ROWS
+) -> pl.DataFrame:
+    """The rows to show, each with its `y`."""
+    if table.is_empty():
+        raise Unavailable(lacking)
+    return table.head(view.top or top).with_columns(y=pl.int_range(pl.len()))
+
+
+def hover_column(lines: Iterable[Sequence[str]]) -> pl.Series:
+    return pl.Series("hover", [list(each) for each in lines], dtype=pl.List(pl.String))
+
+
+def stack_bars(table: pl.DataFrame, parts: Sequence[tuple[str, str, str]], factor: float = 1.0) -> list[Boxes]:
+    """A bar for each row, in parts that are each a column, a colour and a name. The table has `y` and `hover`."""
+    boxes, start = [], pl.lit(0.0)
+    for column, colour, name in parts:
+        end = start + pl.col(column).fill_null(0) * factor
+        part = table.select("hover", x0=start, x1=end, y0=pl.col("y") - 0.35, y1=pl.col("y") + 0.35)
+        if (part := part.filter(pl.col("x1") > pl.col("x0"))).height:
+            boxes.append(Boxes(part, colour, name))
+        start = end
+    return boxes
+
+
+def highest(values: pl.Series) -> float:
+    return float(max(values.drop_nulls(), default=0))
+
+
+def fit_name(name: str, columns: int = 46) -> str:
+    """Drop the middle of a long name."""
+    whole, length = printable(name), columns
+    while cell_len(short := shortened(whole, length)) > columns and length > 1:
+        length -= 1
+    return short
+
+
+def wrap_text(text: str, columns: int) -> list[str]:
+    lines = [""]
+    for word in printable(text).split(" "):
+        if lines[-1] and cell_len(f"{lines[-1]} {word}") > columns:
+            lines.append("")
+        lines[-1] += " " if lines[-1] else ""
+        for character in word:
+            if cell_len(lines[-1]) >= columns:
+                lines.append("")
+            lines[-1] += character
+    return lines
+
+
+def describe_top(shown: int, count: int, noun: str) -> str:
+    return f"Showing {shown:,} of {units.counted(count, noun)}." if shown < count else ""

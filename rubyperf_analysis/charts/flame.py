@@ -1,16 +1,15 @@
-"""Flame graphs, of one profile or of the difference between two."""
+"""Flame graphs, of one profile or of the difference between two, and how stacks are laid out as their boxes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.call_tree import Node, explored, lay_out
-from rubyperf_analysis.charts.changes import headline
-from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Tree, Unavailable, View
-from rubyperf_analysis.charts.rows import hovers
-from rubyperf_analysis.charts.text import fitted
+from rubyperf_analysis.charts.changes import write_headline
+from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Tree, Unavailable, View, fit_name, hover_column
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import did_you_mean
@@ -19,6 +18,17 @@ from rubyperf_analysis.comparing.profile import is_clear_change, stable_name
 from rubyperf_analysis.kinds.profile import named_stacks, placed_frames
 from rubyperf_analysis.loading.captures import Capture
 
+_NARROWEST_SHARE = 0.001
+"""One pixel of a static chart."""
+_VISIBLE_SHARE = 0.005
+"""A narrower frame does not count towards the height of the graph."""
+_FOLDED_ABOVE_LEVELS = 40
+"""More levels than this do not fit a screen, so chains of frames are folded."""
+_MOST_LEVELS = 150
+_MOST_BOXES, _MOST_EXPLORED = 6_000, 80_000
+"""These bound the time to draw a chart, and the size of a report."""
+_PASSED_ON_SHARE = 0.98
+"""A frame that passes this share of its cost to one callee is a link of a chain."""
 _LEVEL_PIXELS = 18
 _HEATS = {
     "gems and Ruby": palette.PALE,
@@ -35,7 +45,29 @@ _MOVES = {
 }
 
 
-def alone(capture: Capture, view: View) -> Drawing:
+@dataclass(eq=False)
+class Node:
+    name: str
+    totals: NDArray[np.float64]
+    """The sums of the stacks that pass through it. The first is its width."""
+    own: float = 0.0
+    """The width of the stacks that end in it."""
+    children: list["Node"] = field(default_factory=list)
+
+    @property
+    def passes_on(self) -> bool:
+        return any(child.totals[0] >= _PASSED_ON_SHARE * self.totals[0] for child in self.children)
+
+
+@dataclass(frozen=True)
+class Layout:
+    boxes: list[tuple[Node, float, int]]
+    """Each with its left edge and its level."""
+    levels: int
+    note: str
+
+
+def draw_flame(capture: Capture, view: View) -> Drawing:
     stacks, own_frames = _stacks(capture), _own_frames(capture)
     heats = dict(stacks.group_by(pl.col("stack").list.last()).agg(pl.col("share").sum()).rows())
 
@@ -47,9 +79,9 @@ def alone(capture: Capture, view: View) -> Drawing:
         return list(_HEATS)[2 * (node.name in own_frames) + (heats.get(node.name, 0) >= 0.01)], figures
 
     name, share = capture.rows.select("name", "self_share").row(0)
-    title = f"The costliest frame is {fitted(name)}, with {units.percent(share)} of the profile in itself"
+    title = f"The costliest frame is {fit_name(name)}, with {units.percent(share)} of the profile in itself"
     graph = _Graph(
-        _focused(stacks.with_columns(width="share"), view, capture),
+        _focus_stacks(stacks.with_columns(width="share"), view, capture),
         ["width", "share", "samples"],
         describe,
         _HEATS,
@@ -57,12 +89,12 @@ def alone(capture: Capture, view: View) -> Drawing:
     )
     if view.focus:
         share = graph.stacks.select(pl.sum("share")).item()
-        title = f"{fitted(view.focus)} has {units.percent(share)} of the profile, with all that it calls"
+        title = f"{fit_name(view.focus)} has {units.percent(share)} of the profile, with all that it calls"
     notes = ["A box is as wide as the cost of a frame with all that it calls. Its callees are in order of name."]
-    return graph.drawn(title, notes, f"share of {fitted(view.focus) if view.focus else 'the profile'} (%)")
+    return graph.draw(title, notes, f"share of {fit_name(view.focus) if view.focus else 'the profile'} (%)")
 
 
-def compared(change: Change, view: View) -> Drawing:
+def draw_flame_change(change: Change, view: View) -> Drawing:
     """A box is as wide as its costs on both sides together, so that a frame which is gone still shows."""
     old, new = _stacks(change.before), _stacks(change.after)
     if change.overall.is_empty():
@@ -86,14 +118,14 @@ def compared(change: Change, view: View) -> Drawing:
         step = (1 + (max(before, after) >= 2 * min(before, after))) * (1 if after > before else -1) * clear
         return list(_MOVES)[2 + step], f"{units.human(metric, before)} → {units.human(metric, after)}"
 
-    title, notes = headline(change, change.rows.with_columns(name=pl.format("{} itself", "name")))
+    title, notes = write_headline(change, change.rows.with_columns(name=pl.format("{} itself", "name")))
     notes.append("Colour is the change in a frame's cost, its callees included, where that is beyond noise.")
     amounts, own_frames = (
         ["width", "before", "after", "variance"],
         _own_frames(change.before) | _own_frames(change.after),
     )
-    graph = _Graph(_focused(both, view, change.after), amounts, describe, _MOVES, own_frames)
-    return graph.drawn(title, notes, "share of the cost before and after together (%)")
+    graph = _Graph(_focus_stacks(both, view, change.after), amounts, describe, _MOVES, own_frames)
+    return graph.draw(title, notes, "share of the cost before and after together (%)")
 
 
 def _stacks(capture: Capture) -> pl.DataFrame:
@@ -114,7 +146,7 @@ def _own_frames(capture: Capture) -> set[str]:
     return {*frames["name"], *frames["label"]}
 
 
-def _focused(stacks: pl.DataFrame, view: View, capture: Capture) -> pl.DataFrame:
+def _focus_stacks(stacks: pl.DataFrame, view: View, capture: Capture) -> pl.DataFrame:
     """The stacks from the outermost call of the frame on, as wide together as the whole."""
     if view.focus is None:
         return stacks
@@ -136,12 +168,14 @@ class _Graph:
     colours: dict[str, str]
     own_frames: set[str]
 
-    def drawn(self, title: str, notes: list[str], measure: str) -> Drawing:
+    def draw(self, title: str, notes: list[str], measure: str) -> Drawing:
         layout = lay_out(self.stacks, self.amounts, self.own_frames)
         classes, figures = zip(*(self.describe(node) for node, _, _ in layout.boxes), strict=True)
         edges = [(node.name, 100 * x, 100 * (x + node.totals[0]), y, y + 1) for node, x, y in layout.boxes]
         table = pl.DataFrame(edges, schema=["label", "x0", "x1", "y0", "y1"], orient="row")
-        table = table.with_columns(hovers(zip(table["label"], figures, strict=True)), order=pl.int_range(pl.len()))
+        table = table.with_columns(
+            hover_column(zip(table["label"], figures, strict=True)), order=pl.int_range(pl.len())
+        )
         marks = [
             Boxes(part, colour, name, outlined=True)
             for name, colour in self.colours.items()
@@ -152,7 +186,7 @@ class _Graph:
         return Drawing(title, notes, x, y, marks, _LEVEL_PIXELS * levels, tree=self._tree, left_out=layout.note)
 
     def _tree(self) -> Tree:
-        nodes, narrowest = explored(self.stacks, self.amounts, self.own_frames)
+        nodes, narrowest = _list_frames(self.stacks, self.amounts, self.own_frames)
         rows = [
             (
                 level,
@@ -170,3 +204,100 @@ class _Graph:
             pl.DataFrame(rows, ["level", "label", "share", "colour", "figures", "is_app", "is_folded"], orient="row"),
             narrowest,
         )
+
+
+def lay_out(stacks: pl.DataFrame, amounts: Sequence[str], kept: Collection[str] = ()) -> Layout:
+    """`stack` holds names, root first. The first of `amounts` gives the widths, and adds up to 1.
+
+    Frames with a `kept` name are never folded.
+    """
+    narrowest = _NARROWEST_SHARE
+    while True:
+        root, pruned, _ = _build_tree(stacks, amounts, narrowest)
+        boxes = _place_boxes(root, None)
+        every = len(boxes)
+        if _visible_levels(boxes) > _FOLDED_ABOVE_LEVELS:
+            boxes = _place_boxes(root, kept)
+        if len(boxes) <= _MOST_BOXES or narrowest > 0.02:
+            break
+        narrowest *= 2
+    levels = min(_visible_levels(boxes) + 2, _MOST_LEVELS)
+    low = [box for box in boxes if box[2] < levels]
+    left_out = [
+        f"frames under {narrowest:.1%}" if pruned else "",
+        f"{every - len(boxes):,} frames inside chains that pass nearly all their cost on" if every > len(boxes) else "",
+        f"levels above {levels}" if len(low) < len(boxes) else "",
+    ]
+    note = f"Left out: {'; '.join(filter(None, left_out))}." if any(left_out) else ""
+    return Layout(low, 1 + max(level for _, _, level in low), note)
+
+
+def _list_frames(
+    stacks: pl.DataFrame, amounts: Sequence[str], kept: Collection[str]
+) -> tuple[list[tuple[Node, int, bool]], float]:
+    """Each frame with its level and whether it is folded at first, and the share below which frames are left out."""
+    for narrowest in (1e-12, *(_NARROWEST_SHARE * 2**power for power in range(-3, 6))):
+        root, pruned, count = _build_tree(stacks, amounts, narrowest, _MOST_EXPLORED)
+        if count <= _MOST_EXPLORED:
+            break
+    folding = _visible_levels(_place_boxes(root, None)) > _FOLDED_ABOVE_LEVELS
+    nodes, pending = [], [(root, 0, False)]
+    while pending:
+        node, level, in_chain = pending.pop()
+        nodes.append((node, level, folding and _is_folded(node, in_chain, kept)))
+        pending += [(child, level + 1, node.passes_on) for child in reversed(node.children)]
+    return nodes, narrowest * (pruned and narrowest > 1e-12)
+
+
+def _is_folded(node: Node, in_chain: bool, kept: Collection[str]) -> bool:
+    """A chain such as Rack's middleware keeps only its two ends."""
+    return in_chain and node.passes_on and node.name not in kept
+
+
+def _visible_levels(boxes: list[tuple[Node, float, int]]) -> int:
+    """A sliver of deep recursion must not make the whole graph tall."""
+    return 1 + max(level for node, _, level in boxes if node.totals[0] >= _VISIBLE_SHARE)
+
+
+def _build_tree(
+    stacks: pl.DataFrame, amounts: Sequence[str], narrowest: float, most: float = np.inf
+) -> tuple[Node, bool, int]:
+    """Level by level, so that the stacks of a narrow frame cost nothing further."""
+    flat = stacks["stack"].explode()
+    names = flat.unique().sort()
+    ids = flat.cast(pl.Enum(names)).to_physical().to_numpy()
+    lengths = stacks["stack"].list.len().cast(pl.Int64).to_numpy()
+    starts, values = np.cumsum(lengths) - lengths, stacks.select(amounts).cast(pl.Float64).to_numpy()
+    root = Node("all", values.sum(axis=0))
+    level, pruned, count = {0: root}, False, 1
+    alive, parents = np.arange(stacks.height), np.zeros(stacks.height, np.int64)
+    for depth in range(int(lengths.max())):
+        keys, index = np.unique(parents * len(names) + ids[starts[alive] + depth], return_inverse=True)
+        totals = np.stack([np.bincount(index, column, len(keys)) for column in values[alive].T], axis=1)
+        ends = lengths[alive] == depth + 1
+        own, wide = np.bincount(index, values[alive, 0] * ends, len(keys)), totals[:, 0] >= narrowest
+        above = {
+            int(at): Node(names[int(keys[at] % len(names))], totals[at], float(own[at])) for at in np.flatnonzero(wide)
+        }
+        for at, node in above.items():
+            level[int(keys[at] // len(names))].children.append(node)
+        level, pruned, going_on = above, pruned or not wide.all(), wide[index] & ~ends
+        alive, parents = alive[going_on], index[going_on]
+        count += len(above)
+        if not alive.size or count > most:
+            break
+    return root, pruned, count
+
+
+def _place_boxes(root: Node, kept: Collection[str] | None) -> list[tuple[Node, float, int]]:
+    """Without `kept`, nothing is folded."""
+    boxes, pending = [], [(root, 0.0, 0, False)]
+    while pending:
+        node, left, level, in_chain = pending.pop()
+        if kept is None or not _is_folded(node, in_chain, kept):
+            boxes.append((node, left, level))
+            level += 1
+        for child in node.children:
+            pending.append((child, left, level, node.passes_on))
+            left += float(child.totals[0])
+    return boxes

@@ -11,8 +11,7 @@ import polars as pl
 from rich.cells import cell_len
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.drawing import Axis, Boxes, Dots, Drawing, Label, Mark, Rows
-from rubyperf_analysis.charts.text import fitted, wrapped
+from rubyperf_analysis.charts.drawing import Axis, Boxes, Dots, Drawing, Label, Mark, Rows, fit_name, wrap_text
 from rubyperf_analysis.common.printable import printable
 
 _TITLE_LINE, _NOTE_LINE, _LEGEND, _BELOW = 21, 17, 28, 56
@@ -32,14 +31,14 @@ def _lines(lines: list[str]) -> str:
 def _hover(table: pl.DataFrame) -> dict[str, Any]:
     if "hover" not in table:
         return {"hoverinfo": "skip"}
-    texts = [_lines([fitted(line, _HOVER_COLUMNS) for line in hover or ()]) for hover in table["hover"].to_list()]
+    texts = [_lines([fit_name(line, _HOVER_COLUMNS) for line in hover or ()]) for hover in table["hover"].to_list()]
     return {"hovertext": texts, "hoverinfo": "text"}
 
 
 def figure(drawing: Drawing, *, bare: bool = False) -> go.Figure:
     """A page sets the title, the notes and the legend of a `bare` figure as text, which wraps."""
     title, notes = (
-        [] if bare or not text else wrapped(text, columns)
+        [] if bare or not text else wrap_text(text, columns)
         for text, columns in ((drawing.title, 92), (drawing.note, 132))
     )
     has_legend = bool(drawing.legend) and not bare
@@ -94,7 +93,7 @@ def _icicle(drawing: Drawing) -> go.Icicle:
     return go.Icicle(
         ids=list(map(str, range(boxes.height))),
         parents=parents,
-        labels=[_text(fitted(label, 70)) for label in boxes["label"]],
+        labels=[_text(fit_name(label, 70)) for label in boxes["label"]],
         # Plotly draws nothing if rounding lets callees exceed their caller.
         values=((boxes["x1"] - boxes["x0"]) * (1 - 1e-9 * boxes["y0"])).to_list(),
         branchvalues="total",
@@ -138,7 +137,7 @@ def _zoomable(axis: Axis, ticks: dict[str, Any]) -> dict[str, Any]:
 def _rows(rows: Rows) -> dict[str, Any]:
     return {
         "tickvals": list(range(len(rows.names))),
-        "ticktext": [_text(fitted(name)) for name in rows.names],
+        "ticktext": [_text(fit_name(name)) for name in rows.names],
         "range": [len(rows.names) - 0.5, -0.5],
         "showgrid": False,
         "zeroline": False,

@@ -5,11 +5,18 @@ from dataclasses import replace
 
 import polars as pl
 
-from rubyperf_analysis.charts import histogram, palette
-from rubyperf_analysis.charts.axes import round_down
-from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Mark, Unavailable, View
-from rubyperf_analysis.charts.rows import highest, hovers
-from rubyperf_analysis.charts.text import fitted
+from rubyperf_analysis.charts import axes, palette
+from rubyperf_analysis.charts.drawing import (
+    Axis,
+    Boxes,
+    Drawing,
+    Mark,
+    Unavailable,
+    View,
+    fit_name,
+    highest,
+    hover_column,
+)
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import did_you_mean
@@ -24,7 +31,7 @@ ENDPOINT = pl.concat_str("method", "endpoint", separator=" ", ignore_nulls=True)
 _BINS = 45
 
 
-def chosen(view: View, *captures: Capture) -> pl.Expr:
+def endpoint_filter(view: View, *captures: Capture) -> pl.Expr:
     """A test for the requests of the endpoint asked for, which is named with or without its method."""
     if view.endpoint is None:
         return pl.lit(True)
@@ -36,29 +43,29 @@ def chosen(view: View, *captures: Capture) -> pl.Expr:
     return test
 
 
-def subject(view: View) -> str:
-    return fitted(view.endpoint) if view.endpoint else "All endpoints"
+def name_requests(view: View) -> str:
+    return fit_name(view.endpoint) if view.endpoint else "All endpoints"
 
 
 def verdict_note(change: Change) -> str:
     return f"Overall verdict: {change.verdict}."
 
 
-def alone(capture: Capture, view: View) -> Drawing:
-    times = times_of(capture, chosen(view, capture))
-    figures = figures_of(times)
+def draw_latency(capture: Capture, view: View) -> Drawing:
+    times = select_latencies(capture, endpoint_filter(view, capture))
+    figures = compute_percentiles(times)
     p50, p95, p99 = (units.duration(figures[f"p{p}_s"]) for p in PERCENTILES)
-    title = f"{subject(view)}: half the requests take up to {p50}, 95% up to {p95}, 99% up to {p99}"
+    title = f"{name_requests(view)}: half the requests take up to {p50}, 95% up to {p95}, 99% up to {p99}"
     note = (
         f"{units.counted(int(figures['count']), 'timed request')}; the slowest took {units.duration(figures['max_s'])}."
     )
-    return _drawn(title, [note], {"": times})
+    return _draw_histograms(title, [note], {"": times})
 
 
-def compared(change: Change, view: View) -> Drawing:
-    test = chosen(view, change.before, change.after) & (pl.col("outcome") == SERVED)
-    sides = {"before": times_of(change.before, test), "after": times_of(change.after, test)}
-    old, new = map(figures_of, sides.values())
+def draw_latency_change(change: Change, view: View) -> Drawing:
+    test = endpoint_filter(view, change.before, change.after) & (pl.col("outcome") == SERVED)
+    sides = {"before": select_latencies(change.before, test), "after": select_latencies(change.after, test)}
+    old, new = map(compute_percentiles, sides.values())
     moves = (f"p{p} {units.duration(old[f'p{p}_s'])} → {units.duration(new[f'p{p}_s'])}" for p in PERCENTILES)
     notes = [
         f"Requests with a 4xx or a 5xx are left out, which leaves {old['count']:,} before and {new['count']:,} after.",
@@ -68,10 +75,10 @@ def compared(change: Change, view: View) -> Drawing:
         else "",
         verdict_note(change),
     ]
-    return _drawn(f"{subject(view)}, served requests: {', '.join(moves)}", notes, sides)
+    return _draw_histograms(f"{name_requests(view)}, served requests: {', '.join(moves)}", notes, sides)
 
 
-def times_of(capture: Capture, test: pl.Expr) -> pl.DataFrame:
+def select_latencies(capture: Capture, test: pl.Expr) -> pl.DataFrame:
     timed = as_shown(capture.summary.tables)["latencies"].drop_nulls("us")
     if timed.is_empty():
         raise Unavailable(NO_TIMES)
@@ -80,33 +87,33 @@ def times_of(capture: Capture, test: pl.Expr) -> pl.DataFrame:
     return times
 
 
-def figures_of(times: pl.DataFrame) -> dict[str, float]:
+def compute_percentiles(times: pl.DataFrame) -> dict[str, float]:
     count, seconds = pl.col("count"), (pl.col("us") / 1e6).round(9)
     ranks = {f"p{p}_s": seconds.filter(count.cum_sum() * 100 >= count.sum() * p).min() for p in PERCENTILES}
     return times.sort("us").select(count.sum(), max_s=seconds.max(), **ranks).row(0, named=True)
 
 
-def _drawn(title: str, notes: list[str], sides: dict[str, pl.DataFrame]) -> Drawing:
+def _draw_histograms(title: str, notes: list[str], sides: dict[str, pl.DataFrame]) -> Drawing:
     readings = pl.concat(times["us"] for times in sides.values()).unique().sort()
     grain = 1000 if (readings % 1000 == 0).all() else 1
     least, most = readings[0], readings[-1]
     decades = math.log10(max(most, grain) / max(least, grain))
-    edges = histogram.edges_between(least, most, round(_BINS / max(decades, 1.5)), grain)
+    edges = axes.log_bin_edges(least, most, round(_BINS / max(decades, 1.5)), grain)
     binned = {side: _bins(times, edges) for side, times in sides.items()}
     every = pl.concat(binned.values())
-    x = histogram.time_axis("request time", min(every["x0"]), highest(every["x1"]))
+    x = axes.time_axis("request time", min(every["x0"]), highest(every["x1"]))
     zero_at = math.sqrt(edges[0] * edges[1]) / 1e6
     if not least:
         x = replace(x, ticks=[(zero_at, "0"), *(tick for tick in x.ticks or () if tick[0] >= grain / 1e6)])
     tallest, floor = highest(every["density"]), 0.0
-    step = round_down(tallest)
+    step = axes.round_down(tallest)
     marks: list[Mark] = []
     ticks: list[tuple[float, str]] = []
     # One panel above the other, on one scale: overlaid bars would mix into a third colour.
     for side, bins in reversed(binned.items()):
         bars = bins.with_columns(y0=floor, y1=floor + pl.col("density"))
         ticks += [(floor + value, units.number(value)) for value in (0, step / 2, step)]
-        flags, floor = histogram.flags(_percentiles(sides[side], zero_at), x, tallest, floor)
+        flags, floor = axes.place_flags(_percentiles(sides[side], zero_at), x, tallest, floor)
         marks = [Boxes(bars, palette.SIDES.get(side, palette.SKY), side, outlined=True), *flags, *marks]
     y = Axis("requests (% per doubling of time)", 0, floor, ticks=ticks)
     return Drawing(title, ["A bar's area is its share of the requests.", *notes], x, y, marks, 170 + 90 * len(sides))
@@ -114,16 +121,16 @@ def _drawn(title: str, notes: list[str], sides: dict[str, pl.DataFrame]) -> Draw
 
 def _bins(times: pl.DataFrame, edges: list[float]) -> pl.DataFrame:
     """Whole milliseconds make bins of unequal width, where a plain count would show peaks that are not there."""
-    bins = histogram.binned(times, edges).with_columns(share=pl.col("count") / pl.col("count").sum())
-    hover = hovers(
-        [histogram.span_of(low, high), f"{units.counted(count, 'request')} ({units.percent(share)})"]
+    bins = axes.count_in_bins(times, edges).with_columns(share=pl.col("count") / pl.col("count").sum())
+    hover = hover_column(
+        [axes.describe_span(low, high), f"{units.counted(count, 'request')} ({units.percent(share)})"]
         for low, high, count, share in bins.select("least", "most", "count", "share").rows()
     )
     return bins.with_columns(hover, density=100 * pl.col("share") / (pl.col("x1") / pl.col("x0")).log(2))
 
 
 def _percentiles(times: pl.DataFrame, zero_at: float) -> list[tuple[float, str, str]]:
-    figures = figures_of(times)
+    figures = compute_percentiles(times)
     names: dict[float, list[str]] = {}
     for percent in PERCENTILES:
         names.setdefault(figures[f"p{percent}_s"], []).append(f"p{percent}")

@@ -6,9 +6,19 @@ import polars as pl
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import from_zero
-from rubyperf_analysis.charts.drawing import Axis, Drawing, Label, Line, Mark, Unavailable, View
-from rubyperf_analysis.charts.rows import highest, hovers
-from rubyperf_analysis.charts.text import fitted, top_of
+from rubyperf_analysis.charts.drawing import (
+    Axis,
+    Drawing,
+    Label,
+    Line,
+    Mark,
+    Unavailable,
+    View,
+    describe_top,
+    fit_name,
+    highest,
+    hover_column,
+)
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.model import Change
 from rubyperf_analysis.kinds import series
@@ -29,11 +39,11 @@ _COLOURS = (palette.BLUE, palette.ORANGE, palette.PURPLE, palette.VERMILION, pal
 _MB = 1e6
 
 
-def _of_processes(capture: Capture, y: pl.Expr, order: str) -> Curves:
+def _process_curves(capture: Capture, y: pl.Expr, order: str) -> Curves:
     rows, steps = series.application(capture.summary), series.over_time(capture.summary)
     rows = rows.drop_nulls(order).sort(order, descending=True, maintain_order=True)
     return {
-        f"{fitted((command or 'pid').split()[0].rstrip(':'), 10)} {pid}": steps.filter(pid=pid)
+        f"{fit_name((command or 'pid').split()[0].rstrip(':'), 10)} {pid}": steps.filter(pid=pid)
         .select(*_CLOCKS, y=y)
         .drop_nulls("y")
         for pid, command in rows.select("pid", "command").rows()
@@ -46,14 +56,14 @@ def cpu_curves(capture: Capture) -> tuple[Curves, str]:
     if host["idle_share"].count():
         curves = {name: host.select(*_CLOCKS, y=100 * share).drop_nulls("y") for name, share in _OF_HOST.items()}
         return {name: curve for name, curve in curves.items() if name == "busy" or highest(curve["y"]) >= 1}, "all CPUs"
-    return _of_processes(capture, 100 * pl.col("cpu_cores"), "cpu_cores"), "one CPU"
+    return _process_curves(capture, 100 * pl.col("cpu_cores"), "cpu_cores"), "one CPU"
 
 
 def memory_curves(capture: Capture) -> Curves:
-    return _of_processes(capture, pl.col("rss_bytes") / _MB, "rss_max_bytes")
+    return _process_curves(capture, pl.col("rss_bytes") / _MB, "rss_max_bytes")
 
 
-def _cpu(capture: Capture) -> tuple[Curves, str, str]:
+def _read_cpu(capture: Capture) -> tuple[Curves, str, str]:
     curves, whole = cpu_curves(capture)
     if not curves:
         raise Unavailable("it has no readings of CPU. Run `vmstat 1` or `pidstat -u 1`")
@@ -62,7 +72,7 @@ def _cpu(capture: Capture) -> tuple[Curves, str, str]:
     return curves, f"CPU (% of {whole})", f"{'the host' if name == 'busy' else name} used {mean:.0f}% of {whole}"
 
 
-def _memory(capture: Capture) -> tuple[Curves, str, str]:
+def _read_memory(capture: Capture) -> tuple[Curves, str, str]:
     if not (curves := memory_curves(capture)):
         raise Unavailable("it has no readings of memory. Run `pidstat -r 1`")
     name, curve = max(curves.items(), key=lambda pair: pair[1]["y"][-1] - pair[1]["y"][0])
@@ -73,42 +83,44 @@ def _memory(capture: Capture) -> tuple[Curves, str, str]:
 Reading = Callable[[Capture], tuple[Curves, str, str]]
 
 
-def _alone(read: Reading, capture: Capture, view: View) -> Drawing:
+def _draw_capture(read: Reading, capture: Capture, view: View) -> Drawing:
     curves, label, told = read(capture)
     shown = list(curves.items())[: view.top or len(_COLOURS)]
     lines = [(name, curve, _COLOURS[index % len(_COLOURS)]) for index, (name, curve) in enumerate(shown)]
-    return _drawn(
-        told.replace("the host", "The host"), [top_of(len(shown), len(curves), "process")], lines, label, view
+    return _draw_curves(
+        told.replace("the host", "The host"), [describe_top(len(shown), len(curves), "process")], lines, label, view
     )
 
 
-def _compared(read: Reading, change: Change, view: View) -> Drawing:
+def _draw_change(read: Reading, change: Change, view: View) -> Drawing:
     (old, was_label, was), (new, label, now) = read(change.before), read(change.after)
     if was_label != label:
         raise Unavailable("one side measures the host, and the other a process")
     lines = [
         (side, next(iter(curves.values())), palette.SIDES[side]) for side, curves in (("before", old), ("after", new))
     ]
-    return _drawn(f"Before, {was}. After, {now}", [], lines, label, view)
+    return _draw_curves(f"Before, {was}. After, {now}", [], lines, label, view)
 
 
-def cpu(capture: Capture, view: View) -> Drawing:
-    return _alone(_cpu, capture, view)
+def draw_cpu(capture: Capture, view: View) -> Drawing:
+    return _draw_capture(_read_cpu, capture, view)
 
 
-def memory(capture: Capture, view: View) -> Drawing:
-    return _alone(_memory, capture, view)
+def draw_memory(capture: Capture, view: View) -> Drawing:
+    return _draw_capture(_read_memory, capture, view)
 
 
-def cpu_compared(change: Change, view: View) -> Drawing:
-    return _compared(_cpu, change, view)
+def draw_cpu_change(change: Change, view: View) -> Drawing:
+    return _draw_change(_read_cpu, change, view)
 
 
-def memory_compared(change: Change, view: View) -> Drawing:
-    return _compared(_memory, change, view)
+def draw_memory_change(change: Change, view: View) -> Drawing:
+    return _draw_change(_read_memory, change, view)
 
 
-def _drawn(title: str, notes: list[str], lines: list[tuple[str, pl.DataFrame, str]], label: str, view: View) -> Drawing:
+def _draw_curves(
+    title: str, notes: list[str], lines: list[tuple[str, pl.DataFrame, str]], label: str, view: View
+) -> Drawing:
     every = pl.concat(curve for _, curve, _ in lines)
     clock, unit = ("sample", "readings") if every["second"].has_nulls() else ("second", "s")
     longest = highest(every[clock]) or 1
@@ -116,7 +128,7 @@ def _drawn(title: str, notes: list[str], lines: list[tuple[str, pl.DataFrame, st
     marks: list[Mark] = []
     for name, curve, colour in lines:
         for part in curve.partition_by("capture"):
-            hover = hovers([name, f"{y:,.0f} {label}"] for y in part["y"])
+            hover = hover_column([name, f"{y:,.0f} {label}"] for y in part["y"])
             marks.append(Line(part.select("y", hover, x=pl.col(clock) * factor), colour, name))
     top = max(highest(every["y"]), 100 if "%" in label else 0)
     if view.limit:

@@ -1,12 +1,13 @@
 """Draws with matplotlib, without pyplot and its global state."""
 
+import functools
 import io
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 import polars as pl
-from matplotlib import dates, ticker
+from matplotlib import dates, font_manager, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as DrawnAxis
@@ -17,9 +18,8 @@ from matplotlib.patches import Patch
 from matplotlib.transforms import Bbox, TransformedBbox
 from rich.cells import cell_len
 
-from rubyperf_analysis.charts import fonts, palette
-from rubyperf_analysis.charts.drawing import Axis, Boxes, Dots, Drawing, Label, Line, Mark, Rows
-from rubyperf_analysis.charts.text import fitted, wrapped
+from rubyperf_analysis.charts import palette
+from rubyperf_analysis.charts.drawing import Axis, Boxes, Dots, Drawing, Label, Line, Mark, Rows, fit_name, wrap_text
 
 _WIDTH, _DPI = 1000, 100
 _TITLE_LINE, _NOTE_LINE, _LEGEND, _BELOW = 23, 16, 26, 56
@@ -27,6 +27,13 @@ _LABEL_COLUMNS = 138
 _DASHES = {"solid": "-", "dash": "--", "dot": ":"}
 _SHAPES = {"circle": "o", "diamond": "D", "square": "s", "ring": "o"}
 _SPELLED_OUT = "Characters that no installed font has are shown as code points; plot(interactive=True) shows them."
+_BUNDLED_FONT = "DejaVu Sans"
+_CJK_FONTS = (
+    *("Noto Sans CJK JP", "Noto Sans JP", "Source Han Sans JP", "Source Han Sans", "Hiragino Sans"),
+    *("Hiragino Kaku Gothic ProN", "Yu Gothic", "Meiryo", "MS Gothic", "IPAexGothic", "IPAGothic", "TakaoGothic"),
+    *("VL Gothic", "PingFang SC", "Microsoft YaHei", "Malgun Gothic", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
+    "Arial Unicode MS",
+)
 
 
 class _ShownFigure(Figure):
@@ -39,9 +46,9 @@ class _ShownFigure(Figure):
 
 
 def figure(drawing: Drawing) -> Figure:
-    title = wrapped(fonts.drawable(drawing.title), 88)
+    title = wrap_text(spell_out_missing(drawing.title), 88)
     note = " ".join(filter(None, [drawing.note, _SPELLED_OUT if _lacks_fonts(drawing) else ""]))
-    notes = wrapped(fonts.drawable(note), 150) if note else []
+    notes = wrap_text(spell_out_missing(note), 150) if note else []
     has_legend = bool(drawing.legend)
     heading = 14 + _TITLE_LINE * len(title) + _NOTE_LINE * len(notes)
     height = heading + _LEGEND * has_legend + drawing.height + _BELOW
@@ -52,8 +59,8 @@ def figure(drawing: Drawing) -> Figure:
     below_title = 1 - (12 + _TITLE_LINE * len(title)) / height
     made.text(0.012, below_title, "\n".join(notes), va="top", **_font(8.5, palette.QUIET))
     axes = made.add_subplot(facecolor=palette.PAPER)
-    drawn = {mark: _draw(axes, mark, drawing) for mark in drawing.marks}
-    _frame(axes, drawing)
+    drawn = {mark: _draw_mark(axes, mark, drawing) for mark in drawing.marks}
+    _draw_frame(axes, drawing)
     if has_legend:
         handles, names = [drawn[mark] for mark in drawing.legend.values()], list(drawing.legend)
         corner = (0.006, 1 - (heading - 2) / height)
@@ -66,22 +73,22 @@ def figure(drawing: Drawing) -> Figure:
 
 
 def _font(size: float, colour: str = palette.INK) -> dict[str, Any]:
-    return {"fontsize": size, "color": colour, "fontfamily": fonts.families(), "parse_math": False, "usetex": False}
+    return {"fontsize": size, "color": colour, "fontfamily": font_families(), "parse_math": False, "usetex": False}
 
 
 def _lacks_fonts(drawing: Drawing) -> bool:
     labels = (mark.table["label"] for mark in drawing.marks if isinstance(mark, Boxes) and "label" in mark.table)
     names = drawing.y.names if isinstance(drawing.y, Rows) else ()
     text = "".join({*drawing.title, *"".join(names), *"".join("".join(each) for each in labels)})
-    return fonts.drawable(text) != text
+    return spell_out_missing(text) != text
 
 
-def _draw(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
+def _draw_mark(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
     if isinstance(mark, Label):
         side = -1 if mark.leftwards else 1
         spot: Any = (mark.x, mark.y)
         return axes.annotate(
-            fonts.drawable(mark.text),
+            spell_out_missing(mark.text),
             spot,
             xytext=(3 * side, 0),
             textcoords="offset points",
@@ -91,7 +98,7 @@ def _draw(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
             **_font(8.5, palette.as_text(mark.colour)),
         )
     if isinstance(mark, Boxes):
-        return _boxes(axes, mark, drawing.x)
+        return _draw_boxes(axes, mark, drawing.x)
     style: dict[str, Any]
     if isinstance(mark, Dots):
         face = palette.PAPER if mark.shape == "ring" else mark.colour
@@ -103,32 +110,32 @@ def _draw(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
     return axes.plot(mark.table["x"].to_numpy(), mark.table["y"].to_numpy(), color=mark.colour, **style)[0]
 
 
-def _boxes(axes: Axes, mark: Boxes, x: Axis) -> Artist:
+def _draw_boxes(axes: Axes, mark: Boxes, x: Axis) -> Artist:
     edges = mark.table.select(pl.col("x0", "y0", "x1", "y1").cast(pl.Float64)).to_numpy()
     corners: Any = np.stack([edges[:, pair] for pair in ([0, 1], [2, 1], [2, 3], [0, 3])], axis=1)
     outline = {"edgecolors": palette.PAPER, "linewidths": 0.5} if mark.outlined else {"linewidths": 0}
     axes.add_collection(PolyCollection(corners, facecolors=mark.colour, **outline))
     if "label" in mark.table and not isinstance(x.high, datetime):
         for x0, x1, y0, y1, label in mark.table.select("x0", "x1", "y0", "y1", "label").rows():
-            room, name = int((x1 - x0) / x.high * _LABEL_COLUMNS) - 1, fonts.drawable(label)
+            room, name = int((x1 - x0) / x.high * _LABEL_COLUMNS) - 1, spell_out_missing(label)
             if room >= min(6, cell_len(name)):
                 font = _font(7.5, palette.ink_on(mark.colour))
-                text = axes.text(x0 + x.high / 400, (y0 + y1) / 2, fitted(name, room), va="center_baseline", **font)
+                text = axes.text(x0 + x.high / 400, (y0 + y1) / 2, fit_name(name, room), va="center_baseline", **font)
                 text.set_in_layout(False)
                 # Room is only an estimate, which wide letters exceed.
                 text.set(clip_on=True, clip_box=TransformedBbox(Bbox([[x0, y0], [x1, y1]]), axes.transData))
     return Patch(facecolor=mark.colour)
 
 
-def _frame(axes: Axes, drawing: Drawing) -> None:
+def _draw_frame(axes: Axes, drawing: Drawing) -> None:
     limits: Any = (drawing.x.low, drawing.x.high)
     if drawing.x.log:
         axes.set_xscale("log")
-    _scale(axes.xaxis, drawing.x)
+    _draw_axis(axes.xaxis, drawing.x)
     axes.set_xlim(limits)
     if isinstance(drawing.y, Rows):
         places = range(len(drawing.y.names))
-        axes.set_yticks(places, [fitted(fonts.drawable(name)) for name in drawing.y.names], **_font(9))
+        axes.set_yticks(places, [fit_name(spell_out_missing(name)) for name in drawing.y.names], **_font(9))
         axes.set_ylim(len(places) - 0.5, -0.5)
         if drawing.y.figures:
             beside = axes.secondary_yaxis("right")
@@ -139,7 +146,7 @@ def _frame(axes: Axes, drawing: Drawing) -> None:
         limits = (drawing.y.low, drawing.y.high)
         if drawing.y.log:
             axes.set_yscale("log")
-        _scale(axes.yaxis, drawing.y)
+        _draw_axis(axes.yaxis, drawing.y)
         axes.set_ylim(limits)
     axes.set_axisbelow(True)
     axes.tick_params(length=0, pad=5)
@@ -147,7 +154,7 @@ def _frame(axes: Axes, drawing: Drawing) -> None:
     axes.spines["bottom"].set_color(palette.GREY)
 
 
-def _scale(drawn: DrawnAxis, axis: Axis) -> None:
+def _draw_axis(drawn: DrawnAxis, axis: Axis) -> None:
     drawn.set_label_text(axis.label, **_font(9, palette.QUIET))
     drawn.set_minor_locator(ticker.NullLocator())
     if axis.ticks is not None:
@@ -162,3 +169,25 @@ def _scale(drawn: DrawnAxis, axis: Axis) -> None:
         drawn.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
     drawn.set_tick_params(labelsize=9, labelcolor=palette.QUIET)
     drawn.grid(True, color=palette.GRID, linewidth=0.8)
+
+
+@functools.cache
+def font_families() -> list[str]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return [_BUNDLED_FONT, *(name for name in _CJK_FONTS if name in installed)]
+
+
+@functools.cache
+def _characters(family: str) -> frozenset[int]:
+    path = font_manager.findfont(font_manager.FontProperties(family=[family]))
+    return frozenset(font_manager.get_font(path).get_charmap())
+
+
+def spell_out_missing(text: str) -> str:
+    """A code point such as \\u691c can be looked up and tells names apart, which an empty box cannot."""
+    return "".join(
+        each
+        if each.isascii() or any(ord(each) in _characters(family) for family in font_families())
+        else each.encode("unicode_escape").decode()
+        for each in text
+    )

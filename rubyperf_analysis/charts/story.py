@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rubyperf_analysis.causes import cpu_starvation, latency_shift, memory_growth, slow_query
 from rubyperf_analysis.charts import breakdown, clock
-from rubyperf_analysis.charts.choosing import Subject, drawing
+from rubyperf_analysis.charts.catalog import Subject, choose_drawing
 from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
 from rubyperf_analysis.explaining.explanation import Explanation
@@ -26,7 +26,7 @@ def proof(explanation: Explanation, view: View) -> Drawing:
     ranked = sorted(subjects, key=lambda subject: not subjects[subject] & sources)
     attempts: list[Callable[[], Drawing]] = []
     if lead and lead.id in _OF_A_CAPTURE:
-        attempts.append(lambda: drawing(ranked, _OF_A_CAPTURE[lead.id], view))
+        attempts.append(lambda: choose_drawing(ranked, _OF_A_CAPTURE[lead.id], view))
     if (
         lead
         # A profile of CPU time barely sees the wait for a database, and the log has it whole.
@@ -43,7 +43,7 @@ def proof(explanation: Explanation, view: View) -> Drawing:
             return attempt()
         except RubyperfError:
             continue
-    return drawing(ranked, None, view)
+    return choose_drawing(ranked, None, view)
 
 
 def _logs(explanation: Explanation) -> list[Capture]:

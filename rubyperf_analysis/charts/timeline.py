@@ -9,10 +9,20 @@ from numpy.typing import NDArray
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import time_unit
-from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Mark, Rows, Unavailable, View
+from rubyperf_analysis.charts.drawing import (
+    Axis,
+    Boxes,
+    Drawing,
+    Mark,
+    Rows,
+    Unavailable,
+    View,
+    describe_top,
+    fit_name,
+    hover_column,
+    take_top_rows,
+)
 from rubyperf_analysis.charts.latency import verdict_note
-from rubyperf_analysis.charts.rows import first, hovers
-from rubyperf_analysis.charts.text import fitted, top_of
 from rubyperf_analysis.charts.threads import STATE_NAMES, thread_label
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
@@ -30,7 +40,7 @@ _LANE = 0.8
 _START, _END = pl.col("start_s"), pl.col("end_s")
 
 
-def lanes(capture: Capture, view: View) -> Drawing:
+def draw_lanes(capture: Capture, view: View) -> Drawing:
     return _lanes(capture, view)[0]
 
 
@@ -42,16 +52,16 @@ def _lanes(capture: Capture, view: View, detail: int = 1) -> tuple[Drawing, floa
         x0=_START.clip(start, end), x1=_END.clip(start, end)
     )
     threads = _busiest_first(seen)
-    shown = first(threads, view, "no thread is in a known state at that time", top=_LANES)
+    shown = take_top_rows(threads, view, "no thread is in a known state at that time", top=_LANES)
     slices = seen.join(shown.select("tid", "name", "y"), on="tid", maintain_order="left")
     names_holders = capture.summary.tables["traces"]["no_blame"][0] is None
-    notes = [top_of(shown.height, threads.height, "thread"), "Busy threads come first."]
+    notes = [describe_top(shown.height, threads.height, "thread"), "Busy threads come first."]
     is_binned = slices.height > MOST_SLICES * detail
     if not is_binned:
-        boxes = _each_slice(slices, events if names_holders else None)
+        boxes = _slice_boxes(slices, events if names_holders else None)
     else:
         edges = np.linspace(start, end, min(max(_CELLS // shown.height, _FEWEST_BINS), _MOST_BINS) * detail + 1)
-        boxes = _each_bin(seen, threads, shown.height, edges, names_holders=names_holders)
+        boxes = _bin_boxes(seen, threads, shown.height, edges, names_holders=names_holders)
         notes.append(
             f"{slices.height:,} slices are binned by {units.duration(edges[1] - edges[0])}: a colour's height is its "
             "share of the bin. A shorter window=(start, end) shows single slices."
@@ -77,7 +87,7 @@ def _lanes(capture: Capture, view: View, detail: int = 1) -> tuple[Drawing, floa
     return Drawing(_title(threads, traced_s), notes, x, y, marks, finer=finer), float(threads["waited_s"].sum())
 
 
-def lanes_compared(change: Change, view: View) -> Drawing:
+def draw_lanes_change(change: Change, view: View) -> Drawing:
     """The lanes of both sides, one above the other, on one scale."""
     view = replace(view, top=view.top or _LANES // 2)
     if view.window is None:
@@ -87,14 +97,14 @@ def lanes_compared(change: Change, view: View) -> Drawing:
     assert isinstance(old.y, Rows) and isinstance(new.y, Rows)
     lower = pl.col("y0", "y1") + len(old.y.names) + 1
 
-    def stacked(above: Sequence[Mark], below: Sequence[Mark]) -> list[Mark]:
+    def join_sides(above: Sequence[Mark], below: Sequence[Mark]) -> list[Mark]:
         return [
             *above,
             *(replace(mark, table=mark.table.with_columns(lower)) for mark in below if isinstance(mark, Boxes)),
         ]
 
     def finer() -> list[Mark]:
-        return stacked(*(side.finer() if side.finer else side.marks for side in (old, new)))
+        return join_sides(*(side.finer() if side.finer else side.marks for side in (old, new)))
 
     names = [*(f"before: {name}" for name in old.y.names), "", *(f"after: {name}" for name in new.y.names)]
     return Drawing(
@@ -107,7 +117,7 @@ def lanes_compared(change: Change, view: View) -> Drawing:
         ],
         old.x,
         Rows(names, [*old.y.figures, "", *new.y.figures]),
-        stacked(old.marks, new.marks),
+        join_sides(old.marks, new.marks),
         finer=finer if old.finer or new.finer else None,
     )
 
@@ -143,24 +153,24 @@ def _title(threads: pl.DataFrame, span_s: float) -> str:
     name, waited = threads.sort(-pl.col("waited_s"), maintain_order=True).select("name", "waited_s").row(0)
     if waited < span_s / 100:
         return f"No thread spent even 1% of {units.duration(span_s)} waiting for the GVL"
-    return f"{fitted(name)} spent {waited / span_s:.0%} of {units.duration(span_s)} waiting for the GVL"
+    return f"{fit_name(name)} spent {waited / span_s:.0%} of {units.duration(span_s)} waiting for the GVL"
 
 
-def _each_slice(slices: pl.DataFrame, events: pl.DataFrame | None) -> pl.DataFrame:
+def _slice_boxes(slices: pl.DataFrame, events: pl.DataFrame | None) -> pl.DataFrame:
     slices = slices.with_row_index("slice")
     held = {}
     if events is not None:
         waits = main_holders(events, slices.filter(IS_WAIT)).drop_nulls("holder_tid")
         named = waits.select("slice", thread_label("holder_name", "holder_tid"), "held_s").rows()
         held = {index: [f"held by {name} for {units.duration(seconds)}"] for index, name, seconds in named}
-    hover = hovers(
+    hover = hover_column(
         [name, f"{STATE_NAMES[state]}: {units.duration(end - start)} from {start:.6f} s", *held.get(index, ())]
         for index, name, state, start, end in slices.select("slice", "name", "state", "start_s", "end_s").rows()
     )
     return slices.select("state", "x0", "x1", hover, y0=pl.col("y") - _LANE / 2, y1=pl.col("y") + _LANE / 2)
 
 
-def _each_bin(
+def _bin_boxes(
     slices: pl.DataFrame, threads: pl.DataFrame, shown: int, edges: NDArray[np.float64], *, names_holders: bool
 ) -> pl.DataFrame:
     states, names = list(palette.STATES), threads["name"].to_list()

@@ -4,9 +4,21 @@ import polars as pl
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import from_zero, log_scale, time_unit
-from rubyperf_analysis.charts.drawing import Dots, Drawing, Line, Mark, Rows, View, strokes
-from rubyperf_analysis.charts.rows import first, highest, hovers, stacked
-from rubyperf_analysis.charts.text import fitted, top_of
+from rubyperf_analysis.charts.drawing import (
+    Dots,
+    Drawing,
+    Line,
+    Mark,
+    Rows,
+    View,
+    describe_top,
+    fit_name,
+    highest,
+    hover_column,
+    line_segments,
+    stack_bars,
+    take_top_rows,
+)
 from rubyperf_analysis.common import units
 from rubyperf_analysis.kinds.timings import PERCENTILES
 from rubyperf_analysis.loading.captures import Capture
@@ -14,15 +26,17 @@ from rubyperf_analysis.loading.captures import Capture
 _WIDEST_LINEAR = 100
 
 
-def times(capture: Capture, view: View) -> Drawing:
+def draw_times(capture: Capture, view: View) -> Drawing:
     table = _readings(capture.rows)
-    rows = first(table, view, "it holds no times")
+    rows = take_top_rows(table, view, "it holds no times")
     figures = [
         units.duration(value) + (f" ± {units.duration(spread)}" if spread else "")
         for value, spread in rows.select("value", "stddev_s").rows()
     ]
     value, spread = pl.col("value"), pl.col("stddev_s")
-    rows = rows.with_columns(hovers(zip(rows["name"], figures, strict=True)), low=value - spread, high=value + spread)
+    rows = rows.with_columns(
+        hover_column(zip(rows["name"], figures, strict=True)), low=value - spread, high=value + spread
+    )
     marks: list[Mark]
     longest = max(highest(rows["value"]), highest(rows["high"]))
     if longest > _WIDEST_LINEAR * min(filter(None, rows["value"]), default=longest):
@@ -30,23 +44,26 @@ def times(capture: Capture, view: View) -> Drawing:
         x, factor, marks = scale.axis, 1.0, [Dots(rows.select("y", "hover", x=scale.place("value")), palette.BLUE)]
     else:
         unit, factor = time_unit(longest)
-        x, marks = from_zero(f"time ({unit})", longest * factor), [*stacked(rows, [("value", palette.SKY, "")], factor)]
+        x, marks = (
+            from_zero(f"time ({unit})", longest * factor),
+            [*stack_bars(rows, [("value", palette.SKY, "")], factor)],
+        )
     whiskers = rows.drop_nulls("low").with_columns((pl.col("low", "high") * factor).clip(x.low))
-    marks.append(Line(strokes(whiskers, ("low", "y"), ("high", "y")), palette.INK))
+    marks.append(Line(line_segments(whiskers, ("low", "y"), ("high", "y")), palette.INK))
     title = _title(capture, table)
     notes = [
         "Times are means, unless a name says otherwise." if capture.rows.height > 1 else "",
         "Lines reach one standard deviation each way." if whiskers.height else "",
         "A line's time includes what it calls, so rows overlap." if table["source"].count() else "",
-        top_of(rows.height, table.height, "row"),
+        describe_top(rows.height, table.height, "row"),
     ]
     return Drawing(title, notes, x, Rows(rows["name"].to_list(), figures), marks)
 
 
 def _title(capture: Capture, table: pl.DataFrame) -> str:
-    readings = [(fitted(name), units.duration(value)) for name, value in table.select("name", "value").rows()]
+    readings = [(fit_name(name), units.duration(value)) for name, value in table.select("name", "value").rows()]
     if capture.rows.height == 1:
-        return f"{fitted(capture.rows['name'][0], 60)}: " + ", ".join(
+        return f"{fit_name(capture.rows['name'][0], 60)}: " + ", ".join(
             map(" ".join, readings[:: len(readings) - 1 or 1])
         )
     slowest = "{} takes {}".format(*readings[0])

@@ -14,8 +14,8 @@ import polars as pl
 from nbformat import NotebookNode, v4
 
 from rubyperf_analysis.causes import hot_frame
-from rubyperf_analysis.charts import CHARTS, story
-from rubyperf_analysis.charts.choosing import drawing
+from rubyperf_analysis.charts import story
+from rubyperf_analysis.charts.catalog import CHARTS, choose_drawing
 from rubyperf_analysis.charts.drawing import View
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import RubyperfError
@@ -228,7 +228,7 @@ def _charts(capture: Capture, drawn: set[Hashable]) -> list[str]:
     names = []
     for name in dict.fromkeys(chart.name for chart in CHARTS if chart.kind == capture.summary.kind):
         with contextlib.suppress(RubyperfError):
-            found = drawing([capture], name, View())
+            found = choose_drawing([capture], name, View())
             names += [name] if not found.is_dull and found.key not in drawn else []
     return names
 

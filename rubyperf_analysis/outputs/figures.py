@@ -74,3 +74,13 @@ def explorable(drawing: Drawing) -> go.Figure:
     made = _Explorable(interactive.figure(drawing))
     made._drawing = drawing
     return made
+
+
+def make_figure(drawing: Drawing, *, interactive: bool) -> Any:
+    """The figure that `plot` returns."""
+    from rubyperf_analysis.charts import interactive as plotted
+    from rubyperf_analysis.charts import static
+
+    if not interactive:
+        return static.figure(drawing)
+    return explorable(drawing) if drawing.tree else plotted.figure(drawing)

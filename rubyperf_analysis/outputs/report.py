@@ -1,17 +1,50 @@
-"""One HTML file that needs no network, and is allowed none."""
+"""The HTML report: the story of the incident, then each comparison and capture, folded. It is allowed no network."""
 
 import base64
 import hashlib
-from collections.abc import Sequence
+import os
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from rubyperf_analysis import __version__
-from rubyperf_analysis.outputs import figures, html, report_page
-from rubyperf_analysis.outputs.report_page import Section
+from rubyperf_analysis.charts import story
+from rubyperf_analysis.charts.catalog import Subject, draw_all
+from rubyperf_analysis.charts.drawing import Drawing
+from rubyperf_analysis.common import units
+from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.diagnosis.findings import Cause
+from rubyperf_analysis.diagnosis.incident import Incident
+from rubyperf_analysis.explaining.explanation import Explanation
+from rubyperf_analysis.loading.captures import Capture
+from rubyperf_analysis.outputs import comparison_page, explanation_page, figures, html, story_page, summary_page
+from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph, grid, with_extremes
 
-__all__ = ["Section", "report"]
+MOST_ROWS = 300
+
+
+@dataclass(frozen=True)
+class Section:
+    """One incident, or one failed check."""
+
+    title: str
+    incident: Incident | None
+    lead: Sequence[Block] = ()
+    """Shown before everything else."""
+
+
+@dataclass(frozen=True)
+class Folded:
+    label: str
+    detail: str
+    items: "Sequence[Item]"
+    role: str = "part"
+    is_open: bool = False
+
+
+Item = Block | Cause | Drawing | Folded
 
 
 def report(title: str, sections: Sequence[Section], *, show_private: bool = False) -> str:
@@ -21,12 +54,98 @@ def report(title: str, sections: Sequence[Section], *, show_private: bool = Fals
         title=title,
         version=__version__,
         show_private=show_private,
-        sections=[(section.title, report_page.page(section, show_private=show_private)) for section in sections],
+        sections=[(section.title, _list_items(section, show_private=show_private)) for section in sections],
         for_page=figures.for_page,
         scripts=list(map(Markup, scripts)),
-        script_hashes=list(map(_hash, scripts)),
+        script_hashes=list(map(_hash_script, scripts)),
     )
 
 
-def _hash(script: str) -> str:
+def _hash_script(script: str) -> str:
     return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
+def _list_items(section: Section, *, show_private: bool) -> list[Item]:
+    if not section.incident:
+        return list(section.lead)
+    incident = section.incident if show_private else section.incident.shareable()
+    explanation = Explanation(incident)
+    charts = story.telling(explanation)
+    grave, slight = (
+        [each for each in warnings if each not in section.lead]
+        for warnings in story_page.warnings(explanation, show_private=show_private)
+    )
+    first, rest = story_page.opening(explanation)
+    items: list[Item] = [
+        *section.lead,
+        *first[:1],
+        *grave,
+        *first[1:],
+        *([charts["cause"]] if "cause" in charts else []),
+        *rest,
+    ]
+    items += [chart for name, chart in charts.items() if name != "cause"]
+    if slight:
+        items.append(Folded(f"{units.counted(len(slight), 'warning')} about the captures", "", slight, "warnings"))
+    return [
+        *items,
+        Heading("The details"),
+        *_fold_details(explanation, {each.key for each in charts.values()}, show_private),
+    ]
+
+
+def _fold_details(explanation: Explanation, drawn: set[Hashable], show_private: bool) -> list[Folded]:
+    incident = explanation.incident
+    changes = incident.comparison.changes if incident.comparison else ()
+    parts = [_fold_change(change, drawn) for change in changes]
+    for side, captures in (
+        ("After: " if changes else "", incident.captures),
+        ("Before: ", [each.before for each in changes]),
+    ):
+        for capture in captures:
+            # The charts of a comparison already show the earlier side.
+            charts = [] if side == "Before: " else _charts(capture, drawn)
+            parts.append(
+                Folded(side + capture.title, _file_name(capture), _capture_items(capture, charts, show_private))
+            )
+    if explanation.account.roles.logs:
+        parts.insert(
+            0,
+            Folded(
+                "Where the time goes, for each action",
+                "",
+                explanation_page.where_time_went(explanation, MOST_ROWS // 2),
+            ),
+        )
+    # With one capture or one pair, there is nothing to choose from.
+    return [
+        replace(part, is_open=len(incident.captures) == 1 and index == bool(explanation.account.roles.logs))
+        for index, part in enumerate(parts)
+    ]
+
+
+def _file_name(capture: Capture) -> str:
+    return os.path.basename(capture.name)  # noqa: PTH119 - it may be a URL, or end in "and 3 more"
+
+
+def _capture_items(capture: Capture, charts: list[Item], show_private: bool) -> list[Item]:
+    heading, *facts = summary_page.heading(capture)
+    assert isinstance(heading, Heading)
+    rows = with_extremes(capture.rows, capture.kind.shown, MOST_ROWS)
+    items: list[Item] = [Paragraph(heading.detail, "quiet"), *facts, *charts]
+    items += summary_page.tables(capture, rows, MOST_ROWS, extra_rows=MOST_ROWS)
+    if show_private and capture.kind.private_events and not capture.is_saved:
+        private = capture.kind.private_events(capture.events)
+        if private.rows is not None and private.rows.height:
+            items.append(grid(private.title, private.rows, private.shown))
+    return [*items, *summary_page.notes(capture)]
+
+
+def _fold_change(change: Change, drawn: set[Hashable]) -> Folded:
+    _, sentence, *blocks = comparison_page.section(change, MOST_ROWS, with_sentence=True, folded=False)
+    return Folded(f"Change: {change.after.title}", change.verdict, [sentence, *_charts(change, drawn), *blocks])
+
+
+def _charts(subject: Subject, drawn: set[Hashable]) -> list[Item]:
+    drawings, missing = draw_all(subject)
+    return [*(each for each in drawings if each.key not in drawn), *(Paragraph(text, "quiet") for text in missing)]

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.charts import call_tree, palette, timeline
-from rubyperf_analysis.charts.choosing import drawing
+from rubyperf_analysis.charts import flame, palette, timeline
+from rubyperf_analysis.charts.catalog import choose_drawing
 from rubyperf_analysis.charts.drawing import Boxes, Dots, Label, Line, View
 from rubyperf_analysis.common import units
 from tests.helpers import DATA, answer_for
@@ -23,7 +23,7 @@ MERGE = [DATA / f"stackprof/story/merge-{side}.dump" for side in ("before", "aft
 
 def drawn(subject, name=None, **view):
     inner = [subject._capture] if isinstance(subject, rp.Trace) else subject._result.changes
-    return drawing(inner, name, View(**view))
+    return choose_drawing(inner, name, View(**view))
 
 
 def table(chart, name=None, sort=Boxes):
@@ -183,7 +183,7 @@ def test_a_flame_graph_nests_each_frame_in_its_caller(tmp_path):
 
 def test_a_tall_flame_graph_folds_chains_and_says_so():
     stacks = pl.DataFrame({"stack": [[*(f"middleware{n}" for n in range(200)), leaf] for leaf in "xy"], "share": 0.5})
-    layout = call_tree.lay_out(stacks, ["share"])
+    layout = flame.lay_out(stacks, ["share"])
     assert {node.name for node, _, _ in layout.boxes} == {"all", "middleware199", "x", "y"}
     assert "199 frames inside chains" in layout.note
 

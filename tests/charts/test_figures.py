@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.charts import CHARTS, fonts
+from rubyperf_analysis.charts import static
+from rubyperf_analysis.charts.catalog import CHARTS
 from tests import awkward_names
 from tests.helpers import DATA, run
 
@@ -40,14 +41,12 @@ def texts(figure):
 def test_every_chart_draws_both_ways_under_one_title(chart):
     before, after = (DATA / name for name in PAIRS[chart.kind])
     for subject in filter(None, [chart.alone and rp.load(before), chart.compared and rp.compare(before, after)]):
-        static, interactive = subject.plot(chart.name), subject.plot(chart.name, interactive=True)
-        assert isinstance(static, Figure)
+        still, interactive = subject.plot(chart.name), subject.plot(chart.name, interactive=True)
+        assert isinstance(still, Figure)
         assert isinstance(interactive, go.Figure)
-        assert static._repr_png_().startswith(b"\x89PNG")
-        assert static.axes[0].get_xlabel() == interactive.layout.xaxis.title.text != ""
-        assert (
-            static.get_suptitle().split() == html.unescape(interactive.layout.title.text.replace("<br>", " ")).split()
-        )
+        assert still._repr_png_().startswith(b"\x89PNG")
+        assert still.axes[0].get_xlabel() == interactive.layout.xaxis.title.text != ""
+        assert still.get_suptitle().split() == html.unescape(interactive.layout.title.text.replace("<br>", " ")).split()
 
 
 def test_jupyter_shows_a_figure_once_with_or_without_pyplot():
@@ -126,7 +125,7 @@ def test_names_like_markup_or_maths_are_drawn_as_they_are(tmp_path):
     assert not any(re.search("[<$]", tick) for tick in ticks)
     for name in awkward_names.NAMES:
         assert any(html.unescape(tick).startswith(name) for tick in ticks)
-        assert any(text.startswith(fonts.drawable(name)[:20]) for text in drawn)
+        assert any(text.startswith(static.spell_out_missing(name)[:20]) for text in drawn)
 
 
 @pytest.mark.parametrize("chart", ["flame", "frames"])
@@ -137,13 +136,13 @@ def test_a_long_name_leaves_room_for_the_plot(tmp_path, chart):
 
 
 def test_japanese_is_drawn_in_an_installed_font():
-    if len(fonts.families()) == 1:
+    if len(static.font_families()) == 1:
         pytest.skip("no CJK font is installed")
     assert "Seikyu#消費税を計算" in texts(rp.load(DATA / "stackprof/japanese-names.dump.gz").plot("frames"))
 
 
 def test_without_a_japanese_font_names_are_spelled_out_and_nothing_warns(monkeypatch):
-    monkeypatch.setattr(fonts, "families", lambda: ["DejaVu Sans"])
+    monkeypatch.setattr(static, "font_families", lambda: ["DejaVu Sans"])
     drawn = texts(rp.load(DATA / "stackprof/japanese-names.dump.gz").plot("frames"))
     assert r"Seikyu#\u5408\u8a08\u91d1\u984d" in drawn
     assert any("code points" in text for text in drawn)

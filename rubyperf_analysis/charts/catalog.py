@@ -1,21 +1,69 @@
-"""From what a user asks for to a figure."""
+"""The list of the charts of a capture or a comparison, and the choice among them of what a user asks for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from rubyperf_analysis.charts import CHARTS, Chart
+from rubyperf_analysis.charts import (
+    calls,
+    changes,
+    endpoints,
+    flame,
+    frames,
+    latency,
+    over_time,
+    resources,
+    threads,
+    timeline,
+    timings,
+)
 from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import CaptureError, UsageError
 from rubyperf_analysis.comparing.model import Change
 from rubyperf_analysis.loading.captures import Capture
 
+
+@dataclass(frozen=True)
+class Chart:
+    kind: str
+    name: str
+    alone: Callable[[Capture, View], Drawing] | None
+    compared: Callable[[Change, View], Drawing] | None
+    options: tuple[str, ...] = ("top",)
+    """The fields of `View` that it heeds."""
+
+
+CHARTS = (
+    Chart("requests", "latency", latency.draw_latency, latency.draw_latency_change, ("endpoint",)),
+    Chart("requests", "change", None, changes.draw_ratios, ("top", "endpoint")),
+    Chart("requests", "endpoints", endpoints.draw_costliest, endpoints.draw_traffic_change),
+    Chart("requests", "over-time", over_time.draw_percentiles, over_time.draw_percentiles_change, ("endpoint",)),
+    Chart("requests", "app-time", endpoints.draw_app_time, endpoints.draw_app_time_change),
+    Chart("calls", "calls", calls.draw_counts, changes.draw_values),
+    Chart("calls", "change", None, changes.draw_ratios),
+    Chart("timeline", "timeline", timeline.draw_lanes, timeline.draw_lanes_change, ("top", "window")),
+    Chart("timeline", "states", threads.draw_states, None),
+    Chart("timeline", "states", None, threads.draw_states_change, ()),
+    Chart("timeline", "waits", threads.draw_waits, threads.draw_waits_change, ()),
+    Chart("timeline", "blame", threads.draw_blame, None),
+    Chart("timeline", "change", None, changes.draw_ratios),
+    Chart("profile", "flame", flame.draw_flame, flame.draw_flame_change, ("focus",)),
+    Chart("profile", "frames", frames.draw_costliest, changes.draw_values),
+    Chart("profile", "change", None, changes.draw_ratios),
+    Chart("timings", "timings", timings.draw_times, changes.draw_values),
+    Chart("timings", "change", None, changes.draw_ratios),
+    Chart("series", "memory", resources.draw_memory, resources.draw_memory_change, ("top", "limit")),
+    Chart("series", "cpu", resources.draw_cpu, resources.draw_cpu_change),
+)
+"""A kind's default is the first that the capture can give."""
+
+
 Subject = Capture | Change
 Offer = tuple[Chart, Callable[[View], Drawing]]
 
 
-def view_of(
+def parse_view(
     top: object,
     window: object = None,
     endpoint: object = None,
@@ -40,16 +88,16 @@ def view_of(
     return replace(view, window=(ends[0], ends[1]))
 
 
-def drawing(subjects: Sequence[Subject], name: str | None, view: View) -> Drawing:
+def choose_drawing(subjects: Sequence[Subject], name: str | None, view: View) -> Drawing:
     """The chart of that name, or the first that heeds the view, from the first subject that can give it."""
     offers = [offer for subject in subjects for offer in _offers(subject)]
     where = _captures(subjects[0])[-1].name
     named = [(chart, draw) for chart, draw in offers if name in (None, chart.name)]
     if not named:
-        raise UsageError(f"{where}: there is no chart {name!r} of this. Choose from {_listed(offers)}.")
+        raise UsageError(f"{where}: there is no chart {name!r} of this. Choose from {_list_names(offers)}.")
     asked = {option for option, value in vars(view).items() if value is not None}
     if not (heeding := [(chart, draw) for chart, draw in named if asked <= set(chart.options)]):
-        others = _listed([(chart, draw) for chart, draw in offers if asked <= set(chart.options)])
+        others = _list_names([(chart, draw) for chart, draw in offers if asked <= set(chart.options)])
         what = f"the chart {name!r} does not take" if name else "no chart of this takes"
         way_out = (
             f"Choose from {others}."
@@ -63,10 +111,10 @@ def drawing(subjects: Sequence[Subject], name: str | None, view: View) -> Drawin
             return draw(view)
         except Unavailable as why:
             reasons.setdefault(str(why), chart.name)
-    raise Unavailable(" ".join([f"{where}:", *(_on_missing([name], why) for why, name in reasons.items())]))
+    raise Unavailable(" ".join([f"{where}:", *(_describe_missing([name], why) for why, name in reasons.items())]))
 
 
-def every_drawing(subject: Subject) -> tuple[list[Drawing], list[str]]:
+def draw_all(subject: Subject) -> tuple[list[Drawing], list[str]]:
     """Return all the charts that can be given, and a sentence on each reason why others cannot."""
     drawings = []
     missing: dict[str, list[str]] = {}
@@ -77,10 +125,12 @@ def every_drawing(subject: Subject) -> tuple[list[Drawing], list[str]]:
             missing.setdefault(str(why), []).append(chart.name)
         except CaptureError as error:
             missing.setdefault(f"{error.name} cannot be read again: {error.cause}", []).append(chart.name)
-    return [each for each in drawings if not each.is_dull], [_on_missing(names, why) for why, names in missing.items()]
+    return [each for each in drawings if not each.is_dull], [
+        _describe_missing(names, why) for why, names in missing.items()
+    ]
 
 
-def _on_missing(names: list[str], why: str) -> str:
+def _describe_missing(names: list[str], why: str) -> str:
     return f"No {' or '.join(map(repr, names))} chart can be drawn, because {why}."
 
 
@@ -94,10 +144,10 @@ def _offers(subject: Subject) -> list[Offer]:
         draws = [(chart, partial(chart.compared, subject)) for chart in charts if chart.compared]
     else:
         draws = [(chart, partial(chart.alone, subject)) for chart in charts if chart.alone]
-    return [(chart, partial(_with_caveat, draw, subject)) for chart, draw in draws]
+    return [(chart, partial(_draw_with_caveats, draw, subject)) for chart, draw in draws]
 
 
-def _with_caveat(draw: Callable[[View], Drawing], subject: Subject, view: View) -> Drawing:
+def _draw_with_caveats(draw: Callable[[View], Drawing], subject: Subject, view: View) -> Drawing:
     """A chart gets pasted elsewhere on its own, so it must say itself what is missing."""
     drawn, summaries = draw(view), [capture.summary for capture in _captures(subject)]
     skipped = sum(summary.skipped_lines for summary in summaries)
@@ -108,5 +158,5 @@ def _with_caveat(draw: Callable[[View], Drawing], subject: Subject, view: View) 
     return replace(drawn, notes=[*drawn.notes, *caveats])
 
 
-def _listed(offers: Sequence[Offer]) -> str:
+def _list_names(offers: Sequence[Offer]) -> str:
     return ", ".join(dict.fromkeys(repr(chart.name) for chart, _ in offers))
