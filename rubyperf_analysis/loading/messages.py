@@ -1,0 +1,75 @@
+"""The warnings and errors of every text log of an incident, in one table and on one clock."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+import polars as pl
+
+from rubyperf_analysis.formats import messages
+from rubyperf_analysis.kinds.messages import COLUMNS
+from rubyperf_analysis.kinds.selecting import Window
+from rubyperf_analysis.loading.captures import Capture
+from rubyperf_analysis.loading.hosts import hosts_of
+from rubyperf_analysis.source.locate import Location
+from rubyperf_analysis.source.options import ReadOptions
+from rubyperf_analysis.source.reading import Reading
+from rubyperf_analysis.source.stream import open_source
+
+_LOG_KINDS = ("requests", "messages")
+_RESULT = ("time", "host", "pid", "file", "line", "request_id", "writer", "pattern", "exception", "peer", "topic")
+
+
+def messages_of(captures: Sequence[Capture]) -> pl.DataFrame:
+    """One row for each message, by file and line. A message without a `time` is kept whatever time was chosen.
+
+    `topic` holds the values of `Topic`. `pid` is the process that the message is about, such as the worker that
+    booted, or else the one that wrote it.
+    """
+    logs = {
+        location.name: (location, capture.options)
+        for capture in captures
+        if not capture.is_saved and (capture.summary.kind in _LOG_KINDS or capture.summary.format == "heroku-metrics")
+        for location in capture.locations
+    }
+    hosts, offsets = hosts_of(captures), _find_offsets(captures)
+    parts = [pl.DataFrame(schema={**COLUMNS, "file": pl.String})]
+    for name, (location, options) in logs.items():
+        host = pl.col("host").fill_null(pl.lit(hosts.get(name), pl.String))
+        batches = _read_messages(location, options, _choose_offset(name, offsets))
+        parts += [batch.with_columns(host, file=pl.lit(name)) for batch in batches]
+    return pl.concat(parts).select(_RESULT)
+
+
+def _find_offsets(captures: Sequence[Capture]) -> dict[str, int]:
+    """The zone of each log of requests. Sidekiq writes UTC on any host, so it says nothing of the host's zone."""
+    return {
+        file: piece.meta["utc_offset_s"]
+        for capture in captures
+        if capture.summary.kind == "requests" and "sidekiq" not in capture.summary.format
+        for piece in capture.pieces or (capture.summary,)
+        if "utc_offset_s" in piece.meta
+        for file in piece.files
+    }
+
+
+def _choose_offset(file: str, offsets: dict[str, int]) -> int:
+    """nginx's error log and Ruby's Logger name no zone. Take the file's own, else its folder's, else the commonest."""
+    beside = [offset for other, offset in offsets.items() if PurePath(other).parent == PurePath(file).parent]
+    return offsets.get(file, Counter(beside or list(offsets.values()) or [0]).most_common(1)[0][0])
+
+
+def _read_messages(location: Location, options: ReadOptions, offset_s: int) -> Iterator[pl.DataFrame]:
+    time = pl.col("time")
+    in_utc = pl.when("zone_known").then(time).otherwise(time - pl.duration(seconds=offset_s))
+    with open_source(location) as source:
+        reading = Reading(source, options, left_out=location.left_out, meta={"utc_offset_s": offset_s})
+        window = Window(reading)
+        for batch in messages.read(reading):
+            batch = batch.with_columns(time=in_utc)
+            bounds = window.bounds_us(batch["time"].dt.epoch("us"), dated=True)
+            yield (
+                batch.filter(time.is_null() | time.dt.epoch("us").is_between(*bounds, closed="left"))
+                if bounds
+                else batch
+            )
