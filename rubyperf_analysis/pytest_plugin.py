@@ -10,8 +10,7 @@ import pytest
 
 from rubyperf_analysis.common.errors import RubyperfError
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.gate import snapshots
-from rubyperf_analysis.gate.ledger import Ledger
+from rubyperf_analysis.gate.snapshots import FOLDER, Ledger
 from rubyperf_analysis.outputs import writing
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ def _name_of(item: pytest.Item) -> str:
 class _Bookkeeper:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._ledger = config, config.stash[_LEDGER]
-        self._has_snapshots = functools.cache(lambda folder: (folder / snapshots.FOLDER).is_dir())
+        self._has_snapshots = functools.cache(lambda folder: (folder / FOLDER).is_dir())
         self._watched: dict[str, tuple[str, str]] = {}
         self._failed: set[str] = set()
         self._report_line = ""
@@ -102,11 +101,11 @@ class _Bookkeeper:
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def _write_report(self, name: str) -> str:
-        from rubyperf_analysis.gate import report
+        from rubyperf_analysis.gate.fixture import write_report
 
         # A failure that its test expected, by xfail or pytest.raises, is none.
         failures = sorted((each for each in self._ledger.failures if each[0] in self._failed), key=lambda each: each[0])
-        return report.write(_report_path(self._config, name), failures)
+        return write_report(_report_path(self._config, name), failures)
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         notes = sorted(dict.fromkeys(self._ledger.notes), key=lambda note: note[0])

@@ -9,9 +9,16 @@ from rubyperf_analysis.cli import BAD_INPUT
 from rubyperf_analysis.cli.reading import force_option, warn
 from rubyperf_analysis.common.errors import RubyperfError
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.gate import config, page
-from rubyperf_analysis.gate.junit import as_junit
-from rubyperf_analysis.gate.outcome import WORST_FIRST, Outcome, Ruling
+from rubyperf_analysis.gate import config
+from rubyperf_analysis.gate.outcome import (
+    WORST_FIRST,
+    Outcome,
+    Ruling,
+    as_junit,
+    section_blocks,
+    tally_block,
+    warning_blocks,
+)
 from rubyperf_analysis.outputs import terminal, writing
 from rubyperf_analysis.outputs.markdown import as_markdown
 
@@ -60,13 +67,13 @@ def command(path: Path, junit: Path | None, markdown: bool, force: bool) -> None
         writing.write_text(junit, as_junit(outcomes))
     worst_first = sorted(outcomes, key=lambda outcome: WORST_FIRST.index(outcome.status))
     if markdown:
-        sections = (block for each in worst_first for block in page.with_warnings(page.section(each), each))
-        click.echo(as_markdown([page.tally(outcomes), *sections]), nl=False)
+        sections = (block for each in worst_first for block in (*section_blocks(each), *warning_blocks(each)))
+        click.echo(as_markdown([tally_block(outcomes), *sections]), nl=False)
     else:
         # A log is read from its end.
         worst_last = sorted(outcomes, key=lambda outcome: -WORST_FIRST.index(outcome.status))
-        blocks = [block for outcome in worst_last for block in page.section(outcome)]
-        terminal.show([*blocks, page.tally(outcomes)], terminal.console_for(sys.stdout))
+        blocks = [block for outcome in worst_last for block in section_blocks(outcome)]
+        terminal.show([*blocks, tally_block(outcomes)], terminal.console_for(sys.stdout))
     warn(dict.fromkeys(text for outcome in outcomes for text in outcome.warnings()))
     for outcome in outcomes:
         for sentence in outcome.sentences("error"):

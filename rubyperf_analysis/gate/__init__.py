@@ -1,1 +1,1 @@
-"""The gate: one engine behind `rubyperf check` and the pytest plugin. Imports nothing, so that pytest starts fast."""
+"""The checks that `rubyperf check` and the pytest plugin run. Imports nothing, so that pytest starts fast."""

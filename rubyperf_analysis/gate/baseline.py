@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import polars as pl
+
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
+from rubyperf_analysis.common.findings import Finding
+from rubyperf_analysis.common.secrets import masked
 from rubyperf_analysis.comparing.model import Change, Policy
 from rubyperf_analysis.diagnosis.incident import Incident, incident_of
 from rubyperf_analysis.gate.check import Check, in_keys
@@ -12,17 +16,19 @@ from rubyperf_analysis.gate.outcome import Ruling, Status
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import comparison_page
 
-_ROWS = 8
+_EVIDENCE_ROWS = 8
+_MOST_VANISHED = 0.1
+"""Of the baseline's requests or benchmarks. Rare pages come and go, but a workload that died early lacks more."""
 
 
-def against(before: Sequence[Capture], after: Sequence[Capture], check: Check) -> Incident:
-    incident = incident_of(after, before, _policy(before[0], check.policy))
+def compare_with(before: Sequence[Capture], after: Sequence[Capture], check: Check) -> Incident:
+    incident = incident_of(after, before, _policy_for(before[0], check.policy))
     if incident.comparison and incident.comparison.unpaired:
         raise UsageError(f"{incident.comparison.unpaired[0]} Give the trace and the baseline the same formats.")
     return incident
 
 
-def _policy(baseline: Capture, policy: Policy) -> Policy:
+def _policy_for(baseline: Capture, policy: Policy) -> Policy:
     """A workload that has shrunk since its snapshot must not pass for one that got cheaper."""
     operations = baseline.summary.meta.get("operations")
     if operations is None:
@@ -36,30 +42,69 @@ def _policy(baseline: Capture, policy: Policy) -> Policy:
 
 def judge(incident: Incident, check: Check) -> list[Ruling]:
     """Each format is judged alone, so that a gain in one cannot hide doubt about another."""
-    return [_ruling(change, incident, check) for change in incident.comparison.changes] if incident.comparison else []
+    if not incident.comparison:
+        return []
+    rulings = [_judge_change(change, check) for change in incident.comparison.changes]
+    new = (cause.lead for cause in incident.fates.new if cause.lead.id not in check.forbid)
+    return rulings + [_judge_new_finding(finding, check) for finding in new]
 
 
-def _ruling(change: Change, incident: Incident, check: Check) -> Ruling:
+def _judge_change(change: Change, check: Check) -> Ruling:
     sentence = f"Against {change.before.name}: {in_keys(change.sentence)}"
-    if change.verdict in ("same", "better"):
-        return Ruling("passed", sentence, warning=_warning(change, incident, check))
+    is_worse = change.verdict in ("worse", "mixed")
     if change.verdict == "inconclusive" and change.is_blind:
         return Ruling(
             "error", f"{change.after.name}: nothing could be compared with {change.before.name}: {change.told}"
         )
-    status: Status = "inconclusive" if change.verdict == "inconclusive" and not check.fail_inconclusive else "failed"
+    if not is_worse and (why := _why_unproven(change, check)):
+        return Ruling("error", f"{change.after.name}: {why}")
+    if change.verdict in ("same", "better"):
+        return Ruling("passed", sentence, warning=_vanished_warning(change, check))
+    status: Status = "failed" if is_worse or check.fail_inconclusive else "inconclusive"
     reworded = replace(change, notes=tuple(map(in_keys, change.notes)))
-    evidence = tuple(comparison_page.section(reworded, _ROWS, with_sentence=False)[1:])
-    return Ruling(status, sentence, evidence, _warning(change, incident, check))
+    evidence = tuple(comparison_page.section(reworded, _EVIDENCE_ROWS, with_sentence=False)[1:])
+    return Ruling(status, sentence, evidence, _vanished_warning(change, check), is_regression=is_worse)
 
 
-def _warning(change: Change, incident: Incident, check: Check) -> str:
+def _judge_new_finding(finding: Finding, check: Check) -> Ruling:
+    about = f" for {finding.subject}" if finding.subject else ""
+    sentence = f"{finding.id} is {finding.confidence}{about} in {', '.join(finding.sources)}, and not in the baseline."
+    if finding.id in check.allow_new:
+        return Ruling("passed", f"{sentence} That is allowed.")
+    if finding.confidence == "suspected":
+        return Ruling("passed", sentence, warning=f"{sentence} To fail on a suspicion, use forbid.")
+    return Ruling("failed", f'{sentence} If that is fine, set allow_new = ["{finding.id}"].', is_regression=True)
+
+
+def _why_unproven(change: Change, check: Check) -> str | None:
+    """Why a verdict other than `worse` would say nothing of the change."""
     if {each.address for each in change.before.locations} & {each.address for each in change.after.locations}:
-        return f"The baseline holds {change.after.name} itself, so a regression would be on both sides."
-    said = []
-    if change.after.kind.is_felt and change.vanished.height:
-        first, rows = " ".join(change.vanished.row(0)), units.counted(change.vanished.height, "row")
-        said.append(f"{change.after.name} lacks {rows} of the baseline, such as {first}. To fail on that, use min.")
-    if new := ", ".join(each.lead.id for each in incident.fates.new if each.lead.id not in check.forbid):
-        said.append(f"{change.after.name} shows {new}, and the baseline does not. To fail on that, use forbid.")
-    return " ".join(said)
+        return "the baseline holds this capture itself, so a regression would be on both sides. Give it other files."
+    vanished, rows = _vanished_rows(change, check), change.before.rows
+    weight = pl.col("count").sum() if "count" in rows.columns else pl.len()
+    if vanished.height and (share := vanished.select(weight).item() / rows.select(weight).item()) > _MOST_VANISHED:
+        return (
+            f"it lacks {units.percent(share)} of the baseline's work, such as {_first_name(vanished, change)}, so a "
+            "pass would prove nothing. Fix the workload, or name what was removed in allow_absent."
+        )
+    return None
+
+
+def _vanished_warning(change: Change, check: Check) -> str:
+    if not (vanished := _vanished_rows(change, check)).height:
+        return ""
+    rows, first = units.counted(vanished.height, "row"), _first_name(vanished, change)
+    return f"{change.after.name} lacks {rows} of the baseline, such as {first}. To fail on that, use min."
+
+
+def _vanished_rows(change: Change, check: Check) -> pl.DataFrame:
+    """The baseline's requests or benchmarks that the trace lacks. A call or a frame that vanishes is just a gain."""
+    kind, rows = change.before.kind, change.before.rows
+    if not kind.is_felt or not change.vanished.height or check.allow_absent is True:
+        return rows.clear()
+    is_allowed = pl.any_horizontal(name.is_in(check.allow_absent) for name in kind.row_names)
+    return rows.join(change.vanished, on=change.vanished.columns, how="semi", maintain_order="left").filter(~is_allowed)
+
+
+def _first_name(rows: pl.DataFrame, change: Change) -> str:
+    return masked(rows.select(change.before.kind.row_names[0]).item(0, 0))

@@ -1,7 +1,7 @@
-"""Holds captures to a budget."""
+"""Holds captures to a budget: finds the figure that its key names, and judges it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,13 +9,16 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices, did_you_mean
-from rubyperf_analysis.gate import causes, figures
+from rubyperf_analysis.common.secrets import masked, without_credentials
+from rubyperf_analysis.gate import causes
 from rubyperf_analysis.gate.check import Budget, Check
 from rubyperf_analysis.gate.outcome import Ruling
+from rubyperf_analysis.kinds.base import Totals
 from rubyperf_analysis.kinds.kind import Metric
 from rubyperf_analysis.loading.captures import Capture
 
-_SUSPECT_SECONDS, _SUSPECT_SLACK = 10, 100
+_IMPLAUSIBLE_HEADROOM = 100
+"""A bare time that is this many times the measured figure was meant in milliseconds, and could never fail."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,22 +36,23 @@ class _Figure:
 
     @property
     def values(self) -> list[float | None]:
-        values = [figures.totals_of(self.capture)[self.column]] if self.rows is None else self.rows[self.column]
+        values = [_totals_of(self.capture)[self.column]] if self.rows is None else self.rows[self.column]
         return [None if value is None or math.isnan(value) else value for value in values]
 
 
 def judge(budget: Budget, captures: Sequence[Capture], check: Check) -> list[Ruling]:
     """Of a mixed folder, every capture that records the figure must keep the budget."""
     named = _figures(budget, captures)
-    limit = _limit(budget, named[0].column)
+    limit = _parse_limit(budget, named[0].column)
     present = [figure for figure in named if figure.values]
     if not present:
-        return [_on_absence(budget, named)]
+        return [_judge_absence(budget, named)]
     known = [figure for figure in present if None not in figure.values]
     if not known:
-        raise _unrecorded(budget, present[0])
+        raise _unrecorded_error(budget, present[0])
     return [
-        _ruling(budget, limit, figure, check, f" in {figure.capture.name}" if captures[1:] else "") for figure in known
+        _judge_figure(budget, limit, figure, check, f" in {figure.capture.name}" if captures[1:] else "")
+        for figure in known
     ]
 
 
@@ -58,16 +62,16 @@ def is_per_operation(budget: Budget, captures: Sequence[Capture]) -> bool:
 
 def _figures(budget: Budget, captures: Sequence[Capture]) -> list[_Figure]:
     found = [
-        _Figure(capture, column, figures.matching(capture, budget.row) if budget.row else None)
+        _Figure(capture, column, _matching_rows(capture, budget.row) if budget.row else None)
         for capture in captures
-        if (column := figures.spelled(budget.column, _columns(budget, capture)))
+        if (column := _full_name(budget.column, _columns(budget, capture)))
     ]
     if found:
         return found
     capture = captures[0]
     for each in captures:
-        if figures.matching(each, budget.key).height:
-            keys = ", ".join(figures.columns_of(each))
+        if _matching_rows(each, budget.key).height:
+            keys = ", ".join(_columns_of(each))
             raise UsageError(f"{each.name}: {budget.key!r} is a row. Add a dot and one of its columns: {keys}.")
     known = [name for each in captures for name in _columns(budget, each)]
     what = f"column {budget.column!r}, which {budget.key!r} names" if budget.row else f"total {budget.key!r}"
@@ -76,10 +80,10 @@ def _figures(budget: Budget, captures: Sequence[Capture]) -> list[_Figure]:
 
 
 def _columns(budget: Budget, capture: Capture) -> list[str]:
-    return figures.columns_of(capture) if budget.row else list(figures.totals_of(capture))
+    return _columns_of(capture) if budget.row else list(_totals_of(capture))
 
 
-def _limit(budget: Budget, column: str) -> float:
+def _parse_limit(budget: Budget, column: str) -> float:
     unit, written = units.unit_of(column), f"{budget.bound} {budget.key} = {budget.limit}"
     try:
         limit = units.parse_quantity(budget.limit, unit)
@@ -94,18 +98,18 @@ def _limit(budget: Budget, column: str) -> float:
     return limit
 
 
-def _unrecorded(budget: Budget, figure: _Figure) -> UsageError:
+def _unrecorded_error(budget: Budget, figure: _Figure) -> UsageError:
     capture = figure.capture
     cause = f"this {capture.title} does not record {budget.key}, so its budget cannot be checked"
     return UsageError(f"{capture.name}: {cause}. Capture it so that it does (see `rubyperf summarize`), or drop it.")
 
 
-def _on_absence(budget: Budget, named: Sequence[_Figure]) -> Ruling:
+def _judge_absence(budget: Budget, named: Sequence[_Figure]) -> Ruling:
     capture = named[0].capture
-    hint = did_you_mean(budget.row, (name for figure in named for name in figures.names_of(figure.capture)))
+    hint = did_you_mean(budget.row, (name for figure in named for name in _row_names(figure.capture)))
     missing = f"{capture.name}: there is no row {budget.row!r}"
     if all(figure.capture.rows[figure.column].count() == 0 for figure in named):
-        raise _unrecorded(budget, named[0])
+        raise _unrecorded_error(budget, named[0])
     if not budget.may_be_absent:
         raise UsageError(f"{missing}.{hint} If its absence is fine, name it in allow_absent.")
     for figure in named:
@@ -114,7 +118,7 @@ def _on_absence(budget: Budget, named: Sequence[_Figure]) -> Ruling:
     return Ruling("passed", f"{budget.row} is absent, which is allowed.")
 
 
-def _ruling(budget: Budget, limit: float, figure: _Figure, check: Check, where: str) -> Ruling:
+def _judge_figure(budget: Budget, limit: float, figure: _Figure, check: Check, where: str) -> Ruling:
     capture, column, is_max = figure.capture, figure.column, budget.bound == "max"
     per = check.policy.per[1] if check.policy.per and figure.metric.over_runs else None
     runs = len(capture.runs) if figure.metric.over_runs == "sum" else 1
@@ -122,15 +126,15 @@ def _ruling(budget: Budget, limit: float, figure: _Figure, check: Check, where: 
     lowest, highest = (float(f"{each / operations:.12g}") for each in _range(figure, is_max=is_max))
     kept, broken = (highest <= limit, lowest > limit) if is_max else (lowest >= limit, highest < limit)
     if not (kept or broken):
-        raise _ambiguous(budget, figure, lowest, highest)
+        raise _ambiguous_error(budget, figure, lowest, highest)
     value = highest if kept == is_max else lowest
-    shown, bound = _told_apart(column, value, limit)
+    shown, bound = _format_apart(column, value, limit)
     shown = shown if lowest == highest else f"{'at most' if value == highest else 'at least'} {shown}"
     subject = f"{budget.key}{f' per {check.policy.operation}' if per else ''}{where}"
     if runs > 1 and not per:
         subject += f", added over {runs} runs,"
     side = ("within" if kept else "over") if is_max else ("not under" if kept else "under")
-    sentence = f"{subject} is {shown}, {side} the {'limit' if is_max else 'minimum'} of {bound}{_pooling(figure)}."
+    sentence = f"{subject} is {shown}, {side} the {'limit' if is_max else 'minimum'} of {bound}{_pooling_note(figure)}."
     if per:
         each = f": {runs:,} runs of {units.number(per)} each" if runs > 1 else ""
         sentence += f" The total was divided by {units.number(operations)}{each}."
@@ -140,7 +144,8 @@ def _ruling(budget: Budget, limit: float, figure: _Figure, check: Check, where: 
     if doubt and not (doubt.is_partial and check.allow_partial):
         way_out = " To judge the rest, set allow_partial." if doubt.is_partial else ""
         raise UsageError(f"{capture.name}: {budget.key} cannot be judged: {doubt.sentence}{way_out}")
-    return Ruling("passed", sentence, warning=_on_unit(budget, column, value, limit))
+    _refuse_mistaken_unit(budget, column, value, limit)
+    return Ruling("passed", sentence)
 
 
 def _range(figure: _Figure, *, is_max: bool) -> tuple[float, float]:
@@ -152,13 +157,13 @@ def _range(figure: _Figure, *, is_max: bool) -> tuple[float, float]:
     return value, value
 
 
-def _pooling(figure: _Figure) -> str:
+def _pooling_note(figure: _Figure) -> str:
     if (count := len(figure.values)) == 1:
         return ""
     return f" ({count:,} rows together)" if figure.metric.adds_up else f" (worst of {count:,} rows)"
 
 
-def _ambiguous(budget: Budget, figure: _Figure, lowest: float, highest: float) -> UsageError:
+def _ambiguous_error(budget: Budget, figure: _Figure, lowest: float, highest: float) -> UsageError:
     assert figure.rows is not None
     name, file = figure.rows.sort(figure.column, descending=True, maintain_order=True).select("name", "file").row(0)
     span = " and ".join(units.human(figure.column, value) for value in (lowest, highest))
@@ -168,7 +173,7 @@ def _ambiguous(budget: Budget, figure: _Figure, lowest: float, highest: float) -
     )
 
 
-def _told_apart(column: str, value: float, limit: float) -> tuple[str, str]:
+def _format_apart(column: str, value: float, limit: float) -> tuple[str, str]:
     """Never say that 250 ms is over 250 ms."""
     shown = units.human(column, value), units.human(column, limit)
     if shown[0] != shown[1] or value == limit:
@@ -177,8 +182,41 @@ def _told_apart(column: str, value: float, limit: float) -> tuple[str, str]:
     return f"{value * scale:,.10g}{suffix}", f"{limit * scale:,.10g}{suffix}"
 
 
-def _on_unit(budget: Budget, column: str, value: float, limit: float) -> str:
-    is_bare_time = units.unit_of(column) == "seconds" and not isinstance(budget.limit, str)
-    if is_bare_time and budget.bound == "max" and limit >= max(_SUSPECT_SECONDS, _SUSPECT_SLACK * value):
-        return f'The limit on {budget.key} is {limit:g} seconds. Write "{limit:g}ms" or "{limit:g}s" to be plain.'
-    return ""
+def _refuse_mistaken_unit(budget: Budget, column: str, value: float, limit: float) -> None:
+    """A limit below 1, such as 0.25, is plainly in seconds."""
+    is_bare_time = units.unit_of(column) == "seconds" and str(budget.limit).strip()[-1].isdigit()
+    if is_bare_time and budget.bound == "max" and limit >= max(1, _IMPLAUSIBLE_HEADROOM * value):
+        raise UsageError(
+            f"max {budget.key} = {budget.limit} is in seconds, and could hardly fail, because the capture has "
+            f'{units.duration(value)}. Write "{limit:g}ms", or "{limit:g}s" if you mean that.'
+        )
+
+
+def _totals_of(capture: Capture) -> Totals:
+    return capture.totals | capture.kind.budget_totals(capture.summary)
+
+
+def _columns_of(capture: Capture) -> list[str]:
+    return [name for name, dtype in capture.rows.schema.items() if dtype.is_numeric() and name not in capture.kind.key]
+
+
+def _full_name(given: str, names: Iterable[str]) -> str | None:
+    """`p95` stands for `p95_s`."""
+    return next((name for name in names if name in (given, f"{given}_s")), None)
+
+
+def _row_names(capture: Capture) -> pl.Series:
+    return capture.rows.select(capture.kind.row_names[0]).to_series()
+
+
+def _matching_rows(capture: Capture, row: str) -> pl.DataFrame:
+    """The rows of exactly that name. If there is none, `*` stands for any text."""
+    names = capture.kind.row_names
+    # A saved summary masks the query strings of URLs.
+    tests = [pl.any_horizontal(name.is_in([row, without_credentials(row), masked(row)]) for name in names)]
+    if "*" in row:
+        pattern = f"(?s)^{'.*'.join(map(pl.escape_regex, without_credentials(row).split('*')))}$"
+        tests.append(pl.any_horizontal(name.str.contains(pattern) for name in names))
+    tables = [table for table in (capture.kind.finer_rows(capture.summary), capture.rows) if table is not None]
+    found = (table.filter(test) for test in tests for table in tables)
+    return next((rows for rows in found if rows.height), capture.rows.clear())

@@ -29,6 +29,7 @@ _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "min": _BUDGETS,
     "forbid": _NAMES,
     "baseline": _PATHS,
+    "allow_new": _NAMES,
     "per": ((int, float, list, tuple), "a count, or one for the baseline and one for the trace"),
     "operation": _TEXT,
     **dict.fromkeys(("min_effect", "min_delta", "noise"), _AMOUNT),
@@ -36,12 +37,13 @@ _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "allow_absent": ((bool, *_NAMES[0]), "true, or a list of rows"),
     "allow_partial": _FLAG,
     "max_skipped": _AMOUNT,
-    **dict.fromkeys(("format", "log_format", "event", "runs"), _TEXT),
+    **dict.fromkeys(("format", "log_format", "log_keys", "event", "runs"), _TEXT),
     "group": _NAMES,
+    "where": ((Mapping, str, list, tuple), "a table of fields and values"),
     **dict.fromkeys(("since", "until"), _TIME),
     **dict.fromkeys(("timeline", "skip_unreadable"), _FLAG),
 }
-_TOLERANCES = ("min_effect", "min_delta", "noise", "fail_inconclusive")
+_TOLERANCES = ("min_effect", "min_delta", "noise", "fail_inconclusive", "allow_new")
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,9 @@ class Check:
     baseline: tuple[str, ...]
     budgets: tuple[Budget, ...]
     forbid: tuple[str, ...]
+    allow_new: tuple[str, ...]
+    """The ids of findings that the trace may show although the baseline does not."""
+    allow_absent: tuple[str, ...] | Literal[True]
     policy: Policy
     options: ReadOptions
     fail_inconclusive: bool
@@ -80,18 +85,21 @@ class Check:
 
 
 def check_of(keys: Mapping[str, Any], folder: Path) -> Check:
-    given = _well_formed(keys)
-    trace, baseline, forbid = (_texts(given, key) for key in ("trace", "baseline", "forbid"))
-    budgets = _budgets(given)
+    given = _validate_keys(keys)
+    trace, baseline, forbid, allow_new = (_texts(given, key) for key in ("trace", "baseline", "forbid", "allow_new"))
+    allow_absent = _allowed_absent(given)
+    budgets = _budgets(given, allow_absent)
     if not trace:
         raise UsageError("This check names no capture. Give it a trace.")
     if not (budgets or forbid or baseline):
         raise UsageError("This check asserts nothing, so it could never fail. Give it max, min, forbid or baseline.")
     ids = sorted(detector.id for detector in DETECTORS)
-    if unknown := [name for name in forbid if name not in ids]:
+    if unknown := [name for name in (*forbid, *allow_new) if name not in ids]:
         raise UsageError(f"There is no finding {unknown[0]!r}.{choices(unknown[0], ids)}")
-    if not baseline and (idle := [key for key in _TOLERANCES if given.get(key, False) is not False]):
-        raise UsageError(f"{idle[0]} applies to a comparison, and this check has no baseline. Give it one.")
+    if both := [name for name in allow_new if name in forbid]:
+        raise UsageError(f"{both[0]} is in both forbid and allow_new. Take it out of one.")
+    if not baseline and (unused := [key for key in _TOLERANCES if given.get(key, False) is not False]):
+        raise UsageError(f"{unused[0]} applies to a comparison, and this check has no baseline. Give it one.")
     if "operation" in given and "per" not in given:
         raise UsageError("operation only names what per counts. Give per too, or the budgets are not per operation.")
     reading = {key: given[key] for key in Options.__annotations__ if key in given}
@@ -103,6 +111,8 @@ def check_of(keys: Mapping[str, Any], folder: Path) -> Check:
         baseline=baseline,
         budgets=budgets,
         forbid=forbid,
+        allow_new=allow_new,
+        allow_absent=allow_absent,
         policy=policy_of(*map(given.get, ("min_effect", "min_delta", "noise", "per", "operation"))),
         options=read_options(cast(Options, reading)),
         fail_inconclusive=given.get("fail_inconclusive", False),
@@ -113,11 +123,15 @@ def check_of(keys: Mapping[str, Any], folder: Path) -> Check:
 
 def in_keys(text: str) -> str:
     """Advice from reading and comparing names command line flags, which a check spells as keys."""
-    flags = r"(?<![\w-])--(min-effect|noise|per|format|log-format|since|until|runs|timeline|skip-unreadable)(?![\w-])"
-    return re.sub(flags, lambda found: f"`{found[1].replace('-', '_')}`", text)
+    return re.sub(r"(?<![\w-])--([a-z][\w-]*)", _as_key, text)
 
 
-def _well_formed(keys: Mapping[str, Any]) -> dict[str, Any]:
+def _as_key(flag: re.Match[str]) -> str:
+    key = flag[1].replace("-", "_")
+    return f"`{key}`" if key in (*Options.__annotations__, *_TOLERANCES, "per") else flag[0]
+
+
+def _validate_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in keys.items():
         if key not in _KEYS:
             raise UsageError(f"A check has no key {key!r}.{choices(key, _KEYS)}")
@@ -139,9 +153,15 @@ def _texts(given: Mapping[str, Any], key: str) -> tuple[str, ...]:
     return tuple(sorted(texts) if isinstance(value, set | frozenset) else dict.fromkeys(texts))
 
 
-def _budgets(given: Mapping[str, Any]) -> tuple[Budget, ...]:
-    allow_all = given.get("allow_absent") is True
-    allowed = () if isinstance(given.get("allow_absent"), bool) else _texts(given, "allow_absent")
+def _allowed_absent(given: Mapping[str, Any]) -> tuple[str, ...] | Literal[True]:
+    if isinstance(flag := given.get("allow_absent"), bool):
+        return flag or ()
+    return _texts(given, "allow_absent")
+
+
+def _budgets(given: Mapping[str, Any], allow_absent: tuple[str, ...] | Literal[True]) -> tuple[Budget, ...]:
+    allow_all = allow_absent is True
+    allowed = () if allow_absent is True else allow_absent
     bounds: tuple[Literal["max", "min"], ...] = ("max", "min")
     budgets = tuple(
         Budget(key, bound, limit, allow_all or key in allowed or key.rpartition(".")[0] in allowed)
@@ -149,7 +169,8 @@ def _budgets(given: Mapping[str, Any]) -> tuple[Budget, ...]:
         for key, limit in _flattened(given.get(bound, {}))
     )
     rows = [budget.row for budget in budgets if budget.row]
-    if stray := [name for name in allowed if name not in {*rows, *(budget.key for budget in budgets)}]:
+    stray = [name for name in allowed if name not in {*rows, *(budget.key for budget in budgets)}]
+    if stray and "baseline" not in given:
         raise UsageError(f"allow_absent names {stray[0]!r}, which has no budget.{choices(stray[0], rows)}")
     return budgets
 

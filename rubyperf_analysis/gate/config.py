@@ -12,7 +12,7 @@ from rubyperf_analysis.common.nearest import did_you_mean
 from rubyperf_analysis.gate import engine
 from rubyperf_analysis.gate.check import check_of
 from rubyperf_analysis.gate.outcome import Outcome, Ruling
-from rubyperf_analysis.gate.sources import located
+from rubyperf_analysis.gate.sources import locate_from
 from rubyperf_analysis.source.stream import Source
 
 _EXAMPLE = 'Begin each check with a line [[check]], then give trace = "PATH" and max, min, forbid or baseline.'
@@ -48,7 +48,7 @@ def inputs_of(path: Path) -> Iterator[Path]:
             for named in (table.get("trace", []), table.get("baseline", [])):
                 for each in named if isinstance(named, list) else [named]:
                     with contextlib.suppress(RubyperfError):
-                        yield from (Path(file.address) for file in located([str(each)], path.absolute().parent))
+                        yield from (Path(file.address) for file in locate_from([str(each)], path.absolute().parent))
 
 
 def outcomes_of(tables: list[dict[str, Any]], path: Path) -> Iterator[Outcome]:

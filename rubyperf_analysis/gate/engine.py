@@ -17,8 +17,8 @@ def run(check: Check) -> Outcome:
     """Raise if a capture is unfit to judge. A fault in one budget is a ruling, so that all are seen at once."""
     captures = sources.read_trace(check)
     before = sources.read_baseline(check) if check.baseline else []
-    incident = baseline.against(before, captures, check) if before else incident_of(captures)
-    outcome = Outcome(check.name, (*_on_trace(incident, check), *baseline.judge(incident, check)), incident)
+    incident = baseline.compare_with(before, captures, check) if before else incident_of(captures)
+    outcome = Outcome(check.name, (*_judge_trace(incident, check), *baseline.judge(incident, check)), incident)
     if outcome.status in ("passed", "inconclusive"):
         _refuse_partial([*captures, *before], check)
         if check.policy.per and not before and not any(budgets.is_per_operation(b, captures) for b in check.budgets):
@@ -30,7 +30,7 @@ def record(check: Check) -> tuple[Outcome, str]:
     """Run all of a check but its comparison, and return the text of the baseline that its trace would make."""
     captures = sources.read_trace(check)
     incident = incident_of(captures)
-    rulings = (*_on_trace(incident, check), Ruling("passed", "The capture is fit to be a baseline."))
+    rulings = (*_judge_trace(incident, check), Ruling("passed", "The capture is fit to be a baseline."))
     outcome = Outcome(check.name, rulings, incident)
     if outcome.status == "passed":
         _refuse_partial(captures, check)
@@ -38,17 +38,17 @@ def record(check: Check) -> tuple[Outcome, str]:
     return outcome, saved.dumps([capture.stored(diagnose(capture.summary), counted) for capture in captures])
 
 
-def _on_trace(incident: Incident, check: Check) -> Iterator[Ruling]:
+def _judge_trace(incident: Incident, check: Check) -> Iterator[Ruling]:
     for budget in check.budgets:
         try:
             yield from budgets.judge(budget, incident.captures, check)
         except RubyperfError as error:
             yield Ruling("error", str(error))
     for name in check.forbid:
-        yield _on_finding(name, incident)
+        yield _judge_forbidden(name, incident)
 
 
-def _on_finding(name: str, incident: Incident) -> Ruling:
+def _judge_forbidden(name: str, incident: Incident) -> Ruling:
     if found := next((finding for finding in incident.diagnosis.findings if finding.id == name), None):
         return Ruling("failed", f"{name} is forbidden, and is {found.confidence} in {', '.join(found.sources)}.")
     if name in incident.diagnosis.ruled_out:

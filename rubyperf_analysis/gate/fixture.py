@@ -1,20 +1,21 @@
-"""What the `rubyperf` fixture gives a test."""
+"""What the `rubyperf` fixture gives a test, and the report on the gates that failed."""
 
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.gate import engine, page, snapshots
+from rubyperf_analysis.gate import engine, snapshots
 from rubyperf_analysis.gate.check import check_of
-from rubyperf_analysis.gate.ledger import Ledger
-from rubyperf_analysis.gate.outcome import Outcome, Ruling
+from rubyperf_analysis.gate.outcome import Outcome, Ruling, as_plain_text, ruling_blocks
+from rubyperf_analysis.gate.snapshots import Ledger
 from rubyperf_analysis.outputs import writing
-from rubyperf_analysis.outputs.terminal import as_text
+from rubyperf_analysis.outputs.blocks import Paragraph
 from rubyperf_analysis.source.locate import Paths
 
 
@@ -59,7 +60,7 @@ class Gate:
             missing = f"There is no snapshot {shown}. Run pytest with --rubyperf-update, and commit the file."
             return Outcome(check.name, (Ruling("failed", missing),))
         outcome = engine.run(replace(check, baseline=(os.fspath(path),)))
-        if outcome.status == "failed" and outcome.comparison and outcome.comparison.verdict in ("worse", "mixed"):
+        if any(ruling.is_regression for ruling in outcome.rulings):
             advice = Ruling("passed", "If the change is meant, run pytest with --rubyperf-update.")
             return replace(outcome, rulings=(*outcome.rulings, advice))
         if outcome.status == "passed" and outcome.comparison and outcome.comparison.verdict == "better":
@@ -90,7 +91,7 @@ class Gate:
         if outcome.status == "error":
             raise UsageError("\n".join(map(printable, (*outcome.sentences("error"), *outcome.sentences("failed")))))
         if outcome.status == "failed":
-            raise AssertionError(as_text(page.with_warnings(page.diagnosis(outcome), outcome)))
+            raise AssertionError(as_plain_text(outcome))
         for sentence in outcome.sentences("inconclusive"):
             self._note(f"{sentence} To fail on this, pass fail_inconclusive=True.")
         for warning in outcome.warnings():
@@ -102,3 +103,16 @@ class Gate:
 
     def _note(self, sentence: str) -> None:
         self._ledger.notes.append((self._node_id, sentence))
+
+
+def write_report(path: Path, failures: Sequence[tuple[str, bytes]]) -> str:
+    """Return what it holds. With no failure it is written too, so that an earlier run's is not left to mislead."""
+    from rubyperf_analysis.outputs.report import Section, report  # The plotting libraries are slow to import.
+
+    outcomes = [(test, pickle.loads(pickled)) for test, pickled in failures]
+    sections = [Section(test, outcome.incident, ruling_blocks(outcome)) for test, outcome in outcomes]
+    title = units.counted(len(sections), "failed gate")
+    none = Section("Gates", None, lead=[Paragraph("No gate failed in this run.", "same")])
+    writing.check(path, writing.REPORT, force=None)
+    writing.write_text(path, report(title, sections or [none]))
+    return title

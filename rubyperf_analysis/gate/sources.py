@@ -19,6 +19,7 @@ from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.selection import Selection
 
 _SKIPPED_SHARE = 0.01
+"""A few torn lines are usual in a log, and too few to move a percentile."""
 _SKIPPED_SHARE_OF_REPORT = 0.5
 """A table of calls or a benchmark's result is printed amid the program's own output, and shows its own cuts."""
 
@@ -28,38 +29,38 @@ def _is_file(location: Location) -> bool:
 
 
 def read_trace(check: Check) -> list[Capture]:
-    return _sound(located(check.trace, check.folder), check.options, check)
+    return _read_fit(locate_from(check.trace, check.folder), check.options, check)
 
 
 def read_baseline(check: Check) -> list[Capture]:
     try:
-        locations = located(check.baseline, check.folder)
+        locations = locate_from(check.baseline, check.folder)
     except CaptureError as error:
         way_out = "Check the path, or make it with `rubyperf summarize CAPTURE --save FILE`."
         raise CaptureError(error.name, f"the baseline is missing ({error.cause})", way_out) from error
     # A saved summary was cut to its time when it was saved.
     timeless = replace(check.options, selection=Selection())
-    return _sound(locations, timeless if all(map(_is_saved, locations)) else check.options, check)
+    return _read_fit(locations, timeless if all(map(_is_saved, locations)) else check.options, check)
 
 
 def _is_saved(location: Location) -> bool:
     return _is_file(location) and os.access(location.address, os.R_OK) and saved.is_saved_file(Path(location.address))
 
 
-def located(paths: Sequence[str], folder: Path) -> list[Location]:
+def locate_from(paths: Sequence[str], folder: Path) -> list[Location]:
     """Files keep the names that the check knows them by."""
-    found = locate(_anchored(path, folder) for path in paths)
+    found = locate(_anchor(path, folder) for path in paths)
     return [replace(location, name=location.name.removeprefix(f"{folder}{os.sep}")) for location in found]
 
 
-def _anchored(path: str, folder: Path) -> str:
+def _anchor(path: str, folder: Path) -> str:
     if path == STDIN or path.startswith("~") or Location(path, path).is_url:
         return path
     is_pattern = glob.escape(path) != path and not (folder / path).exists()
     return str(Path(glob.escape(str(folder)) if is_pattern else folder, path))
 
 
-def _sound(locations: Sequence[Location], options: ReadOptions, check: Check) -> list[Capture]:
+def _read_fit(locations: Sequence[Location], options: ReadOptions, check: Check) -> list[Capture]:
     try:
         captures = gather(locations, options)
     except CaptureError as error:

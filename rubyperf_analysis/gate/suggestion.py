@@ -20,6 +20,7 @@ from rubyperf_analysis.outputs import arguments
 from rubyperf_analysis.outputs.arguments import Home, plain
 
 _HEADROOM = 1.5
+"""Room for noise above a healthy figure, which still fails a doubling."""
 
 Keys = dict[str, object]
 

@@ -1,8 +1,8 @@
 import pytest
 
-from rubyperf_analysis.gate import engine, page
+from rubyperf_analysis.gate import engine
 from rubyperf_analysis.gate.check import check_of
-from rubyperf_analysis.outputs.terminal import as_text
+from rubyperf_analysis.gate.outcome import as_plain_text
 from tests.helpers import DATA
 
 
@@ -12,7 +12,7 @@ def ruled():
 
     def run(trace, **keys):
         outcome = engine.run(check_of({"trace": trace, **keys}, DATA))
-        return outcome.status, as_text(page.with_warnings(page.diagnosis(outcome), outcome))
+        return outcome.status, as_plain_text(outcome)
 
     return run
 

@@ -149,5 +149,10 @@ def test_read_options_apply(ruled):
     assert ruled(GEMS, group=["/gems/:name"], max={"GET /gems/:name.count": 54})[0] == "passed"
 
 
-def test_a_bare_number_that_looks_like_milliseconds_is_pointed_out(ruled):
-    assert 'is 250 seconds. Write "250ms"' in ruled(GEMS, max={"p95": 250})[1]
+def test_a_bare_time_far_above_the_figure_is_an_error(ruled, synthetic_log):
+    log = synthetic_log((100, "GET /a", 200, 0.02))
+    for limit in (250, "250", 2):
+        status, text = ruled(log, max={"p95": limit})
+        assert (status, f'Write "{limit}ms"' in text) == ("error", True)
+    for limit in ("250s", 1.9, 0.25):
+        assert ruled(log, max={"p95": limit})[0] == "passed"
