@@ -9,6 +9,7 @@ from rubyperf_analysis.comparing import (
     calls,
     drift,
     profile,
+    queries,
     requests,
     series,
     timeline,
@@ -27,6 +28,7 @@ _EVIDENCE: dict[str, Callable[[Sides, Policy], Evidence]] = {
     "requests": requests.evidence,
     "timings": timings.evidence,
     "series": series.evidence,
+    "queries": queries.evidence,
 }
 _SHOWN = ("metric", "before", "after", "ratio", "ratio_low", "ratio_high", "verdict")
 _CHANGED = pl.col("verdict").is_in(["better", "worse"])

@@ -4,6 +4,7 @@ from rubyperf_analysis.formats import (
     ab,
     ab_gnuplot,
     benchmark_ips,
+    databases,
     folded,
     gvl_tracing,
     host,
@@ -50,6 +51,7 @@ FORMATS: tuple[Format, ...] = (
     jmeter.FORMAT,
     *rails.FORMATS,
     *host.FORMATS,
+    *databases.FORMATS,
     *ruby_prof.FORMATS,
     memory_profiler.FORMAT,
 )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import cast
 
-from rubyperf_analysis.kinds import calls, requests, series, timings
+from rubyperf_analysis.kinds import calls, messages, queries, requests, series, timings
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.kind import Kind
 from rubyperf_analysis.kinds.profile import PROFILE
@@ -19,6 +19,8 @@ KINDS: dict[str, Kind] = {
         PROFILE,
         timings.KIND,
         series.KIND,
+        queries.KIND,
+        messages.KIND,
     )
 }
 
@@ -28,12 +30,13 @@ def merge(summaries: Sequence[Summary]) -> Summary:
     first = summaries[0]
     if len(summaries) == 1:
         return first
+    tables, meta = KINDS[first.kind].merge(summaries), _shared_meta(summaries)
     return Summary(
         kind=first.kind,
         format=first.format,
-        tables=KINDS[first.kind].merge(summaries),
+        tables=tables,
         basis=first.basis,
-        meta=_shared_meta(summaries),
+        meta=meta | queries.facts_of(tables) if first.kind == queries.KIND.name else meta,
         files=tuple(file for part in summaries for file in part.files),
         lines_read=sum(part.lines_read for part in summaries),
         skipped_lines=sum(part.skipped_lines for part in summaries),
