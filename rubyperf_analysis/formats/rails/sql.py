@@ -1,50 +1,31 @@
-"""Reduces a logged statement to its shape, which holds no value. Where in doubt, more is removed and not less."""
+"""Tells the SQL in a Rails log from other libraries' lines of the same form.
+
+User Load (0.4ms)  SELECT "users".* FROM "users" WHERE "users"."id" = $1  [["id", 1]]
+Kredis Proxy (0.3ms)  SET users:7:token ["secret"]                                         no SQL
+"""
 
 import polars as pl
 
-_VERBS = (
-    "SELECT|INSERT|UPDATE|DELETE|WITH|REPLACE|MERGE|CALL|EXEC|SET|SHOW|CREATE|ALTER|DROP|TRUNCATE|REFRESH|LOCK|PRAGMA"
-)
-QUERY = rf'^[^"{{]*?\([0-9.]+ms\)(?: \(db time [0-9.]+ms\))?  [ (]*(?:(?i-u:{_VERBS})(?-u:\b)|/\*|-- |$)'
-"""Other libraries log in the same form, so a verb must follow. Transactions are no queries, as Rails counts them."""
-CONTINUES = rf"^\s*(?:$|[()]|(?:{_VERBS}|FROM|WHERE|AND|OR|ON|JOIN|INNER|LEFT|GROUP|ORDER|HAVING|LIMIT|UNION|VALUES) )"
+from rubyperf_analysis.formats.databases.sql import fingerprints
 
-_LONGEST = 2000
+_PLAIN_VERBS = "SELECT|WITH|CALL|EXEC|SHOW|CREATE|ALTER|DROP|TRUNCATE|REFRESH|LOCK|PRAGMA"
+_WRITING_VERBS = "INSERT|UPDATE|DELETE|REPLACE|MERGE"
+_NAME = r'[\w."`\[\]]+'
+# Redis and HTTP have these verbs too, so what follows them must be SQL as well.
+_OPENINGS = (
+    rf"(?:{_PLAIN_VERBS})\b",
+    rf"(?:{_WRITING_VERBS})(?: *$| +/\*| +(?:INTO|FROM|IGNORE|OR|ALL)\b)",
+    rf'(?:UPDATE|DELETE) +{_NAME}(?: *$|,| +[A-Z"`])',
+    r"SET +(?:(?:SESSION|LOCAL|GLOBAL|NAMES|TIME|TRANSACTION|CONSTRAINTS|ROLE) +[\w']|[@\w.]+(?: *=| +TO\b))",
+)
+QUERY = rf'^[^"{{]*?\([0-9.]+ms\)(?: \(db time [0-9.]+ms\))?  [ (]*(?:(?im-u:{"|".join(_OPENINGS)})|/\*|-- |$)'
+"""Transactions are no queries, as Rails counts them."""
+_CLAUSES = "SET|FROM|WHERE|AND|OR|ON|JOIN|INNER|LEFT|GROUP|ORDER|HAVING|LIMIT|UNION|VALUES"
+CONTINUES = rf"^\s*(?:$|[()]|(?:{_PLAIN_VERBS}|{_WRITING_VERBS}|{_CLAUSES}) )"
+
 _BINDS = r"(?s)  \[(?:\[|nil|\").*"
-# One pass, since a comment may hold a quote and a string may hold `--`. Databases differ on whether \' ends a
-# string, so all after it goes.
-_TEXT = (
-    r"""(?s)("[A-Za-z_][\w ]{0,62}"|`[^`]*`)"""
-    r"|/\*.*?(?:\*/|$)|--[^\n]*"
-    r"|(?:\b[EeXxBbNn])?(')(?:[^'\\]|\\[^']|'')*(?:'|\\'.*|\\?$)"
-    r'|(")(?:[^"\\]|\\.)*(?:"|\\?$)'
-    r"|(\$)(?:[A-Za-z_]\w*)?\$.*"
-)
-_STEPS = (
-    (_TEXT, "${1}\x01${2}${3}${4}\x02"),
-    ("\x01['\"$]\x02", "?"),
-    ('"\x01\x02', '"'),
-    ("`\x01\x02", "`"),
-    ("\x01\x02", " "),
-    # MySQL and SQLite also take double quotes for a string.
-    (r'(?i)([=<>]|\b(?:I?LIKE|BETWEEN|THEN|ELSE|REGEXP))\s*"[^"]*"([^.]|$)', "${1} ?${2}"),
-    (r'(?i)\b(IN|VALUES)\s*\((?:[^()".]*"[^"]*")+[^()".]*\)', "${1} (?)"),
-    (r"(?i)\$[0-9]+|\b0x[0-9a-f]+|\b[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?\b|\b(?:TRUE|FALSE)\b", "?"),
-    (r"\s+", " "),
-    (r"([=<>(,] ?)-\?", "${1}?"),
-    (r"(?i)\b(IN|VALUES) ?\( ?(?:\?|NULL)(?: ?, ?(?:\?|NULL|DEFAULT))* ?\)(?: ?, ?\([^()]*\))*", "${1} (?)"),
-)
 
 
 def shapes(statements: pl.Series) -> pl.Series:
-    """Statements differ mostly in their binds, so few are left to work on once those are off."""
-    bare = statements.str.replace(_BINDS, "")
-    distinct = bare.unique()
-    shape = pl.col("sql")
-    # Where names are in backticks, double quotes always hold a string.
-    in_mysql = shape.str.replace_all(r'"[A-Za-z_][\w ]*"', '""')
-    shape = pl.when(shape.str.contains("`.`", literal=True)).then(in_mysql).otherwise(shape)
-    for pattern, replacement in _STEPS:
-        shape = shape.str.replace_all(pattern, replacement)
-    shaped = distinct.to_frame("sql").select(shape.str.strip_chars(" ;").str.head(_LONGEST)).to_series()
-    return bare.replace_strict(distinct, shaped, return_dtype=pl.String)
+    """The fingerprints of statements as Rails logs them, with their binds after them."""
+    return fingerprints(statements.str.replace(_BINDS, ""))
