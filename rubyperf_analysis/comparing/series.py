@@ -13,7 +13,7 @@ from rubyperf_analysis.kinds.base import Summary
 NOISE = 0.12
 """The peak memory of one Rails process differs this much between runs of the same work."""
 _MEMORY = "rss_max_bytes"
-_FLOORS = {"bytes": 10e6, "cores": 0.05, "share": 0.05}
+_FLOORS = {"bytes": 10e6, "cores": 0.05, "share": 0.05, "s": 1.0}
 _FIGURES = pl.Schema({"name": pl.String, "metric": pl.String, "value": pl.Float64})
 
 
@@ -25,6 +25,10 @@ def _figures(run: Summary) -> Iterator[tuple[str, str, float | None]]:
     if host := series.host(run):
         for metric in ("busy_share", "user_share", "system_share", "iowait_share", "steal_share"):
             yield "host", metric, getattr(host, metric)
+        yield "host", "swap_used_bytes", host.swap_used_bytes
+        yield "host", "used_bytes", host.used_bytes
+    for queue, latency_s in series.queues(run).select("queue", "latency_max_s").rows():
+        yield f"queue {queue}" if queue else "queues", "latency_max_s", latency_s
     if pool := series.pool(run):
         yield "Puma", "busy_share", pool.busy_share
         yield "Puma", "saturated_share", pool.saturated_share

@@ -1,16 +1,16 @@
 """The warnings and errors of every text log of an incident, in one table and on one clock."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
 
 import polars as pl
 
 from rubyperf_analysis.formats import messages
+from rubyperf_analysis.formats.host import HEROKU_METRICS
 from rubyperf_analysis.kinds.messages import COLUMNS
 from rubyperf_analysis.kinds.selecting import Window
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.hosts import hosts_of
+from rubyperf_analysis.loading.readings import find_utc_offsets
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
@@ -29,34 +29,17 @@ def messages_of(captures: Sequence[Capture]) -> pl.DataFrame:
     logs = {
         location.name: (location, capture.options)
         for capture in captures
-        if not capture.is_saved and (capture.summary.kind in _LOG_KINDS or capture.summary.format == "heroku-metrics")
+        if not capture.is_saved
+        and (capture.summary.kind in _LOG_KINDS or capture.summary.format == HEROKU_METRICS.name)
         for location in capture.locations
     }
-    hosts, offsets = hosts_of(captures), _find_offsets(captures)
+    hosts, offsets = hosts_of(captures), find_utc_offsets(captures)
     parts = [pl.DataFrame(schema={**COLUMNS, "file": pl.String})]
     for name, (location, options) in logs.items():
         host = pl.col("host").fill_null(pl.lit(hosts.get(name), pl.String))
-        batches = _read_messages(location, options, _choose_offset(name, offsets))
+        batches = _read_messages(location, options, offsets[name])
         parts += [batch.with_columns(host, file=pl.lit(name)) for batch in batches]
     return pl.concat(parts).select(_RESULT)
-
-
-def _find_offsets(captures: Sequence[Capture]) -> dict[str, int]:
-    """The zone of each log of requests. Sidekiq writes UTC on any host, so it says nothing of the host's zone."""
-    return {
-        file: piece.meta["utc_offset_s"]
-        for capture in captures
-        if capture.summary.kind == "requests" and "sidekiq" not in capture.summary.format
-        for piece in capture.pieces or (capture.summary,)
-        if "utc_offset_s" in piece.meta
-        for file in piece.files
-    }
-
-
-def _choose_offset(file: str, offsets: dict[str, int]) -> int:
-    """nginx's error log and Ruby's Logger name no zone. Take the file's own, else its folder's, else the commonest."""
-    beside = [offset for other, offset in offsets.items() if PurePath(other).parent == PurePath(file).parent]
-    return offsets.get(file, Counter(beside or list(offsets.values()) or [0]).most_common(1)[0][0])
 
 
 def _read_messages(location: Location, options: ReadOptions, offset_s: int) -> Iterator[pl.DataFrame]:

@@ -12,16 +12,24 @@ import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.kinds.base import Reader, conform
-from rubyperf_analysis.kinds.series.selecting import DAY_S
-from rubyperf_analysis.kinds.series.tables import METRICS
+from rubyperf_analysis.kinds.series.tables import DAY_S, METRICS
 from rubyperf_analysis.source.reading import Reading
 
 EPOCH = r"\b1[0-9]{9}(?:[0-9]{3}|[.,][0-9]+)?\b"
 TIME = r"[0-9]{1,2}[:時时][0-9]{2}[:分][0-9]{2}(?:[.,][0-9]+)?秒?(?: ?[AaPp][Mm]\b)?"
+_DAY = r"(?:[^\s0-9]+,? +){0,2}(?:[0-9]{1,2}\.? +(?:[^\s0-9]+ +)?)?(?:[0-9]{4},? +)?"
+DATE_LINE = (
+    rf"^[=#*\[ -]*(?:{EPOCH}|(?:{_DAY}|[0-9]+[./年-].{{1,20}}?){TIME}"
+    rf"(?: ?[A-Z]{{1,5}}| ?[+-][0-9:]+)?(?: [0-9]{{4}})?)[=#*\] -]*$"
+)
+"""What `date` prints on a line of its own, between the samples of a shell loop."""
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # Only names that mean one zone: CST and IST each mean several.
 _ZONES_H = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
 _ZONES_H |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_HOUR_S = 3600
+_END_OF_SUMMER_TIME_S = (-3600, -2400)
+"""How a clock moves between two samples when it is set back an hour, with samples up to 20 minutes apart."""
 
 
 @lru_cache(maxsize=256)
@@ -90,6 +98,8 @@ class Clock:
         self._reading = reading
         self._latest = pl.DataFrame(schema={"day_s": pl.Float64, "days": pl.Int64, "midnights": pl.Int64})
         self._origin_s: float | None = None
+        self._latest_s: float | None = None
+        self._set_back_s = 0
 
     def place(self, events: pl.DataFrame) -> pl.DataFrame:
         events = events.join(_parsed(events["stamp"]), on="stamp", how="left", maintain_order="left")
@@ -103,6 +113,7 @@ class Clock:
         )
         local_s = (pl.col("days").fill_null(0) + pl.col("midnights")) * DAY_S + pl.col("day_s")
         events = events.with_columns(at_s=local_s - pl.col("offset_s").fill_null(0))
+        events = self._undo_steps_back(events)
         if self._origin_s is None and (timed := events.drop_nulls("at_s")).height:
             first = timed.row(0, named=True)
             self._origin_s = first["at_s"] - first["day_s"]
@@ -114,9 +125,21 @@ class Clock:
             .then((pl.col("at_s") * 1e3).round() * 1e3)
             .cast(pl.Int64)
             .cast(pl.Datetime("us", "UTC")),
-            clock_s=(pl.col("at_s") - (self._origin_s or 0)).round(3),
+            clock_s=(pl.col("steady_s") - (self._origin_s or 0)).round(3),
             zone_known=is_dated & pl.col("offset_s").is_not_null(),
-        ).drop("stamp", "day_s", "days", "midnights", "offset_s", "at_s")
+        ).drop("stamp", "day_s", "days", "midnights", "offset_s", "at_s", "steady_s")
+
+    def _undo_steps_back(self, events: pl.DataFrame) -> pl.DataFrame:
+        """A clock without a zone stays in its first one when summer time ends. `steady_s` never goes back at all."""
+        at_s = pl.col("at_s") + self._set_back_s
+        step_s = at_s - at_s.forward_fill().shift().fill_null(pl.lit(self._latest_s, pl.Float64))
+        is_set_back = (step_s.is_between(*_END_OF_SUMMER_TIME_S) & pl.col("offset_s").is_null()).fill_null(False)
+        hours = events.select(is_set_back.cum_sum()).to_series()
+        events = events.with_columns(at_s=at_s + hours * _HOUR_S)
+        events = events.with_columns(steady_s=pl.col("at_s").cum_max().clip(self._latest_s))
+        if (timed := events["steady_s"].drop_nulls()).len():
+            self._latest_s, self._set_back_s = timed[-1], self._set_back_s + hours[-1] * _HOUR_S
+        return events
 
 
 def reader(read: Callable[[Reading], Iterator[pl.DataFrame]], capture: str) -> Reader:
@@ -133,7 +156,7 @@ def reader(read: Callable[[Reading], Iterator[pl.DataFrame]], capture: str) -> R
             samples = batch["sample"][-1] + 1
             yield clock.place(batch) if "stamp" in batch.columns else batch
         if not samples:
-            cause = "this holds no sample of CPU or memory, apart from any averages since boot"
+            cause = "this holds no sample, apart from any averages since boot"
             raise NoEventsError(reading.source.name, cause, f"Capture with `{capture}`.")
 
     return events

@@ -8,7 +8,7 @@ from rubyperf_analysis.source.reading import Reading
 
 LINE = pl.col("line")
 NUMBER = r"[0-9]{1,15}(?:[.,][0-9]+)?"
-SIZE = rf"{NUMBER}[BkKmMgGtTpP]?"
+SIZE = rf"{NUMBER}(?:[BkKmMgGtTpP]i?)?"
 _WORD = r"[^ \t]+"
 
 
@@ -78,7 +78,12 @@ def hundredths(text: pl.Expr) -> pl.Expr:
 
 
 def size_bytes(text: pl.Expr) -> pl.Expr:
-    """KiB, unless a letter says otherwise. Null for 0, which kernel threads and processes that are ending show."""
-    lower = text.str.to_lowercase()
+    """KiB, unless a letter says otherwise."""
+    lower = text.str.to_lowercase().str.strip_suffix("i")
     factor = lower.str.tail(1).replace_strict({unit: 1024.0**n for n, unit in enumerate("bkmgtp")}, default=1024.0)
-    return (number(lower.str.strip_chars_end("bkmgtp")) * factor).round().cast(pl.Int64, strict=False).replace(0, None)
+    return (number(lower.str.strip_chars_end("bkmgtp")) * factor).round().cast(pl.Int64, strict=False)
+
+
+def resident_bytes(text: pl.Expr) -> pl.Expr:
+    """Null for 0, which kernel threads and processes that are ending show."""
+    return size_bytes(text).replace(0, None)

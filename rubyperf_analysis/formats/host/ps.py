@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rubyperf_analysis.formats.host.clock import EPOCH, TIME
+from rubyperf_analysis.formats.host.clock import DATE_LINE
 from rubyperf_analysis.formats.host.lines import (
     LINE,
     NUMBER,
@@ -23,7 +23,7 @@ from rubyperf_analysis.formats.host.lines import (
     TEXT,
     column,
     in_samples,
-    size_bytes,
+    resident_bytes,
     under_headers,
 )
 from rubyperf_analysis.source.reading import Reading
@@ -33,11 +33,6 @@ HEADER = rf"{_WORDS}(?:PID[ \t]+{_WORDS}RS[SZ]|RS[SZ][ \t]+{_WORDS}PID)(?:[ \t]+
 AUX_ROW = rf"\S+ +([0-9]+) +{NUMBER} +{NUMBER} +[0-9]+ +[0-9]+ +\S+ +[DIRSTZUt][\w<+]* +\S+ +[0-9]+:[0-9.]+ +\S"
 _AUX_HEADER = "USER PID %CPU %MEM VSZ RSS TTY STAT START TIME COMMAND"
 _COMMANDS = ("COMMAND", "CMD", "ARGS", "COMM")
-_DAY = r"(?:[^\s0-9]+,? +){0,2}(?:[0-9]{1,2}\.? +(?:[^\s0-9]+ +)?)?(?:[0-9]{4},? +)?"
-_DATE_LINE = (
-    rf"^[=#*\[ -]*(?:{EPOCH}|(?:{_DAY}|[0-9]+[./年-].{{1,20}}?){TIME}"
-    rf"(?: ?[A-Z]{{1,5}}| ?[+-][0-9:]+)?(?: [0-9]{{4}})?)[=#*\] -]*$"
-)
 
 
 def _cell(word: str) -> str | None:
@@ -47,7 +42,7 @@ def _cell(word: str) -> str | None:
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
-    is_header, is_date = LINE.str.contains(f"^{HEADER}$"), LINE.str.contains(_DATE_LINE)
+    is_header, is_date = LINE.str.contains(f"^{HEADER}$"), LINE.str.contains(DATE_LINE)
     context = {"header": pl.when(is_header).then(LINE), "stamp": pl.when(is_date).then(LINE)}
     # With neither dates nor headers, a sample begins where the pids begin again.
     is_bare = pl.col("stamp").is_null() & pl.col("header").is_null()
@@ -60,7 +55,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
             *("sample", "stamp"),
             pid=column(rows, "PID").cast(pl.Int64),
             command=column(rows, *_COMMANDS),
-            rss_bytes=size_bytes(column(rows, "RSS", "RSZ")),
+            rss_bytes=resident_bytes(column(rows, "RSS", "RSZ")),
         )
         # With -L, each thread repeats its process.
         yield events.drop_nulls("rss_bytes").unique(["sample", "pid"], keep="first", maintain_order=True)

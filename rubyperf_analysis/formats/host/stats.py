@@ -62,16 +62,35 @@ def _records(reading: Reading, needed: str) -> Iterator[pl.DataFrame]:
         yield records.with_columns(stamp=pl.coalesce(own, dated, before))
 
 
+def _count_new(pattern: str) -> pl.Expr:
+    """How many matches a record has that the record before it lacks."""
+    found = _TEXT.str.extract_all(pattern)
+    return found.list.set_difference(found.shift()).list.len()
+
+
 def read_puma(reading: Reading) -> Iterator[pl.DataFrame]:
-    for records in _records(reading, "pool_capacity"):
-        free, threads = _each("pool_capacity").list.sum(), _each("max_threads").list.sum()
-        yield records.filter(threads > 0).select(
+    free, threads = _each("pool_capacity").list.sum(), _each("max_threads").list.sum()
+    # A request that a worker has accepted cannot move to another worker's free thread.
+    status = pl.element()
+    is_stuck = status.str.contains(f"{key('backlog')}[1-9]") & status.str.contains(f"{key('pool_capacity')}0")
+    has_stuck_worker = _TEXT.str.extract_all(r"\{[^{}]*\}").list.eval(is_stuck).list.any()
+    check_in = rf'{key("pid")}[0-9]+[^{{}}]*?{key("last_checkin")}"[^"]+'
+    workers = _TEXT.str.count_matches(check_in)
+    start = rf'{key("started_at")}"[^"]+"(?:{key("pid")}[0-9]+)?'
+    previous = pl.DataFrame()
+    for batch in _records(reading, "pool_capacity"):
+        records = pl.concat([previous, batch.filter(threads > 0)], how="diagonal")
+        events = records.select(
             *("sample", "stamp"),
             max_threads=threads,
             busy_threads=(threads - free).clip(0),
-            saturated=free == 0,
+            saturated=(free == 0) | has_stuck_worker,
             backlog=pl.max_horizontal(_each("backlog").list.sum(), _each("backlog_max").list.max()),
+            observations=pl.when(workers > 0).then(_count_new(check_in) / workers).fill_null(1.0),
+            worker_boots=_count_new(start),
         )
+        yield events.slice(previous.height)
+        previous = records.tail(1)
 
 
 def read_gc(reading: Reading) -> Iterator[pl.DataFrame]:

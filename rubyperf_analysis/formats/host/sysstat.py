@@ -24,6 +24,7 @@ from rubyperf_analysis.formats.host.lines import (
     hundredths,
     in_samples,
     number,
+    resident_bytes,
     size_bytes,
     under_headers,
     where,
@@ -33,13 +34,18 @@ from rubyperf_analysis.source.reading import Reading
 STAMP = rf"(?:{TIME}|{EPOCH})"
 PIDSTAT_HEADER = rf"(?:# +Time|{STAMP}) +(?:(?:UID|USER) +)?(?:PID|TGID) .* Command"
 MPSTAT_HEADER = rf"{STAMP} +CPU +%(?:usr|user) +%nice +%sys +%iowait +%irq "
-SAR_HEADER = rf"{STAMP} +(?:CPU +%(?:usr|user) +%nice +%sys(?:tem)? +%iowait +%steal |runq-sz |pswpin/s )"
+SAR_HEADER = (
+    rf"{STAMP} +(?:CPU +%(?:usr|user) +%nice +%sys(?:tem)? +%iowait +%steal"
+    r"|runq-sz|pswpin/s|pgpgin/s|kb(?:mem|swp)free) "
+)
 
-_BANNER = r"^Linux \S+ \(\S*\)\s+(.+?)\s+_\S+_\s+\(([0-9]+) CPU\)"
+_BANNER = r"^Linux \S+ \((\S*)\)\s+(.+?)\s+_\S+_\s+\(([0-9]+) CPU\)"
 # After its time, a header has words alone.
 _HEADER = rf"^(?:# +Time|{STAMP})((?:\s+[%A-Za-z][^\s.,]*){{2,}})$"
 _AVERAGE = r"^[^\s0-9#:]+ ?:\s+[0-9A-Za-z%-]"
-_USED_WORDS = r"%idle|%CPU|\bRSS\b|runq-sz|pswpin/s"
+_USED_WORDS = r"%idle|%CPU|\bRSS\b|runq-sz|pswpin/s|majflt/s|kbmemfree|kbswpused"
+_PAGE_BYTES = 4096
+"""sar counts swapping in pages, and does not say their size. This is that of x86-64 and most ARM hosts."""
 _SHARES = {
     "user_share": ("%usr", "%user"),
     "nice_share": ("%nice",),
@@ -52,7 +58,7 @@ _SHARES = {
 
 def _cell(word: str) -> str | None:
     if word.startswith("%") or word.endswith(("/s", "-sz")):
-        return f"{NUMBER}%?"
+        return f"-?{NUMBER}[%kMG]?"  # With -d, another user's process has -1.00 for its I/O.
     return {"Command": TEXT, "RSS": SIZE, "PID": "[0-9]{1,9}"}.get(word)
 
 
@@ -62,8 +68,9 @@ def _rows(reading: Reading) -> Iterator[pl.DataFrame]:
     context = {
         "header": pl.when(is_header).then(LINE.str.extract(_HEADER).str.replace_all(r"\s+", " ")),
         "header_time": pl.when(is_header).then(time.fill_null("")),
-        "date": where("^Linux ", LINE.str.extract(_BANNER, 1)),
-        "cpus": where("^Linux ", LINE.str.extract(_BANNER, 2).cast(pl.Int64, strict=False)),
+        "host": where("^Linux ", LINE.str.extract(_BANNER, 1)),
+        "date": where("^Linux ", LINE.str.extract(_BANNER, 2)),
+        "cpus": where("^Linux ", LINE.str.extract(_BANNER, 3).cast(pl.Int64, strict=False)),
         "time": pl.when(~is_header).then(time),
         "report": where(_AVERAGE, pl.col("number")),
     }
@@ -71,9 +78,7 @@ def _rows(reading: Reading) -> Iterator[pl.DataFrame]:
         lines = lines.filter(~is_header & ~LINE.str.contains(f"{_BANNER}|{_AVERAGE}|LINUX RESTART"))
         is_used = pl.col("header").str.contains(_USED_WORDS).fill_null(True)
         if lines.filter(~is_used).height:
-            reading.warn(
-                "Only CPU, a process's memory, the run queue and swapping are read. Other reports were left out."
-            )
+            reading.warn("Only CPU, memory, the run queue and swapping are read. Other reports were left out.")
         rows = under_headers(lines.filter(is_used), reading, _cell, prefix=rf"{STAMP}[ \t]+")
         yield rows.with_columns(
             stamp=pl.concat_str("date", "time", separator=" ", ignore_nulls=True),
@@ -97,7 +102,7 @@ def read_pidstat(reading: Reading) -> Iterator[pl.DataFrame]:
             for word in ("%usr", "%system", "%guest", "%wait")
         )
         events = rows.select(
-            *("sample", "stamp", "cpus"),
+            *("sample", "stamp", "host", "cpus"),
             pid=own_pid.forward_fill(),
             is_thread=own_pid.is_null(),
             command=column(rows, "Command"),
@@ -105,7 +110,8 @@ def read_pidstat(reading: Reading) -> Iterator[pl.DataFrame]:
             cpu_cores=(user + system + guest.fill_null(0)).round(6),
             system_cores=system,
             wait_cores=wait,
-            rss_bytes=size_bytes(column(rows, "RSS")),
+            rss_bytes=resident_bytes(column(rows, "RSS")),
+            major_faults=pl.when("is_interval").then(number(column(rows, "majflt/s"))),
         ).drop_nulls("pid")
         # A process's own row has the wait of its main thread alone.
         threads = events.filter("is_thread").drop_nulls("wait_cores")
@@ -120,15 +126,20 @@ def _of_host(reading: Reading) -> Iterator[pl.DataFrame]:
         # "all" may be translated. Rows of single CPUs count only where a sample has no other.
         is_one_cpu = column(rows, "CPU").str.contains("^[0-9]+$").fill_null(False)
         rows = rows.filter(~is_one_cpu | is_one_cpu.all().over("sample", "header"))
+        free, buffers, cached = (size_bytes(column(rows, word)) for word in ("kbmemfree", "kbbuffers", "kbcached"))
         figures = {
             **{name: hundredths(column(rows, *words)) for name, words in _SHARES.items()},
             "run_queue": number(column(rows, "runq-sz")),
-            "swapping": number(column(rows, "pswpin/s")) + number(column(rows, "pswpout/s")),
+            "swap_in_bytes": number(column(rows, "pswpin/s")) * _PAGE_BYTES,
+            "swap_out_bytes": number(column(rows, "pswpout/s")) * _PAGE_BYTES,
+            "major_faults": number(column(rows, "majflt/s")),
+            "swap_used_bytes": size_bytes(column(rows, "kbswpused")),
+            "free_bytes": pl.coalesce(size_bytes(column(rows, "kbavail")), free + buffers + cached),
         }
         yield (
             rows.with_columns(**figures)
             .group_by("sample", "report", maintain_order=True)
-            .agg(pl.col("stamp", "cpus").first(), pl.col(*figures).mean())
+            .agg(pl.col("stamp", "host", "cpus").first(), pl.col(*figures).mean())
         )
 
 

@@ -22,6 +22,7 @@ from rubyperf_analysis.formats.host.lines import (
     hundredths,
     in_samples,
     number,
+    resident_bytes,
     size_bytes,
     under_headers,
     where,
@@ -86,8 +87,26 @@ def _of_host(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     screens = lines.group_by("sample").agg(
         pl.col("stamp").last(), run_queue=pl.max_horizontal(load, number(LINE.str.extract(_TASKS))).max()
     )
-    return screens.join(shares, on="sample", how="left").filter(
-        pl.any_horizontal(pl.col("stamp", "idle_share").is_not_null())
+    events = screens.join(shares, on="sample", how="left").join(_of_memory(lines), on="sample", how="left")
+    return events.filter(pl.any_horizontal(pl.col("stamp", "idle_share").is_not_null()))
+
+
+def _of_memory(lines: pl.DataFrame) -> pl.DataFrame:
+    """By the English labels. A figure that was too wide ends in `+` in place of its last digits, and is unknown."""
+
+    def amount(row: str, label: str) -> pl.Expr:
+        text = where(rf"^(?:.iB )?{row} ?:", LINE.str.extract(rf"({SIZE}) {label}"))
+        return size_bytes(text + LINE.str.extract("^(.)iB ").fill_null("")).max()
+
+    reclaimable = amount("Mem", "free") + amount("Mem", "buffers") + amount("Swap", "cached")
+    return (
+        lines.filter(LINE.str.contains(_MEMORY))
+        .group_by("sample")
+        .agg(
+            memory_limit_bytes=amount("Mem", "total"),
+            free_bytes=pl.coalesce(amount("Swap", "avail"), reclaimable),
+            swap_used_bytes=amount("Swap", "used"),
+        )
     )
 
 
@@ -105,7 +124,7 @@ def _of_processes(rows: pl.DataFrame, owners: pl.DataFrame) -> pl.DataFrame:
         tid=column(rows, "PID").cast(pl.Int64),
         command=column(rows, *_COMMANDS),
         cpu_cores=hundredths(column(rows, "%CPU")),
-        rss_bytes=size_bytes(column(rows, "RES")),
+        rss_bytes=resident_bytes(column(rows, "RES")),
     )
     if owners.is_empty():
         return events.rename({"tid": "pid"})

@@ -19,10 +19,18 @@ _ZONE = r" +([A-Z]+|[+-][0-9]+)$"
 _SHARES = {"user_share": "us", "system_share": "sy", "idle_share": "id", "iowait_share": "wa", "steal_share": "st"}
 _FEWEST_LINES_A_PAGE = 20
 """vmstat repeats its header after a page of 23 lines. One that comes sooner is of a new run, as in a shell loop."""
+_MEMORY = ("swpd", "free", "buff", "cache", "inact", "active")
+_MOST_MIB = 500_000
+"""-S M changes the unit, and nothing says so. Counts of KiB are of whole pages, and seldom all under this."""
 
 
 def _cell(word: str) -> str:
     return r"[0-9-]{10} [0-9:]{8}" if word == "time" else "[0-9]{1,15}"
+
+
+def _guess_unit_bytes(rows: pl.DataFrame) -> int:
+    amounts = rows.select(number(column(rows, word)).alias(word) for word in _MEMORY).unpivot()["value"]
+    return 2**20 if (amounts % 4 != 0).any() and (amounts < _MOST_MIB).all() else 2**10
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
@@ -33,7 +41,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         "zone": where(is_header, LINE.str.extract(_ZONE)),
         "header_number": header_number,
     }
-    latest = -1
+    latest, unit_bytes = -1, 0
     for lines in in_samples(reading, context, pl.lit(True)):
         figures = lines.filter(~LINE.str.contains(rf"{is_header}|^-*\w+[ -]+-\w+-+ +-+\w+-"))
         rows = under_headers(figures, reading, _cell)
@@ -42,10 +50,15 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         before = pl.col("header_number").shift(fill_value=latest)
         begins_run = (before < 0) | (pl.col("header_number") - before).is_between(1, _FEWEST_LINES_A_PAGE - 1)
         latest = rows["header_number"][-1]
+        unit_bytes = unit_bytes or _guess_unit_bytes(rows)
+        amounts = {word: number(column(rows, word)) * unit_bytes for word in (*_MEMORY, "si", "so")}
         yield rows.filter(~begins_run).select(
             "sample",
             stamp=column(rows, "time") + " " + pl.col("zone"),
             run_queue=number(column(rows, "r")),
-            swapping=number(column(rows, "si")) + number(column(rows, "so")),
+            swap_in_bytes=amounts["si"],
+            swap_out_bytes=amounts["so"],
+            swap_used_bytes=amounts["swpd"],
+            free_bytes=amounts["free"] + pl.coalesce(amounts["buff"] + amounts["cache"], amounts["inact"]),
             **{name: hundredths(column(rows, word)) for name, word in _SHARES.items()},
         )

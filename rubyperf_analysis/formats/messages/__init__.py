@@ -20,7 +20,7 @@ import polars as pl
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.messages.shapes import PHRASES, SHAPES, WORDS
 from rubyperf_analysis.kinds.base import conform
-from rubyperf_analysis.kinds.messages import COLUMNS
+from rubyperf_analysis.kinds.messages import COLUMNS, Topic
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 from rubyperf_analysis.source.wrappers import Unwrapper, are_wrapped
@@ -109,14 +109,34 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     """Nothing counts as skipped, since most lines of a log are no messages."""
     latest_clock = pl.DataFrame(schema={"number": pl.UInt32, "line": pl.String})
     is_wrapped = False
+    boots = _Boots()
     for batch in reading.lines(unwrap=False):
         is_wrapped = is_wrapped or are_wrapped(batch.frame["line"])
         lines = pl.concat([latest_clock, batch.frame])
         chosen = _choose_lines(lines, first_new=latest_clock.height)
         if chosen.height:
             found = _find_messages(Unwrapper().lines_in(chosen) if is_wrapped else chosen)
-            yield found.filter(pl.col("line") >= batch.frame["number"][0])
+            yield boots.mark(found.filter(pl.col("line") >= batch.frame["number"][0]))
         latest_clock = lines.tail(1000).filter(_LINE.str.contains(_HAS_CLOCK)).tail(1)
+
+
+class _Boots:
+    """Puma logs no worker's death. It shows only in that a worker of the same number boots again."""
+
+    def __init__(self) -> None:
+        self._booted: dict[str | None, set[str]] = {}
+
+    def mark(self, messages: pl.DataFrame) -> pl.DataFrame:
+        again = []
+        for line, host, slot, topic in messages.filter(writer="puma").select("line", "host", "slot", "topic").rows():
+            if topic in (Topic.server_boot, Topic.deploy):
+                self._booted.pop(host, None)
+            elif slot in (booted := self._booted.setdefault(host, set())):
+                again.append(line)
+            elif slot:
+                booted.add(slot)
+        suffix = pl.when(pl.col("line").is_in(again)).then(pl.lit(" again")).otherwise(pl.lit(""))
+        return messages.with_columns(pl.col("pattern") + suffix).drop("slot")
 
 
 def are_messages(head: Head) -> bool:
@@ -176,6 +196,7 @@ def _find_messages(lines: pl.DataFrame) -> pl.DataFrame:
             exception="exception",
             peer="peer",
             topic="topic",
+            slot="slot",
         )
         .cast(pl.Schema(COLUMNS))
     )
@@ -269,11 +290,12 @@ def _classify(texts: pl.DataFrame) -> pl.DataFrame:
                 rows.with_columns(
                     pattern=_TEXT.str.replace(whole, shape.pattern),
                     subject_pid=_TEXT.str.replace(whole, "${pid}").replace("", None),
+                    slot=_TEXT.str.replace(whole, "${slot}"),
                     known_writer=pl.lit(shape.writer),
                     topic=pl.lit(shape.topic and shape.topic.value, pl.String),
                 )
             )
-    return conform(pl.concat(parts, how="diagonal"), dict.fromkeys(("subject_pid", "known_writer"), pl.String))
+    return conform(pl.concat(parts, how="diagonal"), dict.fromkeys(("subject_pid", "slot", "known_writer"), pl.String))
 
 
 def _classify_errors(texts: pl.DataFrame) -> pl.DataFrame:

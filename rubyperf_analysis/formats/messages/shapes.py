@@ -13,7 +13,8 @@ from rubyperf_analysis.kinds.messages import Topic
 class Shape(NamedTuple):
     writer: str
     text: str
-    """A regular expression for how the message begins. Its group `pid` is the process that the message is about."""
+    """A regular expression for how the message begins. Its group `pid` is the process that the message is about,
+    and `slot` the number of a Puma worker."""
     pattern: str | None
     """`${name}` stands for a group of `text`, which must match only fixed words. None drops the message."""
     topic: Topic | None = None
@@ -31,7 +32,7 @@ _ERRNO = "[(][0-9]+: "
 SHAPES = (
     # Puma: lib/puma/{runner,launcher,cluster,single}.rb.
     Shape("puma", "Puma starting in (?P<mode>single|cluster) mode", "Puma starting in ${mode} mode", Topic.server_boot),
-    Shape("puma", f"- Worker [0-9]+ [(](?:PID|pid): {_PID}[)] booted", "Worker booted", Topic.worker_boot),
+    Shape("puma", f"- Worker (?P<slot>[0-9]+) [(](?:PID|pid): {_PID}[)] booted", "Worker booted", Topic.worker_boot),
     Shape("puma", f"- Worker [0-9]+ [(](?:PID|pid): {_PID}[)] terminating", "Worker terminating"),
     Shape("puma", f"! Terminating timed out worker.*?(?:: {_PID})?$", "Terminating timed out worker", Topic.worker_timeout),
     Shape("puma", "Early termination of worker", "Early termination of worker", Topic.worker_exit),

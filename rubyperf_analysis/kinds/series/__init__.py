@@ -5,36 +5,46 @@ from dataclasses import asdict
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Summary, Totals, combine_tables
+from rubyperf_analysis.kinds.base import Extra, Summary, Totals, combine_tables
 from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, Metric, first_known
 from rubyperf_analysis.kinds.series import reducing, selecting
+from rubyperf_analysis.kinds.series.commands import Role, is_ruby, role_of
 from rubyperf_analysis.kinds.series.tables import COLUMNS, CORES, SHARES, TABLES
 from rubyperf_analysis.kinds.series.views import (
     Host,
     Pool,
     application,
+    are_side_by_side,
     cores_used,
     cpus,
+    duration_s,
     each_capture,
+    highest,
     host,
     increases,
+    name_sources,
     over_time,
     pool,
     processes,
+    queues,
 )
 
 __all__ = [
     "KIND",
     "Host",
     "Pool",
+    "Role",
     "application",
     "cores_used",
     "cpus",
     "each_capture",
     "host",
+    "is_ruby",
     "over_time",
     "pool",
     "processes",
+    "queues",
+    "role_of",
 ]
 
 
@@ -43,13 +53,11 @@ def _samples(summary: Summary) -> int:
 
 
 def _totals(summary: Summary) -> Totals:
-    captures = summary.tables["captures"]
-    lengths = captures["end_s"] - captures["start_s"]
     machine, threads = (asdict(each) if each else {} for each in (host(summary), pool(summary)))
     gained = increases(summary)
     return {
         "samples": _samples(summary),
-        "duration_s": None if lengths.has_nulls() else round(lengths.sum(), 3),
+        "duration_s": duration_s(summary),
         "cpus": cpus(summary),
         **{f"cpu_{name}": machine.get(name) for name in SHARES},
         "run_queue": machine.get("run_queue"),
@@ -57,10 +65,42 @@ def _totals(summary: Summary) -> Totals:
         **{name: threads.get(name) for name in ("max_threads", "busy_share", "saturated_share", "backlog_max")},
         **{name: int(gained[name]) if name in gained else None for name in _COUNTS},
         "gc_s": gained.get("gc_s"),
+        "swap_in_bytes": machine.get("swap_in_bytes"),
+        "swap_out_bytes": machine.get("swap_out_bytes"),
+        "free_min_bytes": _whole(machine.get("free_bytes")),
+        "memory_limit_bytes": _whole(machine.get("memory_limit_bytes")),
+        **{total: _whole(highest(summary, metric)) for total, metric in _PEAKS.items()},
+        "queue_latency_max_s": highest(summary, "queue_latency_s"),
     }
 
 
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)
+
+
+def _extras(summary: Summary) -> Iterator[Extra]:
+    if (rows := queues(summary)).height:
+        yield Extra("queues", "Job queues", rows.with_columns(pl.col("queue").fill_null("(all)")), tuple(rows.columns))
+    if 1 < summary.tables["captures"].height <= _MOST_SOURCES and (host(summary) or pool(summary)):
+        parts = each_capture(summary)
+        each = [{"source": name, **_totals(part)} for part, name in zip(parts, name_sources(parts), strict=True)]
+        rows = pl.DataFrame(each, infer_schema_length=None).select("source", *_BY_SOURCE)
+        yield Extra("sources", "Each host or file", rows, tuple(each.name for each in rows if each.count()), leads=True)
+
+
 _COUNTS = ("gc_count", "major_gc_count", "allocations")
+_PEAKS = {
+    "used_max_bytes": "used_bytes",
+    "swap_used_max_bytes": "swap_used_bytes",
+    "queue_size_max": "queue_size",
+    "retry_size_max": "retry_size",
+}
+_BY_SOURCE = (
+    *("cpu_user_share", "cpu_system_share", "cpu_iowait_share", "cpu_steal_share", "run_queue"),
+    *("used_max_bytes", "free_min_bytes", "swap_used_max_bytes", "busy_share", "saturated_share"),
+)
+_MOST_SOURCES = 50
+"""A longer table hides the odd host, which --by-file marks."""
 
 
 def _notes(summary: Summary) -> Iterator[str]:
@@ -77,8 +117,17 @@ def _notes(summary: Summary) -> Iterator[str]:
         yield "Growth is the rise of the level that memory falls back to, so it can differ from last less first."
     if pool(summary):
         yield "Puma's backlog leaves out requests that wait in the socket. The saturated share is the better sign."
-    if captures.height > 1 and summary.tables["processes"]["pid"].is_duplicated().any():
+    if highest(summary, "swap_in_bytes") or highest(summary, "swap_out_bytes"):
+        yield "Swap in and swap out are means for each second."
+    if captures.height > 1 and host(summary):
+        yield "The shares in the totals are means over all files, in which one busy host can hide."
+    if summary.tables["processes"]["pid"].is_duplicated().any() and not are_side_by_side(summary):
         yield "A pid that is in several files has one row. If the files are of different hosts, read each alone."
+
+
+def _for_text(_: Summary, rows: pl.DataFrame) -> pl.DataFrame:
+    is_of_hosts = "source" in rows.columns
+    return rows.with_columns(command=pl.format("{} on {}", "command", "source")) if is_of_hosts else rows
 
 
 def _metric(column: str) -> Metric:
@@ -99,7 +148,10 @@ KIND = Kind(
     totals=_totals,
     rows=processes,
     size=_samples,
+    events=reducing.clean_events,
     select=selecting.select,
+    extras=lambda summary: list(_extras(summary)),
+    for_text=_for_text,
     notes=lambda summary: list(_notes(summary)),
     for_saving=reducing.for_saving,
     by_file=FileView(

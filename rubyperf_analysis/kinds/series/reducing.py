@@ -1,6 +1,7 @@
 """From events to tables, in memory that depends on the number of processes and not on the capture's length."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 
 import polars as pl
@@ -15,23 +16,71 @@ MOST_STEPS = 240
 _MOST_SAVED_STEPS, _MOST_SAVED_PROCESSES = 60, 24
 
 
-def reduce(batches: Iterator[pl.DataFrame], _: Reading) -> Tables:
-    empty = pl.DataFrame(schema=COLUMNS)
-    steps, names, ends = _steps(empty), empty.select("pid", "command"), [_ends(empty)]
+def clean_events(batches: Iterator[pl.DataFrame], _: Reading) -> Iterator[pl.DataFrame]:
+    """No command line gets past here: only a process's title does."""
+    command = pl.col("command")
     for batch in batches:
         events = conform(batch, COLUMNS)
-        steps = coarsened(pl.concat([steps, _steps(events)], how="diagonal"), MOST_STEPS)
+        if events["command"].count():
+            lines = events.select(command.unique())
+            titles = lines.select(commands.title_of(command))
+            title = command.replace_strict(lines.to_series(), titles.to_series(), return_dtype=pl.String)
+            events = events.with_columns(title, **commands.sidekiq_threads(command))
+        yield events
+
+
+def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
+    hosts: defaultdict[str | None, _Tally] = defaultdict(_Tally)
+    for events in clean_events(batches, reading):
+        for (host,), rows in events.group_by("host"):
+            hosts[host].add(rows)
+    parts = [tally.tables(reading.source.name, host) for host, tally in (hosts or {None: _Tally()}).items()]
+    return {name: spec.combine(part[name] for part in parts) for name, spec in TABLES.items()}
+
+
+class _Tally:
+    """What one file has said of one host so far."""
+
+    def __init__(self) -> None:
+        empty = pl.DataFrame(schema=COLUMNS)
+        self.steps, self.names = _steps(empty), empty.select("pid", "command")
+        self.ends, self.queues = [_ends(empty)], [_queues(empty)]
+
+    def add(self, events: pl.DataFrame) -> None:
+        # Where hosts take turns in one file, each counts its own samples.
+        done = sum(each["samples"].item() for each in self.ends)
+        if events["host"].count():
+            events = events.with_columns(sample=pl.col("sample").rle_id().cast(pl.Int64) + done)
+        self.steps = coarsened(pl.concat([self.steps, _steps(events)], how="diagonal"), MOST_STEPS)
         # A forked worker takes its own title only after a moment.
-        names = pl.concat([names, events.select("pid", "command").drop_nulls("pid")]).unique("pid", keep="last")
-        ends.append(_ends(events))
-    whole = pl.concat(ends).select(
-        pl.col("samples").sum(), pl.col("start_us", "start_s").min(), pl.col("cpus", "end_s", "zone_known").max()
-    )
-    steps = steps.with_columns(pl.col("total").round(6)).sort("pid", "metric", "sample")
-    processes = names.with_columns(commands.title(pl.col("command")).alias("command"))
-    tables = {"captures": whole, "processes": processes.join(growth(steps), on="pid", how="left"), "steps": steps}
-    checksum = zlib.crc32((whole.write_csv() + steps.write_csv()).encode())
-    return {name: TABLES[name].combine([table.with_columns(capture=checksum)]) for name, table in tables.items()}
+        names = events.select("pid", "command").drop_nulls("pid")
+        self.names = pl.concat([self.names, names]).unique("pid", keep="last")
+        self.ends.append(_ends(events))
+        self.queues.append(_queues(events))
+
+    def tables(self, file: str, host: str | None) -> Tables:
+        whole = pl.concat(self.ends).select(
+            pl.col("samples").sum(), pl.col("start_us", "start_s").min(), pl.col("cpus", "end_s", "zone_known").max()
+        )
+        steps = self.steps.with_columns(pl.col("total").round(6)).sort("pid", "metric", "sample")
+        queues = pl.concat(self.queues).group_by("queue")
+        tables = {
+            "captures": whole,
+            "processes": self.names.join(growth(steps), on="pid", how="left"),
+            "steps": steps,
+            "sources": pl.DataFrame({"file": [file], "host": [host]}),
+            "queues": queues.agg(
+                pl.col("size_first").first(), pl.col("size_last").last(), pl.col("size_max", "latency_max_s").max()
+            ),
+        }
+        checksum = zlib.crc32((whole.write_csv() + steps.write_csv()).encode())
+        return {name: table.with_columns(capture=checksum) for name, table in tables.items()}
+
+
+def _queues(events: pl.DataFrame) -> pl.DataFrame:
+    size, latency = pl.col("queue_size"), pl.col("queue_latency_s")
+    queues = events.filter(size.is_not_null() | latency.is_not_null()).group_by("queue")
+    return queues.agg(size_first=size.first(), size_last=size.last(), size_max=size.max(), latency_max_s=latency.max())
 
 
 def _ends(events: pl.DataFrame) -> pl.DataFrame:

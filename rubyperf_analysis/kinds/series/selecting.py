@@ -7,10 +7,9 @@ import polars as pl
 
 from rubyperf_analysis.kinds.base import Reader, conform
 from rubyperf_analysis.kinds.selecting import Window, of_process
-from rubyperf_analysis.kinds.series.tables import COLUMNS
+from rubyperf_analysis.kinds.series.tables import COLUMNS, DAY_S
 from rubyperf_analysis.source.reading import Reading
 
-DAY_S = 86_400
 _NO_ZONE = "This capture does not name its time zone, so it was cut by the time of day as you wrote it."
 
 

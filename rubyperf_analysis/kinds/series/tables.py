@@ -1,6 +1,7 @@
 """The events of a series, and the tables that they are reduced to.
 
-An event is what one sample says of the host (its `pid` is null) or of one process. The table `steps` holds each
+An event is what one sample says of the host (its `pid` is null), of one process, or of one job queue.
+The table `steps` holds each
 metric of each of them over time. A step is one sample, until a metric has too many, and then 2, 4, 8 or more samples.
 Sums, extremes and ends stay exact whatever the width.
 """
@@ -9,18 +10,31 @@ import polars as pl
 
 from rubyperf_analysis.kinds.base import Schema, Table, integers
 
+DAY_S = 86_400
+
 SHARES = ("user_share", "nice_share", "system_share", "iowait_share", "steal_share", "idle_share")
 """Of all the host's CPUs."""
 CORES = ("cpu_cores", "system_cores", "wait_cores")
 """Of a process, where 1.0 is one CPU."""
 COUNTERS = ("gc_count", "major_gc_count", "gc_s", "allocations")
 """Since the process began."""
+PAGING = ("swap_in_bytes", "swap_out_bytes", "major_faults")
+"""Each second."""
+MEMORY = ("swap_used_bytes", "free_bytes", "used_bytes", "memory_limit_bytes")
+"""Of the host. Free memory includes the cache that the kernel would give up. Only a dyno has `used_bytes`."""
 METRICS: Schema = {
-    **dict.fromkeys((*SHARES, "run_queue", "swapping", *CORES), pl.Float64),
-    **integers("rss_bytes", "max_threads", "busy_threads", "backlog", *COUNTERS, "live_slots"),
+    **dict.fromkeys((*SHARES, "run_queue", *CORES, *PAGING), pl.Float64),
+    **integers("rss_bytes", *MEMORY, *COUNTERS, "live_slots"),
     "gc_s": pl.Float64,
-    # None of Puma's threads is free.
+    # Of Puma.
+    **integers("max_threads", "busy_threads", "backlog", "worker_boots"),
+    # No thread is free, or a worker has requests and no thread for them.
     "saturated": pl.Boolean,
+    # The share of the workers that have checked in since the reading before.
+    "observations": pl.Float64,
+    # Of job queues. The last three are of all queues together.
+    "queue_latency_s": pl.Float64,
+    **integers("queue_size", "retry_size", "busy_workers", "max_workers"),
 }
 
 COLUMNS: Schema = {
@@ -30,8 +44,11 @@ COLUMNS: Schema = {
     "clock_s": pl.Float64,
     # If not, `time` is the clock's reading taken as UTC.
     "zone_known": pl.Boolean,
+    # Where the capture names it.
+    "host": pl.String,
     "pid": pl.Int64,
     "command": pl.String,
+    "queue": pl.String,
     "cpus": pl.Int64,
     **METRICS,
 }
@@ -41,7 +58,7 @@ def _floats(*names: str) -> Schema:
     return dict.fromkeys(names, pl.Float64)
 
 
-# `capture` is a checksum of one file's figures. It keeps files apart, since each has its own clock and its own pids.
+# `capture` is a checksum of one file's figures of one host. Each has its own clock and its own pids.
 CAPTURES = Table(
     keys=integers("capture"),
     sums=integers("samples"),
@@ -62,7 +79,13 @@ STEPS = Table(
     packed_by=("capture", "pid", "metric"),
     required=("capture", "metric", "sample", "last_sample", "readings", "total", "first", "last", "high", "low"),
 )
-TABLES = {"captures": CAPTURES, "processes": PROCESSES, "steps": STEPS}
+SOURCES = Table(keys={**integers("capture"), "file": pl.String}, highs={"host": pl.String}, optional=True)
+QUEUES = Table(
+    keys={**integers("capture"), "queue": pl.String},
+    highs={**integers("size_first", "size_last", "size_max"), **_floats("latency_max_s")},
+    optional=True,
+)
+TABLES = {"captures": CAPTURES, "processes": PROCESSES, "steps": STEPS, "sources": SOURCES, "queues": QUEUES}
 
 MEAN = pl.col("total").sum() / pl.col("readings").sum()
 SAMPLES_SPANNED = pl.col("last_sample").max() - pl.col("sample").min() + 1

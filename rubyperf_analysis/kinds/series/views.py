@@ -1,12 +1,15 @@
-"""What a series says of the host, of its processes and of Puma's threads."""
+"""What a series says of the host, of its processes, of Puma's threads and of job queues."""
 
-from dataclasses import dataclass, fields, replace
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Summary, conform
 from rubyperf_analysis.kinds.series import commands
-from rubyperf_analysis.kinds.series.tables import CORES, COUNTERS, MEAN, SAMPLES_SPANNED, SHARES
+from rubyperf_analysis.kinds.series.tables import CORES, COUNTERS, MEAN, MEMORY, PAGING, QUEUES, SAMPLES_SPANNED, SHARES
 
 _PROCESS = ["capture", "pid"]
 
@@ -25,8 +28,18 @@ class Host:
     steal_share: float | None
     run_queue: float | None
     """Tasks that run or want to. From top, the larger of its running tasks and its load average."""
-    swapping: float | None
-    """In and out, each second: pages from sar, and from vmstat KiB unless -S chose another unit."""
+    swap_in_bytes: float | None
+    """Each second, as are the next two."""
+    swap_out_bytes: float | None
+    major_faults: float | None
+    free_bytes: float | None
+    """The least that was seen, with the cache that the kernel would give up."""
+    swap_used_bytes: float | None
+    """The most that was seen, as are the next two."""
+    used_bytes: float | None
+    """Of a dyno: all that counts towards its quota."""
+    memory_limit_bytes: float | None
+    """The host's memory, or a dyno's quota."""
 
     @property
     def busy_share(self) -> float | None:
@@ -43,16 +56,53 @@ class Pool:
     max_threads: int
     busy_share: float
     saturated_share: float
-    """The part of the samples in which no thread was free."""
+    """The part of the samples in which no thread was free, or a worker had requests and no thread for them."""
     backlog_max: int | None
+    observations: int
+    """The readings that told something new. A cluster's workers check in only once in five seconds."""
 
 
 def each_capture(summary: Summary) -> list[Summary]:
-    """One summary for each file, which may be of another host than the next."""
-    return [
-        replace(summary, tables={name: table.filter(capture=capture) for name, table in summary.tables.items()})
+    """One summary for each file, or each dyno in a file, since each may be of another host than the next."""
+    parts = (
+        {name: table.filter(capture=capture) for name, table in summary.tables.items()}
         for capture in _captures(summary)["capture"]
+    )
+    return [
+        replace(
+            summary, tables=tables, files=tuple(tables["sources"]["file"]) if "sources" in tables else summary.files
+        )
+        for tables in parts
     ]
+
+
+def name_sources(parts: Sequence[Summary]) -> list[str]:
+    """For those of `each_capture`: the hosts that they name if these differ, else their paths from where they part."""
+    hosts = [str(part.tables["sources"]["host"].max() or "") if "sources" in part.tables else "" for part in parts]
+    if all(hosts) and len(set(hosts)) == len(parts):
+        return hosts
+    shared = os.path.commonpath([Path(file).absolute().parent for part in parts for file in part.files])
+    files = [", ".join(os.path.relpath(file, shared) for file in part.files) for part in parts]
+    is_enough = len(set(files)) == len(parts)
+    return files if is_enough else [f"{file} {host}" for file, host in zip(files, hosts, strict=True)]
+
+
+def _spans(summary: Summary) -> pl.DataFrame:
+    """Each capture's `start` and `end`, and the `reach` of those that began before it."""
+    start = pl.coalesce(pl.col("start_us") / 1e6, "start_s")
+    spans = _captures(summary).select(start=start, end=start + pl.col("end_s") - pl.col("start_s"))
+    return spans.sort("start").with_columns(reach=pl.col("end").cum_max().shift())
+
+
+def duration_s(summary: Summary) -> float | None:
+    """Time that several hosts' captures cover counts once."""
+    lengths = _spans(summary).select((pl.col("end") - pl.max_horizontal("start", "reach")).clip(0)).to_series()
+    return None if lengths.has_nulls() else round(float(lengths.sum()), 3)
+
+
+def are_side_by_side(summary: Summary) -> bool:
+    """Two captures cover the same time, so they are of two hosts, whose pids have nothing to do with each other."""
+    return _spans(summary).filter(pl.col("start") < pl.col("reach")).height > 0
 
 
 def _captures(summary: Summary) -> pl.DataFrame:
@@ -61,7 +111,9 @@ def _captures(summary: Summary) -> pl.DataFrame:
 
 def _of_host(summary: Summary) -> dict[str, dict[str, float]]:
     steps = summary.tables["steps"].filter(pl.col("pid").is_null())
-    figures = steps.group_by("metric").agg(mean=MEAN.round(9), high=pl.col("high").max())
+    figures = steps.group_by("metric").agg(
+        mean=MEAN.round(9), high=pl.col("high").max(), low=pl.col("low").min(), total=pl.col("total").sum()
+    )
     return {row["metric"]: row for row in figures.to_dicts()}
 
 
@@ -74,8 +126,13 @@ def cpus(summary: Summary) -> int | None:
 def host(summary: Summary) -> Host | None:
     """None if the capture has no figures of the host as a whole."""
     known = _of_host(summary)
-    means = {each.name: known[each.name]["mean"] if each.name in known else None for each in fields(Host)[1:]}
-    return Host(cpus(summary), **means) if any(mean is not None for mean in means.values()) else None
+    taken = {
+        **dict.fromkeys((*SHARES, "run_queue", *PAGING), "mean"),
+        **dict.fromkeys(("swap_used_bytes", "used_bytes", "memory_limit_bytes"), "high"),
+        "free_bytes": "low",
+    }
+    figures = {name: known[name][how] if name in known else None for name, how in taken.items()}
+    return Host(cpus(summary), **figures) if known.keys() & taken.keys() else None
 
 
 def pool(summary: Summary) -> Pool | None:
@@ -87,7 +144,22 @@ def pool(summary: Summary) -> Pool | None:
         busy_share=known["busy_threads"]["mean"] / known["max_threads"]["mean"],
         saturated_share=known["saturated"]["mean"],
         backlog_max=int(known["backlog"]["high"]) if "backlog" in known else None,
+        observations=round(known.get("observations", {}).get("total", summary.tables["captures"]["samples"].sum())),
     )
+
+
+def highest(summary: Summary, metric: str) -> float | None:
+    """Of a figure that is of no one process."""
+    return _of_host(summary).get(metric, {}).get("high")
+
+
+def queues(summary: Summary) -> pl.DataFrame:
+    """One row for each job queue, the slowest first. A null `queue` stands for all of them together."""
+    table = summary.tables.get("queues", pl.DataFrame(schema=QUEUES.schema)).join(_captures(summary), on="capture")
+    rows = table.sort("order").group_by("queue")
+    return rows.agg(
+        pl.col("size_first").first(), pl.col("size_last").last(), pl.col("size_max", "latency_max_s").max()
+    ).sort("latency_max_s", "size_max", "queue", descending=[True, True, False], nulls_last=True)
 
 
 def processes(summary: Summary) -> pl.DataFrame:
@@ -95,7 +167,25 @@ def processes(summary: Summary) -> pl.DataFrame:
 
     `cpu_cores` and the like are means from the process's first sample to its last, and `seen_share` is the part of the
     capture that lies between those. `wait_cores` is of the main thread alone, unless pidstat ran with -t.
+    Where files of several hosts are read together, `source` tells whose a pid is.
     """
+    if not are_side_by_side(summary):
+        rows = _sum_up_processes(summary)
+    else:
+        # Each host's share of all samples, so that `cores_used` gives the mean host.
+        parts, samples = each_capture(summary), summary.tables["captures"]["samples"].sum()
+        rows = pl.concat(
+            _sum_up_processes(part).with_columns(
+                (pl.col("seen_share") * part.tables["captures"]["samples"].sum() / samples).round(6),
+                source=pl.lit(name),
+            )
+            for part, name in zip(parts, name_sources(parts), strict=True)
+        )
+    order = ("is_ruby", "rss_max_bytes", "cpu_cores", "pid")
+    return rows.sort(order, descending=[True, True, True, False], nulls_last=True, maintain_order=True)
+
+
+def _sum_up_processes(summary: Summary) -> pl.DataFrame:
     steps = summary.tables["steps"].drop_nulls("pid").join(_captures(summary), on="capture", suffix="_of_capture")
     whole = steps.sort("order", "sample").group_by(*_PROCESS, "metric", maintain_order=True)
     lives = whole.agg(
@@ -122,11 +212,12 @@ def processes(summary: Summary) -> pl.DataFrame:
         seen_share=(pl.col("spanned").sum() / summary.tables["captures"]["samples"].sum()).round(6),
     )
     named = summary.tables["processes"].group_by("pid").agg(pl.col("command", "rss_growth_bytes").max())
-    rows = named.join(figures, on="pid").join(seen, on="pid").with_columns(is_ruby=commands.is_ruby(pl.col("command")))
-    return rows.select(
-        *("pid", "command", "is_ruby", *CORES, "observed_s", "seen_share"),
+    rows = named.join(figures, on="pid").join(seen, on="pid")
+    title = pl.col("command")
+    return rows.with_columns(is_ruby=commands.is_ruby(title), role=commands.role_of(title)).select(
+        *("pid", "command", "is_ruby", "role", *CORES, "observed_s", "seen_share"),
         *("rss_first_bytes", "rss_last_bytes", "rss_max_bytes", "rss_growth_bytes"),
-    ).sort("is_ruby", "rss_max_bytes", "cpu_cores", "pid", descending=[True, True, True, False], nulls_last=True)
+    )
 
 
 def application(summary: Summary) -> pl.DataFrame:
@@ -159,7 +250,9 @@ def over_time(summary: Summary) -> pl.DataFrame:
         value=pl.when(metric="rss_bytes").then("high").otherwise(pl.col("total") / pl.col("readings")),
         clock_s=(pl.col("start_s") + pl.col("end_s")) / 2,
     )
-    metrics = dict.fromkeys((*SHARES, "run_queue", *CORES, "rss_bytes", "busy_threads", "max_threads"), pl.Float64)
+    metrics = dict.fromkeys(
+        (*SHARES, "run_queue", *CORES, "rss_bytes", "busy_threads", "max_threads", *PAGING, *MEMORY), pl.Float64
+    )
     index = [*_PROCESS, "sample", "last_sample", "clock_s"]
     wide = conform(steps.pivot("metric", index=index, values="value"), metrics).join(_captures(summary), on="capture")
     second = pl.col("clock_s") - pl.col("start_s")
