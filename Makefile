@@ -24,8 +24,9 @@ lint: .venv/.dev
 	$(BIN)/mypy --strict rubyperf_analysis
 	$(BIN)/lint-imports
 
+# In a container the only user is root, whom Jupyter refuses by default.
 lab: .venv/.lab
-	$(BIN)/jupyter lab --ip=127.0.0.1 notebooks
+	$(BIN)/jupyter lab --ip=127.0.0.1 --allow-root notebooks
 
 # make bench CAPTURES=folder measures real captures in place of generated ones.
 bench: .venv/.bench

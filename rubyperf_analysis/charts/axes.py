@@ -10,8 +10,10 @@ from rubyperf_analysis.charts.drawing import Axis, Label, Mark, vertical_line
 from rubyperf_analysis.common import units
 
 _MOST_TICKS = 9
-_LABEL_COLUMNS = 120
+_LABEL_COLUMNS = 50
+"""The characters that fit across a chart on a phone."""
 _LEVEL = 0.13
+"""The height of one level of labels, as a share of the tallest bar."""
 _LADDERS = ((1, 1.2, 1.5, 2, 3, 4, 5, 6, 8), (1, 2, 5), (1, 3), (1,))
 
 

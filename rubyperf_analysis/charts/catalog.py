@@ -22,6 +22,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import CaptureError, UsageError
 from rubyperf_analysis.comparing.model import Change
 from rubyperf_analysis.loading.captures import Capture
+from rubyperf_analysis.source.selection import written
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ def parse_view(
 ) -> View:
     if others:
         raise UsageError(
-            f"plot takes no {next(iter(others))}. Narrow the trace first, as in `trace.where(since=...).plot()`."
+            f"plot takes no {next(iter(others))}. Its options are {', '.join(vars(View()))} and interactive. "
+            "To draw a part, narrow it first, as in `trace.where(since=...).plot()`."
         )
     if top is not None and (isinstance(top, bool) or not isinstance(top, int) or top < 1):
         raise UsageError(f"top is {top!r}. Give the number of rows to show, such as 10.")
@@ -95,16 +97,16 @@ def choose_drawing(subjects: Sequence[Subject], name: str | None, view: View) ->
     named = [(chart, draw) for chart, draw in offers if name in (None, chart.name)]
     if not named:
         raise UsageError(f"{where}: there is no chart {name!r} of this. Choose from {_list_names(offers)}.")
-    asked = {option for option, value in vars(view).items() if value is not None}
-    if not (heeding := [(chart, draw) for chart, draw in named if asked <= set(chart.options)]):
-        others = _list_names([(chart, draw) for chart, draw in offers if asked <= set(chart.options)])
+    if not (heeding := [(chart, draw) for chart, draw in named if view.asked <= set(chart.options)]):
+        others = _list_names([(chart, draw) for chart, draw in offers if view.asked <= set(chart.options)])
+        taken = [option for chart, _ in named for option in chart.options]
         what = f"the chart {name!r} does not take" if name else "no chart of this takes"
         way_out = (
             f"Choose from {others}."
             if others
             else "To narrow a trace, use `where(since=, until=, endpoint=, thread=)`."
         )
-        raise UsageError(f"{where}: {what} {' with '.join(sorted(asked))}. {way_out}")
+        raise UsageError(f"{where}: {what} {' with '.join(sorted(view.asked))}. {way_out} {_describe_options(taken)}")
     reasons: dict[str, str] = {}
     for chart, draw in heeding:
         try:
@@ -112,6 +114,16 @@ def choose_drawing(subjects: Sequence[Subject], name: str | None, view: View) ->
         except Unavailable as why:
             reasons.setdefault(str(why), chart.name)
     raise Unavailable(" ".join([f"{where}:", *(_describe_missing([name], why) for why, name in reasons.items())]))
+
+
+def refuse_options(name: str, view: View, takes: Sequence[str]) -> None:
+    """For a chart that is not in `CHARTS`, such as one of a whole incident."""
+    if refused := sorted(view.asked - set(takes)):
+        raise UsageError(f"The chart {name!r} does not take {' or '.join(refused)}. {_describe_options(takes)}")
+
+
+def _describe_options(takes: Sequence[str]) -> str:
+    return f"The options here are: {', '.join(dict.fromkeys((*takes, 'interactive')))}."
 
 
 def draw_all(subject: Subject) -> tuple[list[Drawing], list[str]]:
@@ -148,14 +160,26 @@ def _offers(subject: Subject) -> list[Offer]:
 
 
 def _draw_with_caveats(draw: Callable[[View], Drawing], subject: Subject, view: View) -> Drawing:
-    """A chart gets pasted elsewhere on its own, so it must say itself what is missing."""
+    """A chart gets pasted elsewhere on its own, so it must say itself what it was narrowed to, and what is missing."""
     drawn, summaries = draw(view), [capture.summary for capture in _captures(subject)]
     skipped = sum(summary.skipped_lines for summary in summaries)
     caveats = [
+        _describe_selection(subject),
         "A capture is incomplete." if any(summary.partial for summary in summaries) else "",
         f"Skipped in reading: {units.counted(skipped, 'line')}." if skipped else "",
     ]
     return replace(drawn, notes=[*drawn.notes, *caveats])
+
+
+def _describe_selection(subject: Subject) -> str:
+    """The halves of a split log differ in their times, which the chart itself shows."""
+    first, *others = (vars(capture.options.selection) for capture in _captures(subject))
+    parts = [
+        f"{name} {written(value)}" if name in ("since", "until") else f"{name} {value}"
+        for name, value in first.items()
+        if value is not None and all(other[name] == value for other in others)
+    ]
+    return f"Narrowed: {', '.join(parts)}." if parts else ""
 
 
 def _list_names(offers: Sequence[Offer]) -> str:

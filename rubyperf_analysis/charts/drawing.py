@@ -34,6 +34,10 @@ class View:
     limit: float | None = None
     """A limit on memory to mark, in bytes."""
 
+    @property
+    def asked(self) -> set[str]:
+        return {option for option, value in vars(self).items() if value is not None}
+
 
 @dataclass(frozen=True)
 class Axis:

@@ -52,7 +52,7 @@ def draw_costliest(capture: Capture, view: View) -> Drawing:
         for row in rows.to_dicts()
     )
     notes = [
-        "On the right: requests × mean time." if column != "count" else "",
+        "The figures are requests × mean time." if column != "count" else "",
         describe_top(rows.height, capture.rows.height, "endpoint"),
     ]
     bars = stack_bars(rows.with_columns(hover), [(column, palette.BLUE, "")], factor)

@@ -16,6 +16,9 @@ from rubyperf_analysis.common.printable import printable
 
 _TITLE_LINE, _NOTE_LINE, _LEGEND, _BELOW = 21, 17, 28, 56
 _HOVER_COLUMNS = 110
+_ZOOMED_TICKS = 4
+"""With more, plotly labels every digit of a log axis, and the labels run together."""
+_SI_PREFIXES = {-3: "n", -2: "µ", -1: "m", 1: "k", 2: "M", 3: "G", 4: "T"}
 _SHAPES = {"circle": "circle", "diamond": "diamond", "square": "square", "ring": "circle-open"}
 
 
@@ -35,7 +38,7 @@ def _hover(table: pl.DataFrame) -> dict[str, Any]:
     return {"hovertext": texts, "hoverinfo": "text"}
 
 
-def figure(drawing: Drawing, *, bare: bool = False) -> go.Figure:
+def plotly_figure(drawing: Drawing, *, bare: bool = False) -> go.Figure:
     """A page sets the title, the notes and the legend of a `bare` figure as text, which wraps."""
     title, notes = (
         [] if bare or not text else wrap_text(text, columns)
@@ -69,17 +72,17 @@ def figure(drawing: Drawing, *, bare: bool = False) -> go.Figure:
         "hoverlabel": {"bgcolor": palette.PAPER, "font": {"color": palette.INK}, "align": "left"},
         # A label that does not fit is hidden, and comes back on zooming in.
         "uniformtext": {"mode": "hide", "minsize": 10},
-        "xaxis": _axis(drawing.x) | {"showline": True, "linecolor": palette.GREY},
+        "xaxis": _zoomable_axis(drawing.x, bare=bare),
         "yaxis": _rows(drawing.y) if isinstance(drawing.y, Rows) else _axis(drawing.y) | {"fixedrange": True},
         "annotations": [
             *(_label(mark, drawing) for mark in drawing.marks if isinstance(mark, Label)),
             *(_figure_beside(row, text) for row, text in enumerate(figures)),
         ],
     }
-    return go.Figure([_icicle(drawing)] if drawing.tree else traces(drawing, drawing.marks), layout)
+    return go.Figure([_icicle(drawing)] if drawing.tree else plotly_traces(drawing, drawing.marks), layout)
 
 
-def traces(drawing: Drawing, marks: Sequence[Mark]) -> list[Any]:
+def plotly_traces(drawing: Drawing, marks: Sequence[Mark]) -> list[Any]:
     return [_trace(mark, drawing) for mark in marks if not isinstance(mark, Label)]
 
 
@@ -117,7 +120,7 @@ def _axis(axis: Axis) -> dict[str, Any]:
         "title": {"text": _text(axis.label), "font": {"size": 12, "color": palette.QUIET}, "standoff": 10},
         "type": "log" if axis.log else "date" if isinstance(axis.low, datetime) else "linear",
         "range": [_along(axis, axis.low), _along(axis, axis.high)],
-        **({"exponentformat": "none"} if axis.ticks is None else _zoomable(axis, ticks)),
+        **({"exponentformat": "none"} if axis.ticks is None else ticks),
         "gridcolor": palette.GRID,
         "zeroline": False,
         "automargin": True,
@@ -125,13 +128,32 @@ def _axis(axis: Axis) -> dict[str, Any]:
     }
 
 
-def _zoomable(axis: Axis, ticks: dict[str, Any]) -> dict[str, Any]:
-    """Plotly labels any zoom, but knows nothing of the tick that stands for zero on a log axis."""
+def _zoomable_axis(axis: Axis, *, bare: bool) -> dict[str, Any]:
+    """Our own ticks may all lie outside a zoom, so plotly is told how to label its own.
+
+    A page switches to plotly's ticks on a zoom. Jupyter cannot, and has them from the start, unless one of ours stands
+    for zero on a log axis.
+    """
+    made = _axis(axis) | {"showline": True, "linecolor": palette.GREY}
     if axis.unit is None:
-        return ticks
+        return made
     formats = {"%": {"tickformat": "~%"}, "x": {"tickformat": "~g", "ticksuffix": "x"}}
-    own = formats.get(axis.unit, {"tickformat": ".3~s", "ticksuffix": axis.unit})
-    return own | (ticks if "0" in ticks["ticktext"] else {"nticks": 9})
+    made |= formats.get(axis.unit, {"tickformat": ".3~s", "ticksuffix": axis.unit})
+    return made | {
+        "tickmode": "array" if bare or "0" in made["ticktext"] else "auto",
+        "nticks": _ZOOMED_TICKS,
+        "labelalias": _add_unit_to_minor_labels(axis),
+    }
+
+
+def _add_unit_to_minor_labels(axis: Axis) -> dict[str, str]:
+    """Between two powers of ten, plotly leaves the suffix out, and so 30 ms would read "30m"."""
+    assert isinstance(axis.low, float) and isinstance(axis.high, float)
+    labels = []
+    for power in range(math.floor(math.log10(axis.low)), math.ceil(math.log10(axis.high))):
+        thousands, rest = (0, power) if axis.unit == "x" else divmod(power, 3)
+        labels += [f"{digit * 10.0**rest:g}{_SI_PREFIXES.get(thousands, '')}" for digit in range(2, 10)]
+    return {label: f"{label}{axis.unit}" for label in labels}
 
 
 def _rows(rows: Rows) -> dict[str, Any]:
@@ -148,9 +170,10 @@ def _rows(rows: Rows) -> dict[str, Any]:
 
 
 def _label(label: Label, drawing: Drawing) -> dict[str, Any]:
+    """One at the left edge names a band or a level line, and so stays there on a zoom."""
     return {
         "text": _text(label.text),
-        "x": _along(drawing.x, label.x),
+        **({"xref": "paper", "x": 0} if label.x == drawing.x.low else {"x": _along(drawing.x, label.x)}),
         "y": _along(drawing.y, label.y),
         "xanchor": "right" if label.leftwards else "left",
         "xshift": -2 if label.leftwards else 2,

@@ -43,8 +43,12 @@ def endpoint_filter(view: View, *captures: Capture) -> pl.Expr:
     return test
 
 
-def name_requests(view: View) -> str:
-    return fit_name(view.endpoint) if view.endpoint else "All endpoints"
+def name_requests(view: View, capture: Capture) -> str:
+    """What a title calls the requests that are drawn."""
+    selection = capture.options.selection
+    if endpoint := view.endpoint or selection.endpoint:
+        return fit_name(endpoint)
+    return "Selected requests" if selection.aspects - {"time"} else "All endpoints"
 
 
 def verdict_note(change: Change) -> str:
@@ -55,7 +59,7 @@ def draw_latency(capture: Capture, view: View) -> Drawing:
     times = select_latencies(capture, endpoint_filter(view, capture))
     figures = compute_percentiles(times)
     p50, p95, p99 = (units.duration(figures[f"p{p}_s"]) for p in PERCENTILES)
-    title = f"{name_requests(view)}: half the requests take up to {p50}, 95% up to {p95}, 99% up to {p99}"
+    title = f"{name_requests(view, capture)}: half the requests take up to {p50}, 95% up to {p95}, 99% up to {p99}"
     note = (
         f"{units.counted(int(figures['count']), 'timed request')}; the slowest took {units.duration(figures['max_s'])}."
     )
@@ -75,7 +79,7 @@ def draw_latency_change(change: Change, view: View) -> Drawing:
         else "",
         verdict_note(change),
     ]
-    return _draw_histograms(f"{name_requests(view)}, served requests: {', '.join(moves)}", notes, sides)
+    return _draw_histograms(f"{name_requests(view, change.after)}, served requests: {', '.join(moves)}", notes, sides)
 
 
 def select_latencies(capture: Capture, test: pl.Expr) -> pl.DataFrame:

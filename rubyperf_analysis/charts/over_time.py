@@ -58,7 +58,7 @@ def draw_percentiles(capture: Capture, view: View) -> Drawing:
     else:
         percent = 95 if steps["p95"].count() else 50
         low, high = (units.duration(pick(steps[f"p{percent}"].drop_nulls())) for pick in (min, max))
-        title = f"{name_requests(view)}: p{percent} ranged from {low} to {high}"
+        title = f"{name_requests(view, capture)}: p{percent} ranged from {low} to {high}"
     return _draw_by_time_of_day(
         title,
         [f"The lines are of {shifted.endpoint} alone." if is_named else "", _describe_steps(width, requests)],
@@ -78,7 +78,7 @@ def draw_percentiles_change(change: Change, view: View) -> Drawing:
     old, new = (
         units.duration(compute_percentiles(select_latencies(side, test))["p95_s"]) for side in captures.values()
     )
-    title = f"{name_requests(view)}: p95 of all requests, served or not, went from {old} to {new}"
+    title = f"{name_requests(view, change.after)}: p95 of all requests, served or not, went from {old} to {new}"
     if (at := change.after.options.selection.since) == change.before.options.selection.until and isinstance(
         at, datetime
     ):

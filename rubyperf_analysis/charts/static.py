@@ -40,12 +40,16 @@ class _ShownFigure(Figure):
     """Jupyter shows a plain Figure only once pyplot has been set up."""
 
     def _repr_png_(self) -> bytes:
-        image = io.BytesIO()
-        self.savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
-        return image.getvalue()
+        return as_png(self)
 
 
-def figure(drawing: Drawing) -> Figure:
+def as_png(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
+    return image.getvalue()
+
+
+def matplotlib_figure(drawing: Drawing) -> Figure:
     title = wrap_text(spell_out_missing(drawing.title), 88)
     note = " ".join(filter(None, [drawing.note, _SPELLED_OUT if _lacks_fonts(drawing) else ""]))
     notes = wrap_text(spell_out_missing(note), 150) if note else []
@@ -55,7 +59,7 @@ def figure(drawing: Drawing) -> Figure:
     made = _ShownFigure(figsize=(_WIDTH / _DPI, height / _DPI), dpi=_DPI, facecolor=palette.PAPER)
     FigureCanvasAgg(made)
     made.set_layout_engine("constrained", rect=(0.006, 0, 0.988, 1 - (heading + _LEGEND * has_legend) / height))
-    made.suptitle("\n".join(title), x=0.012, y=1 - 10 / height, ha="left", **_font(13)).set_in_layout(False)
+    made.suptitle("\n".join(title), x=0.012, y=1 - 10 / height, ha="left", **_font(13))
     below_title = 1 - (12 + _TITLE_LINE * len(title)) / height
     made.text(0.012, below_title, "\n".join(notes), va="top", **_font(8.5, palette.QUIET))
     axes = made.add_subplot(facecolor=palette.PAPER)

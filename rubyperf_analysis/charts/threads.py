@@ -94,7 +94,7 @@ def draw_blame(capture: Capture, view: View) -> Drawing:
     return Drawing(
         f"{fit_name(victim)} waited {units.duration(seconds)} behind {fit_name(holder)}",
         [
-            "On the left, who wanted the lock; on the right, who held it.",
+            "Each row names who wanted the lock, and then who held it.",
             describe_top(rows.height, table.height, "pair"),
         ],
         axes.from_zero(f"time waiting for the GVL ({unit})", longest * factor),
@@ -163,6 +163,6 @@ def _draw_histogram(title: str, notes: list[str], bars: list[Boxes], measure: st
     drawn = pl.concat(each.table for each in bars)
     low, high = min(*drawn["x0"], _DEFAULT_TIMESLICE_S / 2), max(*drawn["x1"], _DEFAULT_TIMESLICE_S * 2)
     x = axes.time_axis("length of one wait", low, high)
-    timeslice = [(_DEFAULT_TIMESLICE_S, "Ruby's default timeslice, 100 ms", palette.INK)]
+    timeslice = [(_DEFAULT_TIMESLICE_S, "default timeslice", palette.INK)]
     flags, height = axes.place_flags(timeslice, x, highest(drawn["y1"]))
     return Drawing(title, [*notes, "Lengths are rounded to two digits."], x, Axis(measure, 0, height), [*bars, *flags])

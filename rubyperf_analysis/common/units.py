@@ -9,6 +9,8 @@ from rubyperf_analysis.common.errors import UsageError
 UNKNOWN = "-"
 _SECONDS_PER = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 _BYTES_PER = {"B": 1.0, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30}
+_ROUNDING_ERROR_S = 1e-12
+"""Nothing is timed to a picosecond, so less than this is what a subtraction of floats left of zero."""
 _QUANTITY = re.compile(r"\s*(\d[\d_]*\.?\d*|\.\d+)\s*(\S*)\s*")
 
 
@@ -20,7 +22,7 @@ def _three_digits(value: float) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None or math.isnan(seconds):
         return UNKNOWN
-    if seconds == 0:
+    if abs(seconds) < _ROUNDING_ERROR_S:
         return "0 ms"
     for unit in ("ns", "µs", "ms"):
         if abs(seconds) < 999.5 * _SECONDS_PER[unit]:

@@ -1,5 +1,6 @@
-"""Charts as a page shows them, and as Jupyter shows a flame graph."""
+"""Charts as a page shows them, and as `plot` returns them to Python and Jupyter."""
 
+import base64
 import json
 from dataclasses import replace
 from importlib import resources
@@ -10,14 +11,18 @@ import polars as pl
 from markupsafe import Markup
 from plotly.utils import PlotlyJSONEncoder
 
-from rubyperf_analysis.charts import interactive, palette
+from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.drawing import Drawing, Tree
+from rubyperf_analysis.charts.interactive import plotly_figure, plotly_traces
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.outputs import html
 
-_IFRAME = Markup(
-    '<iframe title="{}" sandbox="allow-scripts" srcdoc="{}" width="100%" height="760" frameborder="0"></iframe>'
+_FLAME_OR_PICTURE = Markup(
+    '<iframe title="{title}" sandbox="allow-scripts" srcdoc="{page}" width="100%" height="760" frameborder="0">'
+    '</iframe><img class="rubyperf-picture" alt="{title}" src="data:image/png;base64,{picture}">'
+    "<style>iframe + img.rubyperf-picture {{ display: none; }}</style>"
 )
+"""A viewer that distrusts the notebook strips the frame and the style, and that uncovers the picture."""
 
 
 def script(name: str) -> str:
@@ -31,9 +36,9 @@ def for_page(drawing: Drawing) -> dict[str, Any]:
         tree = drawing.tree()
         left_out = f"Frames under {tree.narrowest:.2%} are left out." if tree.narrowest else ""
         return {"note": replace(drawing, left_out=left_out).note, "data": _packed(tree)}
-    data = interactive.figure(drawing, bare=True).to_plotly_json()
+    data = plotly_figure(drawing, bare=True).to_plotly_json()
     if drawing.finer:
-        data["finer"] = go.Figure(interactive.traces(drawing, drawing.finer())).to_plotly_json()["data"]
+        data["finer"] = go.Figure(plotly_traces(drawing, drawing.finer())).to_plotly_json()["data"]
     return {"note": drawing.note, "data": json.loads(json.dumps(data, cls=PlotlyJSONEncoder))}
 
 
@@ -53,34 +58,37 @@ def _packed(tree: Tree) -> dict[str, Any]:
     }
 
 
-class _Explorable(go.Figure):  # type: ignore[misc]
-    """Jupyter shows it as the report does, since a plotly figure has no place for a search box."""
+class _InteractiveFigure(go.Figure):  # type: ignore[misc]
+    """Jupyter gets a picture with it, for where no script runs: GitHub, an export, a notebook not yet trusted."""
 
     _drawing: Drawing
+
+    def _repr_mimebundle_(self, *_: object, **__: object) -> dict[str, Any]:
+        from rubyperf_analysis.charts import static
+
+        picture = base64.b64encode(static.as_png(static.matplotlib_figure(self._drawing))).decode()
+        title = printable(self._drawing.title)
+        bundle = {"image/png": picture, "text/plain": title}
+        if not self._drawing.tree:
+            return bundle | {"application/vnd.plotly.v1+json": json.loads(self.to_json())}
+        # A plotly figure has no place for a search box, so a flame graph is shown as the report shows it.
+        page = html.template("flame.html").render(
+            drawing=self._drawing, for_page=for_page, script=Markup(script("flame.js"))
+        )
+        return bundle | {"text/html": str(_FLAME_OR_PICTURE.format(title=title, page=page, picture=picture))}
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        display({"text/html": self._repr_html_(), "text/plain": self._drawing.title}, raw=True)  # type: ignore[no-untyped-call]
-
-    def _repr_html_(self) -> str:
-        page = html.template("flame.html").render(
-            drawing=self._drawing, for_page=for_page, script=Markup(script("flame.js"))
-        )
-        return str(_IFRAME.format(printable(self._drawing.title), page))
-
-
-def explorable(drawing: Drawing) -> go.Figure:
-    made = _Explorable(interactive.figure(drawing))
-    made._drawing = drawing
-    return made
+        display(self._repr_mimebundle_(), raw=True)  # type: ignore[no-untyped-call]
 
 
 def make_figure(drawing: Drawing, *, interactive: bool) -> Any:
     """The figure that `plot` returns."""
-    from rubyperf_analysis.charts import interactive as plotted
-    from rubyperf_analysis.charts import static
-
     if not interactive:
-        return static.figure(drawing)
-    return explorable(drawing) if drawing.tree else plotted.figure(drawing)
+        from rubyperf_analysis.charts import static  # A report needs no matplotlib, which is slow to import.
+
+        return static.matplotlib_figure(drawing)
+    made = _InteractiveFigure(plotly_figure(drawing))
+    made._drawing = drawing
+    return made

@@ -53,12 +53,38 @@ def test_jupyter_shows_a_figure_once_with_or_without_pyplot():
     cells = [
         f"import rubyperf_analysis as rp; trace = rp.load({str(DATA / PAIRS['calls'][0])!r}); trace.plot()",
         "import matplotlib.pyplot as plt; plt.close(plt.figure()); trace.plot()",
+        "trace.plot(interactive=True)",
+        f"rp.load({str(DATA / PAIRS['profile'][0])!r}).plot('flame', interactive=True)",
         *("trace", "trace.findings", "trace.findings[0]"),
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     nbclient.execute(notebook)
     shown = [[set(output.get("data", ())) - {"text/plain"} for output in cell.outputs] for cell in notebook.cells]
-    assert shown == [[{"image/png"}]] * 2 + [[{"text/html"}]] * 3
+    with_pictures = [[{"image/png", "application/vnd.plotly.v1+json"}], [{"image/png", "text/html"}]]
+    assert shown == [[{"image/png"}]] * 2 + with_pictures + [[{"text/html"}]] * 3
+    assert 'src="data:image/png' in notebook.cells[3].outputs[0].data["text/html"].partition("</iframe>")[2]
+
+
+def test_a_tight_crop_keeps_the_title():
+    """Jupyter crops every figure so, once pandas has plotted anything."""
+    figure = load("calls").plot()
+    (title,) = [text for text in figure.texts if text.get_text() == figure.get_suptitle()]
+    figure.canvas.draw()
+    crop = figure.get_tightbbox().transformed(figure.dpi_scale_trans).padded(1)
+    assert all(crop.contains(*corner) for corner in title.get_window_extent().corners())
+
+
+@pytest.mark.parametrize("chart", ["latency", "over-time"])
+def test_a_narrowed_trace_is_titled_so(chart):
+    log = rp.load(DATA / "nginx/story/search-gets-slower-midway.log.gz").where(endpoint="GET /search", until=20)
+    figure = log.plot(chart)
+    assert figure.get_suptitle().startswith("GET /search")
+    assert any("Narrowed: until 20s, endpoint GET /search." in " ".join(text.split()) for text in texts(figure))
+
+
+def test_a_label_at_the_left_edge_stays_there_on_a_zoom():
+    (label,) = load("series").plot("memory", limit="400MB", interactive=True).layout.annotations
+    assert (label.text, label.xref, label.x) == ("limit: 400 MB", "paper", 0)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +95,8 @@ def test_jupyter_shows_a_figure_once_with_or_without_pyplot():
         ("timeline", {"window": (2, 1)}, "a start and a later end"),
         ("timeline", {"window": 2}, "a start and a later end"),
         ("timeline", {"window": (100, 101)}, "outside the trace"),
+        ("calls", {"colour": "red"}, "takes no colour. Its options are top, window"),
+        ("profile", {"chart": "flame", "top": 3}, "does not take top.*options here are: focus, interactive"),
         ("calls", {"top": 0}, "number of rows"),
         ("calls", {"endpoint": "/"}, "no chart of this takes endpoint"),
         ("requests", {"endpoint": "/nowhere"}, "no endpoint '/nowhere'"),

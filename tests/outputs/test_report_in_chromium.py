@@ -1,56 +1,26 @@
 """The report as its reader meets it."""
 
-import contextlib
 import itertools
 import math
-import shutil
 
 import pytest
 
 import rubyperf_analysis as rp
 from tests import awkward_names
-from tests.helpers import DATA, run
+from tests.browser import PHONE, assert_holds_up, chromium, layout_faults, open_report, sync_api, unfold, write_report
+from tests.helpers import DATA
 from tests.synthetic_gvl import scheduled, trace_text
 from tests.synthetic_logs import line, write
-
-sync_api = pytest.importorskip("playwright.sync_api")
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH")
-
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-QUIET += ["--disable-component-update", "--disable-sync"]
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_api.sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+    with chromium() as launched:
         yield launched
-        launched.close()
 
 
-@contextlib.contextmanager
-def opened(browser, folder, *args, width=1200, **device):
-    """Whatever a test does on the page must log no error and ask for nothing beyond the file."""
-    target = folder / "report.html"
-    assert run("report", *args, "-o", target).exit_code == 0
-    page = browser.new_page(viewport={"width": width, "height": 900}, offline=True, **device)
-    complaints, requests = [], []
-    page.on("console", lambda message: complaints.append(message.text) if message.type == "error" else None)
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(target.as_uri())
-    page.wait_for_selector("body[data-drawn]", timeout=120_000)
-    yield page
-    page.close()
-    assert complaints == []
-    assert requests == [target.as_uri()]
-
-
-def unfold(page):
-    page.evaluate("document.querySelectorAll('details').forEach(each => { each.open = true; })")
-    undrawn = page.locator(".chart:not(:has(.main-svg)), .frames:not(:has(div))")
-    sync_api.expect(undrawn).to_have_count(0, timeout=120_000)
+def opened(browser, folder, *args, **device):
+    return open_report(browser, write_report(folder, *args), **device)
 
 
 def pixel(chart, x, y):
@@ -93,7 +63,7 @@ def test_a_column_sorts_by_value_and_not_by_its_text(browser, tmp_path):
         assert table.locator("tbody td:nth-child(2)").last.inner_text() == "2,539"
 
 
-def test_a_comparison_of_every_kind_draws_all_its_charts(browser, tmp_path):
+def test_a_comparison_of_every_kind_holds_up_on_a_phone_and_on_paper(browser, tmp_path):
     pairs = [
         ("unicorn-gc/paced/normal/run-1.log.gz", "unicorn-gc/paced/oob/run-1.log.gz"),
         ("strace/story/ruby-2.4.1-tz-unset-summary.txt", "strace/story/ruby-2.4.1-tz-utc-summary.txt"),
@@ -102,9 +72,23 @@ def test_a_comparison_of_every_kind_draws_all_its_charts(browser, tmp_path):
         ("timings/ips-pasted-case-2-alone.txt", "timings/ips-pasted-case-3-contended.txt"),
     ]
     args = [arg for before, after in pairs for arg in (DATA / after, "--before", DATA / before)]
-    with opened(browser, tmp_path, *args) as page:
-        unfold(page)
-        assert page.locator(".chart:has(.point), .frames:has(div)").count() == page.locator("figure").count() >= 20
+    report = write_report(tmp_path, *args)
+    assert report.read_text().count("<figure") >= 20
+    assert_holds_up(browser, report, widths=[PHONE])
+
+
+def test_an_incident_holds_up_on_a_phone_and_on_paper(browser, tmp_path):
+    assert_holds_up(browser, write_report(tmp_path, DATA / "incidents/redmine-1/after"))
+
+
+def test_the_helper_sees_a_blank_chart_and_covered_text(browser, tmp_path):
+    with opened(browser, tmp_path, DATA / "strace/boot-load-path-long-summary.txt") as page:
+        assert layout_faults(page) == []
+        page.evaluate("Plotly.relayout(document.querySelector('.chart'), {height: 150})")
+        page.evaluate("document.querySelectorAll('.point, .js-line').forEach(each => each.remove())")
+        faults = " ".join(layout_faults(page))
+        assert "nothing is drawn" in faults
+        assert "overlaps" in faults
 
 
 def test_names_like_markup_stay_text(browser, tmp_path):
@@ -162,21 +146,33 @@ def test_a_phone_shows_whole_charts_in_the_dark_and_scrolls(browser, tmp_path):
         assert (layout["dragmode"], layout["paper_bgcolor"], layout["width"] < 390) == (False, "#161B22", True)
 
 
-def test_charts_fit_on_paper(browser, tmp_path):
-    with opened(browser, tmp_path, *sides_of("shop-5")) as page:
-        page.emulate_media(media="print")
-        assert page.locator(".chart .main-svg").first.bounding_box()["width"] < 700
+def test_a_dark_page_is_drawn_light_for_the_printer_and_dark_again_after(browser, tmp_path):
+    with opened(browser, tmp_path, DATA / "strace/boot-load-path-long-summary.txt", color_scheme="dark") as page:
+        page.evaluate("""window.look = () => {
+            const { width, paper_bgcolor } = document.querySelector(".chart").layout;
+            return [width <= 703, paper_bgcolor];
+        }; addEventListener("beforeprint", () => { window.printed = look(); })""")
+        page.pdf(format="A4")
+        assert page.evaluate("printed") == [True, "#FFFFFF"]
+        assert page.evaluate("look()") == [False, "#161B22"]
 
 
 def zoom(page, chart, low, high):
     chart.evaluate("(chart, [a, b]) => Plotly.relayout(chart, {'xaxis.range[0]': a, 'xaxis.range[1]': b})", [low, high])
 
 
-def test_a_log_axis_has_labels_at_any_zoom(browser, tmp_path):
+def test_a_log_axis_has_labels_with_their_unit_at_any_zoom(browser, tmp_path):
     with opened(browser, tmp_path, DATA / "incidents/redmine-1/after/access.log") as page:
+        unfold(page)
         chart = page.locator("figure", has_text="half the requests").locator(".chart")
-        zoom(page, chart, math.log10(0.055), math.log10(0.095))
-        sync_api.expect(chart.locator(".xtick", has_text="70ms")).to_have_count(1)
+        for low, high in ((0.055, 0.095), (0.015, 0.16), (0.002, 0.3)):
+            zoom(page, chart, math.log10(low), math.log10(high))
+            labels = chart.locator(".xtick").all_text_contents()
+            assert len(labels) >= 2
+            assert all(low <= float(label.removesuffix("ms")) / 1000 <= high for label in labels)
+            assert layout_faults(page) == []
+        upright = page.locator("figure", has_text="ranged from").locator(".ytick").all_text_contents()
+        assert {label.split()[-1] for label in upright} - {"0"} == {"ms"}
 
 
 def test_a_binned_timeline_gets_finer_on_zoom(browser, tmp_path):

@@ -21,68 +21,112 @@ function sortBy(header) {
   header.setAttribute("aria-sort", descending ? "descending" : "ascending");
 }
 
-const [NARROW_PIXELS, PAPER_PIXELS, NARROW_ROW_PIXELS] = [640, 660, 46];
+const PHONE_PIXELS = 640;
+// A4 less the margins of report.css. Letter is wider.
+const PAPER_PIXELS = 700;
+const [CHARACTER_PIXELS, LINE_PIXELS, BAR_PIXELS] = [6.6, 14, 22];
 const DARK = matchMedia("screen and (prefers-color-scheme: dark)");
 const IN_THE_DARK = {
   "#1F2328": "#E6EDF3", "#59636E": "#A5AFBA", "#E9ECEF": "#2A313C", "#FFFFFF": "#161B22", "#946200": "#E69F00",
   "rgba(255,255,255,0.85)": "rgba(22,27,34,0.85)",
 };
+let isPrinting = false;
 
-function figureOf(chart) {
-  const themed = (key, value) => (DARK.matches && key.endsWith("color") && IN_THE_DARK[value]) || value;
+function widthOf(text) {
+  const plain = new DOMParser().parseFromString(text, "text/html").body.textContent;
+  // A Japanese character is as wide as two others.
+  return CHARACTER_PIXELS * plain.replace(/[\u2e80-\uffff]/g, "__").length;
+}
+
+function readFigure(chart, width, isDark) {
+  const themed = (key, value) => (isDark && key.endsWith("color") && IN_THE_DARK[value]) || value;
   const figure = JSON.parse(chart.nextElementSibling.textContent, themed);
-  figure.layout.width = chart.clientWidth;
-  if (chart.clientWidth < NARROW_PIXELS) narrow(figure);
+  const { layout } = figure;
+  layout.width = width;
+  if (layout.yaxis.showgrid === false) fitRows(figure);
+  else if (width <= PAPER_PIXELS) Object.assign(layout.margin, { l: 8, r: 20 });
+  if (width <= PAPER_PIXELS) thinTicks(layout);
   // A swipe must scroll the page.
-  if (chart.clientWidth < NARROW_PIXELS || matchMedia("(pointer: coarse)").matches) figure.layout.dragmode = false;
+  if (width < PHONE_PIXELS || matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
   return figure;
 }
 
-// With no room beside the rows, their names and figures go above them.
-function narrow({ data, layout }) {
-  const { xaxis, yaxis, annotations = [] } = layout;
-  Object.assign(layout.margin, { l: 8, r: 14 });
-  xaxis.nticks = 4;
-  if (yaxis.showgrid !== false) return;
+// Where names and figures would leave the bars under half the width, they go above their bar, and a rule parts the rows.
+function fitRows({ data, finer = [], layout }) {
+  const { yaxis, annotations = [], margin } = layout;
   const figures = annotations.filter(({ name }) => name === "figure");
-  const above = { xref: "paper", x: 0, xanchor: "left", yshift: 15, showarrow: false, font: { size: 11 } };
+  const names = yaxis.ticktext.map(widthOf);
+  if (Math.max(...names) + margin.r <= layout.width / 2) return;
+  Object.assign(margin, { l: 20, r: 20 });
+  const lines = figures.some(({ text, y }) => names[y] + widthOf(text) > layout.width - 50) ? 2 : 1;
+  const rowPixels = BAR_PIXELS + lines * LINE_PIXELS;
+  const above = (line) => ({ xshift: 0, yshift: line * LINE_PIXELS, bgcolor: layout.paper_bgcolor, borderpad: 0, borderwidth: 0 });
+  const atLeft = { name: "row", xref: "paper", x: 0, xanchor: "left", showarrow: false, font: { size: 11 } };
   layout.annotations = [
     ...annotations.filter((each) => !figures.includes(each)),
-    ...yaxis.ticktext.map((text, y) => ({ ...above, y, text })),
-    ...figures.map((each) => ({ ...each, xanchor: "right", xshift: 0, yshift: -13, font: { ...each.font, size: 10 } })),
+    ...yaxis.ticktext.map((text, y) => ({ ...atLeft, ...above(lines), y, text })).filter(({ text }) => text),
+    ...figures.map((each) => ({ ...each, ...above(1), xanchor: "right" })).filter(({ text }) => text),
   ];
-  yaxis.showticklabels = false;
-  layout.height = NARROW_ROW_PIXELS * yaxis.ticktext.length + layout.margin.t + layout.margin.b;
-  for (const bars of data.filter(({ type }) => type === "bar")) {
-    bars.y = bars.y.map((y) => Math.round(y) + (y - Math.round(y)) * 0.4);
-    bars.width = bars.width.map((width) => width * 0.4);
+  const below = BAR_PIXELS / 2 / rowPixels;
+  const rule = { type: "line", xref: "paper", x0: 0, x1: 1, line: { color: layout.xaxis.linecolor, width: 0.5 } };
+  // A row without a name belongs to the row above it.
+  layout.shapes = yaxis.ticktext.flatMap((text, y) => (text ? { ...rule, y0: y - 1 + below, y1: y - 1 + below } : []));
+  Object.assign(yaxis, { showticklabels: false, range: [names.length - 1 + below, below - 1] });
+  layout.height = rowPixels * names.length + margin.t + margin.b;
+  const thinner = (0.75 * BAR_PIXELS) / rowPixels;
+  for (const bars of [...data, ...finer].filter(({ type }) => type === "bar")) {
+    bars.y = bars.y.map((y) => Math.round(y) + (y - Math.round(y)) * thinner);
+    bars.width = bars.width.map((width) => width * thinner);
   }
 }
 
+// Keeps each tick whose label is clear of the last one kept.
+function thinTicks({ xaxis, yaxis, width }) {
+  Object.assign(xaxis, { nticks: 4, tickangle: 0 });
+  if (!xaxis.tickvals) return;
+  const room = yaxis.showticklabels === false ? width - 40 : yaxis.showgrid === false ? width / 2 : width - 100;
+  const [low, high] = xaxis.range;
+  let taken = -Infinity;
+  const kept = xaxis.tickvals.map((value, index) => {
+    const middle = (room * ((xaxis.type === "log" ? Math.log10(value) : value) - low)) / (high - low);
+    const half = widthOf(xaxis.ticktext[index]) / 2 + CHARACTER_PIXELS / 2;
+    if (middle - half < taken) return false;
+    taken = middle + half;
+    return true;
+  });
+  for (const key of ["tickvals", "ticktext"]) xaxis[key] = xaxis[key].filter((_, index) => kept[index]);
+}
+
 // Ticks that were placed for the whole axis may all lie outside a zoom, and bins can give way to finer ones.
-function followZoom(chart, { data, finer }, placed) {
+function followZoom(chart, { data, finer }) {
   chart.on("plotly_relayout", (changed) => {
     const isZoomed = "xaxis.range[0]" in changed;
     if (!isZoomed && !("xaxis.range" in changed || "xaxis.autorange" in changed)) return;
     const { xaxis } = chart.layout;
-    if (placed && xaxis.tickformat) xaxis.tickmode = isZoomed ? "auto" : "array";
+    if (xaxis.tickformat) xaxis.tickmode = isZoomed ? "auto" : "array";
     Plotly.react(chart, (isZoomed && finer) || data, chart.layout);
   });
 }
 
+// Returns whether the chart needed drawing.
+function drawChart(chart) {
+  const [width, isDark] = isPrinting ? [PAPER_PIXELS, false] : [chart.clientWidth, DARK.matches];
+  const look = `${width} ${isDark}`;
+  if (chart.closest("details:not([open])") || chart.dataset.look === look) return false;
+  chart.dataset.look = look;
+  const figure = readFigure(chart, width, isDark);
+  chart.style.minHeight = `${figure.layout.height}px`;
+  // Plotly's toolbar would cover the figures, and a drag and a double click do its work.
+  const config = { displayModeBar: false, doubleClick: "reset" };
+  Plotly.newPlot(chart, figure.data, figure.layout, config).then(() => followZoom(chart, figure));
+  return true;
+}
+
 async function drawCharts() {
-  const config = { displaylogo: false, showSendToCloud: false, doubleClick: "reset" };
+  delete document.body.dataset.drawn;
   for (const chart of document.querySelectorAll(".chart")) {
-    const look = `${chart.clientWidth} ${DARK.matches}`;
-    if (chart.closest("details:not([open])") || chart.dataset.look === look || matchMedia("print").matches) continue;
-    chart.dataset.look = look;
-    const figure = figureOf(chart);
-    chart.style.setProperty("--drawn", `${figure.layout.width}px`);
-    chart.style.setProperty("--to-paper", Math.min(PAPER_PIXELS / figure.layout.width, 1));
-    await Plotly.newPlot(chart, figure.data, figure.layout, config);
-    followZoom(chart, figure, Boolean(figure.layout.xaxis.tickvals));
     // Let the page scroll between one chart and the next.
-    await new Promise((resume) => setTimeout(resume));
+    if (drawChart(chart)) await new Promise((resume) => setTimeout(resume));
   }
   document.body.dataset.drawn = "all";
 }
@@ -91,4 +135,13 @@ for (const header of document.querySelectorAll("th")) header.addEventListener("c
 document.addEventListener("toggle", drawCharts, true);
 DARK.addEventListener("change", drawCharts);
 addEventListener("resize", drawCharts);
+// Charts are drawn anew for paper, since shrinking them would shrink their text. The browser waits for no timer here.
+addEventListener("beforeprint", () => {
+  isPrinting = true;
+  document.querySelectorAll(".chart").forEach(drawChart);
+});
+addEventListener("afterprint", () => {
+  isPrinting = false;
+  drawCharts();
+});
 drawCharts();
