@@ -8,8 +8,12 @@ from functools import cache
 from pathlib import Path
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(
-    r"""((?:(?<![^\s'"=])[\w.:-]{0,260}/|https?://)[^\s?]{0,2000}\?)(?!~[0-9a-f]{8}(?![^\s'"]))([^\s'"]+)"""
+_QUERY = re.compile(r"""((?:(?<![^\s'"=])[\w.:-]{0,260}/|https?://)[^\s?]{0,2000}\?)([^\s'"]+)""")
+_PATH = re.compile(r"""(https?://[^\s/]{1,260}/|:\d{2,5}/|^/(?=\S*$))([^\s'"?]*)""")
+_WORD_OF_ROUTE = re.compile(r"[a-z]{0,20}(?:[A-Z][a-z]{2,20}){0,5}\d{0,6}|[A-Z]{1,4}|[a-z]{0,6}\d{1,2}[a-z]{1,6}")
+_CREDENTIAL_ARGUMENT = re.compile(
+    r"""((?i:(?:key|token|secret|password|pwd)=|--(?:password|token) |(?:authorization|cookie|api-key): )|\s-u (?=\S+:))"""
+    r"""((?:Bearer |Basic )?[^\s'"]+)"""
 )
 
 
@@ -38,5 +42,21 @@ def without_credentials(text: str) -> str:
 
 
 def masked(text: str) -> str:
-    """Drop each URL's user and password, and replace its query by a checksum that still tells URLs apart."""
-    return _QUERY.sub(lambda found: f"{found[1]}~{zlib.crc32(found[2].encode()):08x}", without_credentials(text))
+    """Drop each URL's user and password, and replace any other secret by a checksum that still tells names apart.
+
+    The text is a benchmark's name or command. Those secrets are a URL's query, a token in its path, and a credential
+    among the arguments. The checksum has no key, because a saved baseline must match on another machine.
+    """
+    text = _QUERY.sub(lambda found: found[1] + _checksum(found[2]), without_credentials(text))
+    text = _PATH.sub(lambda found: found[1] + "/".join(map(_mask_segment, found[2].split("/"))), text)
+    return _CREDENTIAL_ARGUMENT.sub(lambda found: found[1] + _checksum(found[2]), text)
+
+
+def _mask_segment(segment: str) -> str:
+    is_route = all(_WORD_OF_ROUTE.fullmatch(word) for word in re.split("[-_.:,;*)]", segment))
+    return segment if is_route else _checksum(segment)
+
+
+def _checksum(secret: str) -> str:
+    is_masked = re.fullmatch("~[0-9a-f]{8}[.,:;)]?", secret)
+    return secret if is_masked else f"~{zlib.crc32(secret.encode(errors='replace')):08x}"

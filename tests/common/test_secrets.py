@@ -2,7 +2,9 @@ import re
 import subprocess
 import sys
 
-from rubyperf_analysis.common.secrets import private_label
+import pytest
+
+from rubyperf_analysis.common.secrets import masked, private_label
 
 
 def test_a_label_names_the_field_and_tells_values_apart():
@@ -25,3 +27,28 @@ def test_a_label_depends_on_the_key(monkeypatch):
     assert private_label("account", "7") == "account-d76324"
     monkeypatch.delenv("RUBYPERF_LABEL_KEY")
     assert private_label("account", "7") != "account-d76324"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "http://app.test/reset/eyJhbGciOiJIUzI1NiJ9.{}x9Yz",
+        "/unsubscribe/{}@example.com",
+        "API_KEY={} ruby bench.rb",
+        "curl -H 'Authorization: Bearer {}' localhost:3000/",
+        "curl -u ann:{} localhost:3000/",
+    ],
+)
+def test_a_secret_in_the_name_of_a_timing_becomes_a_checksum(name):
+    first, second = masked(name.format("hunter")), masked(name.format("gatherer"))
+    assert "hunter" not in first
+    assert first != second
+    assert masked(first) == first
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["TZ=UTC ruby -u bench.rb", "http://127.0.0.1:3000/api/v1/orderItems/42.json", "/specs.4.8.gz", "/users/:id"],
+)
+def test_a_name_without_a_secret_stays(name):
+    assert masked(name) == name
