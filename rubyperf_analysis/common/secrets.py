@@ -12,8 +12,8 @@ _QUERY = re.compile(r"""((?:(?<![^\s'"=])[\w.:-]{0,260}/|https?://)[^\s?]{0,2000
 _PATH = re.compile(r"""(https?://[^\s/]{1,260}/|:\d{2,5}/|^/(?=\S*$))([^\s'"?]*)""")
 _WORD_OF_ROUTE = re.compile(r"[a-z]{0,20}(?:[A-Z][a-z]{2,20}){0,5}\d{0,6}|[A-Z]{1,4}|[a-z]{0,6}\d{1,2}[a-z]{1,6}")
 _CREDENTIAL_ARGUMENT = re.compile(
-    r"""((?i:(?:key|token|secret|password|pwd)=|--(?:password|token) |(?:authorization|cookie|api-key): )|\s-u (?=\S+:))"""
-    r"""((?:Bearer |Basic )?[^\s'"]+)"""
+    r"((?i:(?:key|token|secret|password|pwd)=|--(?:password|token) |(?:authorization|cookie|api-key): )"
+    r"""|\s-u (?=\S+:))((?:Bearer |Basic )?[^\s'"]+)"""
 )
 
 
