@@ -14,8 +14,8 @@ from functools import partial
 import polars as pl
 
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.tracers.read import read_tracer
-from rubyperf_analysis.formats.tracers.sniff import tracer_of
+from rubyperf_analysis.formats.tracers.detection import tracer_of
+from rubyperf_analysis.formats.tracers.reader import read_tracer
 from rubyperf_analysis.formats.tracers.syntax import LINE, PREFIX, STRING, Dialect, first_string
 from rubyperf_analysis.source.stream import Head
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import polars as pl
 
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.tracers.read import read_tracer
-from rubyperf_analysis.formats.tracers.sniff import tracer_of
+from rubyperf_analysis.formats.tracers.detection import tracer_of
+from rubyperf_analysis.formats.tracers.reader import read_tracer
 from rubyperf_analysis.formats.tracers.syntax import (
     CUT,
     DURATION,
@@ -56,8 +56,8 @@ def _callee(lines: pl.Series) -> pl.Expr:
 
 def _details(lines: pl.DataFrame) -> pl.DataFrame:
     text, begins = lines["line"], ~lines["resumed"]
-    takes_path = begins & lines["name"].is_in(_named(lines, _TAKES_A_PATH))
-    clones = begins & lines["name"].is_in(_named(lines, "^clone3?$"))
+    takes_path = begins & lines["name"].is_in(_names_matching(lines, _TAKES_A_PATH))
+    clones = begins & lines["name"].is_in(_names_matching(lines, "^clone3?$"))
     lines = lines.with_columns(
         path=only_where(takes_path, text, first_string),
         threads=only_where(clones, text, lambda calls: calls.str.contains("CLONE_THREAD").cast(pl.Int64)),
@@ -68,7 +68,7 @@ def _details(lines: pl.DataFrame) -> pl.DataFrame:
     return _with_descriptors(lines) if text.filter(begins).str.contains("</", literal=True).any() else lines
 
 
-def _named(lines: pl.DataFrame, pattern: str) -> list[str]:
+def _names_matching(lines: pl.DataFrame, pattern: str) -> list[str]:
     return [name for name in lines["name"].unique() if re.match(pattern, name)]
 
 
@@ -84,10 +84,10 @@ def _with_descriptors(lines: pl.DataFrame) -> pl.DataFrame:
 def _errno(lines: pl.Series) -> pl.Series:
     ending = rf"= {_FAILURE}(?:{DURATION})?$"
 
-    def named(failures: pl.Series) -> pl.Series:
+    def name_errors(failures: pl.Series) -> pl.Series:
         return failures.str.extract(ending, 0).str.extract(r"E[A-Z0-9_]+|errno [0-9]+", 0).fill_null("unknown")
 
-    return only_where(lines.str.contains(ending), lines, named)
+    return only_where(lines.str.contains(ending), lines, name_errors)
 
 
 _DIALECT = Dialect(

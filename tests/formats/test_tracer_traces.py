@@ -1,8 +1,10 @@
 """Raw traces of strace and ltrace. Traces written out here are synthetic."""
 
 import gzip
+import random
 import re
 import shutil
+from collections import Counter
 
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ import pytest
 import rubyperf_analysis as rp
 from rubyperf_analysis.api.functions import captures_at
 from rubyperf_analysis.common.errors import ReaderFault
-from rubyperf_analysis.formats.tracers import condense
+from rubyperf_analysis.formats.tracers import repeats
 from rubyperf_analysis.source import stream
 from rubyperf_analysis.source.options import ReadOptions
 from tests.helpers import DATA, answer_for, row, summarize
@@ -68,15 +70,15 @@ def test_batch_boundaries_change_nothing(capture, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("capture", [*STRACES, *DATA.glob("pathologies/*/problem.strace.gz")], ids=name_of)
-def test_condensing_changes_nothing(capture, monkeypatch):
-    monkeypatch.setattr(condense, "FEWEST_LINES", 10**9)
+def test_merging_repeats_changes_nothing(capture, monkeypatch):
+    monkeypatch.setattr(repeats, "FEWEST_LINES", 10**9)
     whole = tables_of(capture)
-    monkeypatch.setattr(condense, "FEWEST_LINES", 1)
+    monkeypatch.setattr(repeats, "FEWEST_LINES", 1)
     assert tables_of(capture) == whole
 
 
-def test_condensing_keeps_odd_widths_and_paths_apart(written, monkeypatch):
-    monkeypatch.setattr(condense, "FEWEST_LINES", 1)
+def test_merging_repeats_keeps_odd_widths_and_paths_apart(written, monkeypatch):
+    monkeypatch.setattr(repeats, "FEWEST_LINES", 1)
     lines = [
         '99999 10:00:00.000001 stat("/a",  <unfinished ...>',
         '100000 10:00:00.000002 stat("/b",  <unfinished ...>',
@@ -219,3 +221,40 @@ def test_a_cut_anywhere_gives_a_result_or_a_refusal(name, tmp_path):
             assert rp.load(tmp_path / "cut").events["calls"].sum() <= whole
         except rp.RubyperfError as error:
             assert not isinstance(error, ReaderFault)
+
+
+def synthetic_waits(seed):
+    """Threads that open, read and close descriptors in turns, and the long waits that they had on each file."""
+    draw, lines, waits, files, pending = random.Random(seed), [], Counter(), {}, {}
+    for step in range(1500):
+        tid = draw.choice((101, 102, 103))
+        prefix, fd = f"{tid}   10:00:00.{step:06} ", tid - 96
+        if tid in pending:
+            lines.append(prefix + pending.pop(tid))
+            continue
+        is_long = draw.random() < 0.03
+        if fd not in files:
+            files[fd] = draw.choice(("/a", "/b", "/c"))
+            name, arguments, result = "openat", f'AT_FDCWD, "{files[fd]}", O_RDONLY', fd
+        elif draw.random() < 0.5:
+            name, arguments, result = "close", fd, 0
+            del files[fd]
+        else:
+            name, arguments, result = "read", f"{fd}, 0x7ffd, 8", 8
+            waits[files[fd]] += is_long
+        ending = f") = {result} <{0.02 if is_long else 0.00001:.6f}>"
+        if draw.random() < 0.5:
+            pending[tid], ending = f"<... {name} resumed>{ending}", " <unfinished ...>"
+        lines.append(f"{prefix}{name}({arguments}{ending}")
+    return [*lines, *(f"{tid}   10:00:01.000000 {rest}" for tid, rest in pending.items())], +waits
+
+
+@pytest.mark.parametrize("fewest_lines", [1, 10**9])
+@pytest.mark.parametrize("chunk_bytes", [20_000, 10**6])
+def test_a_long_wait_is_for_the_file_that_its_descriptor_then_had(fewest_lines, chunk_bytes, written, monkeypatch):
+    monkeypatch.setattr(repeats, "FEWEST_LINES", fewest_lines)
+    monkeypatch.setattr(stream, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(stream, "HEAD_BYTES", 5000)
+    lines, waits = synthetic_waits(seed=1)
+    assert len(waits) == 3
+    assert {each["peer"]: each["waits"] for each in summarize(written(*lines))["waits"]} == waits

@@ -44,7 +44,6 @@ class Dialect:
 
     tool: str
     level: Literal["system", "library"]
-    """`system` or `library`."""
     columns: tuple[str, ...]
     """Of its default table."""
     opening: str

@@ -4,15 +4,19 @@ On standard error, other output lands inside a call, whose remainder starts a la
 
     mprotect(0x7fefb298b000, 4096, PROT_NONEstrace: Process 9582 attached
     ) = 0 <0.000040>
+
+The lines that are no calls also tell how the traced process ended:
+
+    9564  +++ exited with 1 +++               `+++ exited (status 1) +++` in ltrace
+    9564  exit_group(1) = ?                   all that -qq leaves of that
+    +++ killed by SIGKILL +++
 """
 
 import re
 
 import polars as pl
 
-from rubyperf_analysis.formats.tracers.condense import condensed
-from rubyperf_analysis.formats.tracers.ending import ENDING, Ending
-from rubyperf_analysis.formats.tracers.sniff import sample_calls
+from rubyperf_analysis.formats.tracers.detection import sample_calls
 from rubyperf_analysis.formats.tracers.syntax import (
     DURATION,
     LINE,
@@ -33,6 +37,17 @@ _INTERRUPTED = "<no return ...>"
 """ltrace can end a line so, complain, and then print the rest of the call after all."""
 
 Numbered = tuple[int, str]
+
+ENDING = r"\+\+\+ (?:exited|killed)|--- SIG(?:INT|TERM) |exit_group\(|Process [0-9]+ attached"
+"""In every line that `Ending.take` needs."""
+
+_THREAD = re.compile(r"[ \t]*(\[pid +)?([0-9]{1,7})[\] \t<]")
+_EXIT = re.compile(rf"{PREFIX}(?:\+\+\+ exited (?:with |\(status )|(?:SYS_)?exit_group\()([0-9]+)")
+_KILL = re.compile(rf"{PREFIX}\+\+\+ killed by (SIG\w+)")
+_STOP = re.compile(rf"{PREFIX}--- SIG(?:INT|TERM) ")
+_ATTACHED = re.compile(r"Process ([0-9]+) attached")
+_AS_ASKED = ("0", "130", "143", "SIGINT", "SIGTERM")
+"""A server is ended with SIGINT or SIGTERM, which a shell around it reports as 130 or 143."""
 
 
 class Sifter:
@@ -55,14 +70,10 @@ class Sifter:
         self._begun: Numbered | None = None
         self._last_odd = 0
 
-    def condense(self, batch: Lines) -> Lines:
-        """Keeps no state, so batches may pass side by side."""
-        return Lines(condensed(batch.frame, self._is_usual), batch.unterminated)
-
     def calls(self, batch: Lines) -> pl.DataFrame:
         """Return `number` and `line` of each call that returned or was suspended, in order."""
         lines = batch.frame
-        is_usual = self._is_usual(lines)
+        is_usual = self.is_usual(lines)
         whole = lines.filter(is_usual)
         if mended := self._mend(lines.filter(~is_usual).select("number", "line"), batch.unterminated):
             whole = pl.concat(
@@ -73,7 +84,8 @@ class Sifter:
         self.saw_trace |= not whole.is_empty()
         return whole
 
-    def _is_usual(self, lines: pl.DataFrame) -> pl.Series:
+    def is_usual(self, lines: pl.DataFrame) -> pl.Series:
+        """Whether each line is a whole call or half of one. Keeps no state, so batches may pass side by side."""
         returns = LINE.str.contains(self._return) & (LINE.str.len_bytes() >= self._shortest)
         suspends = LINE.str.ends_with(SUSPENDED) & ~LINE.str.ends_with(_INTERRUPTED)
         return lines.select(LINE.str.contains(self._opening) & (suspends | returns)).to_series()
@@ -126,3 +138,34 @@ class Sifter:
             self._reading.skip(lost)
             if self._last_odd == self._reading.lines_read and not self.tables.found:
                 self._reading.warn("The trace ends in the middle of a call, so it was cut short.", partial=True)
+
+
+def thread_of(line: str) -> int | None:
+    return int(found[2]) if (found := _THREAD.match(line)) else None
+
+
+class Ending:
+    """Follows the process that made the first call."""
+
+    def __init__(self, first_call: str) -> None:
+        self._main = thread_of(first_call)
+        self._children: set[int] = set()
+        self._was_stopped = self._has_ended = False
+        self.died: str | None = None
+
+    def take(self, line: str) -> None:
+        if attached := _ATTACHED.search(line):
+            self._children.add(int(attached[1]))
+        elif not self._has_ended and self._is_main(thread_of(line)):
+            self._was_stopped |= bool(_STOP.match(line))
+            if end := _EXIT.match(line) or _KILL.match(line):
+                self._has_ended = "+++" in line
+                # Only SIGKILL ends a server that was asked to stop and did not.
+                is_fine = end[1] in _AS_ASKED or (self._was_stopped and end.re is _EXIT)
+                self.died = None if is_fine else f"{'exited with' if end.re is _EXIT else 'was killed by'} {end[1]}"
+
+    def _is_main(self, thread: int | None) -> bool:
+        """On standard error a lone thread has no prefix. Among several, the first is the one never announced."""
+        if self._main is not None:
+            return thread in (self._main, None)
+        return thread is None or (bool(self._children) and thread not in self._children)

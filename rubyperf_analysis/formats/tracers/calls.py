@@ -5,13 +5,17 @@ import re
 import polars as pl
 
 from rubyperf_analysis.common import limits
-from rubyperf_analysis.formats.tracers.syntax import CUT, DURATION, LINE, SUSPENDED, TELLING, THREAD, Dialect
+from rubyperf_analysis.formats.tracers.syntax import CUT, DURATION, LINE, SUSPENDED, TELLING, THREAD, TIME, Dialect
 from rubyperf_analysis.kinds.base import conform, sum_known
 from rubyperf_analysis.kinds.calls import MARKS
 
 _ESCAPE = re.compile(rb"\\(?:([0-3]?[0-7]{1,2})|x([0-9a-f]{2})|(.))")
 _CONTROLS = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"v": b"\v", b"f": b"\f"}
 _FROM_ENTRY = ("path", *MARKS, "is_system", "time", "clock_s")
+
+_SECOND_NS = 10**9
+_DAY_NS = 86_400 * _SECOND_NS
+_EPOCH_DIGITS = (9, 10)
 
 
 class Parser:
@@ -21,9 +25,12 @@ class Parser:
         """First halves whose call had not resumed by the end of the last batch."""
 
     def calls(self, lines: pl.DataFrame) -> pl.DataFrame:
-        """Return a row for each call, or for each set of like calls if the events themselves are not wanted."""
+        """Return a row for each call, or for each set of like calls if the events themselves are not wanted.
+
+        A line that stands for several calls has their number in `calls`, and their time in `total_ns`.
+        """
         lines = lines.with_columns(suspended=LINE.str.ends_with(SUSPENDED))
-        if not self._full:
+        if not self._full and lines["suspended"].any():
             lines = lines.filter(~pl.col("suspended") | LINE.str.contains(TELLING))
         callee = lines.select(self._dialect.callee(lines["line"])).to_series()
         name = callee.str.strip_suffix("(").str.strip_suffix(" resumed>")
@@ -35,13 +42,13 @@ class Parser:
         returned = returned.with_columns(ns=_duration_ns(returned["line"]))
         errno = self._dialect.errno(returned["line"]) if self._dialect.errno else pl.lit(None, pl.String)
         returned = returned.with_columns(errno=errno)
-        calls = self._events(returned) if self._full else _counted(returned)
+        calls = self._events(returned) if self._full else _count_like_calls(returned)
         failed = pl.col("errno").is_not_null()
         if self._dialect.errno:
             calls = calls.with_columns(errors=pl.col("calls") * failed)
         if "threads" in calls.columns:
             calls = calls.with_columns(pl.col("threads") * ~failed)
-        return _unescaped(calls).with_columns(pl.col("name").replace("", "(no name)"))
+        return _unescape_paths(calls).with_columns(pl.col("name").replace("", "(no name)"))
 
     def _events(self, returned: pl.DataFrame) -> pl.DataFrame:
         # Arguments can hold `) = `, so the last one counts.
@@ -62,9 +69,11 @@ class Parser:
         resumed = _halves(returned.with_row_index("row").filter("resumed", awaited), [*carried, "row"])
         by_name = pl.col("name").hash()
         by_thread = by_name ^ pl.col("thread").fill_null(0)
-        paired, left = _pairs(pl.concat([entries, resumed], how="diagonal"), carried, by_thread)
+        paired, left = _pair_halves(pl.concat([entries, resumed], how="diagonal"), carried, by_thread)
         # On standard error a lone thread has no prefix, so a call can gain or lose one midway.
-        late, left = _pairs(left, carried, by_name, pl.col("thread").is_null() | pl.col("thread").shift().is_null())
+        late, left = _pair_halves(
+            left, carried, by_name, pl.col("thread").is_null() | pl.col("thread").shift().is_null()
+        )
         waiting = left.filter("suspended").drop("row").sort("number")
         self._waiting = [waiting.unique(["thread", "name"], keep="last", maintain_order=True).tail(limits.OPEN_CALLS)]
         paired = pl.concat([paired, late])
@@ -79,7 +88,7 @@ def _halves(lines: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
     return lines.select("number", "name", "suspended", *columns, thread=thread)
 
 
-def _pairs(
+def _pair_halves(
     halves: pl.DataFrame, carried: list[str], key: pl.Expr, *conditions: pl.Expr
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Pair each second half with the first half just before it under the same key. Also return the unpaired."""
@@ -102,9 +111,9 @@ def _duration_ns(lines: pl.Series) -> pl.Series:
     return (seconds * 1e9).round().cast(pl.Int64, strict=False)
 
 
-def _counted(returned: pl.DataFrame) -> pl.DataFrame:
-    lines = conform(returned, {"repeats": pl.Int64, "repeats_ns": pl.Int64})
-    calls, ns = pl.col("repeats").fill_null(0) + 1, pl.col("repeats_ns").fill_null(0) + pl.col("ns")
+def _count_like_calls(returned: pl.DataFrame) -> pl.DataFrame:
+    lines = conform(returned, {"calls": pl.Int64, "total_ns": pl.Int64})
+    calls, ns = pl.col("calls").fill_null(1), pl.when(pl.col("ns").is_not_null()).then(pl.coalesce("total_ns", "ns"))
     marks = [pl.col(name) * calls for name in MARKS if name in lines.columns]
     keys = ["name", "errno", "path"]
     if "peer" in lines.columns:
@@ -115,17 +124,58 @@ def _counted(returned: pl.DataFrame) -> pl.DataFrame:
     return weighed.group_by(keys).agg(pl.exclude("ns").sum(), sum_known("ns"))
 
 
-def _unescaped(calls: pl.DataFrame) -> pl.DataFrame:
+def _unescape_paths(calls: pl.DataFrame) -> pl.DataFrame:
     """Undo C's escapes, in which the tracers write every byte outside ASCII."""
     escaped = calls["path"].filter(calls["path"].str.contains("\\", literal=True)).unique()
     if escaped.is_empty():
         return calls
-    plain = [_ESCAPE.sub(_byte, path.encode()).decode(errors="backslashreplace") for path in escaped]
+    plain = [_ESCAPE.sub(_escaped_byte, path.encode()).decode(errors="backslashreplace") for path in escaped]
     return calls.with_columns(pl.col("path").replace(escaped, plain))
 
 
-def _byte(escape: re.Match[bytes]) -> bytes:
+def _escaped_byte(escape: re.Match[bytes]) -> bytes:
     octal, hexadecimal, letter = escape.groups()
     if letter:
         return _CONTROLS.get(letter, letter)
     return bytes([int(octal, 8) if octal else int(hexadecimal, 16)])
+
+
+class Clock:
+    """Reads the time before a line: of day (-t, -tt), since the epoch (-ttt), or since the line before (-r).
+
+    It follows the lines in order, since gaps add up and a time of day starts again at midnight.
+    """
+
+    def __init__(self) -> None:
+        self._gaps_ns = 0
+        self._days = 0
+        self._last_ns: int | None = None
+
+    def stamps(self, lines: pl.DataFrame) -> pl.DataFrame:
+        """Return `number`, `time`, `clock_s` and `is_of_day` for each line that has a time."""
+        text = LINE.str.extract(rf"^[ \t]*(?:{THREAD}[ \t]*)?({TIME})[ \t]")
+        parts = text.str.extract_groups(r"^(?:(?<h>\d+):(?<m>\d+):)?(?<s>\d{1,10})(?:\.(?<fraction>\d{1,9})\d*)?$")
+        stamps = lines.select("number", parts).unnest("line").drop_nulls("s")
+        hours, minutes, seconds = (pl.col(name).cast(pl.Int64).fill_null(0) for name in "hms")
+        fraction = pl.col("fraction").fill_null("").str.pad_end(9, "0").cast(pl.Int64)
+        ns = (hours * 3600 + minutes * 60 + seconds) * _SECOND_NS + fraction
+        is_epoch = pl.col("s").str.len_bytes().is_in(_EPOCH_DIGITS)
+        stamps = stamps.select(
+            "number",
+            epoch=pl.when(is_epoch).then(ns),
+            of_day=pl.when(is_epoch | pl.col("h").is_not_null()).then(ns % _DAY_NS),
+            gap=pl.when(~is_epoch & pl.col("h").is_null()).then(ns),
+        )
+        of_day = pl.col("of_day")
+        before = of_day.forward_fill().shift().fill_null(pl.lit(self._last_ns, pl.Int64))
+        days = (before - of_day > _DAY_NS // 2).fill_null(False).cum_sum().cast(pl.Int64) + self._days
+        stamps = stamps.with_columns(days=days, gaps=pl.col("gap").cum_sum() + self._gaps_ns)
+        self._gaps_ns += int(stamps["gap"].sum())
+        if stamps["of_day"].count():
+            self._days, self._last_ns = stamps["days"][-1], stamps["of_day"].drop_nulls()[-1]
+        return stamps.select(
+            "number",
+            time=pl.col("epoch").cast(pl.Datetime("ns", "UTC")),
+            clock_s=(pl.coalesce(of_day + pl.col("days") * _DAY_NS, "gaps") / 1e9).round(9),
+            is_of_day=of_day.is_not_null(),
+        )

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
-from rubyperf_analysis.formats.tracers.sniff import COMMON_SYSCALLS
+from rubyperf_analysis.formats.tracers.detection import COMMON_SYSCALLS
 from rubyperf_analysis.formats.tracers.syntax import CUT, DURATION, NEVER_RETURNS, NOTICE, PREFIX, SUSPENDED, Dialect
 from rubyperf_analysis.source.reading import FRAMING
 
@@ -21,6 +21,10 @@ Numbered = tuple[int, str]
 
 _WIDTHS = range(60, 300)
 _SAMPLE_LINES = 1000
+_BROKEN_ALIKE_SHARE = 0.8
+"""A screen breaks lines all in one way. The few others were broken by the program's own output."""
+_HARD_WRAP_SHARE = 0.9
+"""If fewer of the broken lines reach the very edge, the screen wrapped them at spaces."""
 _CUT_DURATION = re.compile(r" <[0-9.]*$")
 _CUT_RESULT = re.compile(
     r"\) += (?:(?P<failure>-1?$|-1 ?E?[A-Z0-9_]*$|\? E\w*$)|(?P<errno>(?:-1|\?) E\w+) .*$|[^\"]*$)"
@@ -46,10 +50,10 @@ class Screen:
     wraps: bool
     at_spaces: bool
 
-    def mended(self, lines: Iterable[Numbered]) -> Iterator[Numbered]:
-        return self._joined(lines) if self.wraps else self._closed(lines)
+    def mend(self, lines: Iterable[Numbered]) -> Iterator[Numbered]:
+        return self._join_wrapped(lines) if self.wraps else self._close_cut(lines)
 
-    def _joined(self, lines: Iterable[Numbered]) -> Iterator[Numbered]:
+    def _join_wrapped(self, lines: Iterable[Numbered]) -> Iterator[Numbered]:
         start, text, last = 0, "", ""
         for number, line in lines:
             if text and self._continues(text, last, line):
@@ -72,7 +76,7 @@ class Screen:
             return True
         return _overflows(last, line, self.width) and not (grammar.opens(line) or re.match(FRAMING, line))
 
-    def _closed(self, lines: Iterable[Numbered]) -> Iterator[Numbered]:
+    def _close_cut(self, lines: Iterable[Numbered]) -> Iterator[Numbered]:
         """A call that lost its end returned, unless it resumes later. So it is held until its thread's next line."""
         held: dict[str, Numbered] = {}
         for number, line in lines:
@@ -108,6 +112,14 @@ def narrow_screen(dialect: Dialect, text: str) -> Screen | None:
     at_edge = sum(len(line.rstrip()) >= width - 1 for line, _ in broken)
     continued = [pair for pair in broken if pair[1].strip() and not grammar.begins(pair[1])]
     wrapped = sum(_overflows(*pair, width) for pair in continued)
-    if wrapped and wrapped >= 0.8 * len(broken) and not any("race: Process" in line for line, _ in continued):
-        return Screen(grammar, width, wraps=True, at_spaces=at_edge < 0.9 * len(broken))
-    return Screen(grammar, width, wraps=False, at_spaces=False) if at_edge >= max(2, 0.8 * len(broken)) else None
+    if (
+        wrapped
+        and wrapped >= _BROKEN_ALIKE_SHARE * len(broken)
+        and not any("race: Process" in line for line, _ in continued)
+    ):
+        return Screen(grammar, width, wraps=True, at_spaces=at_edge < _HARD_WRAP_SHARE * len(broken))
+    return (
+        Screen(grammar, width, wraps=False, at_spaces=False)
+        if at_edge >= max(2, _BROKEN_ALIKE_SHARE * len(broken))
+        else None
+    )

@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
-from rubyperf_analysis.formats.tracers.clock import Clock
-from rubyperf_analysis.formats.tracers.ending import thread_of
-from rubyperf_analysis.formats.tracers.narrow import Screen, narrow_screen
+from rubyperf_analysis.formats.tracers.calls import Clock, Parser
+from rubyperf_analysis.formats.tracers.lines import Sifter, thread_of
 from rubyperf_analysis.formats.tracers.peers import Peers
-from rubyperf_analysis.formats.tracers.raw import Parser
-from rubyperf_analysis.formats.tracers.sift import Sifter
+from rubyperf_analysis.formats.tracers.repeats import Repeats, Split, add_up
+from rubyperf_analysis.formats.tracers.screen import Screen, narrow_screen
 from rubyperf_analysis.formats.tracers.syntax import PREFIX, Dialect
 from rubyperf_analysis.formats.tracers.table import Tables
 from rubyperf_analysis.kinds.calls import RECOUNT
@@ -21,6 +21,8 @@ from rubyperf_analysis.source.reading import Lines, Reading
 
 _NO_LINES = {"number": pl.UInt32, "line": pl.String}
 _MENDED_AT_ONCE = 50_000
+_MERGED_AT_ONCE = 250_000
+"""Merged calls are held until there are this many, which bounds the memory."""
 _STARTS_PROCESS = rf"{PREFIX}execve\("
 _CUT_AT_EDGE = (
     "The lines were cut at {} columns. Every call is counted, but errors, paths and times beyond that are lost. "
@@ -36,12 +38,12 @@ def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
     reading.meta["level"] = dialect.level
     start = reading.source.head().text
     if screen := narrow_screen(dialect, start):
-        start = "\n".join(line for _, line in screen.mended(enumerate(start.split("\n"))))
+        start = "\n".join(line for _, line in screen.mend(enumerate(start.split("\n"))))
     sifter = Sifter(dialect, reading, start, is_cut=bool(screen and not screen.wraps))
     parser = Parser(dialect, full=reading.full)
     traced = 0
     events = []
-    for lines in ahead(_call_lines(dialect, sifter, _mended(screen, reading), reading)):
+    for lines in ahead(_call_lines(dialect, sifter, _mend_lines(screen, reading), reading)):
         calls = parser.calls(lines)
         traced += int(calls["calls"].sum())
         if reading.full:
@@ -68,33 +70,43 @@ def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
         reading.warn(_NOTHING_TRACED[dialect.tool])
 
 
-def _mended(screen: Screen | None, reading: Reading) -> Iterator[Lines]:
+def _mend_lines(screen: Screen | None, reading: Reading) -> Iterator[Lines]:
     if not screen:
         yield from reading.lines()
         return
     if not screen.wraps:
         reading.warn(_CUT_AT_EDGE.format(screen.width))
-    lines = screen.mended(reading.numbered_lines())
+    lines = screen.mend(reading.numbered_lines())
     while batch := list(islice(lines, _MENDED_AT_ONCE)):
         yield Lines(pl.DataFrame(batch, schema=_NO_LINES, orient="row").sort("number"), unterminated=False)
 
 
 def _call_lines(dialect: Dialect, sifter: Sifter, batches: Iterator[Lines], reading: Reading) -> Iterator[pl.DataFrame]:
-    if dialect.level == "system" and sifter.is_timed:
-        peers = Peers()
-        batches = (Lines(peers.named(batch.frame), batch.unterminated) for batch in batches)
-    if not (reading.full or dialect.nests):
-        batches = side_by_side(sifter.condense, batches)
+    """Yield whole lines of calls for the parser. Those that stand for their repeats come in batches of their own."""
+    can_merge = not (reading.full or dialect.nests)
+    splits = side_by_side(Repeats(sifter.is_usual).split_off if can_merge else Split.unmerged, batches)
+    peers = Peers() if dialect.level == "system" and sifter.is_timed else None
+    no_peer = [pl.lit(None, pl.String).alias("peer")] if peers else []
     clock = Clock()
     stamps: list[pl.DataFrame] = []
-    for batch in batches:
-        lines = sifter.calls(batch)
+    merged: list[pl.DataFrame] = []
+    for split in splits:
+        batch = split.rest
+        lines = sifter.calls(replace(batch, frame=peers.add_peers(batch.frame, split.with_ties)) if peers else batch)
         if reading.full:
             # A mended line can begin in an earlier batch, on that batch's last line with a time.
             stamps = [pl.concat([*(earlier.tail(8) for earlier in stamps), clock.stamps(batch.frame)])]
             lines = lines.join(stamps[0], on="number", how="left", maintain_order="left")
         if not lines.is_empty():
             yield lines
+        if not split.merged.is_empty():
+            sifter.saw_trace = True
+            merged.append(split.merged)
+        if sum(map(len, merged)) > _MERGED_AT_ONCE:
+            yield add_up(merged).with_columns(no_peer)
+            merged = []
+    if merged:
+        yield add_up(merged).with_columns(no_peer)
     sifter.finish()
 
 
