@@ -12,7 +12,7 @@ from rubyperf_analysis.api.trace import Trace, events_of
 from rubyperf_analysis.common.errors import RubyperfWarning, UsageError
 from rubyperf_analysis.comparing.model import policy_of
 from rubyperf_analysis.diagnosis.incident import incident_of
-from rubyperf_analysis.formats import host, rails
+from rubyperf_analysis.formats import host, streams
 from rubyperf_analysis.loading import fleet, splitting
 from rubyperf_analysis.loading.captures import Capture, only
 from rubyperf_analysis.loading.gathering import Reducer, apart, gather
@@ -130,7 +130,7 @@ def _read(paths: Paths, columns: Sequence[str] | None, given: Options, *formats:
 
 def read_nginx(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
     """One row for each request in nginx access logs. Like its siblings, it takes less memory with `columns`."""
-    return _read(paths, columns, options, "nginx")
+    return _read(paths, columns, options, "rack", *(each.name for each in streams.FORMATS if each.stream == "proxy"))
 
 
 def read_strace(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
@@ -160,7 +160,7 @@ def read_gvl(paths: Paths, *, columns: Sequence[str] | None = None, **options: U
 
 def read_rails(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
     """One row for each request or job in the logs of Rails, lograge, Heroku's router, Sidekiq or Active Job."""
-    return _read(paths, columns, options, *(format.name for format in rails.FORMATS))
+    return _read(paths, columns, options, *(format.name for format in streams.FORMATS if format.name != "nginx"))
 
 
 def read_series(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":

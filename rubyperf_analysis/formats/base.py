@@ -3,11 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal, get_args
 
 import polars as pl
 
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
+
+Stream = Literal["application", "proxy", "jobs", "cable", "metrics"]
+STREAMS: tuple[Stream, ...] = get_args(Stream)
+"""What one log may hold side by side, in the order in which they are shown."""
 
 
 class Match(IntEnum):
@@ -34,3 +39,5 @@ class Format:
     """Gives the files that one run writes side by side the same label, from their paths."""
     joinable: Callable[[str, bytes], bytes | None] | None = None
     """From a small file's name and bytes to bytes that can be read after others'. None if it must be read alone."""
+    stream: Stream | None = None
+    """Of a format whose lines may stand among those of others."""

@@ -12,10 +12,11 @@ from rubyperf_analysis.common.errors import (
     UsageError,
 )
 from rubyperf_analysis.common.nearest import did_you_mean
-from rubyperf_analysis.formats import FORMATS
+from rubyperf_analysis.formats import FORMATS, messages, streams
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.lookalikes import lookalike
 from rubyperf_analysis.source.options import ReadOptions
+from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head, Source
 
 _CONTROL_BYTE = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
@@ -36,11 +37,26 @@ def detect(source: Source, options: ReadOptions) -> Format:
         raise EmptyFileError(source.name, "the file is empty", way_out)
     if known := lookalike(head, binary=True):
         raise NoEventsError(source.name, *known)
-    found = format_named(options.format) if options.format else _sniff(source, head, options)
+    is_named = options.format and not (options.format == "keys" and options.log_keys)
+    found = format_named(options.format or "") if is_named else _sniff(source, head, options)
     return found.timeline if options.timeline and found.timeline else found
 
 
+def detect_streams(source: Source, options: ReadOptions) -> list[Format]:
+    """The streams that the start of a file shows. `other_streams` also has those that first show later."""
+    first = detect(source, options)
+    others = [] if options.format or not first.stream else streams.formats_in(source.head(), options)
+    return [first, *(each for each in others if each.stream != first.stream)]
+
+
+def other_streams(reading: Reading) -> list[Format]:
+    """After one stream of a file has been read, the others that it holds."""
+    return [] if reading.options.format else streams.formats_beside(reading)
+
+
 def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
+    if (options.log_format or options.log_keys) and (described := streams.formats_in(head, options)):
+        return described[0]
     match, candidates = _best(head)
     if options.log_format and match < Match.SURE and not _is_binary(head):
         return format_named("nginx")
@@ -49,6 +65,10 @@ def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
         raise BinaryFileError(source.name, "this is binary data of no known format", way_out)
     if not candidates and len(head.data) == HEAD_BYTES:
         candidates = _search(source)
+    if match == Match.SURE:  # a log of requests or jobs is that first of all, whoever else writes to it
+        candidates = [each for each in candidates if each.stream] or candidates
+    elif [each.name for each in candidates] == ["nginx"] and messages.are_messages(head):
+        return messages.FORMAT
     if len(candidates) == 1:
         return candidates[0]
     if candidates:
@@ -56,9 +76,13 @@ def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
         raise CaptureError(source.name, f"this could be {names}", "Say which with --format.")
     if known := lookalike(head, binary=False):
         raise NoEventsError(source.name, *known)
+    if messages.are_messages(head):
+        return messages.FORMAT
     way_out = "`rubyperf formats` lists what is read and how to capture it, and --format forces one."
     if re.search(r"\b(?:GET|POST)\b|HTTP/\d", head.text):
         way_out += " For an nginx log in a layout of your own, pass its log_format with --log-format."
+    if re.search(r'(?m)^\{".*\}$|(?: \w+=\S+){4}', head.text):
+        way_out += " For a JSON or key=value log of your own, name its keys with --log-keys."
     raise UnknownFormatError(source.name, "the format is not recognised", way_out)
 
 

@@ -19,11 +19,6 @@ _BY_MAGIC = (
 
 _BY_TEXT = (
     (
-        r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d \[(?:debug|info|notice|warn|error|crit|alert|emerg)\] \d+#\d+",
-        "this is an nginx error log, which records no requests",
-        "Name the access log instead (see access_log in nginx.conf).",
-    ),
-    (
         r"(?m)^(?:\S*/)?[sl]trace: ",
         "this holds only the tracer's own messages, and no calls",
         "Fix what the message reports, and capture again.",
@@ -31,7 +26,7 @@ _BY_TEXT = (
     (
         r'Started [A-Z]+ "/[^\n]*" for ',
         "this is a Rails log in which no request completes",
-        "Set config.log_level to :info or :debug, and copy a longer part of the log.",
+        "Set config.log_level to :info, and copy a longer part of the log.",
     ),
     (
         r"(?m)^\s*% self +% total +name|^Summary of profiling data",

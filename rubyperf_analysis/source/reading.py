@@ -60,13 +60,15 @@ class Reading:
     marking: bool = False
     marks: pl.DataFrame | None = None
     """If `marking`, what tells whether another file holds these lines too."""
+    producers: list[str] = field(default_factory=list)
+    """The formats whose lines have shown so far, in a log of several programs. The first is the one being read."""
 
     def lines(self, *, unwrap: bool = True, origins: bool = False) -> Iterator[Lines]:
         """Yield every line, blank ones too, in batches of bounded size, without Docker's or syslog's prefixes.
 
-        With `origins`, a batch that had such prefixes also has their `stamp` and `origin`.
+        With `origins`, a batch that had such prefixes also has the columns that `Unwrapper` adds.
         """
-        columns = ("number", "line", "stamp", "origin") if origins else ("number", "line")
+        columns = ("number", "line", "stamp", "guessed_stamp", "origin") if origins else ("number", "line")
         return ahead(_unwrapped(self._lines(), columns) if unwrap else self._lines())
 
     def _lines(self) -> Iterator[Lines]:

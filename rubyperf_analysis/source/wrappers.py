@@ -1,14 +1,17 @@
-"""Takes off what Docker, Kubernetes, syslog, journald and Heroku put around each line of any text.
+"""Takes off what Docker, Kubernetes, syslog, journald and hosting platforms put around each line of any text.
 
 web-1  | 2026-12-25T05:25:53.508123417Z TEXT
 {"log":"TEXT\\n","stream":"stdout","time":"2026-12-25T05:25:53.508123417Z"}
 2026-12-25T05:25:53.508123417Z stdout P THE FIRST PART OF A LONG TEXT
 Dec 25 05:25:53 web01 puma[812]: TEXT
 2026-12-25T05:25:53.508123+00:00 app[web.1]: TEXT
+2026-12-25T05:25:53Z app[0a1b2c3d4e5f60] ams [info]TEXT
 """
 
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 import polars as pl
 
@@ -20,30 +23,70 @@ _NANOSECONDS = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{7,9}(?:Z|[+-]\d\d:\d\d)"
 _CLOCK = r"\d\d:\d\d:\d\d(?:\.\d+)?"
 _SYSLOG_TIME = rf"[^\s:<>]{{3,5}} [ \d]?\d {_CLOCK}"
 _JOURNAL_TIME = rf"\w{{3}} \d{{4}}-\d\d-\d\d {_CLOCK} \S+|\[ *\d+\.\d{{6}}\]|\d{{10}}\.\d{{6}}"
+_AWS_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{3}000)?\+00:00"
+_POD = r"[a-z][a-z0-9-]*-[a-z0-9]{8,10}-[a-z0-9]{5}"
+_FLY = rf" ?{_INSTANT} +\w+\[[0-9a-f]+\] +[a-z]{{3}} +\[[a-z]+\]"
 _PREFIXES = (
     r"(?:[A-Za-z][\w.@-]*  +|[a-z][\w-]* )\|",  # docker compose
     rf"{_CLOCK} [\w-]+\.\d+ +\|",  # foreman, which bin/dev runs
     r"\[pod/[^\] ]+\]",  # kubectl logs --prefix
     rf"{_INSTANT} std(?:out|err) [FP]",  # CRI
-    rf"<\d+>1 {_INSTANT} \S+ \S+ \S+ \S+ (?:-|(?:\[[^\]]*\])+)",  # syslog, RFC 5424
+    rf"{_POD} [a-z][\w-]*",  # stern
+    rf"(?:\d+ )?<\d+>1 {_INSTANT} \S+ \S+ \S+ \S+ (?:-|(?:\[[^\]]*\])+)",  # syslog, RFC 5424
+    rf"(?:\d+ )?<\d+>1 {_INSTANT} host \S+ \S+ -",  # a log drain of Heroku's
+    rf"(?:/\S+ )?{_AWS_TIME} (?:i-[0-9a-f]+\S*|[\w.-]+(?:/[\w.\[\]$-]+)+|ip-[\w.-]+)",  # aws logs tail
     rf"(?:<\d+>)?{_SYSLOG_TIME} (?:[\w.-]+ )?[\w./-]+:",  # syslog
     rf"(?:<\d+>)?{_INSTANT} [\w.-]+ [A-Za-z0-9./-]+:",  # rsyslog
     rf"(?:<\d+>)?(?:{_SYSLOG_TIME}|{_INSTANT}|{_JOURNAL_TIME}) (?:[\w.-]+ )?[\w./@-]+\[[\w.-]+\]:",  # journald, Heroku
+    rf"{_INSTANT} d\.[0-9a-f-]{{36}} \w+\[[\w.-]+\]:?",  # Heroku's lines, as a drain stored them
     _NANOSECONDS,  # docker logs --timestamps
 )
-_PREFIX = rf"^[ \t]*(?:(?:{'|'.join(_PREFIXES)})(?: |$)){{1,2}}"
-_NOT_ORIGIN = rf"^(?:<\d+>)?{_SYSLOG_TIME}|<\d+>(?:1 )?|{_INSTANT}|{_JOURNAL_TIME}|{_CLOCK}|std(?:out|err) [FP]"
-_JSON_FILE = r'^\s*\{\s*(?:"log"\s*:\s*"|"(?:time|stream|attrs)"\s*:.*"log"\s*:\s*")'
-_WRAPPED = re.compile(f"{_PREFIX}|{_JSON_FILE}")
+_PREFIX = rf"^{_FLY} ?|^[ \t]*(?:(?:{'|'.join(_PREFIXES)})(?: |$)){{1,3}}"
+_NOT_ORIGIN = (
+    rf"^(?:<\d+>)?{_SYSLOG_TIME}|(?:\d+ )?<\d+>(?:1 )?|{_INSTANT}|{_JOURNAL_TIME}|{_CLOCK}|std(?:out|err) [FP]"
+    r"| \[[a-z]+\] ?$"
+)
+_SERVERS = (
+    r"^\[pod/([^/\]]+)",
+    rf"^({_POD}) ",
+    r"^(?:app|heroku)\[([^\]]+)\]",  # Heroku, Dokku and Fly
+    r"(?:^host | )(?:app|heroku)[ /\[]([a-z][\w.-]*)",  # Heroku's lines, after a drain or Papertrail
+    r"^(?:/\S+ +)?\S+/(\S+)$",  # the task, at the end of the name of a CloudWatch stream
+    r"^(?:/\S+ +)?([\w.@-]+)(?: |$)",  # syslog's host, or a container
+)
+_NO_SERVERS = ["router", "api", "-"]
+_KAMAL_HOST = r"^(?:App|Proxy|Accessory) Host: (\S+)$"
+"""Kamal prints this line before what each host logged."""
+
+
+class _Envelope(NamedTuple):
+    """A wrapper that makes a JSON object of each line: how it is known, and its keys."""
+
+    mark: str
+    text: str
+    stamp: str
+    origin: str
+
+
+_ENVELOPES = (
+    # Docker's json-file, which Fluent Bit passes on.
+    _Envelope(r'(?:"(?:time|date|stream|attrs)"\s*:.*)?"log"\s*:\s*"', "log", "time", "pod_name"),
+    _Envelope(r'.*"__REALTIME_TIMESTAMP"\s*:', "MESSAGE", "__REALTIME_TIMESTAMP", "_HOSTNAME"),  # journalctl -o json
+    _Envelope(r'.*"ingestionTime"\s*:', "message", "timestamp", "logStreamName"),  # CloudWatch
+    _Envelope(r'.*"textPayload"\s*:\s*"', "textPayload", "timestamp", "pod_name"),  # Google Cloud
+)
+_IN_ENVELOPE = rf"^\s*\{{\s*(?:{'|'.join(each.mark for each in _ENVELOPES)})"
+_WRAPPED = re.compile(f"{_PREFIX}|{_IN_ENVELOPE}")
 
 _SAMPLED_LINES = 100
 _SAMPLED_BYTES = 1 << 18
-_LONGEST_PREFIX = 500
+_LONGEST_PREFIX = 2000
 _WRAPPED_SHARE = 0.2
 """Prompts and a program's own unwrapped output may stand among wrapped lines."""
 _DOCKER_PART_BYTES = 16_000
 """Docker cuts a line after each 16 KiB, less a broken character."""
 _LINE = pl.col("line")
+_MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
 
 
 def are_wrapped(lines: Sequence[str] | pl.Series) -> bool:
@@ -63,15 +106,19 @@ def unwrapped(text: bytes) -> bytes:
 class Unwrapper:
     """Unwraps batch after batch of `number` and `line`, and joins the parts of long lines.
 
-    It adds `stamp`, the wrapper's time in ISO 8601, and `origin`, which names the container or process. Both are null
-    where the wrapper does not say.
+    It adds `stamp`, the wrapper's time in ISO 8601, and `origin`, which names the container or process. Syslog's time
+    has neither year nor zone, and is given as `guessed_stamp`. Each is null where the wrapper does not say.
     """
 
     def __init__(self) -> None:
         self._waiting = _parts(pl.DataFrame(schema={"number": pl.UInt32, "line": pl.String}))
+        self._host: str | None = None
 
     def lines_in(self, lines: pl.DataFrame) -> pl.DataFrame:
         parts = _parts(lines)
+        if self._host or parts["line"].str.contains(_KAMAL_HOST).any():
+            hosts = parts["line"].str.extract(_KAMAL_HOST).forward_fill().fill_null(pl.lit(self._host, pl.String))
+            parts, self._host = parts.with_columns(pl.col("origin").fill_null(hosts)), hosts[-1]
         if self._waiting.height or parts["continues"].any():
             parts = _joined(pl.concat([self._waiting, parts]))
             self._waiting = parts.filter("continues")
@@ -87,21 +134,35 @@ def _parts(lines: pl.DataFrame) -> pl.DataFrame:
     parts = lines.with_columns(prefix=_LINE.str.extract(_PREFIX, 0).fill_null("")).select(
         "number",
         _LINE.str.strip_prefix(prefix),
-        stamp=prefix.str.extract(_INSTANT, 0),
+        stamp=prefix.str.extract(rf"{_INSTANT}|\d{{4}}-\d\d-\d\d {_CLOCK} UTC|\d{{10}}\.\d{{6}}", 0),
+        guessed_stamp=prefix.str.extract(rf"[A-Z][a-z]{{2}} [ \d]?\d {_CLOCK}", 0),
         origin=prefix.str.replace_all(_NOT_ORIGIN, "").str.strip_chars(" |:").replace("", None),
         stderr=prefix.str.contains(" stderr ", literal=True),
         continues=prefix.str.contains(" std(?:out|err) P ?$"),
     )
-    if not (in_json := parts["line"].str.contains(_JSON_FILE)).any():
+    if parts["line"].str.contains(_IN_ENVELOPE).any():
+        for envelope in _ENVELOPES:
+            parts = _opened(parts, envelope)
+    return parts
+
+
+def _opened(parts: pl.DataFrame, envelope: _Envelope) -> pl.DataFrame:
+    if not (is_inside := parts["line"].str.contains(rf"^\s*\{{\s*{envelope.mark}")).any():
         return parts
-    record, text = pl.when(in_json).then(_LINE), pl.col("text")
+    record, text = pl.when(is_inside).then(_LINE), pl.col("text")
+
+    def value(key: str) -> pl.Expr:
+        return record.str.extract(rf'"{key}"\s*:\s*"?([^",}}]+)')
+
+    is_cut = ~text.str.ends_with("\n") & (text.str.len_bytes() >= _DOCKER_PART_BYTES) & (envelope.text == "log")
     return (
-        parts.with_columns(text=record.str.json_path_match("$.log"))
+        parts.with_columns(text=record.str.json_path_match(f"$.{envelope.text}"))
         .with_columns(
             line=pl.coalesce(text.str.strip_chars_end("\r\n"), _LINE),
-            stamp=pl.coalesce(record.str.extract(r'"time"\s*:\s*"([^"]+)"'), "stamp"),
+            stamp=pl.coalesce(value(envelope.stamp), "stamp"),
+            origin=pl.coalesce(value(envelope.origin), "origin"),
             stderr=_LINE.str.contains(r'"stream"\s*:\s*"stderr"'),
-            continues=(~text.str.ends_with("\n") & (text.str.len_bytes() >= _DOCKER_PART_BYTES)).fill_null(False),
+            continues=is_cut.fill_null(False),
         )
         .drop("text")
     )
@@ -112,7 +173,7 @@ def _joined(parts: pl.DataFrame) -> pl.DataFrame:
     writer = ("origin", "stderr")
     ends_before = (~pl.col("continues")).cum_sum().shift(fill_value=0).over(writer)
     whole = parts.group_by(*writer, ends_before.alias("ends"), maintain_order=True).agg(
-        pl.col("number", "continues").last(), _LINE.str.join(""), pl.col("stamp").first()
+        pl.col("number", "continues").last(), _LINE.str.join(""), pl.col("stamp", "guessed_stamp").first()
     )
     return whole.select(parts.columns).sort("number")
 
@@ -123,4 +184,34 @@ def _finished(lines: pl.DataFrame) -> pl.DataFrame:
     is_long = _LINE.str.len_bytes() > _DOCKER_PART_BYTES
     if lines.select(is_long.any()).item():  # `--timestamps` stamps each part of a long line
         line = pl.when(is_long).then(line.str.replace_all(f"{_NANOSECONDS} ", "")).otherwise(line)
-    return lines.select("number", line, "stamp", "origin")
+    stamp = pl.col("stamp")
+    if lines["stamp"].str.contains(r"^[\d.]+$").any():
+        # Seconds, milliseconds or microseconds since 1970.
+        digits = pl.when(stamp.str.contains(r"^[\d.]+$")).then(stamp.str.replace(".", "", literal=True))
+        counted = digits.str.pad_end(16, "0").str.head(16).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
+        stamp = counted.dt.strftime("%Y-%m-%dT%H:%M:%S%.6fZ").fill_null(stamp)
+    return lines.select("number", line, stamp, _with_year(pl.col("guessed_stamp")), "origin")
+
+
+def _with_year(stamp: pl.Expr) -> pl.Expr:
+    """`Dec  5 05:25:53` in ISO 8601, in the latest year that does not put it after tomorrow."""
+    latest = datetime.now(UTC) + timedelta(days=1)
+    padded = with_month_numbers(stamp).str.replace(r"^(\d\d) +(\d) ", "$1 0$2 ")
+    dated = padded.str.replace(" ", "-", literal=True).str.replace(" ", "T", literal=True)
+    year = pl.when(dated.str.head(5) <= f"{latest:%m-%d}").then(latest.year).otherwise(latest.year - 1)
+    return pl.format("{}-{}", year, dated).alias(stamp.meta.output_name())
+
+
+def with_month_numbers(text: pl.Expr) -> pl.Expr:
+    return text.str.replace_many(_MONTHS, [f"{month:02}" for month in range(1, 13)])
+
+
+def servers_of(origins: pl.Series) -> pl.Series:
+    """The machine, pod or dyno in each `origin`."""
+    distinct = origins.drop_nulls().unique()
+    server = pl.coalesce(pl.first().str.extract(each) for each in _SERVERS).replace(_NO_SERVERS, None)
+    return origins.replace_strict(distinct, distinct.to_frame().select(server).to_series(), default=None)
+
+
+def pids_of(origins: pl.Series) -> pl.Series:
+    return origins.str.extract(r"\[([0-9]{1,7})\]$").cast(pl.Int64)

@@ -203,7 +203,7 @@ def test_whole_numbers_are_not_taken_for_seconds():
     ],
 )
 def test_lograge_and_the_router_of_heroku_are_not_claimed(text):
-    assert not nginx.sniff(stream.Head.of(f"{text}\n".encode()))
+    assert not nginx.sniff(f"{text}\n")
 
 
 def test_the_id_that_the_application_answered_with_comes_first(tmp_path):

@@ -50,7 +50,7 @@ def lines_of(text):
 
 @pytest.mark.parametrize("prefix", PREFIXES)
 def test_a_prefix_gives_its_time_and_origin(prefix):
-    assert lines_of(f"{prefix}  text\n").rows() == [(1, "  text", *PREFIXES[prefix])]
+    assert lines_of(f"{prefix}  text\n").drop("guessed_stamp").rows() == [(1, "  text", *PREFIXES[prefix])]
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

@@ -9,42 +9,51 @@ guessed from its own lines, which is how a change of format mid-file is read. Li
     {"uri":"/a?q=\\x22","status":200,"response_time":,"request_time":0.000}
 """
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection
 
 import polars as pl
 
 from rubyperf_analysis.common import limits
-from rubyperf_analysis.common.errors import NoEventsError
-from rubyperf_analysis.formats.base import Format, Match
+from rubyperf_analysis.formats.base import Match
+from rubyperf_analysis.formats.logs.columns import FROM_WRAPPER, clock_of, with_time
+from rubyperf_analysis.formats.logs.producer import Producer
+from rubyperf_analysis.formats.logs.records import are_records
 from rubyperf_analysis.formats.nginx import columns
 from rubyperf_analysis.formats.nginx.infer import CANDIDATE, infer
 from rubyperf_analysis.formats.nginx.layout import Layout
 from rubyperf_analysis.formats.nginx.log_format import compile_log_format
 from rubyperf_analysis.formats.nginx.unlabelled import Unlabelled
 from rubyperf_analysis.source.reading import Lines, Reading
-from rubyperf_analysis.source.stream import Head
 from rubyperf_analysis.source.text import cleaned
 
 _SNIFFED_LINES = 40
+_LONGEST_SNIFFED = 65536
 _LAYOUTS_PER_BATCH = 200
 _WHOLE_TIME = re.compile(r"(?:\d\.\d{3}|[ :=]-)$")
+_OWN_LABELS = ("request_time", "upstream_response_time", "body_bytes_sent", "reqtime", "apptime", "urt")
+_UNMISTAKABLE = (
+    r'^[^"]* \[[0-9][^\[\]"]{18,34}\] "(?:[^"\\]|\\.)*" [0-9]{3} [0-9-]'
+    rf"""|^(?:[^\[].*)?[{{,\t ]"?(?:{"|".join(_OWN_LABELS)})"?[:=]"""
+)
+"""An access log's line, even among an application's: it begins as `combined` does, or has one of nginx's labels."""
 
 
-def sniff(head: Head) -> Match:
-    lines = head.text.split("\n")
+def sniff(text: str) -> Match:
+    lines = [line.strip() for line in text.split("\n") if len(line) < _LONGEST_SNIFFED]
+    # Less than sure where it may be a traced program's own output.
+    sure = Match.PLAUSIBLE if re.search(r"(?m)^-{6} -{6,} ", text) else Match.SURE
     marked = (line for line in lines if '] "' in line or '] \\"' in line or _has_label(line.lower()))
-    tried = 0
-    for line in marked:
-        if len(line) < 65536 and re.search(CANDIDATE, line := line.strip()):
-            if infer(line):
-                # Less than sure where it may be a traced program's own output.
-                return Match.SURE if not re.search(r"(?m)^-{6} -{6,} ", head.text) else Match.PLAUSIBLE
-            if (tried := tried + 1) == _SNIFFED_LINES:
-                break
-    first = [line.strip() for line in lines[:_SNIFFED_LINES] if "/" in line and len(line) < 65536]
-    fitting = sum(1 for line in first if re.search(CANDIDATE, line) and infer(line))
-    return Match.PLAUSIBLE if 2 * fitting > len(first) else Match.NO
+    tried = list(itertools.islice((line for line in marked if re.search(CANDIDATE, line)), _SNIFFED_LINES))
+    if first := next((line for line in tried if infer(line)), None):
+        # One line among many may be a command or a statement that holds a URL.
+        is_common = len(tried) == _SNIFFED_LINES or 2 * len(tried) > sum(map(bool, lines))
+        is_own = re.search(_UNMISTAKABLE, first) or (is_common and 2 * sum(map(bool, map(infer, tried))) > len(tried))
+        return sure if is_own else Match.PLAUSIBLE
+    with_paths = [line for line in lines[:_SNIFFED_LINES] if "/" in line]
+    fitting = sum(1 for line in with_paths if re.search(CANDIDATE, line) and infer(line))
+    return Match.PLAUSIBLE if 2 * fitting > len(with_paths) else Match.NO
 
 
 def _has_label(line: str) -> bool:
@@ -52,23 +61,23 @@ def _has_label(line: str) -> bool:
     return "/" in line and ("ur" in line or "req" in line or "path" in line)
 
 
-def read(reading: Reading) -> Iterator[pl.DataFrame]:
-    reader = _Reader(reading)
-    reading.meta["from_server"] = True
-    reading.source.largest_chunk //= 2  # as fast here, and a log of any length stays within the memory of a short one
-    timed: set[bool] = set()
-    for lines in reading.lines(unwrap=not reader.fits_as_it_is()):
-        frames = [frame for frame in reader.requests_in(lines) if frame.height]
-        timed |= {"request_s" in frame.columns or "upstream_s" in frame.columns for frame in frames}
-        if frames:
-            whole = pl.concat(frames, how="diagonal_relaxed")
-            yield (columns.with_numbers(whole.sort("number")) if reading.full else whole).drop("number")
-    if len(timed) > 1:
-        reading.warn("The format changes within the file, and only part of it logs times.")
-    if not timed and reading.options.log_format:
-        raise reading.error("no line fits --log-format", "Copy the format from nginx.conf exactly, or leave it out.")
-    if not timed:
-        raise NoEventsError(reading.source.name, "no line is a whole request", "Name its layout with --log-format.")
+def fit(log_format: str, lines: pl.Series) -> pl.Series:
+    return compile_log_format(log_format).fit(lines)
+
+
+def fits_as_it_is(reading: Reading) -> bool:
+    """The user's format may itself begin like a wrapper."""
+    if not (log_format := reading.options.log_format):
+        return False
+    head = reading.source.head()
+    texts = (cleaned(head.data).decode(), head.text)
+    whole, bare = (fit(log_format, pl.Series(text.split("\n")[:_SNIFFED_LINES])).sum() for text in texts)
+    return whole > bare
+
+
+def _are_unmistakable(lines: pl.Series) -> pl.Series:
+    are_own = lines.str.contains(_UNMISTAKABLE)
+    return are_own & ~are_records(lines) if are_own.any() else are_own
 
 
 class _Reader:
@@ -76,40 +85,62 @@ class _Reader:
         self.reading = reading
         self.given = compile_log_format(reading.options.log_format) if reading.options.log_format else None
         self.usual = self.given
+        self.wants_all = reading.full and not getattr(reading.options, "keeps_requests", False)
+        """Every field of the log, for the user's own DataFrame."""
         self.in_seconds: set[str] = set()
         self.seen: dict[Layout, Unlabelled] = {}
+        self.timed: set[bool] = set()
 
-    def fits_as_it_is(self) -> bool:
-        """The user's format may itself begin like a wrapper."""
-        head = self.reading.source.head()
-        lines = cleaned(head.data).decode().split("\n", _SNIFFED_LINES)[:_SNIFFED_LINES]
-        bare = head.text.split("\n", _SNIFFED_LINES)[:_SNIFFED_LINES]
-        return self.given is not None and self.given.fitting(lines) > self.given.fitting(bare)
+    def take(self, lines: Lines, *, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+        frames, rest = self._requests_in(lines)
+        self.timed |= {"request_s" in frame.columns or "upstream_s" in frame.columns for frame in frames}
+        if len(self.timed) > 1:
+            self.reading.warn("The format changes within the file, and only part of it logs times.")
+        if not frames:
+            return pl.DataFrame(), rest
+        requests = pl.concat(frames, how="diagonal_relaxed")
+        if "origin" in lines.frame.columns:
+            requests = requests.join(lines.frame.select("number", FROM_WRAPPER), on="number")
+            if "time" not in requests.columns and requests["stamp"].count():
+                requests = with_time(requests.with_columns(clock=clock_of(requests)), self.reading)
+        if self.reading.full:
+            requests = requests.sort("number")
+        return columns.with_numbers(requests) if self.wants_all else requests, rest
 
-    def requests_in(self, batch: Lines) -> list[pl.DataFrame]:
-        rest = lines = batch.frame
-        if batch.unterminated and not self._is_whole(lines["line"][0].strip()):
+    def _are_hopeful(self, lines: pl.Series) -> pl.Series:
+        if self.reading.options.format and {*self.reading.producers} <= {"nginx", "rack"}:
+            return lines.str.contains(CANDIDATE)
+        if len(self.reading.producers) > 1:
+            return _are_unmistakable(lines)
+        return lines.str.contains(CANDIDATE) & ~are_records(lines)
+
+    def _requests_in(self, batch: Lines) -> tuple[list[pl.DataFrame], pl.DataFrame]:
+        rest = lines = batch.frame.select("number", "line")
+        if lines.is_empty():
+            return [], batch.frame
+        is_hopeful = self.given or self._are_hopeful(lines["line"].head(1))[0] or len(self.reading.producers) == 1
+        if batch.unterminated and is_hopeful and not self._is_whole(lines["line"][0].strip()):
             self.reading.skip(lines)
             self.reading.warn("The last line is cut short, and was left out.")
-            return []
+            return [], batch.frame.clear()
         frames: list[tuple[Layout, pl.DataFrame]] = []
-        self.usual = self.usual or infer(rest["line"][0][: limits.MIB])
+        self.usual = self.usual or (infer(rest["line"][0][: limits.MIB]) if is_hopeful else None)
         if self.usual:
             requests, rest = self._apply(self.usual, rest, batch.data)
             frames.append((self.usual, requests))
         if rest.height:
             rest = self._apply_others(rest.with_columns(pl.col("line").str.strip_chars()), frames)
-        self.reading.skip(rest)
         if frames and not self.given:
             self.usual = max(frames, key=lambda pair: pair[1].height)[0]
-        return [frame for _, frame in frames]
+        others = batch.frame.filter(pl.col("number").is_in(rest["number"].implode())) if rest.height else rest
+        return [frame for _, frame in frames if frame.height], others
 
     def _apply_others(self, lines: pl.DataFrame, frames: list[tuple[Layout, pl.DataFrame]]) -> pl.DataFrame:
         if self.given:
             requests, rest = self._apply(self.given, lines)
             frames.append((self.given, requests))
             return rest
-        hopeful = lines["line"].str.contains(CANDIDATE)
+        hopeful = self._are_hopeful(lines["line"])
         rest, lost = lines.filter(hopeful), lines.filter(~hopeful)
         tried: set[Layout] = set()
         examined = 0
@@ -129,18 +160,21 @@ class _Reader:
         self, layout: Layout, lines: pl.DataFrame, data: bytes | None = None
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Return the requests of one layout, and the other lines."""
-        fields, rest = layout.cut(lines, layout.names if self.reading.full else columns.needed(layout), data)
+        fields, rest = layout.cut(lines, self._wanted(layout), data)
         if fields.is_empty():
             return fields, rest
         unlabelled = self.seen.setdefault(layout, Unlabelled([each.name for each in layout.fields if each.unlabelled]))
         fields = unlabelled.named(fields if self.given else self._without_unknown_units(fields), self.reading)
-        requests = columns.typed(fields, json=layout.json, full=self.reading.full)
+        requests = columns.typed(fields, json=layout.json, full=self.reading.full, keeps_all=self.wants_all)
         if not requests["sound"].all():
             unsound = lines.join(requests.filter(~pl.col("sound")), on="number", how="semi")
             requests, rest = requests.filter("sound"), pl.concat([rest, unsound]).sort("number")
         if requests.height:
             self._note(layout, fields)
         return requests.drop("sound"), rest
+
+    def _wanted(self, layout: Layout) -> Collection[str]:
+        return layout.names if self.wants_all else columns.needed(layout, full=self.reading.full)
 
     def _without_unknown_units(self, fields: pl.DataFrame) -> pl.DataFrame:
         """nginx writes seconds with decimals. Whole numbers are some other program's, and more likely milliseconds."""
@@ -190,17 +224,13 @@ class _Reader:
         return True
 
 
-def _log_of(path: str) -> str:
-    """access.log, access.log.1 and access.log-20260131.gz are one log."""
-    return re.sub(r"(?<=log)[.-]\d[\d-]*(?:\.(?:gz|zst|xz|bz2))?$", "", path)
-
-
-FORMAT = Format(
-    name="nginx",
-    kind="requests",
-    title="nginx access log",
-    capture="append $request_time $upstream_response_time to nginx's log_format, and reload",
-    sniff=sniff,
-    read=read,
-    run_of=_log_of,
+PRODUCER = Producer(
+    "nginx",
+    "nginx access log",
+    "append $request_time $upstream_response_time to nginx's log_format, and reload",
+    "proxy",
+    words=('] "', *_OWN_LABELS),
+    recognises=_are_unmistakable,
+    reader=_Reader,
+    if_empty=("no line is a whole request", "Name its layout with --log-format."),
 )

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import polars as pl
 
+from rubyperf_analysis.formats.logs.columns import field_name
 from rubyperf_analysis.formats.nginx.layout import Layout
 
 ABSENT = ("-", "", "null")
@@ -52,7 +53,15 @@ _FOR_FINDINGS = (
         "sent_http_content_encoding",
     ),
 )
+_FOR_TABLE = ("client_and_user", "remote_addr", "http_user_agent", "http_x_forwarded_for", "upstream_header_time")
+_NGINX_VARIABLE = re.compile(
+    r"(?:upstream|request|remote|server|connection|sent_http|ssl|gzip|proxy|limit|body|bytes|field|logged|unitless)_.*"
+    r"|http_(?:referer|accept.*|host)|request|status|uri|document_uri|msec|epoch_ms|time_.*|connection|pipe|is_args"
+    r"|re?q?_?id|x_request_id|client_and_user|host"
+)
+"""Any other name is the user's own, such as that of a header or a `map`, and is a field to slice requests by."""
 _OURS = (
+    *("server", "upstream", "finished", "error", "thread", "action"),
     "time",
     "method",
     "uri",
@@ -77,13 +86,19 @@ def _first(names: Collection[str], choices: Collection[str]) -> str | None:
     return next((choice for choice in choices if choice in names), None)
 
 
-def needed(layout: Layout) -> set[str]:
-    """The fields that a summary uses."""
+def needed(layout: Layout, *, full: bool) -> set[str]:
+    """The fields that a summary uses, and if `full`, those of the table of requests."""
     groups = (_CLOCKS, _TARGETS, _SIZES, _REQUEST_TIMES, _UPSTREAM_TIMES, _IDS, _RUNTIMES)
     chosen = {_first(layout.names, choices) for choices in groups}
     method = () if "request" in chosen else ("request_method",)
     unlabelled = (field.name for field in layout.fields if field.unlabelled)
-    return {*filter(None, chosen), *method, "status", *_FOR_FINDINGS, *unlabelled}
+    for_table = (*_FOR_TABLE, "hostname", *_fields_among(layout.names)) if full else ()
+    return {*filter(None, chosen), *method, "status", *_FOR_FINDINGS, *unlabelled, *for_table}
+
+
+def _fields_among(names: Collection[str]) -> dict[str, str]:
+    own = (name for name in names if not _NGINX_VARIABLE.fullmatch(name) and name not in (*_RENAMED, "hostname"))
+    return {name: field for name in own if (field := field_name(re.sub("^http_(?:x_)?", "", name)))}
 
 
 def missing(names: Collection[str]) -> list[str]:
@@ -114,7 +129,7 @@ def seconds(text: pl.Series) -> pl.DataFrame:
     return result.with_columns(result[column.name].scatter(lists, column) for column in summed)
 
 
-def typed(fields: pl.DataFrame, *, json: bool, full: bool) -> pl.DataFrame:
+def typed(fields: pl.DataFrame, *, json: bool, full: bool, keeps_all: bool) -> pl.DataFrame:
     """Return the requests, with `sound` false where a field is not what its name says."""
     names = fields.columns
     columns: dict[str, pl.Expr] = {}
@@ -162,8 +177,14 @@ def typed(fields: pl.DataFrame, *, json: bool, full: bool) -> pl.DataFrame:
         columns["request_id"] = or_null(request_id)
     if "retries" not in columns and (listed := _first(names, ("upstream_addr", "upstream_status"))):
         columns["retries"] = or_null(listed).str.count_matches(",", literal=True).cast(pl.Int16, strict=False)
-    others = [name for name in names if name not in used and (full or name in _FOR_FINDINGS)]
-    columns = _others(others, json) | columns
+    kept = names if keeps_all else (*_FOR_FINDINGS, *_FOR_TABLE) if full else _FOR_FINDINGS
+    columns = _others([name for name in names if name not in used and name in kept], json, keeps_all) | columns
+    if full:
+        columns |= {field: or_null(name) for name, field in _fields_among(names).items() if not keeps_all}
+        if "upstream_addr" in names:
+            columns["upstream"] = or_null("upstream_addr").str.extract(r"[^ ]+$", 0)
+        if "hostname" in names:
+            columns["server"] = or_null("hostname")
     sound = pl.all_horizontal(pl.col("number").is_not_null(), *checks)
     return fields.lazy().select("number", **columns, sound=sound).collect()
 
@@ -198,10 +219,12 @@ def _target(name: str, names: list[str], *, escaped: bool) -> dict[str, pl.Expr]
     return {"uri": text} | ({"method": pl.col("request_method")} if "request_method" in names else {})
 
 
-def _others(names: list[str], json: bool) -> dict[str, pl.Expr]:
+def _others(names: list[str], json: bool, keeps_all: bool) -> dict[str, pl.Expr]:
     columns: dict[str, pl.Expr] = {}
     for name in names:
-        if name == "client_and_user":
+        if name == "client_and_user" and not keeps_all:
+            columns["client"] = pl.col(name).str.replace(" - .*", "").str.extract(r"[^ ]+$", 0)
+        elif name == "client_and_user":
             # Some layouts put the virtual host, or grep's file name, before the client.
             words = pl.col(name).str.extract_groups(r"(\S+) - (?:\[[^\]]*\] - )?(.*)$").struct
             columns["client"] = pl.coalesce(words.field("1"), pl.col(name).str.extract(r"^(\S+)"))

@@ -51,8 +51,8 @@ class Layout:
         )
         return pl.concat([split.filter("fits").drop("fits"), matched]), odd.filter(~fits)
 
-    def fitting(self, lines: list[str]) -> int:
-        return int(pl.Series(lines, dtype=pl.String).str.contains(self._regex(())).sum())
+    def fit(self, lines: pl.Series) -> pl.Series:
+        return lines.str.contains(self._regex(()))
 
     def _regex(self, names: Collection[str]) -> str:
         pieces = [

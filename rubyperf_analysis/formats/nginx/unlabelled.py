@@ -15,6 +15,11 @@ from rubyperf_analysis.source.reading import Reading
 _TIMES = r"^(?:-(?:, | : ))*\d{1,7}\.\d{3}(?:$|, | : )"
 _CLOCK_SKEW_S = 0.02
 _SAMPLE = 200
+_SHAPED_LINES = 5000
+_SHAPES = {
+    "upstream_addr": r"^(?:unix:/|[\d.]+:\d+|\[[\da-f:]+\]:\d+)",
+    "request_id": r"^(?:[\da-f]{32}|[\da-f-]{36})$",
+}
 
 
 @dataclass
@@ -28,11 +33,30 @@ class Unlabelled:
     exceeded: dict[str, int] = field(default_factory=dict)
     chosen: dict[str, str] = field(default_factory=dict)
     """Field to nginx variable."""
+    shaped: dict[str, str] = field(default_factory=dict)
 
     def named(self, fields: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-        if not self.names or fields.is_empty() or "request_time" in fields.columns:
+        if not self.names or fields.is_empty():
             return fields
-        times = {name: seconds(fields[name]) for name in self.names if self._holds_times(fields[name], reading)}
+        fields = self._named_by_shape(fields)
+        return fields if "request_time" in fields.columns else self._with_times(fields, reading)
+
+    def _named_by_shape(self, fields: pl.DataFrame) -> pl.DataFrame:
+        """An upstream's address or a request's id. One line cannot show that, since either may be `-`."""
+        for name in self.names:
+            if (
+                name in self.shaped
+                or (given := fields[name].head(_SHAPED_LINES).replace(ABSENT, None).drop_nulls()).is_empty()
+            ):
+                continue
+            fitting = (each for each, shape in _SHAPES.items() if 2 * given.str.contains(shape).sum() > given.len())
+            taken = (*fields.columns, *self.shaped.values())
+            self.shaped[name] = next((each for each in fitting if each not in taken), name)
+        return fields.rename(self.shaped)
+
+    def _with_times(self, fields: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+        names = [name for name in self.names if name in fields.columns]
+        times = {name: seconds(fields[name]) for name in names if self._holds_times(fields[name], reading)}
         if len(times) > 2 and "request" not in fields.columns:
             cause = f"its lines hold {len(times)} times that neither a label nor a usual order tells apart"
             raise reading.error(cause, "Pass its log_format with --log-format.")

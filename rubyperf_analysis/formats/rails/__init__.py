@@ -1,102 +1,319 @@
-"""The logs of a Rails service: Rails' own, lograge's, Sidekiq's and those of Heroku's router.
+"""Rails' own log: requests, and the jobs that Active Job ran. Lines handled, each after its head (see `prefix`):
 
-One file often holds several of them, and several tell of the same request. So it is read as the first of `_LOGS` that
-it holds, and a warning names the others.
+    Started GET "/orders/1457" for 127.0.0.1 at 2026-12-25 15:26:25 +0000
+    Processing by OrdersController#show as HTML
+    Completed 200 OK in 222ms (Views: 17.5ms | ActiveRecord: 90.5ms | Allocations: 19967)
+    Completed 200 OK in 8ms (Views: 3.8ms | ActiveRecord: 1.2ms (1 query, 0 cached) | GC: 0.0ms)
+    Completed   in 0ms
+    ActiveRecord::ConnectionTimeoutError (could not obtain a connection from the pool within 5.000 seconds):
+    Performed ReceiptJob (Job ID: f535e843-3d27-426a-b59b-3cfb3b171943) from Async(mailers) in 21.5ms
+    Error performing ReceiptJob (Job ID: f535e843-3d27-426a-b59b-3cfb3b171943) from Async(mailers) in 2.1ms: IOError
+
+Every other line is the application's own business, and is not counted as skipped.
 """
 
-import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache, partial
+import string
+from functools import partial
 
 import polars as pl
 
-from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.nginx import FORMAT as NGINX
-from rubyperf_analysis.formats.rails import heroku, lograge, prefix, requests, sidekiq
-from rubyperf_analysis.source.reading import Reading
-from rubyperf_analysis.source.stream import Head
+from rubyperf_analysis.common import units
+from rubyperf_analysis.formats.logs import columns, prefix
+from rubyperf_analysis.formats.logs.attempts import GAVE_UP
+from rubyperf_analysis.formats.logs.columns import EXCEPTION, FROM_WRAPPER, clock_of, seconds, whole_number, with_time
+from rubyperf_analysis.formats.logs.prefix import HEAD
+from rubyperf_analysis.formats.logs.producer import Producer
+from rubyperf_analysis.formats.rails import details, sql
+from rubyperf_analysis.formats.rails.details import MESSAGE
+from rubyperf_analysis.formats.rails.pairing import ROLE, Paired, Pairing, Role
+from rubyperf_analysis.kinds.requests.tables import JOB, ROUTED_REDIRECT, UNKNOWN_ACTION
+from rubyperf_analysis.source.reading import Lines, Reading
+
+STARTED = r'Started [A-Z]+ "[^"]*" for '
+PROCESSING = r"Processing by [^ #]+#[^ ]+ as "
+COMPLETED = r"Completed (?:[0-9]{3} [A-Za-z' -]*| *)in [0-9.]+ms"
+_JOB = r"[^ ]+ \(Job ID: [^)]*\) from "
+PERFORMED = rf"(?:Performed|Error performing) {_JOB}[^ ]+ in [0-9.]+ms"
+
+_LANDMARK = f"{STARTED}|{PROCESSING}|{COMPLETED}|{PERFORMED}"
+_SAMPLED_LANDMARKS = 50
+_CUT = r"Completed (?:[0-9]{1,3}(?: .*(?:[^s)]|\(.*s|cached\)))?)?$|\(Job ID: .* in [0-9.]*m?$"
+_QUARTER_HOUR_US = 900_000_000
+_RAISED = rf"^(?:[A-Z]\w*::{EXCEPTION}|[A-Z]\w*(?:Error|Exception|Timeout)) \((?:[^0-9]|.*\):$)|^{EXCEPTION} \(.*\):$"
+_STARTED, _OPENED = pl.col("started"), pl.col("opened")
 
 
-@dataclass(frozen=True)
-class _Log:
-    name: str
-    title: str
-    capture: str
-    read: Callable[[Reading], Iterator[pl.DataFrame]]
-    words: tuple[str, ...]
-    """One of these is in each of its lines. They are looked for first, since every file of any format is sniffed."""
-    message: str
+def _begins(pattern: str) -> pl.Expr:
+    return MESSAGE.str.contains(f"^(?:{pattern})")
 
 
-_LOGS = (
-    _Log(
-        "rails",
-        "Rails log",
-        "copy log/production.log, written with config.log_tags = [:request_id]",
-        requests.read,
-        ("Processing by ", "Completed "),
-        f"{requests.PROCESSING}|{requests.COMPLETED}",
-    ),
-    _Log(
-        "lograge",
-        "lograge log",
-        "copy log/production.log, written with config.lograge.enabled = true",
-        lograge.read,
-        ("controller=", '"controller"'),
-        rf'{lograge.KEY_VALUE}(?:.* )?(?:duration|error)=|{lograge.JSON}.*"duration"|\{{.*"duration".*"controller"',
-    ),
-    _Log(
-        "heroku",
-        "Heroku router log",
-        "heroku logs --tail --dyno router > router.log",
-        heroku.read,
-        (" service=",),
-        heroku.ROUTED,
-    ),
-    _Log(
-        "sidekiq",
-        "Sidekiq log",
-        "bundle exec sidekiq > sidekiq.log",
-        sidekiq.read,
-        ("elapsed",),
-        f"{sidekiq.TEXT}|{sidekiq.JSON}",
-    ),
-    _Log(
-        "active-job",
-        "Active Job log",
-        "copy the log of the process that runs the jobs",
-        requests.read,
-        ("(Job ID: ",),
-        requests.PERFORMED,
-    ),
+def _role(*, of_jobs: bool, full: bool) -> pl.Expr:
+    role = pl.when(MESSAGE.str.starts_with("Rendered ")).then(Role.RENDERED)
+    if of_jobs:
+        role = role.when(_begins(f"Performing {_JOB}")).then(Role.OPENS).when(_begins(PERFORMED)).then(Role.CLOSES)
+        role = role.when(_begins(GAVE_UP)).then(Role.GAVE_UP)
+    else:
+        role = role.when(_begins('Started [A-Z]+ "')).then(Role.STARTED).when(_begins(COMPLETED)).then(Role.CLOSES)
+        role = role.when(MESSAGE.str.starts_with("Processing by ")).then(Role.OPENS)
+    if full:
+        role = role.when(_begins(details.WAITED)).then(Role.WAITED)
+    if full and not of_jobs:
+        role = role.when(MESSAGE.str.contains(_RAISED)).then(Role.RAISED)
+    return role.when(MESSAGE.str.starts_with("↳")).then(Role.CALLER).cast(pl.Int8)
+
+
+def _classified(lines: pl.DataFrame, role: pl.Expr, *, usual: bool) -> tuple[pl.DataFrame, pl.Series]:
+    """Return the lines that tell of a request, with their `role` and `writer`; and which lines those are."""
+    lines = prefix.parted(lines, usual=usual).with_columns(role=role)
+    if lines["message"].str.contains("ms)  ", literal=True).any():
+        is_query = ROLE.is_null() & MESSAGE.str.contains(sql.QUERY)
+        lines = details.with_whole_statements(
+            lines.with_columns(role=pl.when(is_query).then(Role.QUERY).otherwise(ROLE).cast(pl.Int8))
+        )
+    if Role.RAISED in lines["role"]:
+        # An exception's message begins with a blank line, and only that has the logger's prefix.
+        follows_blank = (ROLE == Role.RAISED) & (MESSAGE.shift() == "") & ~HEAD.str.contains(r"[0-9]:[0-9]{2}:")
+        lines = lines.with_columns(head=pl.when(follows_blank).then(HEAD.shift()).otherwise(HEAD))
+    own = lines.drop("line").drop_nulls("role")
+    return own.with_columns(writer=prefix.writers(own, usual=usual)), lines["role"].is_not_null()
+
+
+class _Reader:
+    def __init__(self, reading: Reading, *, of_jobs: bool) -> None:
+        self.reading, self.of_jobs = reading, of_jobs
+        self.role = _role(of_jobs=of_jobs, full=reading.full)
+        self.pairing = Pairing()
+        self.has_usual_heads = True
+        self.logs_sql = False
+        self.last_number = self.unfinished = self.overlapping = self.beheaded = 0
+
+    def take(self, lines: Lines, *, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+        own, is_own = _classified(lines.frame, self.role, usual=self._are_usual(lines.frame["line"]))
+        self.last_number = lines.frame["number"][-1] if lines.frame.height else self.last_number
+        # Action Cable logs two such lines for a connection, and never completes them.
+        starts = own["message"].filter(own["role"] == Role.STARTED)
+        self.unfinished += starts.len() - 2 * int(starts.str.contains('" [WebSocket] for ', literal=True).sum())
+        self.logs_sql |= Role.QUERY in own["role"]
+        paired = self.pairing.of(own, self.last_number, is_last=is_last)
+        ended = paired.requests if self.of_jobs else self._counted(_without_error_pages(paired.requests))
+        events = self._with_details(self._with_time(self._events(ended)), ended, paired.details)
+        if paired.unfinished.height:
+            events = pl.concat([events, self._unfinished(paired)], how="diagonal_relaxed")
+        if is_last:
+            self._warn()
+        return self._with_tags(events.sort("number")), lines.frame.filter(~is_own)
+
+    def _are_usual(self, lines: pl.Series) -> bool:
+        sample = lines.gather_every(len(lines) // 2000 * 2 + 1)
+        for line in sample.filter(sample.str.contains(_LANDMARK)).head(_SAMPLED_LANDMARKS):
+            if prefix.has_unusual_head(_LANDMARK, line):
+                self.has_usual_heads = False
+        return self.has_usual_heads
+
+    def _events(self, ends: pl.DataFrame) -> pl.DataFrame:
+        if self.of_jobs:
+            figures = {
+                "request_s": seconds(MESSAGE.str.extract(r" in ([0-9.]+)ms")),
+                "failed": MESSAGE.str.starts_with("Error"),
+                "error": MESSAGE.str.extract(rf"^Error [^\n]*? in [0-9.]+ms: ({EXCEPTION}) \("),
+                **_of_job(MESSAGE, pl.when("paired").then(_OPENED)),
+            }
+        else:
+            is_named = pl.col("paired") | pl.col("is_routed")
+            figures = _figures() | self._of_request(pl.when(is_named).then(_STARTED))
+            figures["action"] = (
+                pl.when("is_routed")
+                .then(pl.lit(ROUTED_REDIRECT))
+                .when("paired")
+                .then(figures["action"])
+                .otherwise(pl.lit(UNKNOWN_ACTION))
+            )
+            if self.reading.full:
+                figures["error"] = pl.when(~_begins("Completed [123]")).then(figures["error"])
+        return self._selected(ends, figures, "at", "overlaps", "has_opening")
+
+    def _selected(self, lines: pl.DataFrame, figures: dict[str, pl.Expr], *kept: str) -> pl.DataFrame:
+        told = {"pid": prefix.pid_in(HEAD), "clock": clock_of(lines)}
+        return lines.lazy().select("number", "head", FROM_WRAPPER, *kept, **told, **figures).collect()
+
+    def _of_request(self, started: pl.Expr) -> dict[str, pl.Expr]:
+        words = started.str.split_exact(" ", 4).struct
+        told = {
+            "method": words[1],
+            "action": _OPENED.str.split_exact(" ", 2).struct[2],
+            "uri": words[2].str.strip_chars('"'),
+            "request_id": prefix.request_id_in(HEAD),
+            "began": _STARTED.str.tail(len("2026-12-25 15:26:25 +0000")),
+            # The status that a `throw` leaves out is no reason to doubt the count of errors.
+            "failed": pl.lit(None, pl.Boolean),
+        }
+        if self.reading.full:
+            told |= {"client": words[4].replace("", None), "error": pl.col("raised").str.extract("^[^ ]+", 0)}
+        return told
+
+    def _unfinished(self, paired: Paired) -> pl.DataFrame:
+        """A routing error was answered, though Rails logs no end for it."""
+        is_answered = pl.col("raised").str.starts_with("ActionController::RoutingError").fill_null(False)
+        figures = _of_job(_OPENED, _OPENED) if self.of_jobs else self._of_request(_STARTED)
+        figures |= {"request_s": pl.lit(0.0), "finished": pl.lit(False)}
+        events = self._with_time(self._selected(paired.unfinished.filter(~is_answered), figures))
+        return events.with_columns(pl.col("action").fill_null(UNKNOWN_ACTION), request_s=pl.lit(None, pl.Float64))
+
+    def _with_tags(self, events: pl.DataFrame) -> pl.DataFrame:
+        if self.reading.full:
+            heads = events["head"]
+            if self.of_jobs:  # Active Job's own tags, and those of the thread that runs it, are no fields
+                heads = heads.str.replace(r"\[GoodJob.*?\[ActiveJob\]", "[ActiveJob]")
+                heads = heads.str.replace_all(rf"\[ActiveJob\] |\[[\w:]+\] \[(?:{prefix.ID})\] ", "")
+            events = columns.with_server(events.with_columns(columns.tags_in(heads)))
+        return events.drop("head")
+
+    def _with_time(self, requests: pl.DataFrame) -> pl.DataFrame:
+        """The logger's clock is exact and names no zone. That of `Started` names one, and has whole seconds."""
+        if self.of_jobs:
+            timed = with_time(requests, self.reading)
+            began = pl.col("time") - pl.duration(microseconds=pl.col("request_s") * 1e6)
+            waited_s = columns.job_wait_s(began, pl.col("enqueued"))
+            # Where the log names no zone, a wait of hours may be its offset, unless some job began at once.
+            is_comparable = (waited_s.min().abs() * 1e6 < _QUARTER_HOUR_US) | ("utc_offset_s" in self.reading.meta)
+            return timed.with_columns(waited_s=pl.when(is_comparable).then(waited_s.clip(0))).drop("enqueued")
+        began = prefix.clock_in(pl.col("began"))
+        starts = requests.select(pl.col("began").unique()).with_columns(
+            zone_us=prefix.offset_us(began), began_us=prefix.local_us(began) - prefix.offset_us(began)
+        )
+        if (zones := starts.sort("began")["zone_us"].drop_nulls()).len():
+            self.reading.meta.setdefault("utc_offset_s", zones[0] // 1_000_000)
+        ended_us = pl.col("began_us") + (pl.col("request_s") * 1e6).cast(pl.Int64)
+        requests = requests.join(starts, on="began", how="left", maintain_order="left").with_columns(ended_us=ended_us)
+        ahead = (pl.col("local") - pl.col("ended_us") + _QUARTER_HOUR_US // 2) // _QUARTER_HOUR_US * _QUARTER_HOUR_US
+        timed = with_time(requests.sort("number"), self.reading, ahead.forward_fill().backward_fill())
+        if timed.height and not timed["time"].count():
+            self.reading.meta["clock_grain_s"] = 1
+        time = pl.col("time").fill_null(pl.col("ended_us").cast(pl.Datetime("us", "UTC")))
+        return timed.with_columns(time).drop("began", "zone_us", "began_us", "ended_us")
+
+    def _with_details(self, requests: pl.DataFrame, ends: pl.DataFrame, inner: pl.DataFrame) -> pl.DataFrame:
+        if Role.RENDERED in inner["role"] and (
+            not self.reading.full or getattr(self.reading.options, "keeps_requests", False)
+        ):
+            requests = requests.join(details.templates(inner), on="at", how="left")
+        if self.reading.full and (waits := details.waits(ends.clear() if self.of_jobs else ends, inner)).height:
+            requests = requests.join(waits, on="at", how="left")
+        if Role.GAVE_UP in inner["role"]:
+            handled = inner.filter(ROLE == Role.GAVE_UP).unique("closed_at")
+            handled = handled.select(at="closed_at", handled=MESSAGE.str.extract(f"^{GAVE_UP}({EXCEPTION})"))
+            requests = requests.join(handled, on="at", how="left").with_columns(
+                pl.col("failed") | pl.col("handled").is_not_null(), pl.col("error").fill_null(pl.col("handled"))
+            )
+        requests = self._with_statements(requests, inner) if self.logs_sql else requests
+        return requests.drop("at", "overlaps", "has_opening", "handled", strict=False)
+
+    def _with_statements(self, requests: pl.DataFrame, inner: pl.DataFrame) -> pl.DataFrame:
+        unknown = pl.lit(None, pl.Int64)
+        requests = columns.fill_columns(
+            requests, {"db_s": unknown.cast(pl.Float64), "queries": unknown, "cached_queries": unknown}
+        )
+        each = pl.col("statements")
+        requests = requests.join(details.statements(inner), on="at", how="left")
+        # Time in the database without a line of SQL means that the level was higher then.
+        had_none = pl.when(pl.col("overlaps") | (pl.col("db_s").fill_null(0) == 0)).then(0)
+        counts = {
+            "queries": each.list.len(),
+            "cached_queries": each.list.eval(pl.element().struct["cached"]).list.sum(),
+        }
+        is_whole = pl.col("has_opening") | pl.col("overlaps")
+        return requests.with_columns(
+            pl.col(name).fill_null(pl.when(is_whole).then(count.cast(pl.Int64).fill_null(had_none)))
+            for name, count in counts.items()
+        )
+
+    def _counted(self, ends: pl.DataFrame) -> pl.DataFrame:
+        is_routed = ~pl.col("has_opening") & _STARTED.is_not_null() & MESSAGE.str.contains(r"^Completed 3.*ms$")
+        ends = ends.with_columns(is_routed=is_routed)
+        self.unfinished -= ends["started"].count()
+        self.overlapping += int(ends["overlaps"].sum())
+        self.beheaded += ends.filter(~pl.col("overlaps") & ~pl.col("paired") & ~pl.col("is_routed")).height
+        return ends
+
+    def _warn(self) -> None:
+        if self.overlapping:
+            self.reading.warn(
+                f"The action of {units.counted(self.overlapping, 'request')} is unknown, because threads wrote "
+                f"at once and no tag tells their lines apart. They are in the totals and the row {UNKNOWN_ACTION}. "
+                "Set config.log_tags = [:request_id]."
+            )
+        if self.unfinished > 0:
+            self.reading.warn(
+                f"Not counted: {units.counted(self.unfinished, 'request')} with a Started line and no Completed line. "
+                "A routing error, a killed worker and the end of the file all leave those."
+            )
+        if self.beheaded:
+            self.reading.warn(
+                f"The row {UNKNOWN_ACTION} has {units.counted(self.beheaded, 'request')} whose Processing line is "
+                "not in this file, as happens after a rotation."
+            )
+
+
+def _without_error_pages(ends: pl.DataFrame) -> pl.DataFrame:
+    """With `exceptions_app`, a request that failed completes once more, as the page that says so."""
+    earlier = pl.col("earlier")
+    is_alike = earlier.str.head(len("Completed 500")) == MESSAGE.str.head(len("Completed 500"))
+    is_same = HEAD.str.contains(prefix.ID) | (is_alike & _STARTED.is_not_null() & ~pl.col("overlaps"))
+    return ends.filter(~(earlier.str.contains("^Completed [45]") & is_same).fill_null(False))
+
+
+def _of_job(message: pl.Expr, opened: pl.Expr) -> dict[str, pl.Expr]:
+    return {
+        "method": pl.lit(JOB),
+        "action": message.str.extract(r"([^ ]+) \(Job ID"),
+        "job_queue": message.str.extract(r"\) from \w+\(([^)]*)\)"),
+        "enqueued": prefix.clock_in(opened.str.extract(r"^[^)]*\) from [^ ]+ enqueued at (.{19,36})")),
+    }
+
+
+def _figures() -> dict[str, pl.Expr]:
+    """Gems add fields of their own to `Completed`, and any of Rails' may be absent."""
+
+    def after(label: str) -> pl.Expr:
+        return MESSAGE.str.extract(rf"{label}[0-9.]+", 0).str.slice(len(label))
+
+    database = MESSAGE.str.extract(rf"{details.DATABASE}[0-9.]+", 0).str.strip_chars_start(f"{string.ascii_letters}: ")
+    return {
+        "status": MESSAGE.str.slice(len("Completed "), 3).cast(pl.Int16, strict=False),
+        "request_s": seconds(MESSAGE.str.extract(r" in [0-9.]+ms", 0).str.strip_chars(" inms")),
+        "db_s": seconds(database),
+        "view_s": seconds(after("Views: ")),
+        "gc_s": seconds(after("GC: ")),
+        "allocations": whole_number(after("Allocations: ")),
+        "queries": whole_number(MESSAGE.str.extract(r"ms \(([0-9]+) quer")),
+        "cached_queries": whole_number(MESSAGE.str.extract(r"([0-9]+) cached\)")),
+    }
+
+
+def _have_message(pattern: str, lines: pl.Series) -> pl.Series:
+    return lines.str.contains(f"{prefix.ANY_HEAD} *(?:{pattern})")
+
+
+_IF_EMPTY = ("no request or job in this log was completed", "Set config.log_level to :info, and capture again.")
+REQUESTS = Producer(
+    "rails",
+    "Rails log",
+    "copy log/production.log, written with config.log_tags = [:request_id]",
+    "application",
+    words=("Processing by ", "Completed "),
+    recognises=partial(_have_message, f"{PROCESSING}|{COMPLETED}"),
+    reader=partial(_Reader, of_jobs=False),
+    cut=_CUT,
+    if_empty=_IF_EMPTY,
 )
-_OTHER_CAPTURES = re.compile(r'HTTP/[\d.]+" \d{3} |\n-{6} -{6,} |\n[\d :.\[\]pid]*(?:read|write|futex|openat)\(')
-"""An access log or a tracer's output, among which an application's lines may stand."""
-
-
-@lru_cache(maxsize=1)
-def _logs_in(text: str) -> list[_Log]:
-    hopeful = [log for log in _LOGS if any(word in text for word in log.words)]
-    lines = pl.Series(text.split("\n") if hopeful else [], dtype=pl.String)
-    return [log for log in hopeful if lines.str.contains(f"{prefix.ANY_HEAD} *(?:{log.message})").any()]
-
-
-def _sniff(log: _Log, head: Head) -> Match:
-    if _logs_in(head.text)[:1] != [log]:
-        return Match.NO
-    return Match.PLAUSIBLE if _OTHER_CAPTURES.search(head.text) else Match.SURE
-
-
-def _read(log: _Log, reading: Reading) -> Iterator[pl.DataFrame]:
-    for other in _logs_in(reading.source.head().text):
-        # Active Job's lines are read with Rails' own, and repeat Sidekiq's.
-        if other != log and other.name != "active-job" and not reading.options.format:
-            reading.warn(f"This file is also a {other.title}. To read those lines, pass --format {other.name}.")
-    return log.read(reading)
-
-
-FORMATS = tuple(
-    Format(log.name, "requests", log.title, log.capture, partial(_sniff, log), partial(_read, log), run_of=NGINX.run_of)
-    for log in _LOGS
+JOBS = Producer(
+    "active-job",
+    "Active Job log",
+    "copy the log of the process that runs the jobs",
+    "jobs",
+    words=("(Job ID: ",),
+    recognises=partial(_have_message, PERFORMED),
+    reader=partial(_Reader, of_jobs=True),
+    cut=_CUT,
+    if_empty=_IF_EMPTY,
 )

@@ -1,20 +1,26 @@
-"""The templates and the statements of each request. Lines handled:
+"""The templates, the statements and the waits of each request. Lines handled:
 
 Rendered orders/show.html.erb within layouts/application (Duration: 6.0ms | Allocations: 681)
 Rendered collection of products/_review.html.erb [3 times] (0.8ms)
 CACHE Product Load (0.0ms)  SELECT "products".* FROM "products" WHERE "products"."id" = $1  [["id", 1]]
 ASYNC Order Count (1.0ms) (db time 5.0ms)  SELECT COUNT(*) FROM "orders"
 ↳ app/controllers/carts_controller.rb:3:in `block in show'
+Delivered mail 77aa_1@web1.mail (8010.2ms)
+S3 Storage (93.1ms) Uploaded file to key: 3k2j
 """
 
 import polars as pl
 
+from rubyperf_analysis.formats.logs.prefix import HEAD
 from rubyperf_analysis.formats.rails import sql
 from rubyperf_analysis.formats.rails.pairing import ROLE, Role
-from rubyperf_analysis.formats.rails.prefix import HEAD
 from rubyperf_analysis.kinds.requests.tables import microseconds
 
 MESSAGE = pl.col("message")
+WAITED = r"(?:Delivered mail|Sent mail to) .*\([0-9.]+ms\)$|(?:S3|GCS|AzureStorage) Storage \([0-9.]+ms\) "
+_DATABASES = ("ActiveRecord", "MongoDB", "Mongoid", "Mongo", "Sequel", "Models")
+DATABASE = f"(?:{'|'.join(_DATABASES)}): "
+"""How a `Completed` line names the database's part."""
 _TEMPLATE = r"^Rendered (?:layout |collection of )?[^ (][^ ]*(?: template)? "
 _DURATION = r"\((?:Duration: )?[0-9.]+ms"
 
@@ -47,8 +53,11 @@ def templates(details: pl.DataFrame) -> pl.DataFrame:
         ms=MESSAGE.str.extract(_DURATION, 0).str.strip_chars("(Duration: ms"),
         at="closed_at",
         renders=times.fill_null(1),
+        is_layout=MESSAGE.str.starts_with("Rendered layout "),
     )
-    each = found.drop_nulls().select("at", templates=pl.struct("template", "renders", us=_us(pl.col("ms"))))
+    each = found.drop_nulls().select(
+        "at", templates=pl.struct("template", "renders", "is_layout", us=_us(pl.col("ms")))
+    )
     return each.set_sorted("at").group_by("at").agg("templates")
 
 
@@ -69,3 +78,25 @@ def statements(details: pl.DataFrame) -> pl.DataFrame:
     )
     each = found.with_columns(shape=sql.shapes(found["shape"])).select("at", statements=pl.struct(pl.exclude("at")))
     return each.set_sorted("at").group_by("at").agg("statements")
+
+
+def waits(requests: pl.DataFrame, details: pl.DataFrame) -> pl.DataFrame:
+    """For each request (`at`), the time that other services took, and the one that took most.
+
+    Gems add their own parts to `Completed`, as in `(Views: 2.1ms | Searchkick: 35.0ms)`.
+    """
+    part = pl.col("part")
+    known = "|".join((*_DATABASES, "Views", "GC"))
+    of_gems = MESSAGE.str.replace_all(rf"(?:{known}): ", "").str.extract_all(r"[A-Za-z][\w ]*: [0-9.]+ms")
+    usual = rf"^Completed [^(]*(?:\((?:(?:(?:{known}): [0-9.]+ms(?: \([^)]*\))?|Allocations: [0-9]+)(?: \| )?)*\))?$"
+    parts = requests.filter(~MESSAGE.str.contains(usual)).select("at", part=of_gems).explode("part")
+    calls = details.filter(ROLE == Role.WAITED).select(
+        at="closed_at",
+        wait_on=MESSAGE.str.extract(r"^\w+ Storage", 0).fill_null("mail"),
+        ms=MESSAGE.str.extract(r"\(([0-9.]+)ms\)"),
+    )
+    each = pl.concat(
+        [calls, parts.select("at", wait_on=part.str.extract("^[^:]*", 0), ms=part.str.extract(": (.*)ms"))]
+    )
+    timed = each.with_columns(wait_s=_us(pl.col("ms")) / 1e6).filter(pl.col("wait_s") > 0)
+    return timed.group_by("at").agg(pl.col("wait_on").sort_by("wait_s").last(), pl.col("wait_s").sum().round(6))

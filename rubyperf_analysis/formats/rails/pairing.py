@@ -9,6 +9,8 @@ from enum import IntEnum
 
 import polars as pl
 
+from rubyperf_analysis.formats.logs.attempts import AFTERMATH_LINES
+
 
 class Role(IntEnum):
     STARTED = 0
@@ -16,15 +18,22 @@ class Role(IntEnum):
     """`Processing by`, or a job's `Performing`."""
     CLOSES = 2
     """`Completed`, or the end of a job."""
-    RENDERED = 3
-    QUERY = 4
-    CALLER = 5
+    RAISED = 3
+    """The exception, which Rails logs after `Completed`."""
+    RENDERED = 4
+    QUERY = 5
+    CALLER = 6
+    WAITED = 7
+    """A call to another service, with its time."""
+    GAVE_UP = 8
+    """A job's exception that `retry_on` or `discard_on` handled."""
 
 
 _WAITING_LINES = 200_000
 """How many lines of unfinished requests are held for the next batch."""
-_RECENT_LINES = 5_000
-"""How long a `Started` line waits for its `Processing`, which a routing error never logs."""
+_RECENT_LINES = 2_000
+"""How long a `Started` line waits for its `Processing`, which a routing error never logs; and a failure for
+its error page."""
 _MOST_OVERLAPPING = 0.05
 """Past this share, the requests that ran alone are no fair sample of their actions, and are not named either."""
 
@@ -35,32 +44,39 @@ _AT = pl.col("at")
 @dataclass(frozen=True)
 class Paired:
     requests: pl.DataFrame
-    """Each closing line with its position `at`, the messages `started` and `opened`, and whether it is `paired`."""
+    """Each closing line with its position `at`, whether it is `paired`, and the messages of the lines that go with it.
+
+    Those are `started`, `opened`, `raised`, and `earlier`: a closing line before it, with no `Started` between them.
+    """
     details: pl.DataFrame
     """The lines within those requests, in order. `closed_at` is the `at` of their request."""
+    unfinished: pl.DataFrame
+    """With the last batch, the first line of what never ended, with `started`, `opened` and `raised`."""
 
 
 class Pairing:
     def __init__(self) -> None:
         self._waiting: list[pl.DataFrame] = []
         self._is_threaded = False
+        self._given_up_to = 0
 
-    def of(self, lines: pl.DataFrame) -> Paired:
+    def of(self, lines: pl.DataFrame, last_number: int, *, is_last: bool) -> Paired:
         """Take the next batch, with `number`, `writer`, `role`, `head` and `message`."""
         whole = pl.concat([*self._waiting, lines], how="diagonal", rechunk=True)
         placed = _placed(whole.select("writer", "role", "number").with_row_index("row"))
-        self._waiting = [whole[_still_needed(placed, lines["number"][-1])]]
-        ends = placed.filter(ROLE == Role.CLOSES)
-        requests = whole[ends["row"]].with_columns(
-            *ends.select("at", "paired", "overlaps", "started_row", has_opening=pl.col("opened_row").is_not_null()),
-            started=whole["message"].gather(ends["started_row"]),
-            opened=whole["message"].gather(ends["opened_row"]),
+        # The last few requests wait for the next batch, in which their exceptions may be.
+        due = last_number if is_last else max(last_number - AFTERMATH_LINES, self._given_up_to)
+        ends = placed.filter(ROLE == Role.CLOSES, pl.col("number").is_between(self._given_up_to + 1, due))
+        self._waiting, self._given_up_to = [whole[_still_needed(placed, due)]], due
+        requests = _with_messages(whole, ends, ("started", "opened", "raised", "earlier")).with_columns(
+            *ends.select("at", "paired", "overlaps", has_opening=pl.col("opened_row").is_not_null())
         )
         requests = self._without_lucky_ones(requests)
         is_within = pl.col("closed_at").is_not_null() & ((pl.col("open") > 0) | self._is_threaded)
-        inner = placed.filter(ROLE > Role.CLOSES, is_within)
+        inner = placed.filter(ROLE > Role.RAISED, is_within)
         details = whole.select("role", "message")[inner["row"]].with_columns(inner["closed_at"])
-        return Paired(requests, details)
+        unfinished = _never_closed(placed if is_last else placed.clear())
+        return Paired(requests, details, _with_messages(whole, unfinished, ("started", "opened", "raised")))
 
     def _without_lucky_ones(self, requests: pl.DataFrame) -> pl.DataFrame:
         if not self._is_threaded and not requests["overlaps"].any():
@@ -72,6 +88,20 @@ class Pairing:
             return requests
         is_doubtful = shares_writer & pl.col("overlaps").any().over("writer")
         return requests.with_columns(paired=pl.col("paired") & ~is_doubtful, overlaps=pl.col("overlaps") | is_doubtful)
+
+
+def _with_messages(whole: pl.DataFrame, placed: pl.DataFrame, names: tuple[str, ...]) -> pl.DataFrame:
+    messages = {name: whole["message"].gather(placed[f"{name}_row"]) for name in names}
+    return whole[placed["row"]].with_columns(**messages)
+
+
+def _never_closed(placed: pl.DataFrame) -> pl.DataFrame:
+    """A `Started` alone is also left by a mounted Rack application, so it counts only with an exception."""
+    opens = ROLE == Role.OPENS
+    raised_at_once = (ROLE == Role.STARTED) & pl.col("raised_row").is_not_null()
+    return placed.filter(pl.col("closed_at").is_null(), opens | raised_at_once).with_columns(
+        started_row=pl.when(opens).then("started_row").otherwise("row"), opened_row=pl.when(opens).then("row")
+    )
 
 
 def _placed(lines: pl.DataFrame) -> pl.DataFrame:
@@ -106,15 +136,20 @@ def _placed(lines: pl.DataFrame) -> pl.DataFrame:
         paired=is_open & ~overlaps,
         started_row=pl.col("row").gather("started_at"),
         opened_row=pl.when(is_open).then(pl.col("row").gather(opened_at)),
+        earlier_row=pl.when(~(pl.col("started_at") > last_closed_at).fill_null(False)).then(
+            pl.col("row").gather(last_closed_at)
+        ),
+        raised_row=pl.when((ROLE.shift(-1) == Role.RAISED) & (first.shift(-1) == first)).then(pl.col("row").shift(-1)),
     )
 
 
-def _still_needed(placed: pl.DataFrame, last_number: int) -> pl.Series:
-    """The rows of unfinished requests, and recent `Started` lines, which an error page's request shares."""
-    unfinished = pl.col("closed_at").is_null()
-    is_running = unfinished & (pl.col("is_open") | (ROLE == Role.OPENS))
-    is_recent = pl.col("number") + _RECENT_LINES > last_number
+def _still_needed(placed: pl.DataFrame, due: int) -> pl.Series:
+    """The rows of requests that have not ended by line `due`, and the outline of recent ones."""
+    number = pl.col("number")
+    is_to_come = (number.gather(pl.col("closed_at")) > due).fill_null(True)
+    is_running = is_to_come & (pl.col("is_open") | (ROLE == Role.OPENS))
+    is_recent = (ROLE <= Role.RAISED) & (number + _RECENT_LINES > due)
     began_one = _AT.is_in(pl.col("started_at").filter(is_running).implode())
-    return (
-        placed.filter(is_running | (ROLE == Role.STARTED) & (is_recent | began_one))["row"].sort().tail(_WAITING_LINES)
-    )
+    raised_at_once = (ROLE == Role.STARTED) & is_to_come & pl.col("raised_row").is_not_null()
+    needed = is_running | is_recent | began_one | raised_at_once | raised_at_once.shift(fill_value=False)
+    return placed.filter(needed)["row"].sort().tail(_WAITING_LINES)

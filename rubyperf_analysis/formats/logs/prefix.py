@@ -2,6 +2,7 @@
 
     I, [2026-12-25T15:26:25.948411 #8583]  INFO -- : [shop.example] [c88f13a2-3311-45f6-8379-a314da129f09]
     [5c81c5a14ac190aacb4fcdfae91a89fa]
+    2026-12-25T15:26:25 [I|app|5c81c5a1]
     2026-12-25 15:26:25.948 +0100 INFO pid=8583 request_id=5c81c5a14ac190aacb4fcdfae91a89fa
 
 A message is only ever matched at its start, because parameters and binds can quote any phrase.
@@ -11,19 +12,22 @@ import re
 
 import polars as pl
 
-_LEVEL = "(?:DEBUG|INFO|WARN|ERROR|FATAL|debug|info|warn|error|fatal)"
+LEVEL = "(?:DEBUG|INFO|WARN|ERROR|FATAL|debug|info|warn|error|fatal)"
 _CLOCK = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}"
-_LOGGER = rf"[A-Z], \[{_CLOCK}\.[0-9]{{6}} #[0-9]+\] +[A-Z]+ -- [^ :]*: "
+LOGGER = rf"[A-Z], \[{_CLOCK}\.[0-9]{{6}} #[0-9]+\] +[A-Z]+ -- [^ :]*: "
 _PID_AT = len("I, [2026-12-25T15:26:25.948411 #")
-_TAG = r"\[(?:[^\[\]]|\[[^\]]*\])*\]"
+TAG = r"\[(?:[^\[\]]|\[[^\]]*\])*\]"
 
-USUAL_HEAD = rf"^(?:{_LOGGER})?(?:{_TAG} )*"
+USUAL_HEAD = rf"^(?:{LOGGER})?(?:{TAG} )*"
 """What Rails' own formatters write."""
-ANY_HEAD = rf"""^(?: *(?:{_TAG}[^ ]*|[^ "'{{(\[]*[0-9:|=,][^ "'{{]*|\([^ ]*\):|{_LEVEL}|[A-Z-]|--|UTC) )*"""
+ANY_HEAD = rf"""^(?: *(?:{TAG}[^ ]*|[^ "'{{(\[]*[0-9:|=,][^ "'{{]*|\([^ ]*\):|{LEVEL}|[A-Z-]|--|UTC) )*"""
 """For a formatter of the application's own: everything before the first plain word."""
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-_ID = rf"{_UUID}|[0-9a-fA-F]{{16,}}"
+_ULID = r"01[0-9A-HJKMNP-TV-Z]{24}(?:-[a-z]{3})?"
+ID = rf"{_UUID}|[0-9a-fA-F]{{16,}}|{_ULID}"
+_SHORT_ID = r"\|[0-9a-f]{8}\]"
+"""Foreman's, which ends its one tag."""
 _PID = r"(?:#|\b(?:pid|PID)[=:] ?|[ a-z]\[|^\[)([0-9]+)(?:[\] :]|$)"
 _LONGEST_HEAD = 2000
 HEAD = pl.col("head")
@@ -31,8 +35,10 @@ HEAD = pl.col("head")
 
 def _is_usual(head: str) -> bool:
     """A time or a level in brackets looks like a tag, but differs between the lines of one request."""
-    tags = re.sub(rf"^{_LOGGER}", "", head)
-    return bool(re.fullmatch(rf"{USUAL_HEAD} *", head)) and not re.search(rf"\d\d:\d\d:\d\d|\[ ?{_LEVEL} ?\]", tags)
+    tags = re.sub(rf"^{LOGGER}", "", head)
+    return bool(re.fullmatch(rf"{USUAL_HEAD} *", head)) and not re.search(
+        rf"\d\d:\d\d:\d\d|\[ ?{LEVEL} ?\]|\[[A-Z]\|", tags
+    )
 
 
 def parted(lines: pl.DataFrame, *, usual: bool) -> pl.DataFrame:
@@ -52,11 +58,13 @@ def writers(lines: pl.DataFrame, *, usual: bool) -> pl.Series:
         if parts["tags"].str.contains("] [", literal=True).any():
             # The application may add tags for a while, after those that the request began with.
             parts = parts.with_columns(
-                pl.col("tags").str.extract(rf"^.*(?:{_ID})[^\]]*\] ", 0).fill_null(pl.col("tags"))
+                pl.col("tags").str.extract(rf"^.*(?:{ID})[^\]]*\] ", 0).fill_null(pl.col("tags"))
             )
     else:
         thread = HEAD.str.extract(r"(?i)\b(?:tid|thread)[=:-][^ \]]+", 0)
-        parts = lines.select(HEAD.str.extract(_PID), thread=thread, ids=HEAD.str.extract_all(_ID).list.join(" "))
+        parts = lines.select(
+            HEAD.str.extract(_PID), thread=thread, ids=HEAD.str.extract_all(f"{ID}|{_SHORT_ID}").list.join(" ")
+        )
     return parts.hstack(lines.select(pl.selectors.by_name("origin", require_all=False)).get_columns()).hash_rows()
 
 
@@ -65,7 +73,7 @@ def pid_in(head: pl.Expr) -> pl.Expr:
 
 
 def request_id_in(head: pl.Expr) -> pl.Expr:
-    return head.str.extract(_ID, 0)
+    return head.str.extract(f"{ID}|{_SHORT_ID}", 0).str.strip_chars("|]")
 
 
 def clock_in(text: pl.Expr) -> pl.Expr:

@@ -1,0 +1,1 @@
+"""What the logs of requests and jobs share, and those of them that a table of keys describes."""
