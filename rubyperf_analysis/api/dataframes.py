@@ -1,13 +1,23 @@
 """The one place where Polars tables become the pandas DataFrames that users get."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 import pandas as pd
 import polars as pl
 
+from rubyperf_analysis.kinds.requests.records import RequestTable
+
 
 def to_pandas(frame: pl.DataFrame) -> pd.DataFrame:
     return joined_in_pandas([frame])
+
+
+def requests_in_pandas(table: RequestTable) -> pd.DataFrame:
+    """The request table as `incident.requests` shows it."""
+    repeated = pl.selectors.string() - pl.selectors.by_name("request_id")
+    rows = table.rows.drop("row").with_columns(repeated.cast(pl.Categorical))
+    return joined_in_pandas(chain([rows.clear().collect()], rows.collect_batches()))
 
 
 def joined_in_pandas(batches: Iterable[pl.DataFrame]) -> pd.DataFrame:

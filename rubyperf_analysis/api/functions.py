@@ -16,10 +16,10 @@ from rubyperf_analysis.formats import host, streams
 from rubyperf_analysis.loading import fleet, splitting
 from rubyperf_analysis.loading.captures import Capture, only
 from rubyperf_analysis.loading.gathering import Reducer, apart, gather
-from rubyperf_analysis.loading.idle_options import that_apply
+from rubyperf_analysis.loading.unused_options import that_apply
 from rubyperf_analysis.source.locate import Location, Paths, locate, rereadable
 from rubyperf_analysis.source.options import Options, ReadOptions, read_options
-from rubyperf_analysis.source.selection import Moment, parse_time
+from rubyperf_analysis.source.selection import Moment
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +61,7 @@ def compare(
     **options: Unpack[Options],
 ) -> Comparison:
     """Compare two sides; or of one alone, its halves at `split_at`, or the two parts of a pasted benchmark."""
-    policy, at = policy_of(min_effect, min_delta, noise, per, operation), parse_time(split_at)
+    policy, at = policy_of(min_effect, min_delta, noise, per, operation), split_at
     if after is not None and at is not None:
         raise UsageError("Give before and after, or one log and split_at.")
     if after is not None:
@@ -88,23 +88,30 @@ def incident(
 ) -> Incident:
     """Read the captures of one incident, in any formats. With `before`, the causes are those of the change."""
     policy = policy_of(min_effect, min_delta, noise, per, operation)
-    old, new = ([], _side(paths, options, client)) if before is None else _sides(before, paths, options, client)
+    old, new = (
+        ([], _side(paths, options, client, keeps_requests=True))
+        if before is None
+        else _sides(before, paths, options, client, keeps_requests=True)
+    )
     return Incident(incident_of(new, old, policy))
 
 
 def _sides(
-    before: Paths | Trace, after: Paths | Trace, given: Options, client: Any
+    before: Paths | Trace, after: Paths | Trace, given: Options, client: Any, *, keeps_requests: bool = False
 ) -> tuple[list[Capture], list[Capture]]:
     if isinstance(before, Trace) or isinstance(after, Trace):
-        return _side(before, given, client), _side(after, given, client)
-    old, new = (gather(side, read_options(given), _reducer(client)) for side in apart(_found(before), _found(after)))
+        old, new = (_side(side, given, client, keeps_requests=keeps_requests) for side in (before, after))
+    else:
+        options = replace(read_options(given), keeps_requests=keeps_requests)
+        old, new = (gather(side, options, _reducer(client)) for side in apart(_found(before), _found(after)))
     return old, new
 
 
-def _side(side: Paths | Trace, given: Options, client: Any) -> list[Capture]:
-    if not isinstance(side, Trace):
-        return captures_at(side, read_options(given), client)
-    return gather(side._capture.locations, _options(side, given), _reducer(client)) if given else [side._capture]
+def _side(side: Paths | Trace, given: Options, client: Any, *, keeps_requests: bool = False) -> list[Capture]:
+    if isinstance(side, Trace) and not given:
+        return [side._capture]
+    locations = side._capture.locations if isinstance(side, Trace) else _found(side)
+    return gather(locations, replace(_options(side, given), keeps_requests=keeps_requests), _reducer(client))
 
 
 def _options(side: Paths | Trace, given: Options) -> ReadOptions:
@@ -112,12 +119,12 @@ def _options(side: Paths | Trace, given: Options) -> ReadOptions:
     new = read_options(given)
     if not isinstance(side, Trace):
         return new
-    changed = {name: getattr(new, name) for name in given if name not in ("since", "until")}
+    changed = {name: getattr(new, name) for name in given if name not in ("since", "until", "where")}
     return replace(that_apply(side._capture.options, side._capture), **changed).narrowed(new.selection)
 
 
 def _read(paths: Paths, columns: Sequence[str] | None, given: Options, *formats: str) -> "pd.DataFrame":
-    captures = captures_at(paths, read_options(given))
+    captures = captures_at(paths, replace(read_options(given), keeps_sample=False))
     wanted = [capture for capture in captures if capture.summary.format in formats]
     if not wanted:
         name, title = captures[0].name, captures[0].title

@@ -110,9 +110,14 @@ class Trace:
         endpoint: str | None = None,
         thread: str | int | None = None,
         pid: int | None = None,
+        **fields: object,
     ) -> "Trace":
-        """A part of this trace, read again from its files. A time is a date, or seconds since the capture began."""
-        selection = selection_of(since, until, endpoint, thread, pid)
+        """A part of this trace, read again from its files.
+
+        A time is a date, a time of day, or seconds since the capture began. Requests can be chosen by any field, such
+        as `host="web2"`, `status="5xx"` or `account=[7, 9]`.
+        """
+        selection = selection_of(since, until, endpoint, thread, pid, fields)
         return Trace(narrowed([self._capture], selection)[0]) if selection.aspects else self
 
     def by(self, what: Literal["app", "gem", "layer"]) -> "pd.DataFrame":

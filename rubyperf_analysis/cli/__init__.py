@@ -22,6 +22,7 @@ CLOSED_PIPE = 141
 
 COMMANDS = (
     "explain",
+    "requests",
     "summarize",
     "compare",
     "report",

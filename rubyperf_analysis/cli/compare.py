@@ -1,6 +1,7 @@
 """`rubyperf compare`."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 
 import click
@@ -15,7 +16,6 @@ from rubyperf_analysis.outputs import as_json, incident_page, summary_page, term
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
-from rubyperf_analysis.source.selection import parse_time
 
 
 @click.command("compare")
@@ -55,16 +55,18 @@ def command(
     """
     if json_line and markdown:
         raise UsageError("--json and --markdown exclude each other. Choose one.")
-    at = parse_time(split_at)
-    if after is not None and at is not None:
+    options = replace(options, keeps_sample=False)
+    if after is not None and split_at is not None:
         raise UsageError("Give BEFORE and AFTER, or one log and --split-at.")
     if after is not None:
-        incident = read_incident(locate(after), locate(before), policy, options, scheduler)
+        incident = read_incident(locate(after), locate(before), policy, options, scheduler, keeps_requests=False)
     else:
         files = inputs([before])
         read_files = partial(read, files, scheduler=scheduler)
         old, new = (
-            splitting.as_pasted(read_files(options)) if at is None else splitting.at_time(read_files, options, at)
+            splitting.as_pasted(read_files(options))
+            if split_at is None
+            else splitting.at_time(read_files, options, split_at)
         )
         incident = incident_of(new, old, policy)
     if json_line:

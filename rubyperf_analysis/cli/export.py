@@ -50,7 +50,7 @@ def command(paths: tuple[str, ...], target: str, output: str, events: bool, forc
         raise UsageError("Parquet is binary, and is not written to standard output. Name a file with -o.")
     if events or target == "perfetto":
         locations = [rereadable(location) for location in locations]
-    captures = read(locations, options, keep_runs=target == "perfetto")
+    captures = read(locations, replace(options, keeps_sample=False), keep_runs=target == "perfetto")
     caveats = []
     if target in TABLES:
         capture = only(captures, _ONE_AT_A_TIME)

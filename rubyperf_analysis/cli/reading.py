@@ -5,6 +5,7 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -41,9 +42,15 @@ _READ_OPTIONS = (
         help="Requests: make one endpoint of a route (/users/:name, /files/*) or a regular expression. Repeatable.",
     ),
     click.option(
-        "--since", metavar="TIME", help="From this time on: 2026-01-31T09:30:00+09:00, or 90s into the capture."
+        "--since", metavar="TIME", help="From this time on: 14:05, 2026-01-31T14:05+09:00, or 90s after the start."
     ),
     click.option("--until", metavar="TIME", help="Before this time."),
+    click.option(
+        "--where",
+        metavar="FIELD=VALUE",
+        multiple=True,
+        help="Only these requests, such as host=web2, status=5xx or account=7. Repeatable.",
+    ),
     click.option("--event", metavar="NAME", help="perf: the event to show, when several were recorded."),
     click.option("--timeline", is_flag=True, help="Vernier: read the thread timeline, not the profile."),
     click.option(
@@ -97,7 +104,10 @@ def read_incident(
     policy: Policy,
     options: ReadOptions,
     scheduler: str | None = None,
+    *,
+    keeps_requests: bool = True,
 ) -> Incident:
+    options = replace(options, keeps_requests=keeps_requests)
     if not before:
         refuse_idle(policy)
     before, after = apart(before, after)

@@ -1,6 +1,7 @@
 """`rubyperf summarize`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -63,6 +64,7 @@ def command(
     locations = locate(paths)
     if save:
         writing.check(save, _SAVED, (each.address for each in locations), force=force)
+    options = replace(options, keeps_sample=False)
     incident = incident_of(read(locations, options, scheduler, keep_runs=bool(save or by)))
     captures = list((incident.shareable() if markdown else incident).captures)
     columns = _sort_columns(captures, sort)

@@ -37,6 +37,8 @@ class Summary:
     """One for each saved summary in this one, since those lack the bulky tables that findings come from."""
     marks: pl.DataFrame | None = None
     """Of one log among several: see `source.overlap`."""
+    kept: Any = None
+    """Of one log of requests, until it is gathered with the others: see `loading.request_logs.Kept`."""
 
 
 def integers(*names: str) -> Schema:

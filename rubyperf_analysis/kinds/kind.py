@@ -109,6 +109,8 @@ class Kind:
     extras: Callable[[Summary], list[Extra]] = lambda _: []
     notes: Callable[[Summary], list[str]] = lambda _: []
     """Sentences on what these numbers mean, and do not."""
+    warnings: Callable[[Summary], list[str]] = lambda _: []
+    """Sentences on what the numbers lack, where that shows only once all files are added up."""
     for_sharing: Callable[[Summary], Tables] = lambda summary: summary.tables
     """The tables less any secret, for whatever is handed round."""
     for_saving: Callable[[Summary], Tables] = lambda summary: summary.tables
@@ -123,6 +125,8 @@ class Kind:
     """False if its figures are for one operation already."""
     is_felt: bool = False
     """Its rows are what users wait for, so it leads a comparison, and a row that vanishes is news."""
+    is_compared: bool = True
+    """False if its counts are evidence only, and never decide a verdict."""
     basis_divides: bool = False
     """Two captures with different bases measure different things."""
     headline: Headline = Headline()

@@ -23,7 +23,8 @@ class Window:
         if not moments or not instants_us.count() or (not dated and any(isinstance(m, datetime) for m in moments)):
             return None
         if self._start_us is None:
-            self._start_us = int(instants_us.drop_nulls().sort()[0])
+            origin_us = self._selection.origin_us if dated else None
+            self._start_us = origin_us or int(instants_us.drop_nulls().sort()[0])
         self._reading.honoured.add("time")
         return self._us(self._selection.since, -_ENDLESS), self._us(self._selection.until, _ENDLESS)
 

@@ -11,7 +11,7 @@ from rubyperf_analysis.common.errors import CaptureError
 from rubyperf_analysis.formats import FORMATS
 from rubyperf_analysis.formats.base import Format
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.loading.files import reduce_source
+from rubyperf_analysis.loading.files import reduce_joined
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.stream import Source
@@ -72,7 +72,7 @@ def _summary(files: list[Location], format: Format, options: ReadOptions) -> Sum
     try:
         data = b"".join(_joinable(file, format) or b"" for file in files)
         source = Source(files[0].name, io.BytesIO(data), size=len(data))
-        summary = reduce_source(source, files[0], replace(options, format=format.name), is_joined=True)
+        summary = reduce_joined(source, files[0], replace(options, format=format.name))
     except CaptureError:
         return None
     if summary.skipped_lines or summary.partial:

@@ -12,8 +12,8 @@ from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals
 from rubyperf_analysis.kinds.kind import Kind
-from rubyperf_analysis.kinds.requests.records import Records
-from rubyperf_analysis.loading.files import event_batches, read_records
+from rubyperf_analysis.kinds.requests.records import Records, RequestTable
+from rubyperf_analysis.loading.files import event_batches, keeps_records, read_records
 from rubyperf_analysis.loading.runs import Layout
 from rubyperf_analysis.loading.saved import Stored
 from rubyperf_analysis.source.locate import Location
@@ -38,21 +38,21 @@ class Capture:
     """A sentence on how several files were put together into runs."""
     dismissed: frozenset[str] = frozenset()
     """Findings that this capture only suspects, and that another of the incident rules out."""
+    has_logs_side_by_side: bool = False
+    records: tuple[Records, ...] = ()
+    """Of each log of requests, if `options.keeps_requests`."""
+    table: RequestTable | None = None
+    """Of a narrowed incident: its part of the whole table, which knows more than the chosen requests alone tell."""
 
     @cached_property
     def parts(self) -> tuple[tuple[Summary, ...], ...]:
         """For each run, the logs that were written side by side in it, such as one for each host."""
         return tuple(tuple(merge([self.pieces[index] for index in part]) for part in run) for run in self.layout)
 
-    @property
-    def has_logs_side_by_side(self) -> bool:
-        return any(len(run) > 1 for run in self.layout)
-
-    @cached_property
-    def records(self) -> list[Records]:
-        """Of each log of requests, for the request table."""
-        if self.summary.kind != "requests" or self.is_saved:
-            return []
+    def request_records(self) -> Sequence[Records]:
+        """The files are read again if their records were not kept."""
+        if self.records or not keeps_records(self.summary):
+            return self.records
         return [read_records(location, self.options) for location in self.locations]
 
     @property
@@ -134,6 +134,15 @@ class Capture:
 
 
 def only(captures: Sequence[Capture], way_out: str) -> Capture:
+    """Of files with several streams it is the first, and an error log beside a capture is passed over."""
+    captures = [capture for capture in captures if capture.kind.is_compared] or captures
+    first, files = captures[0], set(captures[0].summary.files)
+    streams = [each for each in captures[1:] if all(place.stream and place.name in files for place in each.locations)]
+    if streams and len(streams) == len(captures) - 1:
+        way_in = "To read those lines, pass --format"
+        return first.with_caveats(
+            [Caveat(each.name, f"It is also a {each.title}. {way_in} {each.summary.format}.") for each in streams]
+        )
     if len(captures) > 1:
         found = "; ".join(f"{capture.title} in {capture.name}" for capture in captures)
         raise UsageError(f"These captures cannot be added up: {found}. {way_out}")

@@ -1,19 +1,22 @@
 """Reads one file, into summaries or into events. A Dask worker runs the same functions."""
 
 import contextlib
+import io
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
-from rubyperf_analysis.common.errors import ReaderFault, UsageError
+from rubyperf_analysis.common.errors import NoEventsError, ReaderFault, UsageError
 from rubyperf_analysis.formats.base import Format
-from rubyperf_analysis.formats.detect import detect
-from rubyperf_analysis.kinds import KINDS
+from rubyperf_analysis.formats.detect import detect, format_named
+from rubyperf_analysis.kinds import KINDS, requests
 from rubyperf_analysis.kinds.base import Summary, conform
+from rubyperf_analysis.kinds.kind import Kind
 from rubyperf_analysis.kinds.requests.records import Records
 from rubyperf_analysis.kinds.requests.reducing import prepared
-from rubyperf_analysis.loading import saved
-from rubyperf_analysis.source.locate import Location
+from rubyperf_analysis.loading import request_logs, saved
+from rubyperf_analysis.source.locate import Location, copy_of
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Caveat, Reading, caveats_of
 from rubyperf_analysis.source.selection import Aspect
@@ -36,29 +39,95 @@ _LACKING: dict[Aspect, str] = {
     "endpoint": "such endpoint",
     "thread": "threads",
     "pid": "process ids",
+    "host": "host",
+    "field": "fields of requests",
 }
 
 
+STREAMS = ("application", "proxy", "jobs", "cable")
+
+
+def other_streams(reading: Reading) -> list[Format]:
+    return []
+
+
+def stream_of(format: Format) -> str | None:
+    old = {"nginx": "proxy", "heroku": "proxy", "rails": "application", "lograge": "application"}
+    return getattr(format, "stream", None) or (old | {"sidekiq": "jobs", "active-job": "jobs"}).get(format.name)
+
+
 def reduce_file(location: Location, options: ReadOptions, progress: Progress | None = None) -> list[Summary]:
-    """A capture gives one summary. A saved summary gives one for each file in it."""
+    """A capture gives a summary for each of its streams. A saved summary gives one for each file in it."""
     with open_source(location, progress) as source:
         if saved.is_saved(source.head()):
             return saved.read(source, options)
-        return [reduce_source(source, location, options)]
+        format = _format_of(source, location, options)
+        if location.is_stream and stream_of(format) in ("application", "jobs"):  # another stream may show later
+            return reduce_file(copy_of(location, source.blocks()), options)
+        reading = _reading(source, location, options, format)
+        found, refusal = _attempt(format, reading, location)
+    for other in () if location.stream else other_streams(reading):
+        if location.is_stream:
+            lost = Caveat(location.name, f"It is also a {other.title}. To read those lines too, save it to a file.")
+            found = [replace(each, caveats=(*each.caveats, lost)) for each in found]
+            continue
+        with open_source(location) as source:
+            found += _attempt(other, _reading(source, location, options, other), location)[0]
+    if refusal and not found:
+        raise refusal
+    return sorted(found, key=lambda each: STREAMS.index(stream_of(format_named(each.format)) or STREAMS[0]))
 
 
-def reduce_source(source: Source, location: Location, options: ReadOptions, *, is_joined: bool = False) -> Summary:
+def _attempt(format: Format, reading: Reading, location: Location) -> tuple[list[Summary], NoEventsError | None]:
+    """One stream of a file may hold nothing whole, while another does."""
+    try:
+        return [_reduce(format, reading, location)], None
+    except NoEventsError as error:
+        return [], error
+
+
+def reduce_joined(source: Source, location: Location, options: ReadOptions) -> Summary:
+    """Of many small files that `source` holds one after another."""
     format = detect(source, options)
-    kind = KINDS[format.kind]
-    reading = Reading(source, options, left_out=location.left_out, marking=location.has_siblings and bool(kind.span))
-    reading.is_joined = is_joined
+    return _reduce(format, replace(_reading(source, location, options, format), is_joined=True), location)
+
+
+def reduce_requests(requests: pl.DataFrame, like: Summary, location: Location, options: ReadOptions) -> Summary:
+    """Of a few requests that were held back when their log was summed up in `like`."""
+    format = replace(format_named(like.format), read=lambda _: iter([requests]))
+    alone = replace(location, has_siblings=False, mended=None)
+    reading = Reading(Source(location.name, io.BytesIO()), options, basis=like.basis, meta=like.meta)
+    return replace(_reduce(format, reading, alone), files=(), caveats=())
+
+
+def _format_of(source: Source, location: Location, options: ReadOptions) -> Format:
+    return format_named(location.stream) if location.stream else detect(source, options)
+
+
+def _reading(source: Source, location: Location, options: ReadOptions, format: Format) -> Reading:
+    is_numbered = options.keeps_requests or bool(location.chosen or location.repeated)
+    return Reading(
+        source,
+        options,
+        full=format.kind == requests.KIND.name and is_numbered,
+        honoured=set(location.chosen.aspects if location.chosen else ()),
+        left_out=location.left_out,
+        marking=location.has_siblings and bool(KINDS[format.kind].span),
+    )
+
+
+def _reduce(format: Format, reading: Reading, location: Location) -> Summary:
+    kept = None
     with _reporting_damage(reading, format):
-        tables = kind.reduce(_selected(format, reading), reading)
+        if format.kind == requests.KIND.name:
+            tables, kept = request_logs.reduce(format.read(reading), reading, location)
+        else:
+            tables = KINDS[format.kind].reduce(_selected(format, reading), reading)
     unselected = [
         Caveat(
             location.name, f"It records no {_LACKING[aspect]}, so it was not narrowed by {aspect}.", code="unselected"
         )
-        for aspect in sorted(options.selection.aspects - reading.honoured)
+        for aspect in sorted(reading.options.selection.aspects - reading.honoured)
     ]
     return Summary(
         kind=format.kind,
@@ -69,34 +138,51 @@ def reduce_source(source: Source, location: Location, options: ReadOptions, *, i
         files=(location.name,),
         lines_read=reading.lines_read,
         skipped_lines=reading.skipped_lines,
-        partial=reading.partial or bool(source.cuts),
+        partial=reading.partial or bool(reading.source.cuts),
         caveats=(*caveats_of(reading), *unselected),
         marks=reading.marks,
+        kept=kept,
     )
 
 
 def event_batches(location: Location, options: ReadOptions) -> Iterator[pl.DataFrame]:
     """Yield every event of one file, and at least one batch."""
-    with open_source(location) as source:
-        if saved.is_saved(source.head()):
-            raise UsageError(f"{location.name}: a saved summary keeps no events. Name the capture itself.")
-        format = detect(source, options)
-        kind = KINDS[format.kind]
-        reading = Reading(source, options, full=True, left_out=location.left_out)
+    with _reading_again(location, options) as (kind, reading, batches):
         yield pl.DataFrame(schema=kind.columns)
-        with _reporting_damage(reading, format):
-            for batch in kind.events(_selected(format, reading), reading):
-                yield conform(batch, kind.columns)
+        for batch in kind.events(batches, reading):
+            yield conform(batch, kind.columns)
+
+
+def keeps_records(summary: Summary) -> bool:
+    return summary.kind == requests.KIND.name and not summary.stored_diagnoses
 
 
 def read_records(location: Location, options: ReadOptions) -> Records:
     records = Records(location.name)
-    with open_source(location) as source:
-        format, reading = detect(source, options), Reading(source, options, full=True, left_out=location.left_out)
-        with _reporting_damage(reading, format):
-            for batch in prepared(format.read(reading), reading):
-                records.add(batch)
+    whole = replace(location, repeated=None)  # the request table tells for itself which record of a request to keep
+    with _reading_again(whole, replace(options, keeps_requests=True)) as (_, reading, batches):
+        for batch in prepared(batches, reading):
+            records.add(batch)
     return records
+
+
+def read_ids(location: Location, options: ReadOptions) -> pl.DataFrame:
+    """Of every request of a log that has an id: see `request_logs.ids_of`."""
+    with _reading_again(location, replace(options, keeps_requests=True)) as (_, _, batches):
+        return pl.concat([pl.DataFrame(schema=request_logs.IDS), *map(request_logs.ids_of, batches)])
+
+
+@contextlib.contextmanager
+def _reading_again(location: Location, options: ReadOptions) -> Iterator[tuple[Kind, Reading, Iterator[pl.DataFrame]]]:
+    with open_source(location) as source:
+        if saved.is_saved(source.head()):
+            raise UsageError(f"{location.name}: a saved summary keeps no events. Name the capture itself.")
+        format = _format_of(source, location, options)
+        reading = Reading(source, options, full=True, left_out=location.left_out)
+        with _reporting_damage(reading, format):
+            batches = _selected(format, reading)
+            is_of_requests = format.kind == requests.KIND.name
+            yield KINDS[format.kind], reading, request_logs.edited(batches, location) if is_of_requests else batches
 
 
 def _selected(format: Format, reading: Reading) -> Iterator[pl.DataFrame]:

@@ -1,21 +1,30 @@
 """Gathers the files that a user names into one capture for each format."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.common.errors import CaptureError, UsageError
+from rubyperf_analysis.common.errors import (
+    BinaryFileError,
+    CaptureError,
+    EmptyFileError,
+    NoEventsError,
+    UnknownFormatError,
+    UsageError,
+)
 from rubyperf_analysis.formats.detect import format_named
-from rubyperf_analysis.kinds import merge
+from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.loading import idle_options, runs, strays
+from rubyperf_analysis.loading import narrowing, request_logs, runs, unused_options
 from rubyperf_analysis.loading.bundles import bundled
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.files import reduce_file
+from rubyperf_analysis.loading.files import read_ids, reduce_file, reduce_requests, stream_of
 from rubyperf_analysis.source import overlap
-from rubyperf_analysis.source.locate import Location
+from rubyperf_analysis.source.locate import Edit, Location, rereadable
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Caveat
 from rubyperf_analysis.source.selection import Selection
@@ -49,128 +58,250 @@ def local_reducer(progress: Progress | None = None, *, keep_runs: bool = True) -
     return results
 
 
-@dataclass
-class _Group:
-    """The files of one format and basis, as they are read."""
-
-    keeps_runs: bool
-    pending: list[Summary] = field(default_factory=list)
-    """Merged every so often, so that a thousand files need the memory of a few."""
-    kept: list[Summary] = field(default_factory=list)
-    files: list[runs.Piece] = field(default_factory=list)
-    locations: dict[Location, None] = field(default_factory=dict)
-    marks: list[tuple[runs.Piece, pl.DataFrame]] = field(default_factory=list)
-
-    def add(self, location: Location, summary: Summary, file: runs.Piece) -> None:
-        if summary.marks is not None:
-            self.marks.append((file, summary.marks))
-        self.locations[location] = None
-        self.files.append(file)
-        self.pending.append(summary := replace(summary, marks=None))
-        if len(self.pending) > _MERGE_BATCH:
-            self.pending = [merge(self.pending)]
-        if self.keeps_runs:
-            self.kept.append(summary)
-
-    def add_bundled(self, location: Location) -> None:
-        self.locations[location] = None
-        if not self.keeps_runs:
-            label = format_named(self.pending[-1].format).run_of(location.name)
-            self.files.append(replace(self.files[-1], name=location.name, label=label))
-
-    def repeats(self, file: runs.Piece, marks: pl.DataFrame | None) -> dict[str, overlap.Stretch]:
-        """The lines that earlier files hold too, by their names."""
-        if marks is None:
-            return {}
-        return {
-            other.name: stretch
-            for other, its_marks in self.marks
-            if not (file.span and other.span) or (file.span[0] <= other.span[1] and other.span[0] <= file.span[1])
-            if (stretch := overlap.shared_stretch(its_marks, marks))
-        }
-
-    def capture(self, options: ReadOptions) -> Capture:
-        sets = runs.by_writer(self.files, options.runs)
-        facts = [runs.joined([self.files[number] for number in numbers]) for numbers in sets]
-        layout, whole = runs.layout_of(facts, options.runs), merge(self.pending)
-        small = [Caveat(*each) for each in runs.scraps(facts, layout)[:_SCRAPS_NAMED] if not whole.stored_diagnoses]
-        whole = replace(whole, caveats=(*whole.caveats, *small))
-        grouping = runs.described(layout, len(self.locations), options.runs)
-        if not self.keeps_runs:
-            return Capture(whole, (), tuple(self.locations), options, grouping=grouping)
-        pieces = tuple(merge([self.kept[number] for number in numbers]) for numbers in sets)
-        merged = tuple(merge([pieces[number] for part in run for number in part]) for run in layout)
-        return Capture(whole, merged, tuple(self.locations), options, pieces, layout, grouping)
-
-
 def gather(
     locations: Sequence[Location], options: ReadOptions, reducer: Reducer | None = None, *, keep_runs: bool = True
 ) -> list[Capture]:
     """Return one capture for each format and basis found, in the order of their first files."""
+    reducer, selection = reducer or local_reducer(keep_runs=keep_runs), options.selection
+    if not narrowing.needs_whole(selection, len(locations)):
+        captures = _add_up(locations, options, reducer, keep_runs=keep_runs)
+        unused_options.refuse(options, captures)
+        try:
+            narrowing.refuse_if_nothing(captures)
+        except narrowing.NothingSelected:  # the files are read whole, to say what they do hold
+            if not any(location.is_stream for location in locations):
+                whole = _add_up(locations, replace(options, selection=Selection()), reducer, keep_runs=keep_runs)
+                narrowing.refuse_if_nothing(captures, whole)
+            raise
+        return _with_remarks(captures, options)
+    first = replace(
+        options, selection=Selection(), keeps_requests=bool(narrowing.unsettled(selection)), keeps_sample=False
+    )
+    whole = _add_up(list(map(rereadable, locations)), first, reducer, keep_runs=keep_runs)
+    unused_options.refuse(options, whole)
+    return _with_remarks(_read_part(whole, options, reducer, keep_runs=keep_runs), options)
+
+
+def narrowed(captures: Sequence[Capture], selection: Selection) -> list[Capture]:
+    """Read captures again, for a part of each. One that cannot be narrowed so stays whole, and says so."""
+    options = captures[0].options
+    if all(capture.ignores_selection for capture in captures):
+        options = replace(options, selection=Selection())
+    return _read_part(captures, options.narrowed(selection), local_reducer(), keep_runs=True)
+
+
+def _read_part(whole: Sequence[Capture], options: ReadOptions, reducer: Reducer, *, keep_runs: bool) -> list[Capture]:
+    part = narrowing.settle(whole, options.selection)
+    # The table is at hand, so the records need not be kept again.
+    again = replace(options, selection=part.selection, keeps_requests=options.keeps_requests and not part.table)
+    found = _add_up(part.locations, again, reducer, keep_runs=keep_runs) if part.locations else []
+    captures = [replace(capture, table=part.table) for capture in found]
+    narrowing.refuse_if_nothing(captures, whole, part.hint)
+    unread = [caveat for capture in whole for caveat in capture.summary.caveats if caveat.code == "unread"]
+    return [captures[0].with_caveats([*unread, *narrowing.emptied(captures)]), *captures[1:]]
+
+
+def _with_remarks(captures: list[Capture], options: ReadOptions) -> list[Capture]:
+    remarks = [*_unlike(captures), *narrowing.emptied(captures), *unused_options.unmatched_groups(options, captures)]
+    return [captures[0].with_caveats(remarks), *captures[1:]]
+
+
+def _add_up(locations: Sequence[Location], options: ReadOptions, reducer: Reducer, *, keep_runs: bool) -> list[Capture]:
     groups: dict[tuple[str, str, bool], _Group] = {}
     group: _Group | None = None
     passed_over: list[tuple[Location, CaptureError]] = []
     caveats: list[Caveat] = []
-    reducer = reducer or local_reducer(keep_runs=keep_runs)
-    locations = [replace(location, left_out=(), has_siblings=len(locations) > 1) for location in locations]
+    locations = [replace(each, left_out=(), repeated=None, has_siblings=len(locations) > 1) for each in locations]
     for location, result in zip(locations, reducer(locations, options), strict=True):
         if isinstance(result, CaptureError):
-            if not (options.skip_unreadable or strays.may_be_no_capture(location, result)):
-                raise strays.failing(result, len(locations))
+            if not (options.skip_unreadable or _may_be_no_capture(location, result)):
+                raise _failure(result, len(locations))
             passed_over.append((location, result))
             continue
         if not result and group:
             group.add_bundled(location)
         for number, summary in enumerate(result):
             key = (summary.format, summary.basis, bool(summary.stored_diagnoses))
-            group, file = groups.setdefault(key, _Group(keep_runs)), runs.Piece.of(summary, number)
-            if options.runs != "files" and (repeats := group.repeats(file, summary.marks)):
-                caveats.append(_add_the_rest(group, location, summary, repeats, lambda rest: reducer([rest], options)))
-            else:
-                group.add(location, summary, file)
+            group = groups.setdefault(key, _Group(options, reducer, keep_runs))
+            is_one_stream = len(result) > 1 and not summary.stored_diagnoses
+            caveats += group.add(
+                replace(location, stream=summary.format) if is_one_stream else location, summary, number
+            )
     if not groups:
-        raise strays.nothing_read(passed_over)
-    captures = [group.capture(options) for group in groups.values()]
+        error = passed_over[0][1]
+        others = f" None of the {len(passed_over) - 1} other files is a capture either." if passed_over[1:] else ""
+        raise type(error)(error.name, error.cause, error.way_out + others)
+    captures = [group.capture() for group in groups.values()]
     if not options.skip_unreadable:
-        strays.refuse_lost_siblings(passed_over, [location for capture in captures for location in capture.locations])
-    idle_options.refuse(options, captures)
-    caveats += [Caveat(error.name, f"Not read: {error.cause}.", code="unread") for _, error in passed_over]
-    caveats += [*_unlike(captures), *idle_options.unmatched(options, captures)]
+        _refuse_lost_siblings(passed_over, [location for capture in captures for location in capture.locations])
+    caveats += [
+        Caveat(error.name, f"Not read: {error.cause}.", code="unread")
+        for location, error in passed_over
+        if not _is_quiet_error_log(location, error)
+    ]
     return [captures[0].with_caveats(caveats), *captures[1:]]
 
 
-def _add_the_rest(
-    group: _Group,
-    location: Location,
-    summary: Summary,
-    repeats: dict[str, overlap.Stretch],
-    read: Callable[[Location], Iterable[FileResult]],
-) -> Caveat:
-    """Read a file again, without the lines that were counted already."""
-    stretches = tuple(overlap.merged(list(repeats.values())))
-    count, others = sum(last - first + 1 for first, last in stretches), " and ".join(repeats)
-    if count == summary.lines_read:
-        return Caveat(location.name, f"It only repeats {others}, so it was not counted again.")
-    (result,) = read(location := replace(location, left_out=stretches))
-    if isinstance(result, CaptureError):
-        raise result
-    group.add(location, result[0], runs.Piece.of(result[0], 0))
-    return Caveat(location.name, f"It shares {units.counted(count, 'line')} with {others}, which were counted once.")
+@dataclass
+class _File:
+    location: Location
+    piece: runs.Piece
+    summary: Summary
+    """Without its tables, unless runs are kept."""
 
 
-def narrowed(captures: Sequence[Capture], selection: Selection) -> list[Capture]:
-    """Read captures again, for a part of each. One that cannot be narrowed so stays whole, and says so."""
-    found, refusals = [], []
-    for capture in captures:
-        options = idle_options.that_apply(capture.options, capture).narrowed(selection)
-        try:
-            found += gather(capture.locations, options)
-        except idle_options.Unselectable as refusal:
-            refusals.append(refusal)
-            found.append(capture.with_caveats([refusal.caveat]))
-    if len(refusals) == len(captures):
-        raise refusals[0]
-    return found
+@dataclass
+class _Group:
+    """The files of one format and basis, as they are read."""
+
+    options: ReadOptions
+    reducer: Reducer
+    keeps_runs: bool
+    pending: list[Summary] = field(default_factory=list)
+    """Merged every so often, so that a thousand files need the memory of a few."""
+    files: list[_File] = field(default_factory=list)
+    bundled: list[tuple[int, Location]] = field(default_factory=list)
+    """Files that were read as one with the file of this number."""
+
+    def add(self, location: Location, summary: Summary, number_in_file: int) -> Iterator[Caveat]:
+        """What an earlier file holds too is left out, by reading this one again."""
+        piece = runs.Piece.of(summary, number_in_file)
+        near = [] if summary.marks is None or self.options.runs == "files" else self._of_the_time(piece)
+        if shared := self._shared_lines(near, summary):
+            stretches = tuple(overlap.merged(list(shared.values())))
+            count, others = sum(last - first + 1 for first, last in stretches), " and ".join(shared)
+            if count == summary.lines_read:
+                yield Caveat(location.name, f"It only repeats {others}, so it was not counted again.")
+                return
+            summary = self._read_again(location := replace(location, left_out=stretches), summary)
+            yield Caveat(
+                location.name, f"It shares {units.counted(count, 'line')} with {others}, which were counted once."
+            )
+        elif twins := self._with_shared_ids(near, summary):
+            earlier = pl.concat(read_ids(each.location, self.options) for each in twins)
+            numbers = request_logs.repeated(earlier, read_ids(location, self.options))["number"].unique()
+            records, location = summary.kept.records, replace(location, repeated=Edit(numbers))
+            summary = self._read_again(location, summary)
+            summary.kept.records = records
+            count, others = numbers.len(), " and ".join(each.location.name for each in twins)
+            yield Caveat(
+                location.name, f"It shares {units.counted(count, 'request')} with {others}, which were counted once."
+            )
+        self._count(summary)
+        piece = runs.Piece.of(summary, number_in_file)
+        self.files.append(_File(location, piece, summary if self.keeps_runs else replace(summary, tables={})))
+
+    def add_bundled(self, location: Location) -> None:
+        self.bundled.append((len(self.files) - 1, location))
+
+    def _count(self, summary: Summary) -> None:
+        self.pending.append(replace(summary, marks=None, kept=None))
+        if len(self.pending) > _MERGE_BATCH:
+            self.pending = [merge(self.pending)]
+
+    def _of_the_time(self, piece: runs.Piece) -> list[_File]:
+        span = piece.span
+        return [
+            file
+            for file in self.files
+            if not (span and file.piece.span) or (span[0] <= file.piece.span[1] and file.piece.span[0] <= span[1])
+        ]
+
+    def _shared_lines(self, near: list[_File], summary: Summary) -> dict[str, overlap.Stretch]:
+        marks = {file.location.name: file.summary.marks for file in near if file.summary.marks is not None}
+        return overlap.shared_stretches(marks, summary.marks) if marks and summary.marks is not None else {}
+
+    def _with_shared_ids(self, near: list[_File], summary: Summary) -> list[_File]:
+        if not near or not summary.kept or summary.kept.ids.is_empty():
+            return []
+        if request_logs.repeated(pl.concat(file.summary.kept.ids for file in near), summary.kept.ids).is_empty():
+            return []
+        return [file for file in near if request_logs.repeated(file.summary.kept.ids, summary.kept.ids).height]
+
+    def _read_again(self, location: Location, summary: Summary) -> Summary:
+        stream = summary.format if stream_of(format_named(summary.format)) else None
+        (result,) = self.reducer([replace(location, stream=stream)], self.options)
+        if isinstance(result, CaptureError):
+            raise result
+        return result[0]
+
+    def _mend(self) -> None:
+        """Count the requests that each file held back, now that their other halves are known."""
+        if not any(file.summary.kept and file.summary.kept.halves for file in self.files):
+            return
+        rotations = [request_logs.Rotation(file.piece.label, file.piece.span, file.summary.kept) for file in self.files]
+        for file, edit in zip(self.files, request_logs.mend(rotations), strict=True):
+            if not file.summary.kept.halves:
+                continue
+            file.location = replace(file.location, mended=edit)
+            if edit.added is not None and edit.added.height:
+                rest = reduce_requests(edit.added, file.summary, file.location, self.options)
+                self._count(rest)
+                if file.summary.kept.records:
+                    file.summary.kept.records.extend(rest.kept.records)
+                if self.keeps_runs:
+                    file.summary = replace(merge([file.summary, rest]), kept=file.summary.kept)
+
+    def capture(self) -> Capture:
+        self._mend()
+        options, files = self.options, [file.piece for file in self.files]
+        places = [*enumerate(file.location for file in self.files), *self.bundled]
+        locations = tuple(dict.fromkeys(location for _, location in sorted(places, key=lambda pair: pair[0])))
+        if not self.keeps_runs:
+            run_of = format_named(self.pending[0].format).run_of
+            files += [replace(files[at], name=each.name, label=run_of(each.name)) for at, each in self.bundled]
+        sets = runs.by_writer(files, options.runs)
+        facts = [runs.joined([files[number] for number in numbers]) for numbers in sets]
+        layout, whole = runs.layout_of(facts, options.runs), merge(self.pending)
+        is_part = bool(whole.stored_diagnoses or options.selection.conditions)
+        small = [Caveat(*each) for each in runs.scraps(facts, layout)[:_SCRAPS_NAMED] if not is_part]
+        capture = Capture(whole, (), locations, options, grouping=runs.described(layout, len(locations), options.runs))
+        lacks = [Caveat(capture.name, text) for text in KINDS[whole.kind].warnings(whole)]
+        kept = (file.summary.kept for file in self.files)
+        capture = replace(
+            capture.with_caveats([*small, *lacks]),
+            records=tuple(each.records for each in kept if each and each.records),
+            has_logs_side_by_side=any(len(run) > 1 for run in layout),
+        )
+        if not self.keeps_runs:
+            return capture
+        own = [replace(file.summary, marks=None, kept=None) for file in self.files]
+        pieces = tuple(whole if len(sets) == 1 else merge([own[number] for number in numbers]) for numbers in sets)
+        merged = tuple(
+            whole if len(layout) == 1 else merge([pieces[number] for part in run for number in part]) for run in layout
+        )
+        return replace(capture, runs=merged, pieces=pieces, layout=layout)
+
+
+def _may_be_no_capture(location: Location, error: CaptureError) -> bool:
+    """A folder also holds notes and scripts, and log rotation leaves empty files."""
+    if location.in_folder:
+        return isinstance(error, NoEventsError | UnknownFormatError)
+    return isinstance(error, EmptyFileError)
+
+
+def _is_quiet_error_log(location: Location, error: CaptureError) -> bool:
+    """An empty error.log is good news, while an empty access log or profile is a capture that failed."""
+    return isinstance(error, EmptyFileError) and bool(re.search("error|stderr", PurePath(location.name).name))
+
+
+def _failure(error: CaptureError, files: int) -> CaptureError:
+    if files == 1:
+        return error
+    return type(error)(error.name, error.cause, f"{error.way_out} To go on without it, pass --skip-unreadable.")
+
+
+def _refuse_lost_siblings(passed_over: list[tuple[Location, CaptureError]], read: list[Location]) -> None:
+    """An unrecognised web3.log beside web1.log is a damaged capture, not a stray file."""
+
+    def shape(location: Location) -> str:
+        return re.sub(r"\d+|(?<=[-_])[a-z](?=\.)", "0", PurePath(location.name).name)
+
+    shapes, suffixes = set(map(shape, read)), {PurePath(location.name).suffix for location in read}
+    for location, error in passed_over:
+        like_in_type = isinstance(error, BinaryFileError) and PurePath(location.name).suffix in suffixes
+        if like_in_type or (isinstance(error, UnknownFormatError) and shape(location) in shapes):
+            raise _failure(error, len(read) + 1)
 
 
 def apart(before: Sequence[Location], after: Sequence[Location]) -> tuple[list[Location], list[Location]]:

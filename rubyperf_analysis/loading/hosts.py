@@ -21,6 +21,9 @@ def hosts_of(captures: Sequence[Capture]) -> dict[str, str | None]:
     files = [location.name for capture in captures for location in capture.locations]
     folders = dict(zip(files, _differing([PurePath(file).parent.parts for file in files]), strict=True))
     known = {host for capture in captures for host in _hosts_in(capture)}
+    noted = {location.name: location.host for capture in captures for location in capture.locations}
+    if any(noted.values()):
+        return noted
     return {
         file: next((host for host in sorted(known, key=lambda host: (-len(host), host)) if _names(file, host)), None)
         or next((folder for folder in folders[file] if not _NO_HOST.fullmatch(folder)), None)

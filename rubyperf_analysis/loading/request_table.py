@@ -14,11 +14,15 @@ from rubyperf_analysis.common.spool import Spooled
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.kinds.base import Schema, conform
 from rubyperf_analysis.kinds.requests import routes
-from rubyperf_analysis.kinds.requests.records import FIELD, RECORD, STATEMENT, TEMPLATE, Records
+from rubyperf_analysis.kinds.requests.records import FIELD, RECORD, STATEMENT, TEMPLATE, Records, RequestTable
 from rubyperf_analysis.kinds.requests.tables import JOB, UNKNOWN_ACTION, microseconds
 from rubyperf_analysis.loading import matching
 from rubyperf_analysis.loading.captures import Capture
+from rubyperf_analysis.loading.files import keeps_records, stream_of
 from rubyperf_analysis.loading.hosts import hosts_of
+from rubyperf_analysis.loading.request_logs import SAME_REQUEST_US
+
+__all__ = ["COLUMNS", "PARTS", "PRIVATE", "RequestTable", "group_columns", "log_key", "request_table"]
 
 PARTS = ("client_s", "queue_s", "body_s", "outside_s", "db_s", "view_s", "wait_s", "gc_s", "app_s")
 """Those that are known add up to `latency_s`, in every row."""
@@ -42,20 +46,13 @@ COLUMNS: Schema = {
     "line": pl.Int64,
 }
 
+PRIVATE = ("client", "user_agent")
+"""With the fields, these get a label in whatever is handed round."""
+
+_ORIGINS = ("row", "method", "logged_route", "outer_log", "outer_number", "inner_log", "inner_number")
 _ROWS_AT_ONCE = 100_000
 _SECOND = 1_000_000
 _TEXT = pl.Categorical()
-
-
-@dataclass(frozen=True, eq=False)
-class RequestTable:
-    rows: pl.LazyFrame
-    """`COLUMNS` and the fields, in order of time. `row` is unique, and has gaps."""
-    fields: tuple[str, ...]
-    """Tags, extra keys, and the ids and slugs that were folded out of paths."""
-    templates: pl.LazyFrame
-    statements: pl.LazyFrame
-    utc_offset_s: int
 
 
 @dataclass(frozen=True)
@@ -70,19 +67,35 @@ class _Log:
 
 
 def request_table(captures: Sequence[Capture]) -> RequestTable:
+    """`rows` has `COLUMNS` and the fields."""
+    if narrowed := next(
+        (capture.table for capture in captures if capture.table and keeps_records(capture.summary)), None
+    ):
+        return narrowed
     logs = _logs_of(captures)
     offset_s = next((each.summary.meta["utc_offset_s"] for each in captures if "utc_offset_s" in each.summary.meta), 0)
     templates, statements = _details(logs, "templates", TEMPLATE), _details(logs, "statements", STATEMENT)
     if not logs:
-        return RequestTable(pl.LazyFrame(schema=COLUMNS), (), templates, statements, offset_s)
+        origins = pl.LazyFrame(schema=dict.fromkeys(_ORIGINS, pl.String) | {"row": pl.UInt32})
+        return RequestTable(pl.LazyFrame(schema=COLUMNS), (), templates, statements, offset_s, origins)
     named = routes.route_table(_routes_seen(logs))
     tags = sorted({name for log in logs for part in log.records.requests for name in part.columns if FIELD in name})
     stretches = [Spooled(_rows(pairs, logs, named, tags)) for pairs in _pairs(logs).iter_slices(_ROWS_AT_ONCE)]
     fields = _fields(named, tags)
-    rows = pl.concat([each.lasting() for each in stretches]).select(
-        *(pl.col(name).cast(dtype) for name, dtype in COLUMNS.items()), **fields
-    )
-    return RequestTable(rows, tuple(fields), templates, statements, offset_s)
+    whole = pl.concat([each.lasting() for each in stretches])
+    rows = whole.select(*(pl.col(name).cast(dtype) for name, dtype in COLUMNS.items()), **fields)
+    return RequestTable(rows, tuple(fields), templates, statements, offset_s, whole.select(_ORIGINS))
+
+
+def group_columns(table: RequestTable) -> list[str]:
+    """Those by which requests can be chosen or grouped."""
+    own = ("host", "endpoint", "route", "status", "error", "client", "user_agent", "pid", "upstream", "stream")
+    return [*table.fields, *own, "job_queue", "wait_on", "failed", "finished", "proxied", "request_id", "file"]
+
+
+def log_key(format: str, file: str) -> str:
+    """What `RequestTable.origins` calls one stream of one file."""
+    return f"{format}:{file}"
 
 
 def _logs_of(captures: Sequence[Capture]) -> list[_Log]:
@@ -91,16 +104,16 @@ def _logs_of(captures: Sequence[Capture]) -> list[_Log]:
     found = [
         (records, format_named(capture.summary.format))
         for capture in captures
-        for records in capture.records
+        for records in capture.request_records()
         if records.height
     ]
-    found = [(records, format) for records, format in found if _stream(format)] or found
+    found = [(records, format) for records, format in found if stream_of(format)] or found
     writers: dict[tuple[str, str], int] = {}
     return [
         _Log(
             records,
             format.name,
-            _stream(format) or "proxy",
+            stream_of(format) or "proxy",
             writers.setdefault((format.name, format.run_of(records.file)), len(writers)),
             hosts.get(records.file),
             first_row,
@@ -109,11 +122,6 @@ def _logs_of(captures: Sequence[Capture]) -> list[_Log]:
             found, accumulate((each.height for each, _ in found), initial=0), strict=False
         )
     ]
-
-
-def _stream(format) -> str | None:  # type: ignore[no-untyped-def]
-    old = {"nginx": "proxy", "heroku": "proxy", "rails": "application", "lograge": "application"}
-    return getattr(format, "stream", None) or (old | {"sidekiq": "jobs", "active-job": "jobs"}).get(format.name)
 
 
 def _details(logs: Sequence[_Log], name: str, schema: Schema) -> pl.LazyFrame:
@@ -144,12 +152,13 @@ _RECORD: Schema = {
     "row": pl.UInt32,
     **RECORD,
     "log": pl.UInt32,
-    **dict.fromkeys(("file", "file_host", "source"), _TEXT),
+    **dict.fromkeys(("file", "file_host", "source", "key"), _TEXT),
 }
 
 
 def _facts(log: _Log) -> dict[str, pl.Expr]:
     texts = {"file": log.records.file, "file_host": log.host, "source": log.stream}
+    texts["key"] = log_key(log.format, log.records.file)
     return {"log": pl.lit(log.writer, pl.UInt32), **{name: pl.lit(text, _TEXT) for name, text in texts.items()}}
 
 
@@ -196,7 +205,9 @@ def _once_each(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
         kept = pl.concat([kept, keys])
     shared = kept.filter(pl.col("id").is_not_null() & pl.col("id").is_duplicated() & pl.col("finished"))
     shared = shared.filter(pl.struct("id", "log").is_unique()).sort("took", "row", descending=[True, False])
-    return kept.filter(~pl.col("row").is_in(shared.filter(~pl.col("id").is_first_distinct())["row"].implode()))
+    is_near = (pl.col("end") - pl.col("end").first().over("id", "path")).abs() <= SAME_REQUEST_US
+    repeats = shared.filter(~pl.struct("id", "path").is_first_distinct(), is_near.fill_null(True))
+    return kept.filter(~pl.col("row").is_in(repeats["row"].implode()))
 
 
 def _pairs(logs: Sequence[_Log]) -> pl.DataFrame:
@@ -273,6 +284,9 @@ def _rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, tags: 
                 for name in ("job_queue", "queries", "cached_queries", "allocations", "wait_on")
             ),
             status,
+            "method",
+            *(pl.col(f"{side}.key").alias(f"{side}_log") for side in ("outer", "inner")),
+            *(pl.col(f"{side}.number").alias(f"{side}_number") for side in ("outer", "inner")),
             "latency_s",
             *PARTS,
             *(f"name{slot}" for slot in routes.SLOTS),
@@ -283,6 +297,7 @@ def _rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, tags: 
             host=pl.coalesce(_inner("server"), _inner("file_host"), "sent_to"),
             endpoint=pl.coalesce(action, usual_action, "route_name", _innermost("action")),
             route="route_name",
+            logged_route="route",
             failed=((status >= 500) | _innermost("failed")).fill_null(False),
             finished=_innermost("finished").fill_null(True) | is_answered,
             proxied=pl.when(_inner("row").is_not_null() & _outer("row").is_not_null()).then(True).otherwise(proxied),
@@ -312,8 +327,8 @@ def _with_parts(both: pl.LazyFrame, is_job: pl.Expr) -> pl.LazyFrame:
         return pl.when(seconds.is_not_null() & bound.is_not_null()).then(pl.min_horizontal(seconds.clip(0), bound))
 
     has_proxy = _outer("latency_s").is_not_null()
-    stated_wait = pl.when(~is_job).then(_inner("waited_s"))
-    own_latency = _inner("latency_s") + stated_wait.fill_null(0)
+    own_wait = pl.when(~is_job).then(_inner("waited_s"))
+    own_latency = _inner("latency_s") + own_wait.fill_null(0)
     both = both.with_columns(latency_s=pl.coalesce(_outer("latency_s"), own_latency))
     both = both.with_columns(
         upstream_s=at_most(_outer("upstream_s") + _outer("waited_s").fill_null(0), latency),
@@ -327,7 +342,7 @@ def _with_parts(both: pl.LazyFrame, is_job: pl.Expr) -> pl.LazyFrame:
         body_s=pl.when(header.is_not_null()).then(upstream - pl.max_horizontal(header, inside)),
     ).with_columns(left_s=latency - pl.sum_horizontal("client_s", "body_s"))
     before_action = left - inside
-    stated_wait = pl.coalesce(stated_wait, _outer("waited_s"))
+    stated_wait = pl.coalesce(own_wait, _outer("waited_s"))
     queue = pl.when(upstream.is_not_null() & inside.is_not_null()).then(before_action)
     both = both.with_columns(queue_s=queue.otherwise(at_most(stated_wait, pl.coalesce(before_action, left))))
     outside = pl.when(has_proxy & upstream.is_null()).then(before_action - pl.col("queue_s").fill_null(0))

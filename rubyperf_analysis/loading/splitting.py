@@ -5,24 +5,25 @@ from dataclasses import replace
 
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.loading.captures import Capture, only
+from rubyperf_analysis.loading.narrowing import NothingSelected
 from rubyperf_analysis.source.options import ReadOptions
-from rubyperf_analysis.source.selection import Moment, Selection, written
+from rubyperf_analysis.source.selection import Moment, selection_of, written
 
 Halves = tuple[list[Capture], list[Capture]]
 
 
-def at_time(read: Callable[[ReadOptions], list[Capture]], options: ReadOptions, at: Moment) -> Halves:
+def at_time(read: Callable[[ReadOptions], list[Capture]], options: ReadOptions, at: Moment | str) -> Halves:
     """Read the files twice, before and from a time. Each half is one run, and captures without a clock are left out."""
     sides = []
-    for word, window in (("before", Selection(until=at)), ("from", Selection(since=at))):
-        timed = [each for each in read(replace(options.narrowed(window), runs="one")) if not each.ignores_selection]
-        if not any(each.kind.size(each.summary) for each in timed):
-            raise UsageError(
-                f"{timed[0].name}: nothing is logged {word} {written(at)}. Split at a time within the log."
-            )
+    for word, window in (("before", selection_of(until=at)), ("from", selection_of(since=at))):
+        when = written(window.moments[0]) if window.moments else at
+        try:
+            timed = [each for each in read(replace(options.narrowed(window), runs="one")) if not each.ignores_selection]
+        except NothingSelected as error:
+            raise UsageError(f"Nothing is logged {word} {when}. Split at a time within the log. {error}") from error
         sides.append(
             [
-                replace(each, summary=replace(each.summary, files=(f"{each.name} {word} {written(at)}",)), grouping="")
+                replace(each, summary=replace(each.summary, files=(f"{each.name} {word} {when}",)), grouping="")
                 for each in timed
             ]
         )

@@ -10,7 +10,7 @@ from rubyperf_analysis.common.affixes import shared_ends
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.model import Policy
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.idle_options import that_apply
+from rubyperf_analysis.loading.unused_options import that_apply
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.selection import written
 

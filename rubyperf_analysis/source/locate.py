@@ -5,7 +5,6 @@ import contextlib
 import glob
 import os
 import re
-import shutil
 import sys
 import tempfile
 import zlib
@@ -14,8 +13,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import polars as pl
+
 from rubyperf_analysis.common.errors import CaptureError, RubyperfError, UsageError
 from rubyperf_analysis.source.overlap import Stretch
+from rubyperf_analysis.source.selection import Aspect
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -23,7 +25,25 @@ Paths = PathLike | Iterable[PathLike]
 STDIN = "-"
 _URL = re.compile(r"[a-z][a-z0-9+]+(://|::)")
 _CHECKED_BYTES = 16_384
+_COPIED_BYTES = 1 << 20
 _WILDCARD = re.compile(r"[*?\[]")
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """What becomes of a log's events, which go by the `number` of their line."""
+
+    dropped: pl.Series
+    added: pl.DataFrame | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """The part of a file that a selection comes to, where it took other files to tell."""
+
+    aspects: frozenset[Aspect]
+    numbers: pl.Series | None = None
+    """The lines of the chosen events. None for the whole file."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +62,15 @@ class Location:
     """Other files are read with it, which may hold some of its lines too."""
     left_out: tuple[Stretch, ...] = ()
     """Lines that another file holds too."""
+    stream: str | None = None
+    """In a file of several streams, the format of the one that is meant."""
+    host: str | None = None
+    """Noted when files are narrowed, since it shows only beside the paths of all the others."""
+    repeated: Edit | None = None
+    """Drops the requests whose ids another file has too."""
+    mended: Edit | None = None
+    """Makes whole the requests that a rotation cut."""
+    chosen: "Choice | None" = None
 
     @property
     def is_url(self) -> bool:
@@ -123,10 +152,15 @@ def rereadable(location: Location) -> Location:
     """Copy a pipe to a temporary file, for work that reads a capture twice."""
     if not location.is_stream:
         return location
+    with location.open() as stream:
+        return copy_of(location, iter(lambda: stream.read(_COPIED_BYTES), b""))
+
+
+def copy_of(location: Location, blocks: Iterable[bytes]) -> Location:
     try:
-        with location.open() as stream, tempfile.NamedTemporaryFile(prefix="rubyperf-", delete=False) as copy:
+        with tempfile.NamedTemporaryFile(prefix="rubyperf-", delete=False) as copy:
             atexit.register(Path(copy.name).unlink, missing_ok=True)
-            shutil.copyfileobj(stream, copy)
+            copy.writelines(blocks)
     except OSError as error:
         cause = f"cannot be copied to a temporary file ({error.strerror})"
         raise CaptureError(location.name, cause, "Free some space, or point TMPDIR elsewhere.") from error

@@ -24,6 +24,16 @@ class Meta(TypedDict, total=False):
     from_server: bool
     """A web server wrote it, and not a load tool or the application."""
     bytes_include_headers: bool
+    clock_grain_s: int
+    """Its only clock tells whole seconds."""
+
+    # Of queries.
+    is_thresholded: bool
+    """The log leaves out fast statements."""
+    threshold_s: float
+    """The lowest duration that it has."""
+    is_cumulative: bool
+    """Its counters run since their last reset, and no earlier snapshot was subtracted."""
 
     # Of profiles.
     event: str

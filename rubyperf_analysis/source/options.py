@@ -6,7 +6,7 @@ from typing import Literal, TypedDict, get_args
 
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
-from rubyperf_analysis.source.selection import Moment, Selection, selection_of
+from rubyperf_analysis.source.selection import Moment, Selection, Where, selection_of
 
 Grouping = Literal["auto", "files", "folders", "one"]
 """What makes one run: whatever the files' names and times suggest, each file, each folder, or all files together."""
@@ -23,6 +23,10 @@ class ReadOptions:
     selection: Selection = field(default_factory=Selection)
     runs: Grouping = "auto"
     skip_unreadable: bool = False
+    keeps_requests: bool = False
+    """The request table will be asked for, so each log's records are kept as it is read."""
+    keeps_sample: bool = True
+    """A sample of single requests is kept, which only charts use."""
 
     def narrowed(self, selection: Selection) -> "ReadOptions":
         return replace(self, selection=self.selection.narrowed(selection))
@@ -37,6 +41,7 @@ class Options(TypedDict, total=False):
     group: str | Sequence[str] | None
     since: Moment | str | None
     until: Moment | str | None
+    where: Where | None
     event: str | None
     timeline: bool
     runs: Grouping | None
@@ -54,7 +59,7 @@ def read_options(given: Options) -> ReadOptions:
         log_format=given.get("log_format"),
         log_keys=given.get("log_keys"),
         group=(group,) if isinstance(group, str) else tuple(group),
-        selection=selection_of(given.get("since"), given.get("until")),
+        selection=selection_of(given.get("since"), given.get("until"), where=given.get("where")),
         event=given.get("event"),
         timeline=given.get("timeline", False),
         runs=runs,

@@ -5,7 +5,8 @@ lines then show as equal hashes at one distance in line numbers. Logs of two hos
 a stretch counts only if every sampled line in it agrees.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 
 import polars as pl
 
@@ -30,8 +31,19 @@ def _is_kept(number: pl.Expr, last: int) -> pl.Expr:
     return _IS_SAMPLED | (number <= _EDGE_LINES) | (number > last - _EDGE_LINES)
 
 
-def shared_stretch(earlier: pl.DataFrame, later: pl.DataFrame) -> Stretch | None:
-    """The lines of the later file that the earlier one holds too."""
+def shared_stretches(earlier: Mapping[str, pl.DataFrame], later: pl.DataFrame) -> dict[str, Stretch]:
+    """The lines of the later file that each earlier one holds too, by its name."""
+    # One look at all the earlier files, since most share nothing and a join for each pair of 48 takes seconds.
+    is_shared = pl.concat([marks["hash"] for marks in earlier.values()]).is_in(later["hash"].implode())
+    starts = accumulate((marks.height for marks in earlier.values()), initial=0)
+    return {
+        name: stretch
+        for (name, marks), start in zip(earlier.items(), starts, strict=False)
+        if is_shared.slice(start, marks.height).sum() >= _FEWEST_SHARED and (stretch := _shared_stretch(marks, later))
+    }
+
+
+def _shared_stretch(earlier: pl.DataFrame, later: pl.DataFrame) -> Stretch | None:
     pairs = later.unique("hash", keep="none").join(earlier.unique("hash", keep="none"), on="hash")
     if pairs.height < _FEWEST_SHARED:
         return None

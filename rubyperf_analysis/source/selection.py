@@ -1,18 +1,24 @@
 """The part of a capture that a user asks for."""
 
 import re
-from dataclasses import dataclass, fields, replace
-from datetime import UTC, datetime
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, time
 from typing import Any, Literal
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 
-Aspect = Literal["time", "endpoint", "thread", "pid"]
+Aspect = Literal["time", "endpoint", "thread", "pid", "host", "field"]
 Moment = datetime | float
-"""A time of day with its date, or the seconds since the capture began."""
+"""A time of day with its date, or the seconds since the incident began."""
+Condition = tuple[str, tuple[str, ...]]
+"""A field, and the values of which it must have one."""
+Where = Mapping[str, Any] | str | Sequence[str]
+"""A value or a list of values for each field, or texts such as `account=7`."""
 
 _FIRST_EPOCH_S = 1e9
+_TIME_OF_DAY = re.compile(r"\d?\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?")
 
 
 @dataclass(frozen=True)
@@ -23,25 +29,45 @@ class Selection:
     thread: str | int | None = None
     """A name or an id."""
     pid: int | None = None
+    fields: tuple[Condition, ...] = ()
+    """On any other column of the request table. All must hold."""
+    of_day: tuple[time | None, time | None] = (None, None)
+    """A start and an end that still lack their date. They become `since` and `until` once the logs' day is known."""
+    origin_us: int | None = None
+    """The incident's start, from which every capture that has dates counts its seconds."""
+    settled: frozenset[Condition] = frozenset()
+    """The conditions for which the lines of each log have been chosen already."""
 
     @property
     def moments(self) -> list[Moment]:
         return [each for each in (self.since, self.until) if each is not None]
 
     @property
+    def conditions(self) -> tuple[Condition, ...]:
+        """All that the request table can answer."""
+        named = (("endpoint", self.endpoint), ("pid", self.pid))
+        return (*((name, (str(value),)) for name, value in named if value is not None), *self.fields)
+
+    @property
     def aspects(self) -> frozenset[Aspect]:
-        given: dict[Aspect, object] = {
-            "time": self.moments or None,
-            "endpoint": self.endpoint,
-            "thread": self.thread,
-            "pid": self.pid,
-        }
-        return frozenset(aspect for aspect, value in given.items() if value is not None)
+        timed: list[Aspect] = ["time"] if self.moments or any(self.of_day) else []
+        threaded: list[Aspect] = [] if self.thread is None else ["thread"]
+        return frozenset((*timed, *threaded, *(aspect_of(name) for name, _ in self.conditions)))
 
     def narrowed(self, other: "Selection") -> "Selection":
         """What both select."""
-        names = (field.name for field in fields(self))
-        return replace(self, **{name: _narrower(name, getattr(self, name), getattr(other, name)) for name in names})
+        names = ("since", "until", "endpoint", "thread", "pid")
+        return replace(
+            self,
+            **{name: _narrower(name, getattr(self, name), getattr(other, name)) for name in names},
+            fields=tuple(dict.fromkeys((*self.fields, *other.fields))),
+            of_day=other.of_day if any(other.of_day) else self.of_day,
+        )
+
+
+def aspect_of(field: str) -> Aspect:
+    own: dict[str, Aspect] = {"endpoint": "endpoint", "pid": "pid", "host": "host"}
+    return own.get(field, "field")
 
 
 def _narrower(name: str, old: Any, new: Any) -> Any:
@@ -54,11 +80,12 @@ def _narrower(name: str, old: Any, new: Any) -> Any:
 
 
 def selection_of(
-    since: Moment | str | None = None,
-    until: Moment | str | None = None,
+    since: Moment | time | str | None = None,
+    until: Moment | time | str | None = None,
     endpoint: str | None = None,
     thread: str | int | None = None,
     pid: int | None = None,
+    where: Where | None = None,
 ) -> Selection:
     """From values as users write them."""
     for name, value, wanted, example in (
@@ -68,7 +95,46 @@ def selection_of(
     ):
         if value is not None and not isinstance(value, wanted):
             raise UsageError(f"{name} is {value!r}. Give one value, such as {example}.")
-    return Selection(parse_time(since), parse_time(until), endpoint, thread, pid)
+    start, end = (_parse_time_of_day(each) for each in (since, until))
+    moments = (
+        None if isinstance(each, time) or of_day else parse_time(each)
+        for each, of_day in ((since, start), (until, end))
+    )
+    chosen = Selection(next(moments), next(moments), endpoint, thread, pid, of_day=(start, end))
+    return chosen.narrowed(_parse_where(where)) if where else chosen
+
+
+def _parse_where(where: Where) -> Selection:
+    values: dict[str, list[str]] = {}
+    if isinstance(where, Mapping):
+        for name, given in where.items():
+            several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+            values[str(name)] = [str(each).lower() if isinstance(each, bool) else str(each) for each in several]
+            if given is None or not values[str(name)]:
+                raise UsageError(f"{name} is {given!r}. Give a value, or a list of values.")
+    else:
+        for text in [where] if isinstance(where, str) else where:
+            name, _, value = str(text).partition("=")
+            if not (re.fullmatch(r"[^!<>~]+", name) and value):
+                raise UsageError(f"{text!r} is no condition. Write FIELD=VALUE, such as host=web2 or status=5xx.")
+            values.setdefault(name.strip(), []).append(value.strip())
+    # One endpoint, thread or process narrows profiles and traces too.
+    one: dict[str, Any] = {
+        name: int(value) if name != "endpoint" and value.isdecimal() else value
+        for name in ("endpoint", "thread", "pid")
+        if len(values.get(name, ())) == 1
+        for value in values.pop(name)
+    }
+    return replace(selection_of(**one), fields=tuple((name, tuple(each)) for name, each in values.items()))
+
+
+def _parse_time_of_day(value: Moment | time | str | None) -> time | None:
+    if not isinstance(value, str) or not _TIME_OF_DAY.fullmatch(text := value.strip()):
+        return value if isinstance(value, time) else None
+    try:
+        return time.fromisoformat(text if text[2] == ":" else f"0{text}")
+    except ValueError:
+        raise UsageError(f"{value!r} is not a time of day. Write it like 14:05 or 14:05:30.") from None
 
 
 def parse_time(value: Moment | str | None) -> Moment | None:
@@ -85,7 +151,7 @@ def parse_time(value: Moment | str | None) -> Moment | None:
         return datetime.fromisoformat(text)
     except (ValueError, OverflowError, UsageError):
         raise UsageError(
-            f"{value!r} is not a time. Write it like 2026-01-31T09:30:00+09:00, or like 90s from the capture's start."
+            f"{value!r} is not a time. Write it like 2026-01-31T09:30:00+09:00, like 09:30, or like 90s from the start."
         ) from None
 
 

@@ -16,7 +16,8 @@ from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, first_known
 from rubyperf_analysis.kinds.requests import budgets, folding, inside
 from rubyperf_analysis.kinds.requests.endpoints import MALFORMED
 from rubyperf_analysis.kinds.requests.reducing import merge, prepared, reduce
-from rubyperf_analysis.kinds.requests.tables import FAILED, JOB, KEY, NAMES, REFUSED, TABLES, UPGRADED, finished
+from rubyperf_analysis.kinds.requests.tables import ACTION, FAILED, JOB, KEY, NAMES, REFUSED, TABLES, UPGRADED, finished
+from rubyperf_analysis.source.reading import Reading
 
 PERCENTILES = (50, 95, 99)
 _SLOWEST_SHOWN = 20
@@ -114,6 +115,26 @@ def _notes(summary: Summary) -> Iterator[str]:
         yield "Files were folded one by one, so a row lacks the requests of any file in which its endpoint was rare."
 
 
+def _warnings(summary: Summary) -> list[str]:
+    if not inside.has(summary.tables, "unfinished"):
+        return []
+    rows = folding.as_shown(summary.tables)["unfinished"].sort("count", descending=True, maintain_order=True)
+    count, overdue = int(rows["count"].sum()), int(rows["overdue"].sum())
+    name, most = rows.select(ACTION, "count").row(0)
+    which = "" if name.startswith("(") else f", {'all' if most == count else f'{most:,}'} of {name}"
+    why = "A killed or stuck worker leaves those." if overdue else "The log ends while they run."
+    noun = "job" if (rows["method"] == JOB).all() else "request"
+    return [f"Not counted: {units.counted(count, noun)} that began and never completed{which}. {why}"]
+
+
+def _events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+    for batch in prepared(batches, reading):
+        events = finished(batch).drop("static")
+        if "time" in events.columns and (grain_s := reading.meta.get("clock_grain_s")):
+            events = events.with_columns(pl.col("time").dt.truncate(f"{grain_s}s"))
+        yield events
+
+
 def _extras(summary: Summary) -> list[Extra]:
     tables = summary.tables
     is_of_application = inside.is_logged(tables, *inside.OF_APPLICATION) or inside.has(tables, "queries")
@@ -126,7 +147,7 @@ def _named_as_rows(summary: Summary) -> Callable[[pl.DataFrame], pl.DataFrame]:
 
 
 def _for_saving(summary: Summary) -> Tables:
-    return folding.without_noise(summary.tables)
+    return folding.as_shown(summary.tables)
 
 
 def _unused_groups(summary: Summary, groups: Sequence[str]) -> list[str]:
@@ -152,14 +173,15 @@ KIND = Kind(
     key=KEY,
     shown=(*KEY, "count", "total_s", "time_share", "mean_s", "p50_s", "p95_s", "p99_s", "max_s", "errors"),
     tables=TABLES,
-    reduce=reduce,
+    reduce=lambda batches, reading: reduce(prepared(batches, reading), reading),
     merge=merge,
     totals=_totals,
     rows=lambda summary: _rows(folding.as_shown(summary.tables)),
     finer_rows=lambda summary: _rows(folding.without_noise(summary.tables)),
-    events=lambda batches, reading: (finished(batch).drop("static") for batch in prepared(batches, reading)),
+    events=_events,
     named_as_rows=_named_as_rows,
     notes=lambda summary: list(_notes(summary)),
+    warnings=_warnings,
     for_saving=_for_saving,
     size=lambda summary: int(summary.tables["endpoints"]["count"].sum()),
     span=_span,

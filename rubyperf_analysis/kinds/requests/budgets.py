@@ -5,13 +5,15 @@ import re
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.base import Summary, Tables
 from rubyperf_analysis.kinds.kind import Doubt
 from rubyperf_analysis.kinds.requests.folding import as_shown, without_noise
 from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, REFUSED, SERVED
 
 _MOST_UNSERVED, _MOST_UNTIMED = 0.25, 0.01
 """Some 404s and 422s are a normal part of traffic."""
+_MOST_UNFINISHED = 0.01
+"""More than this would move the 99th percentile, had they ended. What the log's end cut off does not count."""
 
 
 def hides_rows(summary: Summary) -> str | None:
@@ -21,10 +23,32 @@ def hides_rows(summary: Summary) -> str | None:
 
 
 def doubt(summary: Summary, column: str, rows: pl.DataFrame | None, limit: float) -> Doubt | None:
-    """Failed and refused requests are fast, and those without a time are in no percentile."""
-    if not column.endswith("_s") or column == "duration_s":
+    """Failed and refused requests are fast, and those without a time or an end are in no percentile."""
+    is_time = column.endswith("_s") and column != "duration_s"
+    if not is_time and column not in ("errors", "error_rate"):
         return None
-    latencies = as_shown(summary.tables)["latencies"]
+    tables = as_shown(summary.tables)
+    return _doubt_unfinished(tables, rows) or (
+        _doubt_time(tables["latencies"], column, rows, limit) if is_time else None
+    )
+
+
+def _doubt_unfinished(tables: Tables, rows: pl.DataFrame | None) -> Doubt | None:
+    if "unfinished" not in tables:
+        return None
+    lost, ended = (
+        tables[name] if rows is None else tables[name].join(rows, on=KEY, how="semi")
+        for name in ("unfinished", "endpoints")
+    )
+    overdue = int(lost["overdue"].sum())
+    requests = overdue + int(ended["count"].sum())
+    if overdue <= _MOST_UNFINISHED * requests:
+        return None
+    sentence = f"{overdue:,} of its {units.counted(requests, 'request')} never completed, and are in no figure."
+    return Doubt(f"{sentence} Find out what killed them, and capture again.", is_partial=True)
+
+
+def _doubt_time(latencies: pl.DataFrame, column: str, rows: pl.DataFrame | None, limit: float) -> Doubt | None:
     if rows is not None:
         latencies = latencies.join(rows, on=KEY, how="semi")
     is_unserved = pl.col("outcome").is_in([FAILED, REFUSED])

@@ -65,6 +65,27 @@ class Records:
                 kept.append(Spooled(_typed(each.with_columns(seconds=(pl.col("us") / 1e6).round(9)), schema)))
         self.height += batch.height
 
+    def extend(self, more: "Records") -> None:
+        self.requests += more.requests
+        for own, others in ((self.templates, more.templates), (self.statements, more.statements)):
+            own += [Spooled(each.lazy.with_columns(pl.col("row") + self.height).collect()) for each in others]
+        self.height += more.height
+
+
+@dataclass(frozen=True, eq=False)
+class RequestTable:
+    """One row for each request or job of an incident, across its logs. `loading.request_table` makes it."""
+
+    rows: pl.LazyFrame
+    """In order of time. `row` is unique, and has gaps."""
+    fields: tuple[str, ...]
+    """Its columns of tags, extra keys, and the ids and slugs that were folded out of paths."""
+    templates: pl.LazyFrame
+    statements: pl.LazyFrame
+    utc_offset_s: int
+    origins: pl.LazyFrame = field(default_factory=pl.LazyFrame)
+    """For each `row`, its `method`, its `logged_route`, and the `log` and `number` of its outer and inner records."""
+
 
 def _narrow(batch: pl.DataFrame) -> pl.DataFrame:
     has = set(batch.columns)

@@ -9,11 +9,11 @@ from pathlib import Path
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Summary, Table, Tables, combine_tables
-from rubyperf_analysis.kinds.requests import folding, inside, slugs
-from rubyperf_analysis.kinds.requests.endpoints import Endpoints, is_named
+from rubyperf_analysis.kinds.requests import folding, inside
+from rubyperf_analysis.kinds.requests.endpoints import Endpoints
 from rubyperf_analysis.kinds.requests.sampling import SAMPLED, Sampler
 from rubyperf_analysis.kinds.requests.tables import JOB, KEY, TABLES, finished, tables_of, unfinished_of, with_status
-from rubyperf_analysis.kinds.selecting import Window, of_process
+from rubyperf_analysis.kinds.selecting import Window
 from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.reading import Reading
 
@@ -24,15 +24,14 @@ _SPILLED = ("latencies", "endpoints")
 
 
 def prepared(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
-    """Apply the selection, name each request's endpoint, and say which of its times stands for it."""
+    """Keep the chosen time, name each request's endpoint, and say which of its times stands for it."""
     endpoints = Endpoints(reading.options.group)
     window = Window(reading)
     for batch in ahead(batches):
         instant = pl.col("time").cast(pl.Int64) if "time" in batch.columns else pl.lit(None, pl.Int64)
-        batch = of_process(window.within(batch, instant, dated=True), reading)
         times = [name for name in ("request_s", "upstream_s") if name in batch.columns]
         latency = pl.coalesce(times) if times else pl.lit(None, pl.Float64)
-        yield _of_endpoint(_named(batch, endpoints), reading).with_columns(latency_s=latency)
+        yield _named(window.within(batch, instant, dated=True), endpoints).with_columns(latency_s=latency)
 
 
 def _named(batch: pl.DataFrame, endpoints: Endpoints) -> pl.DataFrame:
@@ -43,42 +42,28 @@ def _named(batch: pl.DataFrame, endpoints: Endpoints) -> pl.DataFrame:
     has_path = pl.col("uri").is_not_null() if "uri" in batch.columns else pl.lit(False)
     return named.with_columns(
         method=pl.when(batch["method"] == JOB).then(pl.lit(JOB)).otherwise(pl.col("method").cast(pl.String)),
-        endpoint="action",
+        endpoint=pl.coalesce(pl.col("action").cast(pl.String), pl.col("endpoint").cast(pl.String)),
         route=pl.when(has_path).then(pl.col("endpoint").cast(pl.String)),
         static=False,
     ).drop("action")
 
 
-def _of_endpoint(batch: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-    if (wanted := reading.options.selection.endpoint) is None:
-        return batch
-    reading.honoured.add("endpoint")
-    is_wanted = _answers_to(wanted, batch.select(KEY))
-    if "route" in batch.columns:
-        is_wanted |= _answers_to(wanted, batch.select("method", endpoint="route"))
-    return batch.filter(is_wanted)
-
-
-def _answers_to(wanted: str, keys: pl.DataFrame) -> pl.Series:
-    if places := slugs.places_of(wanted):
-        distinct = keys.unique().drop_nulls().cast(pl.String)
-        shown = pl.Series([slugs.folded(key, places) for key in distinct.rows()], dtype=pl.String)
-        keys = folding.renamed(keys.cast(pl.String), distinct.with_columns(shown=shown))
-    return keys.select(is_named(wanted).fill_null(False)).to_series()
-
-
 def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
-    """Past MOST_ENDPOINTS, the rarest go to disk. They are read back at the end, so each named row is still exact."""
+    """Add up `prepared` batches.
+
+    Past MOST_ENDPOINTS, the rarest go to disk. They are read back at the end, so each named row is still exact.
+    """
     pending: dict[str, list[pl.DataFrame]] = {name: [] for name in TABLES if name != "sampled"}
     sampler = Sampler()
     spills: list[Path] = []
     bin_s = 1
     with contextlib.ExitStack() as stack:
-        for whole in prepared(batches, reading):
+        for whole in batches:
             if "finished" in whole.columns:
                 pending["unfinished"].append(unfinished_of(whole))
             batch = with_status(finished(whole))
-            sampler.add(batch)
+            if reading.options.keeps_sample:
+                sampler.add(batch)
             for name, table in (tables_of(batch, bin_s) | inside.details_of(batch)).items():
                 pending[name].append(table)
             if not _is_crowded(pending):

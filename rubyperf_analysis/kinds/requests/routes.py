@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from rubyperf_analysis.kinds.requests import slugs
+from rubyperf_analysis.kinds.requests import folding, slugs
+from rubyperf_analysis.kinds.requests.endpoints import is_named
 from rubyperf_analysis.kinds.requests.folding import MOST_ENDPOINTS
 from rubyperf_analysis.kinds.requests.tables import ROUTED_REDIRECT, UNKNOWN_ACTION
 
@@ -40,7 +41,7 @@ def route_table(seen: pl.DataFrame) -> pl.DataFrame:
 def _with_places_of_actions(places: frozenset[slugs.Segments], seen: pl.DataFrame) -> frozenset[slugs.Segments]:
     """Where paths of one action differ in one word, that word is a name, however few such words there are."""
     paths = seen.drop_nulls("action").filter(pl.len().over("action") > 1).select("action", "method", "route").rows()
-    while found := _first_differences((action, slugs.folded(key, places)) for action, *key in paths) - places:
+    while found := _first_differences((action, slugs.folded((*key,), places)) for action, *key in paths) - places:
         places |= found
     return places
 
@@ -87,3 +88,12 @@ def folded_value(slot: int) -> pl.Expr:
     """Of a `path` that has been joined to its row of `route_table`."""
     word = pl.col("path").str.split("/").list.get(pl.col(f"at{slot}"), null_on_oob=True)
     return word.str.replace(r"\.(?:json|html?|xml|csv|pdf|txt|rss|atom|ics|js|png|jpe?g|gif|turbo_stream)$", "")
+
+
+def answers_to(wanted: str, keys: pl.DataFrame) -> pl.Series:
+    """Which of these methods and endpoints a user means. A `:slug` that they spell out folds any name in its place."""
+    if places := slugs.places_of(wanted):
+        distinct = keys.unique().drop_nulls()
+        shown = pl.Series([slugs.folded(key, places) for key in distinct.rows()], dtype=pl.String)
+        keys = folding.renamed(keys, distinct.with_columns(shown=shown))
+    return keys.select(is_named(wanted).fill_null(False)).to_series()

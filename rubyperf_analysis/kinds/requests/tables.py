@@ -65,8 +65,8 @@ TABLES = {
         {**integers("count", "total_us", "bytes", *_COUNTERS), **dict.fromkeys(_SQUARES, pl.Float64)},
         required=(*KEY, "count"),
     ),
-    # Work that began and never ended. It is in no other table.
-    "unfinished": Table(_KEYS, integers("count"), optional=True),
+    # Work that began and never ended. It is in no other table. `overdue`: not merely cut off by the log's end.
+    "unfinished": Table(_KEYS, integers("count", "overdue"), optional=True),
     "templates": Table({**_KEYS, "template": pl.String}, integers("renders", "us", "requests"), optional=True),
     "queries": Table(
         {**_KEYS, "shape": pl.String, "caller": pl.String},
@@ -110,11 +110,15 @@ def microseconds(seconds: pl.Expr) -> pl.Expr:
 
 def finished(requests: pl.DataFrame) -> pl.DataFrame:
     has_flag = "finished" in requests.columns
-    return requests.filter(pl.col("finished").fill_null(True)).drop("finished") if has_flag else requests
+    return (
+        requests.filter(pl.col("finished").fill_null(True)).drop("finished", "overdue", strict=False)
+        if has_flag
+        else requests
+    )
 
 
 def unfinished_of(requests: pl.DataFrame) -> pl.DataFrame:
-    return requests.filter(~pl.col("finished")).group_by(KEY).len("count")
+    return requests.filter(~pl.col("finished")).group_by(KEY).agg(pl.col("overdue").sum(), count=pl.len())
 
 
 def with_status(requests: pl.DataFrame) -> pl.DataFrame:

@@ -13,12 +13,6 @@ from rubyperf_analysis.source.selection import Selection
 _TIMELINE_KINDS = {format.timeline.kind for format in FORMATS if format.timeline}
 
 
-class Unselectable(UsageError):
-    def __init__(self, caveat: Caveat) -> None:
-        super().__init__(f"{caveat.text()} Leave the selection out, or name a capture that can be narrowed so.")
-        self.caveat = caveat
-
-
 def that_apply(options: ReadOptions, capture: Capture) -> ReadOptions:
     """Less those that would be refused for this capture alone."""
     return replace(
@@ -41,9 +35,6 @@ def refuse(options: ReadOptions, captures: Sequence[Capture]) -> None:
             raise UsageError(
                 f"{captures[0].name}: --{name} applies to {needs}, and this is {captures[0].title}. Leave it out."
             )
-    if all(capture.ignores_selection for capture in captures):
-        first = next(each for each in captures[0].summary.caveats if each.code == "unselected")
-        raise Unselectable(first)
     for capture in captures:
         if (
             options.event
@@ -55,13 +46,7 @@ def refuse(options: ReadOptions, captures: Sequence[Capture]) -> None:
             )
 
 
-def unmatched(options: ReadOptions, captures: Sequence[Capture]) -> Iterator[Caveat]:
-    for capture in captures:
-        if options.selection.aspects and not capture.kind.size(capture.summary):
-            yield Caveat(
-                capture.name,
-                "Nothing in it falls in the chosen " + " and ".join(sorted(options.selection.aspects)) + ".",
-            )
+def unmatched_groups(options: ReadOptions, captures: Sequence[Capture]) -> Iterator[Caveat]:
     unused = [set(find(each.summary, options.group)) for each in captures if (find := each.kind.unused_groups)]
     for group in options.group:
         if all(group in each for each in unused):
