@@ -24,7 +24,7 @@ def read(path):
 
 
 def text_of(captures):
-    return saved.dumps([each.stored() for each in captures])
+    return saved.dumps([each.stored(diagnose(each.summary)) for each in captures])
 
 
 def save(paths, target):
@@ -46,7 +46,7 @@ def test_a_saved_summary_stands_for_its_capture(path, tmp_path):
     (tmp_path / "saved.json").write_text(text)
     (loaded,) = read(tmp_path / "saved.json")
     assert loaded.totals == capture.totals
-    assert loaded.own_diagnosis.to_dict() == diagnose(capture.summary).to_dict()
+    assert diagnose(loaded.summary).to_dict() == diagnose(capture.summary).to_dict()
     # The query strings in the names of timings are masked.
     masked = ["name"] if capture.summary.kind == "timings" else []
     assert loaded.rows.drop(masked).equals(capture.rows.drop(masked))

@@ -33,14 +33,22 @@ class Comparison:
         """The verdict with its figures, for a postmortem."""
         return self._result.sentence
 
-    @cached_property
+    @property
     def table(self) -> "pd.DataFrame":
-        """One row for each key and metric, ranked by its part in the change."""
-        return self._stacked([change.rows for change in self._result.changes])
+        """One row for each key and metric, ranked by its part in the change.
+
+        Columns: the kind's key (such as method and endpoint), metric, before, after, ratio (after / before), ratio_low
+        and ratio_high (its 95% interval), verdict, negligible, change_share (its part in the whole change).
+        """
+        return self._table
 
     @cached_property
+    def _table(self) -> "pd.DataFrame":
+        return self._stacked([change.rows for change in self._result.changes])
+
+    @property
     def overall(self) -> "pd.DataFrame":
-        """The same for the capture as a whole."""
+        """The columns of `table`, for the capture as a whole."""
         return self._stacked([change.overall for change in self._result.changes])
 
     @property

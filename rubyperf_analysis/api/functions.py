@@ -12,7 +12,8 @@ from rubyperf_analysis.api.trace import Trace, events_of
 from rubyperf_analysis.common.errors import RubyperfWarning, UsageError
 from rubyperf_analysis.comparing.model import policy_of
 from rubyperf_analysis.diagnosis.incident import incident_of
-from rubyperf_analysis.formats import host, streams
+from rubyperf_analysis.formats import FORMATS, streams
+from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.loading import fleet, splitting
 from rubyperf_analysis.loading.captures import Capture, only
 from rubyperf_analysis.loading.gathering import Reducer, apart, gather
@@ -126,50 +127,99 @@ def _options(side: Paths | Trace, given: Options) -> ReadOptions:
 def _read(paths: Paths, columns: Sequence[str] | None, given: Options, *formats: str) -> "pd.DataFrame":
     captures = captures_at(paths, replace(read_options(given), keeps_sample=False))
     wanted = [capture for capture in captures if capture.summary.format in formats]
+    # Unicorn's log has the shape of an access log, and beside nginx's it tells of the same requests.
+    wanted = [capture for capture in wanted if capture.summary.format != "rack"] or wanted
     if not wanted:
         name, title = captures[0].name, captures[0].title
         raise UsageError(f"{name}: this is {title}, not {formats[0]}. Use load, which reads any format.")
-    capture = only(wanted, "Name one of them.")
-    for text in capture.warnings():
+    # A file's jobs come with its requests, and a proxy's lines would tell of those requests again.
+    first = only(wanted, "Name one of them.")
+    jobs = [each for each in wanted[1:] if format_named(each.summary.format).stream == "jobs"]
+    chosen = [wanted[0], *jobs] if len(wanted) == 1 + len(jobs) else [first, *jobs]
+    for text in dict.fromkeys(text for capture in chosen for text in capture.warnings()):
         warnings.warn(text, RubyperfWarning, stacklevel=3)
-    return events_of(capture, [columns] if isinstance(columns, str) else columns)
+    return events_of(chosen, [columns] if isinstance(columns, str) else columns)
+
+
+def _formats_of(kind: str) -> list[str]:
+    return [format.name for format in FORMATS if format.kind == kind]
 
 
 def read_nginx(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each request in nginx access logs. Like its siblings, it takes less memory with `columns`."""
+    """One row for each request in nginx access logs. Like its siblings, it takes less memory with `columns`.
+
+    The columns are those of `Trace.events`.
+    """
     return _read(paths, columns, options, "rack", *(each.name for each in streams.FORMATS if each.stream == "proxy"))
 
 
 def read_strace(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each call of a raw strace, or for each row of a `-c` table."""
+    """One row for each call of a raw strace, or for each row of a `-c` table.
+
+    The columns are those of `Trace.events`.
+    """
     return _read(paths, columns, options, "strace")
 
 
 def read_ltrace(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each call of a raw ltrace, or for each row of a `-c` table."""
+    """One row for each call of a raw ltrace, or for each row of a `-c` table.
+
+    The columns are those of `Trace.events`.
+    """
     return _read(paths, columns, options, "ltrace")
 
 
 def read_perf(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each sample of `perf script`, or for each symbol of `perf report`."""
+    """One row for each sample of `perf script`, or for each symbol of `perf report`.
+
+    The columns are those of `Trace.events`.
+    """
     return _read(paths, columns, options, "perf", "perf-report")
 
 
 def read_stackprof(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each stack of a raw stackprof dump, or for each frame of one without stacks."""
+    """One row for each stack of a raw stackprof dump, or for each frame of one without stacks.
+
+    The columns are those of `Trace.events`.
+    """
     return _read(paths, columns, options, "stackprof", "stackprof-report")
 
 
 def read_gvl(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each stretch that a thread spent in one state."""
+    """One row for each stretch that a thread spent in one state.
+
+    The columns are those of `Trace.events`.
+    """
     return _read(paths, columns, options, "gvl-tracing")
 
 
 def read_rails(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each request or job in the logs of Rails, lograge, Heroku's router, Sidekiq or Active Job."""
+    """One row for each request or job in the logs of Rails, lograge, Heroku's router, Sidekiq or Active Job.
+
+    The columns are those of `Trace.events`.
+    """
     return _read(paths, columns, options, *(format.name for format in streams.FORMATS if format.name != "nginx"))
 
 
 def read_series(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each reading of a host or a process, from top, vmstat, pidstat and their like."""
-    return _read(paths, columns, options, *(format.name for format in host.FORMATS))
+    """One row for each reading of a host or a process, from top, vmstat, pidstat and their like.
+
+    The columns are those of `Trace.events`.
+    """
+    return _read(paths, columns, options, *_formats_of("series"))
+
+
+def read_queries(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
+    """One row for each statement, lock wait or session in a log or a snapshot of PostgreSQL or MySQL.
+
+    The columns are those of `Trace.events`.
+    """
+    return _read(paths, columns, options, *_formats_of("queries"))
+
+
+def read_messages(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
+    """One row for each warning or error in nginx's error log, or in what Puma or Unicorn prints.
+
+    The columns are those of `Trace.events`.
+    """
+    return _read(paths, columns, options, *_formats_of("messages"))

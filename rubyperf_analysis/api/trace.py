@@ -28,10 +28,11 @@ def _to_pandas(frame: "pl.DataFrame") -> "pd.DataFrame":
     return to_pandas(frame)
 
 
-def events_of(capture: Capture, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+def events_of(captures: Sequence[Capture], columns: Sequence[str] | None = None) -> "pd.DataFrame":
     from rubyperf_analysis.api.dataframes import joined_in_pandas
 
-    events = joined_in_pandas(capture.event_batches(columns))
+    capture = captures[0]
+    events = joined_in_pandas(batch for each in captures for batch in each.event_batches(columns))
     if unknown := [name for name in columns or () if name not in events]:
         raise UsageError(
             f"{capture.name}: its events have no column {unknown[0]!r}.{choices(unknown[0], capture.kind.columns)}"
@@ -47,7 +48,7 @@ class Trace:
 
     @property
     def kind(self) -> str:
-        """`calls`, `profile`, `timeline`, `requests`, `timings` or `series`."""
+        """`calls`, `profile`, `timeline`, `requests`, `queries`, `timings`, `series` or `messages`."""
         return self._capture.summary.kind
 
     @property
@@ -72,34 +73,79 @@ class Trace:
     def warnings(self) -> list[str]:
         return self._capture.warnings()
 
-    @cached_property
+    # IPython shows the docstring of a plain property, but that of the value of a cached one.
+    @property
     def table(self) -> "pd.DataFrame":
-        """The summary's rows, costliest first."""
-        return _to_pandas(self._capture.rows)
+        """The summary's rows, costliest first. `_s` is seconds, a share or rate runs from 0 to 1, and NA is unknown.
+
+        requests  method, endpoint, count, total_s, mean_s, p50_s, p95_s, p99_s, max_s, errors, error_rate, bytes,
+                  time_share; sums of upstream_s, runtime_s, db_s, view_s, gc_s, allocations, queries and
+                  cached_queries; db_mean_s, view_mean_s, gc_mean_s, allocations_per_request, queries_per_request,
+                  max_queries
+        queries   query, count, total_s, mean_s, percentiles, max_s, lock_s, rows_sent, rows_examined, table, action,
+                  caller
+        calls     name, calls, errors, seconds, calls_share, time_share
+        profile   name, file; self_samples, self_share and self_weight in the frame itself; total_* with all it calls
+        timeline  tid, thread_name, running_s, wants_gvl_s, waiting_s, sleeping_s, gc_s; waits (for the GVL),
+                  wait_p50_s, wait_p99_s, wait_max_s
+        timings   name, mean_s, stddev_s, iterations, per_second, total_s, percentiles, max_s, errors
+        series    pid, command, role, cpu_cores, system_cores, wait_cores, rss_first_bytes, rss_last_bytes,
+                  rss_max_bytes, rss_growth_bytes
+        """
+        return self._table
 
     @cached_property
+    def _table(self) -> "pd.DataFrame":
+        return _to_pandas(self._capture.rows)
+
+    @property
     def events(self) -> "pd.DataFrame":
-        """Every event. The files are read again on first use, so that loading stays light."""
-        return events_of(self._capture)
+        """Every event, with those of these columns that the capture has. The files are read again on first use.
+
+        requests  time (the end), method, endpoint, uri, status, bytes, latency_s, upstream_s, db_s, view_s, gc_s,
+                  allocations, queries, client, request_id, pid
+        queries   event, time, duration_s, query, table, pid, lock_s, holder_pid
+        calls     name, calls, errors, seconds, tid, time, errno, path, result
+        profile   time_s, tid, thread_name, name and file (the running frame), stack (root first), samples, weight
+        timeline  tid, thread_name, state, start_s, end_s, duration_s
+        timings   as `table`
+        series    time, pid (NA for the host), command, the CPU's user_share, system_share and idle_share, cpu_cores,
+                  rss_bytes, and whatever else the tool reports
+        """
+        return self._events
+
+    @cached_property
+    def _events(self) -> "pd.DataFrame":
+        return events_of([self._capture])
 
     @property
     def blame(self) -> "pd.DataFrame":
-        """Of a timeline: who held the lock while each thread wanted it."""
+        """Of a timeline: who held the lock while each thread wanted it.
+
+        Columns: victim_tid, victim_name, holder_tid, holder_name, seconds.
+        """
         return self._extra("blame", "a timeline")
 
     @property
     def paths(self) -> "pd.DataFrame":
-        """Of a raw strace or ltrace: the paths behind the busiest calls."""
+        """Of a raw strace or ltrace: the paths behind the busiest calls. Columns: name, path, errno, calls."""
         return self._extra("paths", "a raw strace or ltrace")
 
     @property
     def queries(self) -> "pd.DataFrame":
-        """Of a Rails log with SQL: each statement's shape, its count and time, its repeats, and its calling line."""
+        """Of a Rails log with SQL: each statement without its values, for each action and calling line.
+
+        Columns: method, endpoint, shape, caller, count, cached, total_s, mean_s, requests, repeats_per_request,
+        most_in_request.
+        """
         return self._extra("queries", "a Rails log at the level debug")
 
-    @cached_property
+    @property
     def templates(self) -> "pd.DataFrame":
-        """Of a Rails log: the slowest templates of each action."""
+        """Of a Rails log: the slowest templates of each action.
+
+        Columns: method, endpoint, template, renders, requests, total_s, mean_s.
+        """
         return self._extra("templates", "a Rails log with its `Rendered` lines")
 
     def where(
@@ -121,19 +167,30 @@ class Trace:
         return Trace(narrowed([self._capture], selection)[0]) if selection.aspects else self
 
     def by(self, what: Literal["app", "gem", "layer"]) -> "pd.DataFrame":
-        """Of a profile: its cost by the application's own frames, by gem, or by layer."""
+        """Of a profile: its cost by the application's own frames, by gem, or by layer.
+
+        app         name, path, line, layer, total_share (with all that it calls), own_share (less your other
+                    methods), is_wrapper
+        gem, layer  that name, share, samples, weight
+        """
         return _to_pandas(profile.cost_by(self._profile(), what))
 
     def callers(self, frame: str, *, file: str | None = None) -> "pd.DataFrame":
-        """Of a profile: the frames that call this one, costliest first. `file` tells apart frames of one name."""
+        """Of a profile: the frames that call this one, costliest first. `file` tells apart frames of one name.
+
+        Columns: name, file, samples, weight, share (of the whole profile).
+        """
         return _to_pandas(profile.callers(self._profile(), frame, file))
 
     def callees(self, frame: str, *, file: str | None = None) -> "pd.DataFrame":
-        """Of a profile: the frames that this one calls, costliest first."""
+        """Of a profile: the frames that this one calls, costliest first. The columns are those of `callers`."""
         return _to_pandas(profile.callees(self._profile(), frame, file))
 
     def hot_lines(self, frame: str, *, file: str | None = None) -> "pd.DataFrame":
-        """Of a profile: this frame's lines, costliest first."""
+        """Of a profile: this frame's lines, costliest first.
+
+        Columns: file, line, self_samples, total_samples, self_share, total_share.
+        """
         return _to_pandas(profile.hot_lines(self._profile(), frame, file))
 
     def plot(

@@ -22,7 +22,6 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import CaptureError, UsageError
 from rubyperf_analysis.comparing.model import Change
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.source.selection import written
 
 
 @dataclass(frozen=True)
@@ -173,12 +172,8 @@ def _draw_with_caveats(draw: Callable[[View], Drawing], subject: Subject, view: 
 
 def _describe_selection(subject: Subject) -> str:
     """The halves of a split log differ in their times, which the chart itself shows."""
-    first, *others = (vars(capture.options.selection) for capture in _captures(subject))
-    parts = [
-        f"{name} {written(value)}" if name in ("since", "until") else f"{name} {value}"
-        for name, value in first.items()
-        if value is not None and all(other[name] == value for other in others)
-    ]
+    first, *others = (capture.options.selection.describe() for capture in _captures(subject))
+    parts = [part for part in first if all(part in other for other in others)]
     return f"Narrowed: {', '.join(parts)}." if parts else ""
 
 

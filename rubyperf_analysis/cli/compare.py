@@ -70,9 +70,9 @@ def command(
         )
         incident = incident_of(new, old, policy)
     if json_line:
-        click.echo(as_json.line(as_json.comparison(incident)))
+        click.echo(as_json.line(as_json.comparison(incident.shareable())))
     elif markdown:
-        blocks = incident_page.compared(incident, top or None)
+        blocks = incident_page.compared(incident.shareable(), top or None)
         click.echo(as_markdown(blocks + summary_page.warnings(incident.warnings(quoting=False))), nl=False)
     else:
         terminal.show(incident_page.compared(incident, top or None), terminal.console_for(sys.stdout))

@@ -66,7 +66,7 @@ def command(
         writing.check(save, _SAVED, (each.address for each in locations), force=force)
     options = replace(options, keeps_sample=False)
     incident = incident_of(read(locations, options, scheduler, keep_runs=bool(save or by)))
-    captures = list((incident.shareable() if markdown else incident).captures)
+    captures = list((incident.shareable() if markdown or json_lines else incident).captures)
     columns = _sort_columns(captures, sort)
     if save:
         writing.write_text(save, saved.dumps([capture.stored(diagnose(capture.summary)) for capture in captures]))

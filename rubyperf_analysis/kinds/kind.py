@@ -10,7 +10,9 @@ import polars as pl
 from rubyperf_analysis.kinds.base import Extra, Reader, Schema, Span, Summary, Table, Tables, Totals
 from rubyperf_analysis.source.reading import Reading
 
-_NOT_AMOUNTS = re.compile(r"(?:.*_)?(?:p\d+_s|(?:max|mean|first|last)_(?:s|bytes)|rate)|stddev_s|.*per_[a-z]+")
+_NOT_AMOUNTS = re.compile(
+    r"max_queries|(?:.*_)?(?:p\d+_s|(?:max|mean|first|last)_(?:s|bytes)|rate)|stddev_s|.*per_[a-z]+"
+)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import replace
 import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError, ReaderFault, UsageError
-from rubyperf_analysis.formats.base import Format
-from rubyperf_analysis.formats.detect import detect, format_named
+from rubyperf_analysis.formats.base import STREAMS, Format
+from rubyperf_analysis.formats.detect import detect, format_named, other_streams
 from rubyperf_analysis.kinds import KINDS, requests
 from rubyperf_analysis.kinds.base import Summary, conform
 from rubyperf_analysis.kinds.kind import Kind
@@ -44,25 +44,13 @@ _LACKING: dict[Aspect, str] = {
 }
 
 
-STREAMS = ("application", "proxy", "jobs", "cable")
-
-
-def other_streams(reading: Reading) -> list[Format]:
-    return []
-
-
-def stream_of(format: Format) -> str | None:
-    old = {"nginx": "proxy", "heroku": "proxy", "rails": "application", "lograge": "application"}
-    return getattr(format, "stream", None) or (old | {"sidekiq": "jobs", "active-job": "jobs"}).get(format.name)
-
-
 def reduce_file(location: Location, options: ReadOptions, progress: Progress | None = None) -> list[Summary]:
     """A capture gives a summary for each of its streams. A saved summary gives one for each file in it."""
     with open_source(location, progress) as source:
         if saved.is_saved(source.head()):
             return saved.read(source, options)
         format = _format_of(source, location, options)
-        if location.is_stream and stream_of(format) in ("application", "jobs"):  # another stream may show later
+        if location.is_stream and format.stream in ("application", "jobs"):  # another stream may show later
             return reduce_file(copy_of(location, source.blocks()), options)
         reading = _reading(source, location, options, format)
         found, refusal = _attempt(format, reading, location)
@@ -75,7 +63,7 @@ def reduce_file(location: Location, options: ReadOptions, progress: Progress | N
             found += _attempt(other, _reading(source, location, options, other), location)[0]
     if refusal and not found:
         raise refusal
-    return sorted(found, key=lambda each: STREAMS.index(stream_of(format_named(each.format)) or STREAMS[0]))
+    return sorted(found, key=lambda each: STREAMS.index(format_named(each.format).stream or STREAMS[0]))
 
 
 def _attempt(format: Format, reading: Reading, location: Location) -> tuple[list[Summary], NoEventsError | None]:
@@ -106,6 +94,7 @@ def _format_of(source: Source, location: Location, options: ReadOptions) -> Form
 
 def _reading(source: Source, location: Location, options: ReadOptions, format: Format) -> Reading:
     is_numbered = options.keeps_requests or bool(location.chosen or location.repeated)
+    is_numbered |= location.has_siblings and format.stream != "proxy"
     return Reading(
         source,
         options,

@@ -22,7 +22,7 @@ from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading import narrowing, request_logs, runs, unused_options
 from rubyperf_analysis.loading.bundles import bundled
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.files import read_ids, reduce_file, reduce_requests, stream_of
+from rubyperf_analysis.loading.files import read_ids, reduce_file, reduce_requests
 from rubyperf_analysis.source import overlap
 from rubyperf_analysis.source.locate import Edit, Location, rereadable
 from rubyperf_analysis.source.options import ReadOptions
@@ -219,7 +219,7 @@ class _Group:
         return [file for file in near if request_logs.repeated(file.summary.kept.ids, summary.kept.ids).height]
 
     def _read_again(self, location: Location, summary: Summary) -> Summary:
-        stream = summary.format if stream_of(format_named(summary.format)) else None
+        stream = summary.format if format_named(summary.format).stream else None
         (result,) = self.reducer([replace(location, stream=stream)], self.options)
         if isinstance(result, CaptureError):
             raise result

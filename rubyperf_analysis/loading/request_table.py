@@ -18,9 +18,10 @@ from rubyperf_analysis.kinds.requests.records import FIELD, RECORD, STATEMENT, T
 from rubyperf_analysis.kinds.requests.tables import JOB, UNKNOWN_ACTION, microseconds
 from rubyperf_analysis.loading import matching
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.files import keeps_records, stream_of
+from rubyperf_analysis.loading.files import keeps_records
 from rubyperf_analysis.loading.hosts import hosts_of
 from rubyperf_analysis.loading.request_logs import SAME_REQUEST_US
+from rubyperf_analysis.source.selection import PUBLIC_FIELDS
 
 __all__ = ["COLUMNS", "PARTS", "PRIVATE", "RequestTable", "group_columns", "log_key", "request_table"]
 
@@ -89,8 +90,7 @@ def request_table(captures: Sequence[Capture]) -> RequestTable:
 
 def group_columns(table: RequestTable) -> list[str]:
     """Those by which requests can be chosen or grouped."""
-    own = ("host", "endpoint", "route", "status", "error", "client", "user_agent", "pid", "upstream", "stream")
-    return [*table.fields, *own, "job_queue", "wait_on", "failed", "finished", "proxied", "request_id", "file"]
+    return [*table.fields, *PRIVATE, *PUBLIC_FIELDS]
 
 
 def log_key(format: str, file: str) -> str:
@@ -107,13 +107,13 @@ def _logs_of(captures: Sequence[Capture]) -> list[_Log]:
         for records in capture.request_records()
         if records.height
     ]
-    found = [(records, format) for records, format in found if stream_of(format)] or found
+    found = [(records, format) for records, format in found if format.stream] or found
     writers: dict[tuple[str, str], int] = {}
     return [
         _Log(
             records,
             format.name,
-            stream_of(format) or "proxy",
+            format.stream or "proxy",
             writers.setdefault((format.name, format.run_of(records.file)), len(writers)),
             hosts.get(records.file),
             first_row,

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
+from rubyperf_analysis.common.secrets import private_label
 
 Aspect = Literal["time", "endpoint", "thread", "pid", "host", "field"]
 Moment = datetime | float
@@ -16,6 +17,12 @@ Condition = tuple[str, tuple[str, ...]]
 """A field, and the values of which it must have one."""
 Where = Mapping[str, Any] | str | Sequence[str]
 """A value or a list of values for each field, or texts such as `account=7`."""
+
+PUBLIC_FIELDS = (
+    *("host", "endpoint", "route", "status", "error", "pid", "upstream", "stream", "job_queue", "wait_on"),
+    *("failed", "finished", "proxied", "request_id", "file"),
+)
+"""The values of any other field of a request get a label in whatever is handed round."""
 
 _FIRST_EPOCH_S = 1e9
 _TIME_OF_DAY = re.compile(r"\d?\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?")
@@ -53,6 +60,22 @@ class Selection:
         timed: list[Aspect] = ["time"] if self.moments or any(self.of_day) else []
         threaded: list[Aspect] = [] if self.thread is None else ["thread"]
         return frozenset((*timed, *threaded, *(aspect_of(name) for name, _ in self.conditions)))
+
+    def shareable_where(self) -> list[str]:
+        """As `where` takes it, with a label for each private value."""
+        conditions = (*self.conditions, *([] if self.thread is None else [("thread", (str(self.thread),))]))
+        is_public = {*PUBLIC_FIELDS, "thread"}.__contains__
+        return [
+            f"{name}={value if is_public(name) or value.startswith(f'{name}-') else private_label(name, value)}"
+            for name, values in conditions
+            for value in values
+        ]
+
+    def describe(self) -> list[str]:
+        """Phrases for a caption, such as `host web2`."""
+        moments = (("since", self.since), ("until", self.until))
+        window = [f"{name} {written(moment)}" for name, moment in moments if moment is not None]
+        return [*window, *(each.replace("=", " ", 1) for each in self.shareable_where())]
 
     def narrowed(self, other: "Selection") -> "Selection":
         """What both select."""

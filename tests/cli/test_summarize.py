@@ -49,7 +49,7 @@ def test_japanese_names_are_aligned():
 
 
 def test_text_from_a_capture_stays_text():
-    log = line("/[bold]<img/src=x>|*a*`b`[c](d)$e$\x07\x9b\u202e")
+    log = "Processing by /[bold]<img/src=x>|*a*`b`[c](d)$e$\x07\x9b\u202e#a as HTML\nCompleted 200 OK in 5ms\n"
     assert r"/[bold]<img/src=x>|*a*`b`[c](d)$e$\x07\x9b\u202e" in run("summarize", "-", stdin=log).stdout
     assert (
         r"/\[bold\]&lt;img/src=x&gt;\|\*a\*\`b\`\[c\](d)\$e\$" in run("summarize", "-", "--markdown", stdin=log).stdout

@@ -76,7 +76,7 @@ def refused(ruled):
         ("gvl/killed-before-first-flush-empty.json", {"max": {"wants_gvl": "1s"}}, "empty"),
         ("ltrace/summary-empty-nothing-traced.txt", ANY, "the capture is empty"),
         ("stackprof/zero-samples.dump", {"max": {"samples": 9}}, "the capture is empty"),
-        (GEMS, {"max": {"requests": 9}, "until": "2001-01-01T00:00Z"}, "empty in the chosen time"),
+        (GEMS, {"max": {"requests": 9}, "until": "2001-01-01T00:00Z"}, "the selection matches nothing"),
         # Part of it missing.
         (NOISY, {"max": {"requests": 999}}, "24 of 227 lines skipped"),
         (NOISY, {"max": {"requests": 999}, "max_skipped": 23}, "the limit is 23"),

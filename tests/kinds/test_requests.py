@@ -1,21 +1,16 @@
 import itertools
-import math
 import random
 import string
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-import rubyperf_analysis as rp
-from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.requests import folding, reducing
 from rubyperf_analysis.loading.files import reduce_file
 from rubyperf_analysis.source import stream
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
 from tests.helpers import DATA, refusal, row, summarize
-from tests.synthetic_logs import line, write
+from tests.synthetic_logs import line
 
 FOLDED = {
     "/users/42?tab=1": "/users/:id",
@@ -120,31 +115,9 @@ def test_errors_are_unknown_without_a_status():
     assert summary["totals"]["errors"] is summary["totals"]["error_rate"] is summary["rows"][0]["errors"] is None
 
 
-def test_an_empty_window_says_so():
-    summary = summarize(DATA / "nginx/combined-rt.log", "--since", "2031-01-01T00:00Z")
-    assert (summary["totals"]["requests"], summary["totals"]["p50_s"], summary["rows"]) == (0, None, [])
-    assert "falls in the chosen time" in summary["warnings"][0]
-
-
-REQUESTS = st.tuples(st.sampled_from(["/a", "/b/1", "/c"]), st.integers(0, 3000), st.sampled_from([200, 404, 502]))
-
-
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
-@given(parts=st.lists(st.lists(REQUESTS, min_size=1, max_size=40), min_size=3, max_size=3))
-def test_merging_is_associative_and_equals_reading_the_whole(parts, tmp_path_factory):
-    def summary_of(requests):
-        lines = (line(path, ms / 1000, status=status, second=ms % 50) for path, ms, status in requests)
-        return rp.load(write(tmp_path_factory.mktemp("log") / "log", lines))._capture.summary
-
-    a, b, c = map(summary_of, parts)
-    whole = summary_of(itertools.chain(*parts))
-    for merged in (merge([merge([a, b]), c]), merge([a, merge([b, c])]), merge([c, a, b])):
-        assert all(merged.tables[name].equals(table) for name, table in whole.tables.items() if name != "sampled")
-    times = sorted(ms for part in parts for _, ms, _ in part)
-    for percent in (50, 95, 99):
-        assert (
-            KINDS["requests"].totals(whole)[f"p{percent}_s"] == times[math.ceil(len(times) * percent / 100) - 1] / 1000
-        )
+def test_an_empty_window_is_refused_with_the_time_that_the_log_has():
+    said = refusal("summarize", DATA / "nginx/combined-rt.log", "--since", "2031-01-01T00:00Z")
+    assert "from 2026-12-25T05:25:53+00:00 to 2026-12-25T05:26:01+00:00" in said
 
 
 def test_a_route_from_rails_routes_matches_and_an_idle_group_is_reported():

@@ -69,7 +69,7 @@ def figures(endpoints: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     def seconds(us: pl.Expr) -> pl.Expr:
         return (us / 1e6).round(9)
 
-    return (endpoints if by else endpoints.select(sums)).select(
+    return (endpoints if by else endpoints.select(*sums, pl.col("max_queries").max())).select(
         *by,
         **{f"{part}_s": seconds(total(f"{part}_us")) for part in ("runtime", "db", "view", "gc")},
         **{name: total(name) for name in ("allocations", "queries", "cached_queries")},
@@ -80,6 +80,7 @@ def figures(endpoints: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
             f"{name}_per_request": (total(name) / pl.col(f"{name}_known")).round(9)
             for name in ("allocations", "queries")
         },
+        max_queries="max_queries",
     )
 
 

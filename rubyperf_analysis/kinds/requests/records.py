@@ -92,8 +92,6 @@ def _narrow(batch: pl.DataFrame) -> pl.DataFrame:
     columns = {"action": pl.col("endpoint")} if "route" in has else {"route": pl.col("endpoint")}
     if "uri" in has:
         columns["path"] = pl.col("uri").str.replace(r"\?.*", "")
-    if "upstream" not in has and "upstream_addr" in has:
-        columns["upstream"] = pl.col("upstream_addr").str.extract(r"[^ ]+$", 0)
     narrow = batch.with_columns(**columns)
     if signs := {"upstream", "upstream_s", "retries"} & set(narrow.columns):
         is_proxied = pl.any_horizontal(pl.col(signs).is_not_null())

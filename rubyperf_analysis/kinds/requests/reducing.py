@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Summary, Table, Tables, combine_tables
+from rubyperf_analysis.kinds.base import Summary, Table, Tables, combine_tables, conform
 from rubyperf_analysis.kinds.requests import folding, inside
 from rubyperf_analysis.kinds.requests.endpoints import Endpoints
 from rubyperf_analysis.kinds.requests.sampling import SAMPLED, Sampler
@@ -113,7 +113,7 @@ def _summed(name: str, parts: list[pl.DataFrame]) -> pl.DataFrame:
 
 def _with_zeros(table: pl.DataFrame, spec: Table) -> pl.DataFrame:
     lacking = {name: pl.lit(0, dtype) for name, dtype in spec.sums.items() if name not in table.columns}
-    return table.with_columns(**lacking).select(*spec.schema)
+    return conform(table.with_columns(**lacking), spec.schema).select(*spec.schema)
 
 
 def _spill(tables: Tables, path: Path, reading: Reading) -> Tables:

@@ -63,6 +63,7 @@ TABLES = {
     "endpoints": Table(
         _KEYS,
         {**integers("count", "total_us", "bytes", *_COUNTERS), **dict.fromkeys(_SQUARES, pl.Float64)},
+        highs=integers("max_queries"),
         required=(*KEY, "count"),
     ),
     # Work that began and never ended. It is in no other table. `overdue`: not merely cut off by the log's end.
@@ -139,6 +140,8 @@ def tables_of(requests: pl.DataFrame, bin_s: int) -> Tables:
     counters = _counters(has) | _logged_counters(has)
     sums = {"count": pl.len(), "total_us": pl.col("us").sum(), **{name: pl.col(name).sum() for name in counters}}
     sums["bytes"] = sum_known("bytes") if "bytes" in has else pl.lit(None, pl.Int64)
+    if "queries" in has:
+        sums["max_queries"] = pl.col("queries").max()
     plans = {
         "latencies": frame.group_by(*KEY, "outcome", "us").len("count"),
         "endpoints": frame.with_columns(**counters).group_by(KEY).agg(**sums),
