@@ -66,6 +66,11 @@ def command(
         writing.check(save, _SAVED, (each.address for each in locations), force=force)
     options = replace(options, keeps_sample=False)
     incident = incident_of(read(locations, options, scheduler, keep_runs=bool(save or by)))
+    if not options.format and not any(capture.kind.is_compared for capture in incident.captures):
+        raise UsageError(
+            f"{incident.captures[0].name}: this is an error log, or other messages, and times no requests. Name the "
+            "access log or the Rails log beside it, or count its messages with --format messages."
+        )
     captures = list((incident.shareable() if markdown or json_lines else incident).captures)
     columns = _sort_columns(captures, sort)
     if save:

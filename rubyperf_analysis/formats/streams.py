@@ -114,8 +114,7 @@ def _without_wrapper(events: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if "origin" in events.columns and reading.full:
         told = {"server": wrappers.servers_of(events["origin"]), "pid": wrappers.pids_of(events["origin"])}
         events = columns.fill_columns(events, {name: pl.lit(each) for name, each in told.items() if each.count()})
-    events = columns.with_guessed_time(events, reading).drop(columns.FROM_WRAPPER)
-    return events if reading.full else events.drop("number")
+    return columns.with_guessed_time(events, reading).drop(columns.FROM_WRAPPER)
 
 
 class _Router:

@@ -93,12 +93,10 @@ def _format_of(source: Source, location: Location, options: ReadOptions) -> Form
 
 
 def _reading(source: Source, location: Location, options: ReadOptions, format: Format) -> Reading:
-    is_numbered = options.keeps_requests or bool(location.chosen or location.repeated)
-    is_numbered |= location.has_siblings and format.stream != "proxy"
     return Reading(
         source,
         options,
-        full=format.kind == requests.KIND.name and is_numbered,
+        full=format.kind == requests.KIND.name and options.keeps_requests,
         honoured=set(location.chosen.aspects if location.chosen else ()),
         left_out=location.left_out,
         marking=location.has_siblings and bool(KINDS[format.kind].span),

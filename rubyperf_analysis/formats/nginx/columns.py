@@ -97,7 +97,9 @@ def needed(layout: Layout, *, full: bool) -> set[str]:
 
 
 def _fields_among(names: Collection[str]) -> dict[str, str]:
-    own = (name for name in names if not _NGINX_VARIABLE.fullmatch(name) and name not in (*_RENAMED, "hostname"))
+    own = (
+        name for name in names if not _NGINX_VARIABLE.fullmatch(name) and name not in (*_RENAMED, "hostname", "number")
+    )
     return {name: field for name in own if (field := field_name(re.sub("^http_(?:x_)?", "", name)))}
 
 

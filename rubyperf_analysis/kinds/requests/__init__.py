@@ -15,6 +15,7 @@ from rubyperf_analysis.kinds.base import Extra, Span, Summary, Tables, Totals, s
 from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, first_known
 from rubyperf_analysis.kinds.requests import budgets, folding, inside
 from rubyperf_analysis.kinds.requests.endpoints import MALFORMED
+from rubyperf_analysis.kinds.requests.records import FIELD
 from rubyperf_analysis.kinds.requests.reducing import merge, prepared, reduce
 from rubyperf_analysis.kinds.requests.tables import ACTION, FAILED, JOB, KEY, NAMES, REFUSED, TABLES, UPGRADED, finished
 from rubyperf_analysis.source.reading import Reading
@@ -129,7 +130,9 @@ def _warnings(summary: Summary) -> list[str]:
 
 def _events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
     for batch in prepared(batches, reading):
-        events = finished(batch).drop("static")
+        events = finished(batch).drop("static", "number", strict=False)
+        plain = {name: name.removeprefix(FIELD) for name in events.columns}
+        events = events.rename({name: own for name, own in plain.items() if own not in (*events.columns, *COLUMNS)})
         if "time" in events.columns and (grain_s := reading.meta.get("clock_grain_s")):
             events = events.with_columns(pl.col("time").dt.truncate(f"{grain_s}s"))
         yield events
