@@ -20,7 +20,7 @@ def compare_sides(before: Sequence[Capture], after: Sequence[Capture], policy: P
     heard = [change for change in found if change.has_say] or found
     verdict = combine_verdicts(change.verdict for change in heard)
     changes = tuple(sorted(found, key=lambda change: _importance(change, verdict)))
-    sentence = changes[0].sentence if len(changes) == 1 else _summed_up(changes, verdict, len(heard))
+    sentence = changes[0].sentence if len(changes) == 1 else _summed_up(changes, verdict, heard)
     paired = [capture for pair in pairs for capture in pair]
     return Result(
         verdict,
@@ -42,15 +42,15 @@ def _importance(change: Change, verdict: Verdict) -> tuple[float, ...]:
     return not change.has_say, disagrees, not change.after.kind.is_felt, change.is_quiet, -change.weight, not has_counts
 
 
-def _summed_up(changes: Sequence[Change], verdict: Verdict, heard: int) -> str:
-    agreeing = [change for change in changes if change.has_say and change.verdict == verdict]
+def _summed_up(changes: Sequence[Change], verdict: Verdict, heard: Sequence[Change]) -> str:
+    agreeing = [change for change in changes if change in heard and change.verdict == verdict]
     leads = agreeing[:1] or [next(each for each in changes if each.verdict == way) for way in ("better", "worse")]
     if verdict == "inconclusive" and leads[0].is_quiet:
-        quiet = heard - sum(not each.is_quiet for each in agreeing)
-        among = ("" if quiet == heard else f"{quiet} of ") + units.counted(heard, "format")
+        quiet = len(heard) - sum(not each.is_quiet for each in agreeing)
+        among = ("" if quiet == len(heard) else f"{quiet} of ") + units.counted(len(heard), "format")
         return f"No change beyond noise in {among}; in {leads[0].after.title}, {leads[0].told}"
     told = " ".join(f"In {lead.after.title}, {lead.told}" for lead in leads)
-    among = "" if verdict == "mixed" else f" in {len(agreeing)} of {units.counted(heard, 'format')}"
+    among = "" if verdict == "mixed" else f" in {len(agreeing)} of {units.counted(len(heard), 'format')}"
     return f"{verdict.capitalize()}{among}. {told}"
 
 

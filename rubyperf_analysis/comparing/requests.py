@@ -169,7 +169,7 @@ def _time_rows(times: pl.DataFrame, policy: Policy) -> list[pl.DataFrame]:
             *KEY,
             *_RUN,
             metric=pl.lit("typical_s"),
-            value=(pl.col("level").exp() - _GRAIN_S / 2).clip(0),
+            value=(pl.col("level").exp() - _GRAIN_S / 2).round(12).clip(0),
             variance=((pl.col("level_squares") - pl.col("level") ** 2) * n / (n - 1)).clip(_LEAST_SPREAD**2) / n,
             freedom=n - 1,
             **noise(),

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from rubyperf_analysis.common import units
+from rubyperf_analysis.common.printable import shortened
 from rubyperf_analysis.comparing.drift import DRIFT, LASTING, Shift
 from rubyperf_analysis.comparing.intervals import MOST_RUNS
 from rubyperf_analysis.comparing.model import COUNTS, Evidence, Policy, Verdict
@@ -23,6 +24,8 @@ STRIKING = math.log(1.5)
 QUIET = "No change beyond noise; "
 
 _WEIGHTY = 0.05
+_LONGEST_NAME = 120
+"""A statement can run to thousands of characters."""
 
 _METRIC_WORDS = {
     "self_s": "self time",
@@ -111,7 +114,7 @@ class Wording:
         return rows.head(2000).to_dicts()
 
     def _name(self, row: Row) -> str:
-        return " ".join(str(row[name]) for name in self.evidence.key)
+        return shortened(" ".join(str(row[name]) for name in self.evidence.key), _LONGEST_NAME)
 
     def _moved(self, row: Row, *, bounds: bool) -> str:
         if row["overall"]:

@@ -11,9 +11,7 @@ from typing import Any
 import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
-from rubyperf_analysis.formats.pastes import Pasted, tell_apart
-from rubyperf_analysis.formats.remarks import without_remark
-from rubyperf_analysis.formats.sides import side_of
+from rubyperf_analysis.formats.pastes import Pasted, side_of, tell_apart, without_remark
 from rubyperf_analysis.kinds.timings import COLUMNS, SIDES
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head

@@ -17,7 +17,7 @@ import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.remarks import without_remark
+from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 

@@ -1,4 +1,17 @@
-"""Keeps apart the results of one file that share a name and are not repeats, and finds its before and after.
+"""Reads what people type around a pasted result, and tells the results of one file apart by it.
+
+A remark stands beside a row, to point at it:
+
+    5000  (50.0%)   5000  (50.0%)   Lint::Tree#walk  <======
+    real    0m1.209s    # after
+    **45.10%  ruby  libruby.so  [.] gc_mark**
+
+Above a result stands a heading, a branch, or the command that was run:
+
+    ### With this PR              a heading that names a side
+    ======== 10 rows ========     a heading that names a case
+    $ git checkout main           a branch, as is the `(main)` of a prompt
+    Run 2:                        neither: it only counts repeats
 
 Results under different headings get the heading in their name. Results with nothing to tell them apart are repeats,
 unless their times show a step.
@@ -10,14 +23,113 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
-from rubyperf_analysis.formats.headings import Heading, Numbered, command_in, headings_in
-from rubyperf_analysis.formats.sides import AFTER, BEFORE, side_of, without_side
+from rubyperf_analysis.source.reading import FRAMING
+
+# Each mark follows a space, which keeps `Array#<<`, `Comparable#<=>` and `operator<<` whole.
+_BESIDE = re.compile(
+    r"(?<=\S)\s++(?:<-|<==|<<<|<[=<] [A-Za-z]|[←⬅⇐👈🔥❗‼]|(?:#|//) |!!+|\?\?+$|\*\*+$|\((?:!+|\*)\)$).*"
+)
+_BESIDE_CODE = re.compile(r"(?<=\S)\s++(?:<-|<==|<<<|[←⬅⇐👈🔥❗‼]).*")
+"""The other marks are Ruby too."""
+_AROUND = re.compile(r"\*\*(?P<bold>\S.*\S)\*\*|(?:[-=]+>+|[→➡⇒👉])\s++(?P<pointed>.*)")
+
+BEFORE, AFTER = 0, 1
+_SIDE_WORDS = {
+    BEFORE: r"without (?:this|the|my) \w+|before|old|original|baseline|master|main|trunk|upstream|unpatched|previously",
+    AFTER: r"with (?:this|the|my) \w+|this (?:pr|branch|patch|commit|change)"
+    r"|after|new|patched|fixed|optimi[sz]ed|proposed",
+}
+# Not as a part of a name such as `Time.new` or `before_action`.
+_SIDE_PATTERNS = {
+    side: re.compile(rf"(?i)(?<![\w.#:])(?:{words})(?![\w#(]|\.\w)") for side, words in _SIDE_WORDS.items()
+}
+
+Numbered = tuple[int, str]
+
+_LONGEST_HEADING = 100
+_MOST_PLAIN_WORDS = 8
+_MOST_PLAIN_LINES = 3
+"""Among more lines than this, one with no mark of a heading is taken for the program's own output."""
+_MARKED = re.compile(r"(?:#+ |[=*_~-]{2,}|\[|<(?:summary|h\d|b)>).*|.*(?:[:：]|[=*_~-]{2})")
+_MARKS = re.compile(r"</?\w+>|[`*]|^[\s#=_~>\[-]+|[\s#=_~:：.\]-]+$")
+_COUNTER = re.compile(
+    r"(?i)[(\[]?(?:\b(?:run|try|trial|attempt|round|take|iteration|pass|sample|repeat)\s*#?\d+(?:\s*(?:/|of)\s*\d+)?"
+    r"|\b(?:\d+(?:st|nd|rd|th)|first|second|third|fourth|fifth|another) (?:run|try|time|attempt)"
+    r"|^(?:and )?again$)[)\]]?"
+)
+_MEASURED = re.compile(r"(?i)\d ?(?:[mnuµ]?s|sec\w*|[kmg]i?b|%)(?!\w)|\d:\d\d|\b(?:seed|pid)\b|\b[0-9a-f]{16}")
+"""A program's own line, which differs from one repeat to the next."""
+_PROMPT_END = re.compile(r"^(?:➜\s+\S+\s+(?:git:\S+\s+)?(?:✗\s+)?|.*?[$%#>❯](?:\s+|$))")
+_CHECKOUT = re.compile(r"\bgit (?:(?:checkout|switch|co)(?: -\w+)* ([\w./~^-]+)|(stash(?: pop| apply)?)\b)")
+_PROMPT_BRANCH = re.compile(r"\S ?[(\[]([\w./-]+)[ *+]*[)\]]")
 
 _EVEN_STEP = 1.1
 """Two halves this far apart differ by as much as `compare` calls a change."""
 _ANY_STEP = 2
 """Neighbours this far apart are no repeats, unless they are in a loop, where one run may have been disturbed."""
 _FEWEST_IN_A_LOOP = 5
+
+
+def without_remark(line: str, *, is_code: bool = False) -> tuple[str, str]:
+    """Split a stripped line into what the tool wrote and what was typed after it."""
+    beside = (_BESIDE_CODE if is_code else _BESIDE).search(line)
+    own = line[: beside.start()] if beside else line
+    around = _AROUND.fullmatch(own)
+    return (around["bold"] or around["pointed"]) if around else own, beside[0].strip() if beside else ""
+
+
+def side_of(text: str) -> int | None:
+    """By its first such word, so that `Before this PR` is before."""
+    found = [(match.start(), side) for side, pattern in _SIDE_PATTERNS.items() if (match := pattern.search(text))]
+    return min(found)[1] if found else None
+
+
+def without_side(text: str) -> str:
+    for pattern in _SIDE_PATTERNS.values():
+        text = pattern.sub("", text)
+    return " ".join(text.replace("()", "").split()).strip(" :,-")
+
+
+@dataclass(frozen=True)
+class Heading:
+    number: int
+    text: str
+    is_sure: bool
+    """It is marked as a heading or names a side. Otherwise it may be the last output of the run before."""
+
+
+def headings_in(lines: Sequence[Numbered]) -> list[Heading]:
+    """The lines that could be headings, the likeliest last."""
+    own = [(number, line) for number, line in lines if not re.match(FRAMING, line)]
+    underlined = {number - 1 for number, line in own if not line.strip("=-")}
+    worded = [(number, line) for number, line in own if re.search(r"\w", line)]
+    found = [Heading(number, branch, True) for number, line in lines if (branch := _branch(line))]
+    for number, line in worded:
+        text = " ".join(_MARKS.sub("", _COUNTER.sub("", _MARKS.sub("", line[:_LONGEST_HEADING]))).split())
+        is_short = len(text.split()) <= _MOST_PLAIN_WORDS
+        if not re.search(r"[^\W\d]|\d\.\d", text) or len(line) > 2 * _LONGEST_HEADING:
+            continue
+        is_marked = number in underlined or bool(_MARKED.fullmatch(line))
+        if side_of(text) is not None and (is_marked or is_short):
+            found.append(Heading(number, text, True))
+        elif not _MEASURED.search(text) and (is_marked or (is_short and len(worded) <= _MOST_PLAIN_LINES)):
+            found.append(Heading(number, text, is_marked))
+    return sorted(found, key=lambda heading: heading.is_sure)
+
+
+def command_in(lines: Sequence[Numbered]) -> str:
+    """The last command that was typed at a prompt."""
+    prompts = (line for _, line in reversed(lines) if re.match(FRAMING, line) and _PROMPT_END.match(line))
+    return next(filter(None, (_PROMPT_END.sub("", line)[:_LONGEST_HEADING] for line in prompts)), "")
+
+
+def _branch(line: str) -> str:
+    if not re.match(FRAMING, line):
+        return ""
+    if checkout := _CHECKOUT.search(line):
+        return checkout[1] or f"git {checkout[2]}"
+    prompt = _PROMPT_END.match(line)
+    return branch[1] if prompt and (branch := _PROMPT_BRANCH.search(prompt[0])) else ""
 
 
 @dataclass(kw_only=True)
@@ -51,21 +163,21 @@ def tell_apart(results: Sequence[Pasted]) -> set[int]:
         by_name[result.name].append(index)
     parts: list[tuple[str, ...]] = [()] * len(results)
     for indexes in by_name.values():
-        for index, part in zip(indexes, _telling([places[index] for index in indexes]), strict=True):
+        for index, part in zip(indexes, _distinguishing_parts([places[index] for index in indexes]), strict=True):
             parts[index] = part
     alike: defaultdict[str, list[Pasted]] = defaultdict(list)
     for result, part in zip(results, parts, strict=True):
-        alike[_named(result.name, part)].append(result)
+        alike[_qualified_name(result.name, part)].append(result)
     for repeats in alike.values():
         _mark_steps(repeats)
     _mark_sides(results, places, parts)
     for result, part in zip(results, parts, strict=True):
-        result.name = _named(result.name, part)
+        result.name = _qualified_name(result.name, part)
     shown = {text for part in parts for text in part} | {place.side for place in places}
     return {heading.number for each in headings for heading in each if heading.text in shown}
 
 
-def _named(name: str, part: Sequence[str]) -> str:
+def _qualified_name(name: str, part: Sequence[str]) -> str:
     return f"{name} ({', '.join(filter(None, part)) or 'no heading'})" if part else name
 
 
@@ -96,7 +208,7 @@ def _places(results: Sequence[Pasted], headings: list[list[Heading]]) -> list[_P
     return places
 
 
-def _telling(places: list[_Place]) -> list[tuple[str, ...]]:
+def _distinguishing_parts(places: list[_Place]) -> list[tuple[str, ...]]:
     """For each place, the fewest of its fields that tell it from the others."""
     parts: list[tuple[str, ...]] = [()] * len(places)
     for texts in zip(*(vars(place).values() for place in places), strict=True):
@@ -132,10 +244,10 @@ def _are_apart(first: list[float], second: list[float], spread_s: float, ratio: 
 def _mark_sides(results: Sequence[Pasted], places: list[_Place], parts: list[tuple[str, ...]]) -> None:
     """Take the first way of parting the results that gives two sides."""
     names = [result.name for result in results]
-    full_names = list(map(_named, names, parts))
+    full_names = list(map(_qualified_name, names, parts))
     sides = [place.side for place in places]
     cases = [
-        _named(name, [text for text in part if text != side])
+        _qualified_name(name, [text for text in part if text != side])
         for name, part, side in zip(names, parts, sides, strict=True)
     ]
     rounds = [str(each.step or names[: index + 1].count(each.name)) for index, each in enumerate(results)]

@@ -56,7 +56,9 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
         elif test and (failures := _SOCKET_ERRORS.fullmatch(line) or _BAD_STATUS.fullmatch(line)):
             errors += sum(map(int, failures.groups()))
             if failures.re is _SOCKET_ERRORS and int(failures[4]):
-                reading.warn("Requests timed out, and wrk leaves those out of its latencies. Raise its --timeout.")
+                reading.warn(
+                    "Requests timed out, and wrk leaves those out of its latencies. Raise its --timeout.", partial=True
+                )
         elif test and (rate := _RATE.fullmatch(line)):
             # Only now is it certain that no line of errors is missing.
             test.per_second, test.errors = float(rate[1]) or None, errors

@@ -8,7 +8,7 @@ import pytest
 import rubyperf_analysis as rp
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import ReaderFault
-from rubyperf_analysis.formats.gvl_tracing import layout
+from rubyperf_analysis.formats.gvl_tracing import events as gvl_events
 from rubyperf_analysis.source import stream
 from tests.helpers import DATA, refusal, row, summarize
 from tests.synthetic_gvl import trace_text
@@ -72,7 +72,7 @@ def test_batch_boundaries_change_nothing(name, own_layout, monkeypatch):
     whole = result(text)
     monkeypatch.setattr(stream, "CHUNK_BYTES", 997)
     monkeypatch.setattr(stream, "HEAD_BYTES", 997)
-    monkeypatch.setattr(layout, "_PIECE_BYTES", 997)
+    monkeypatch.setattr(gvl_events, "_PIECE_BYTES", 997)
     assert result(text) == whole
 
 

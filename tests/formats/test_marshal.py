@@ -71,7 +71,7 @@ def test_bignums_read_in_bulk_keep_their_slots():
     same = b"i\x07" + address(2**40) + address(2**41) + b"i\x06"
     mixed = b"i\x08" + b"@\x08" + b"i\x0a" + address(2**42) + b"i\x09"
     got = load(b"{\x07:\x08raw[\x12" + same + same + mixed + b':\x06k[\x08"\x06s@\x0d@\x0b')
-    assert [list(got["raw"].decode(run)) for run in got["raw"].distinct] == [[2**40, 2**41], [2**41, 5, 2**42]]
+    assert [list(got["raw"].decoder(int)(run)) for run in got["raw"].distinct] == [[2**40, 2**41], [2**41, 5, 2**42]]
     assert (list(got["raw"].order), list(got["raw"].counts)) == ([0, 0, 1], [1, 1, 4])
     assert got["k"] == ["s", "s", 2**42]
 
@@ -81,3 +81,11 @@ def test_long_arrays_with_and_without_other_values():
     want = [each for number in range(1000) for each in (number, 2**40 + number)]
     assert list(load(b"[" + long(2000) + numbers)) == want
     assert load(b"[" + long(2002) + numbers + b"0@\x06") == [*want, None, 2**40]
+
+
+def test_an_integer_that_looks_like_a_type_byte_does_not_shift_those_after_it():
+    values = [*[100] * 30, 200, *[100, 0x69, 0x6969] * 20]
+    short = {100: b"ii", 200: b"i\x01\xc8", 0x69: b"i\x6e", 0x6969: b"i\x02ii"}
+    run = b"i" + long(len(values)) + b"".join(map(short.get, values)) + b"i\x06"
+    raw = load(b"{\x06:\x08raw[" + long(len(values) + 2) + run)["raw"]
+    assert [list(raw.decoder(int)(each)) for each in raw.distinct] == [values]

@@ -10,7 +10,7 @@ The file is a Chrome trace, but often not JSON. Each change of state is a namele
       {"ph": "B", "pid": 16779, "tid": 4, "ts": 455080.573000, "name": "[                   torn by a fork
       {"ph": "B", "pid": 16779, "tid": 2, "ts": 345                                         cut by a signal
 
-`layout` finds the events however they are laid out, `events` parses them, and `slices` pairs them up.
+`events` finds and parses the events however they are laid out, and `slices` pairs them up.
 """
 
 import re

@@ -1,4 +1,7 @@
-"""Parses a trace's events: the gem's own lines by splitting them, and all else by patterns."""
+"""Parses a trace's events: the gem's own lines by splitting them, and all else by patterns.
+
+A trace that jq or an editor has laid out anew is first cut into records, each one event and what follows it.
+"""
 
 import json
 import re
@@ -7,9 +10,10 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from rubyperf_analysis.formats.gvl_tracing import layout
+from rubyperf_analysis.common import limits
 from rubyperf_analysis.kinds.timeline import STATES
 from rubyperf_analysis.source.reading import Reading
+from rubyperf_analysis.source.text import cleaned
 
 OLD_NAMES = {"ready": "wants_gvl", "resumed": "running", "suspended": "waiting", "exited": "died"}
 NAMES = (*STATES, "started_tracing", "stopped_tracing", "started", "died", *OLD_NAMES)
@@ -32,6 +36,9 @@ _PUNCTUATION = r"^[\s,\[\]{}]*$"
 # The object form: `{"traceEvents": [` before the events, and `], "displayTimeUnit": "ms"}` after them.
 _WRAPPING = r'(?s)^[\s,]*\{.*"traceEvents"\s*:\s*\[\s*$|^\s*\]\s*,\s*"\w+"\s*:.*\}'
 
+_MARK = "\x00"  # cleaned text has none
+_PIECE_BYTES = 2 * limits.MIB
+
 
 @dataclass
 class Process:
@@ -50,7 +57,7 @@ def read_changes(reading: Reading, process: Process) -> Iterator[pl.DataFrame]:
         for lines in _in_whole_changes(reading):
             yield _of_own_lines(lines, own[1], own[3], process, reading)
     else:
-        for records in layout.records(reading):
+        for records in _read_records(reading):
             yield _of_records(records, process, reading).select(*CHANGES)
 
 
@@ -99,7 +106,7 @@ def _of_odd_lines(lines: pl.DataFrame, process: Process, reading: Reading) -> pl
     is_name = line.str.contains(_UNESCAPED_NAME + r"[\s,\]]*$")
     for text in lines.filter(is_name)["line"]:
         _note_name(text, process, escaped=False)
-    records = lines.filter(~is_name).with_columns(layout.cut_before_events(line)).explode("line")
+    records = lines.filter(~is_name).with_columns(_cut_before_events(line)).explode("line")
     return _of_records(records, process, reading)
 
 
@@ -183,3 +190,38 @@ def _name_in_json(text: str) -> tuple[int, int, str] | None:
         case {"name": "thread_name", "pid": int(pid), "tid": int(tid), "args": {"name": str(name)}} if 0 <= tid < 2**63:
             return pid, tid, name.encode(errors="replace").decode()
     return None
+
+
+def _cut_before_events(text: pl.Expr) -> pl.Expr:
+    """An object that is no key's value is an event. No JSON string can hold the bare quotes of an object's start."""
+    marked = text.str.replace_all(r'\{\s*"\w+"\s*:', _MARK + "$0").str.replace_all(rf":\s*{_MARK}", ": ")
+    return marked.str.split(_MARK)
+
+
+def _read_records(reading: Reading) -> Iterator[pl.DataFrame]:
+    """Yield each record as `line`, with the `number` of the line that it starts on. Lines may be of any length."""
+    rest, line_ends = "", 0
+    for piece in _pieces(reading):
+        texts = pl.select(_cut_before_events(pl.lit(rest + piece)).explode().alias("line"))
+        rest = texts["line"][-1]
+        if len(rest) > limits.LINE_BYTES:
+            raise reading.source.line_too_long()
+        own_ends = pl.col("line").str.count_matches("\n", literal=True).cast(pl.Int64)
+        yield texts.head(-1).select((own_ends.cum_sum() - own_ends + line_ends + 1).alias("number"), "line")
+        line_ends += texts.head(-1).select(own_ends.sum()).item()
+    reading.lines_read = line_ends + rest.count("\n") + (not rest.endswith("\n"))
+    yield pl.DataFrame({"number": [line_ends + 1], "line": [rest]})
+
+
+def _pieces(reading: Reading) -> Iterator[str]:
+    """Cut before a brace, so that no character, line end or key is split."""
+    rest = b""
+    for block in reading.source.blocks():
+        for start in range(0, len(block), _PIECE_BYTES):
+            whole, brace, after = (rest + block[start : start + _PIECE_BYTES]).rpartition(b"{")
+            rest = brace + after
+            if len(rest) > limits.LINE_BYTES:
+                raise reading.source.line_too_long()
+            if whole:
+                yield cleaned(whole).decode()
+    yield cleaned(rest).decode()

@@ -51,13 +51,13 @@ def batches_of(batches: Iterator[pl.DataFrame], process: Process, reading: Readi
         seen.update(dict(begins["name"].value_counts().rows()))
         tids.update(begins["tid"].unique())
         extremes += batch.select(first=_START.min(), last=_START.max()).row(0)
-        slices = _paired(pl.concat([still_open, batch]))
+        slices = _add_ends(pl.concat([still_open, batch]))
         if (slices["end_ns"] < slices["start_ns"]).any():
             # What was buffered at a fork is written twice.
             disordered = True
-            slices = _paired(slices.filter(_START.cum_max().over("tid") == _START))
+            slices = _add_ends(slices.filter(_START.cum_max().over("tid") == _START))
         if slices.select((_DIED & _END.is_not_null()).any()).item():
-            slices = _paired(_while_alive(slices))
+            slices = _add_ends(_while_alive(slices))
         still_open = slices.filter(_END.is_null()).drop("end_ns")
         yield _in_states(slices)
 
@@ -75,7 +75,7 @@ def batches_of(batches: Iterator[pl.DataFrame], process: Process, reading: Readi
     yield listing.with_columns(start_ns=min(extremes), end_ns=max(extremes))
 
 
-def _paired(changes: pl.DataFrame) -> pl.DataFrame:
+def _add_ends(changes: pl.DataFrame) -> pl.DataFrame:
     return changes.with_columns(end_ns=_START.shift(-1).over("tid"))
 
 

@@ -1,14 +1,14 @@
 """Linux perf: the samples of `perf script`, and the shares of `perf report` and `perf top`."""
 
 from rubyperf_analysis.formats.base import Format
-from rubyperf_analysis.formats.perf import layout, report, script
+from rubyperf_analysis.formats.perf import lines, report, script
 
 PERF = Format(
     name="perf",
     kind="profile",
     title="perf script",
     capture="perf record -F 999 -g -p PID -- sleep 30; perf script > perf.txt",
-    sniff=layout.sniff,
+    sniff=lines.sniff,
     read=script.read,
 )
 

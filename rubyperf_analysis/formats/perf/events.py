@@ -55,22 +55,22 @@ def _is_time(event: str) -> bool:
     return _family(event) in _CLOCKS or bool(re.fullmatch(r"(?:\w+/)?(?:cpu-)?cycles/?", _family(event)))
 
 
-def absent(events: Collection[str], reading: Reading) -> Exception:
+def absent_event_error(events: Collection[str], reading: Reading) -> Exception:
     cause = f"holds no event {reading.options.event}"
     if not any(events):
         return reading.error(cause, "It names no events: leave out --event.")
-    return reading.error(cause, f"Choose from: {_listed(dict.fromkeys(events))}.")
+    return reading.error(cause, f"Choose from: {_list_events(dict.fromkeys(events))}.")
 
 
 def warn_of_others(shown: str, others: Mapping[str, int | None], reading: Reading) -> None:
     if others and reading.options.event is None:
         reading.warn(
-            f"Holds several events, and only {_listed({shown: None})} is shown. "
-            f"Choose another with --event: {_listed(others)}."
+            f"Holds several events, and only {_list_events({shown: None})} is shown. "
+            f"Choose another with --event: {_list_events(others)}."
         )
 
 
-def _listed(samples: Mapping[str, int | None]) -> str:
+def _list_events(samples: Mapping[str, int | None]) -> str:
     names = [
         (shortened(event, 80) or "one with no name") + (f" ({count:,} samples)" if count else "")
         for event, count in sorted(samples.items())

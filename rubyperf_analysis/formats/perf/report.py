@@ -1,39 +1,258 @@
 """Reads the text of `perf report --stdio` or of a `perf top` screen, which holds shares and no stacks.
 
-`report_text.py` and `graphs.py` show the lines that it handles.
+There is one table for each event or screen:
+
+# Samples: 980  of event 'cpu-clock:ppp'
+# Children      Self  Command          Shared Object     Symbol
+    80.71%    11.12%  puma srv tp 001  libc.so.6         [.] __GI___fstatat64
+
+Samples: 30K of event 'cycles', Event count (approx.): 32976632083
+-   95.21%     0.02%  libc-2.24.so        [.] __xstat64
+
+The call graph under a row of `perf report` or `perf top`, as either draws it:
+
+    ---__GI___fstatat64                    - __xstat64
+       |                                      - 95.04% entry_SYSCALL_64
+        --69.59%--entry_SYSCALL_64               - do_syscall_64
+                  do_syscall_64                     + 94.14% __do_sys_newstat
+
+A name without a percentage has that of the line above. Small branches are cut off, so all sums are lower bounds.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.formats.base import Match
+from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.formats.perf import events
-from rubyperf_analysis.formats.perf.report_text import COLUMNS, ROW, SYMBOL, TITLE, Row, Section, known, sections
-from rubyperf_analysis.source.reading import Reading
+from rubyperf_analysis.source.reading import FRAMING, Reading
 from rubyperf_analysis.source.stream import Head
+
+_NODE = re.compile(r"(?:[-+] |-{2,3})?(?:(?P<percent>\d{1,3}[.,]\d+)%(?:--| |$))? *(?P<name>.*)")
+_ROUNDING = 0.011
+
+UNKNOWN = "[unknown]"
+_TITLE = re.compile(r"Samples: +(\d{1,15})([KMG]?) +of events? '(.*?)'|PerfTop: .*?\[\w+ ([^\]]*)\]")
+_COLUMNS = re.compile(r"(?:# *)?((?:Children +Self|Overhead) +[A-Zs].*)")
+_ROW = re.compile(r"(?:[-+] +)?((?:\d{1,4}[.,]\d\d% +)+)(.*)")
+_SYMBOL = re.compile(r"(?:^| )\[[.kguH]\] ")
+
+_COLUMN = re.compile(r"(?:Source |Target )?(?:Shared Object|Symbol)|guest \w+|\S+")
+_PERCENTS = {"Children", "Self", "Overhead", "sys", "usr", "guest sys", "guest usr", "Latency"}
+_OBJECT_AT_END = re.compile(r"(?:^| )(\[JIT\] tid \d+|\S+(?: \(deleted\))?)$")
+_ADDRESS = re.compile(r"0x[0-9a-f]+|0+")
 
 Key = tuple[str, str | None]
 _PARTS = 1_000_000
 """The whole, where the text gives no count of events."""
 
 
+@dataclass
+class Node:
+    names: list[str]
+    percent: float
+    column: int = -1
+    children: list["Node"] = field(default_factory=list)
+
+
+class Graph:
+    def __init__(self, name: str, percent: float) -> None:
+        self.root = Node([name], percent)
+        self.is_indented = False
+        self._open = [self.root]
+
+    def add(self, line: str) -> bool:
+        """Return whether the line can be part of a graph."""
+        line = line.expandtabs()
+        text = line.lstrip(" |")
+        self.is_indented |= "   " in line or ";" in line  # `-g folded` needs none
+        found = _NODE.fullmatch(text.rstrip())
+        if not text or not found:
+            return True
+        if found["percent"]:
+            column = len(line) - len(text) + found.start("percent")
+            while self._open[-1].column >= column:
+                self._open.pop()
+            node = Node([], float(found["percent"].replace(",", ".")), column)
+            self._open[-1].children.append(node)
+            self._open.append(node)
+        elif not line.startswith((" ", "|", "-", "+")) and " " in text:
+            return False
+        self._open[-1].names += filter(None, found["name"].split(";"))
+        return True
+
+    def _nodes(self) -> Iterator[Node]:
+        waiting = [self.root]
+        while waiting:
+            node = waiting.pop()
+            waiting += node.children
+            yield node
+
+    def adds_up(self, *, relative: bool) -> bool:
+        """Whether no node's children exceed it. With `-g fractal`, percentages are relative to the parent."""
+        return all(
+            sum(child.percent - _ROUNDING for child in node.children) <= (100 if relative else node.percent)
+            for node in self._nodes()
+        )
+
+    def branches(self, *, relative: bool) -> Iterator[tuple[frozenset[str], float]]:
+        """The names on the way to each node, and the percentage that ends there. No two share a sample."""
+        waiting = [(self.root, frozenset[str](), self.root.percent)]
+        while waiting:
+            node, above, percent = waiting.pop()
+            names = above.union(node.names)
+            scale = percent / 100 if relative else 1
+            below = sum(child.percent for child in node.children) * scale
+            scale *= min(1, percent / below) if below else 1  # rounding must not add up to more than the whole
+            waiting += [(child, names, child.percent * scale) for child in node.children]
+            if percent > below:
+                yield names, percent - below
+
+
+@dataclass
+class Row:
+    name: str
+    file: str | None
+    owner: str
+    """The other columns, such as the command. Rows that differ in them share no sample."""
+    self_percent: float
+    total_percent: float | None
+    samples: int | None
+    graph: Graph
+
+
+@dataclass
+class Section:
+    event: str = ""
+    samples: int | None = None
+    """Rounded down to thousands or millions from 1,000 on."""
+    event_count: int | None = None
+    columns: list[str] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+
+
+def _read_sections(reading: Reading) -> list[Section]:
+    found = [Section()]
+    skipped: list[tuple[int, str]] = []
+    graph = None
+    for batch in reading.lines():
+        for number, line in batch.frame.iter_rows():
+            text, section = line.strip().replace("\t", "  "), found[-1]
+            text = text if text.startswith("#") else without_remark(text)[0]
+            if not text.strip("-| "):
+                continue
+            if title := _TITLE.search(text[:500]):
+                samples = int(title[1]) * 1000 ** " KMG".index(title[2] or " ") if title[1] else None
+                found.append(Section(title[3] or title[4] or "", samples))
+                graph = None
+            elif columns := _COLUMNS.fullmatch(text):
+                if section.rows:
+                    found.append(section := Section())
+                section.columns = _COLUMN.findall(columns[1])
+                graph = None
+            elif text.startswith("#"):
+                _read_comment(text, section, reading)
+            elif row := _parse_row(text, section, reading):
+                section.rows.append(row)
+                graph = row.graph
+            elif re.match(FRAMING, text) or _is_cut_row(text) or not (graph and graph.add(line)):
+                skipped.append((number, line))
+        reading.skip(skipped)
+        skipped.clear()
+    return [section for section in found if section.rows]
+
+
+def _read_comment(text: str, section: Section, reading: Reading) -> None:
+    # Only --stdio's count is of a whole run: that on a screen of `perf top` decays.
+    if count := re.match(r"# *Event count \(approx\.\): (\d{1,18})$", text):
+        section.event_count = int(count[1])
+    elif re.match(r"# *Total Lost Samples: [1-9]", text):
+        reading.warn("perf lost samples while recording. Record again with a lower -F or a larger -m.", partial=True)
+
+
+def _is_cut_row(text: str) -> bool:
+    return bool(re.match(r"(?:[-+] +)?\d+[.,]\d\d%(?: +\d+[.,]\d\d%|  )", text))
+
+
+def _parse_row(text: str, section: Section, reading: Reading) -> Row | None:
+    if not (found := _ROW.fullmatch(text)):
+        return None
+    percents = [float(each.replace(",", ".")) for each in found[1].replace("%", " ").split()]
+    rest, has_symbol = found[2], bool(_SYMBOL.search(found[2]))
+    columns = section.columns or _usual_columns(len(percents), rest)
+    if "/" in columns or "Source Symbol" in columns:
+        raise reading.error("is a hierarchy or a branch report", "Run `perf report --stdio` with neither option.")
+    percent_columns = [column for column in columns if column in _PERCENTS]
+    if has_symbol and len(percents) > len(percent_columns):
+        raise reading.error("shows a group of events side by side", "Run `perf report --stdio --no-group`.")
+    if len(percents) != len(percent_columns) or has_symbol != ("Symbol" in columns):
+        return None
+    shares = dict(zip(percent_columns, percents, strict=True))
+    counts = {}
+    for column in (column for column in columns if column in ("Samples", "Period")):
+        count, _, rest = rest.lstrip().partition(" ")
+        if not re.fullmatch(r"[0-9]{1,18}", count):
+            return None
+        counts[column] = int(count)
+    labels = [column for column in columns if column not in _PERCENTS and column not in counts]
+    name, file, owner = _parse_symbol(rest, labels) if has_symbol else (" ".join(rest.split()), None, "")
+    own, total = shares.get("Self", shares.get("Overhead", 0.0)), shares.get("Children")
+    if not name or own > 100:
+        return None
+    return Row(name, file, owner, own, total, counts.get("Samples"), Graph(name, own if total is None else total))
+
+
+def _usual_columns(percents: int, rest: str) -> list[str]:
+    """For rows pasted without their heading."""
+    samples = ["Samples"] if re.match(r"\d+ ", rest) else []
+    return [*(["Overhead"] if percents == 1 else ["Children", "Self"]), *samples, "Shared Object", "Symbol"]
+
+
+def _parse_symbol(text: str, labels: list[str]) -> tuple[str, str | None, str]:
+    before, after = _SYMBOL.split(text, maxsplit=1)
+    before = re.sub(r"(?:^| )(?:0x[0-9a-f]+|0) \S$", "", " ".join(before.split()))  # what -v adds
+    name, *later = re.split(r" {2,}", after.strip())
+    place = labels.index("Symbol")
+    file = None
+    if "Shared Object" in labels[:place]:
+        # Any columns between the object and the symbol are one word each.
+        words = before.rsplit(" ", place - 1 - labels.index("Shared Object"))
+        if found := _OBJECT_AT_END.search(words[0]):
+            file, before = found[1], " ".join([words[0][: found.start()], *words[1:]])
+    elif "Shared Object" in labels:
+        if not later and " " in name:  # the spaces were collapsed
+            name, *later = name.rsplit(" ", len(labels) - place - 1)
+        file = later.pop(index) if (index := labels.index("Shared Object") - place - 1) < len(later) else None
+    file = (
+        None if file in (None, UNKNOWN) else re.sub(r"(?<=^\[JIT\]) tid \d+|(?<=^perf)-\d+(?=\.map$)", "", file or "")
+    )
+    return _name_or_unknown(name), file, " ".join([before, *later])
+
+
+def _name_or_unknown(name: str) -> str:
+    """A bare address is named as `perf script` names it."""
+    return UNKNOWN if _ADDRESS.fullmatch(name) else name
+
+
 def sniff(head: Head) -> Match:
     if "%" not in head.text:
         return Match.NO
     lines = [line.strip()[:500] for line in head.text.split("\n", 2000)[:2000]]
-    rows = [found[2] for line in lines if (found := ROW.fullmatch(line))]
-    is_titled = any(TITLE.search(line) for line in lines if "Samples:" in line or "PerfTop:" in line)
-    if any(map(SYMBOL.search, rows)) or is_titled:
+    rows = [found[2] for line in lines if (found := _ROW.fullmatch(line))]
+    is_titled = any(_TITLE.search(line) for line in lines if "Samples:" in line or "PerfTop:" in line)
+    if any(map(_SYMBOL.search, rows)) or is_titled:
         return Match.SURE
-    return Match.PLAUSIBLE if rows and any(map(COLUMNS.fullmatch, lines)) else Match.NO
+    return Match.PLAUSIBLE if rows and any(map(_COLUMNS.fullmatch, lines)) else Match.NO
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
-    section = _shown(sections(reading), reading)
+    section = _shown_section(_read_sections(reading), reading)
     whole = section.event_count or _PARTS
     reading.basis = events.basis_of(section.event)
     reading.meta |= {"event": section.event} if section.event else {}
@@ -48,7 +267,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     by_key: defaultdict[Key, list[Row]] = defaultdict(list)
     for row in section.rows:
         by_key[row.name, row.file].append(row)
-    counts = {key: _added(rows) for key, rows in by_key.items()}
+    counts = {key: _add_rows(rows) for key, rows in by_key.items()}
     is_abridged = _is_abridged(section)
     branches = _branches(by_key, reading)
     if is_abridged:
@@ -79,21 +298,21 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     )
 
 
-def _shown(found: list[Section], reading: Reading) -> Section:
+def _shown_section(found: list[Section], reading: Reading) -> Section:
     if not found:
         way_out = "Run `perf report --stdio` without -t or -F, or better `perf script`."
         raise NoEventsError(reading.source.name, "holds no rows of a perf report", way_out)
     latest = {section.event: section for section in found}
     shown = events.choose({event: section.samples or 0 for event, section in latest.items()}, reading)
     if shown is None:
-        raise events.absent(latest, reading)
+        raise events.absent_event_error(latest, reading)
     if (tables := sum(section.event == shown for section in found)) > 1:
         reading.warn(f"Holds {tables} tables of one event, and only the last is shown. Save each in a file of its own.")
     events.warn_of_others(shown, {event: None for event in latest if event != shown}, reading)
     return latest[shown]
 
 
-def _added(rows: list[Row]) -> tuple[int | None, float | None, float | None]:
+def _add_rows(rows: list[Row]) -> tuple[int | None, float | None, float | None]:
     """Self figures always add up. Totals do only across commands: two symbols of one name may share a stack."""
     samples = [row.samples for row in rows if row.samples is not None]
     totals = [row.total_percent for row in rows if row.total_percent is not None]
@@ -127,7 +346,7 @@ def _branches(by_key: dict[Key, list[Row]], reading: Reading) -> list[tuple[Key 
         return []
     relative = not all(row.graph.adds_up(relative=False) for _, row in graphs)
     return [
-        (group, frozenset(map(known, names)), percent)
+        (group, frozenset(map(_name_or_unknown, names)), percent)
         for group, row in graphs
         if row.graph.adds_up(relative=relative)
         for names, percent in row.graph.branches(relative=relative)

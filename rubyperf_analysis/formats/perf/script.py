@@ -3,7 +3,7 @@
     perf record -F 999 -g -p PID -- sleep 30
     perf script > perf.txt
 
-`layout.py` and `lines.py` show the lines that it handles.
+It groups lines into samples, whatever the batches' boundaries. `lines.py` shows the lines that it handles.
 """
 
 from collections import Counter
@@ -14,13 +14,26 @@ import polars as pl
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.formats.perf import events
-from rubyperf_analysis.formats.perf.layout import TIME, Layout, is_double_spaced, layout_of, sniff
-from rubyperf_analysis.formats.perf.lines import HEADER, Coder
-from rubyperf_analysis.formats.perf.samples import samples
-from rubyperf_analysis.source.reading import Reading
+from rubyperf_analysis.formats.perf.lines import (
+    BLANK,
+    HEADER,
+    JUNK,
+    TIME,
+    Coder,
+    Layout,
+    is_double_spaced,
+    layout_of,
+    sniff,
+)
+from rubyperf_analysis.kinds.profile.reducing import too_deep_error
+from rubyperf_analysis.kinds.profile.tables import split_at
+from rubyperf_analysis.source.reading import FRAMING, Lines, Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
 _EVENT = pl.col("event").fill_null("")
+
+_CODE = pl.col("code")
+_LOOK_BACK = 2000
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
@@ -33,8 +46,8 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     shown = events.choose(_events_at_start(start, layout, reading), reading)
     counts: Counter[str] = Counter()
     has_periods, has_frames = None, False
-    for batch in samples(reading, layout, coder):
-        names = {event: _named(event, reading) for event in batch["event"].drop_nulls().unique()}
+    for batch in _read_samples(reading, layout, coder):
+        names = {event: _event_name(event, reading) for event in batch["event"].drop_nulls().unique()}
         batch = batch.with_columns(pl.col("event").replace(names))
         counts.update(dict(batch.group_by(_EVENT).len().iter_rows()))
         shown = events.choose(counts, reading) if shown is None else shown
@@ -46,14 +59,14 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
             reading.basis = events.basis_of(shown)
             reading.meta |= {"event": shown} if shown else {}
             reading.meta |= {"weight_unit": events.weight_unit(shown)} if has_periods else {}
-        batch = _alike(batch, reading, has_periods=has_periods)
+        batch = _keep_alike_periods(batch, reading, has_periods=has_periods)
         has_frames = has_frames or (batch["stack"].list.len() > 0).any()
         yield _stacks(batch, full=reading.full)
     if not counts:
         way_out = "Check that `perf report` shows samples, and run `perf script` again without -F."
         raise NoEventsError(reading.source.name, "holds no samples", way_out)
     if shown is None or not counts[shown]:
-        raise events.absent(counts, reading)
+        raise events.absent_event_error(counts, reading)
     if not has_frames:
         reading.warn("No sample names a function. Record with `perf record -g`, and run `perf script` without -F.")
     del counts[shown]
@@ -71,7 +84,7 @@ def _start(reading: Reading) -> str:
     return head.text.rpartition("\n")[0] or head.text
 
 
-def _named(event: str, reading: Reading) -> str:
+def _event_name(event: str, reading: Reading) -> str:
     """Kinds of core count together, unless the user names one."""
     return event if "/" in (reading.options.event or "") else events.of_any_core(event)
 
@@ -81,10 +94,10 @@ def _events_at_start(start: str, layout: Layout, reading: Reading) -> Counter[st
     if not layout.is_timed:  # without a tid, it may be a line of prose that ends in a colon
         headers = headers.with_columns(event=pl.when(pl.col("tid").is_not_null()).then("event"))
     seen = headers["event"].gather(HEADER - codes.filter(codes <= HEADER)).drop_nulls()
-    return Counter(_named(event, reading) for event in seen)
+    return Counter(_event_name(event, reading) for event in seen)
 
 
-def _alike(batch: pl.DataFrame, reading: Reading, *, has_periods: bool) -> pl.DataFrame:
+def _keep_alike_periods(batch: pl.DataFrame, reading: Reading, *, has_periods: bool) -> pl.DataFrame:
     """Samples with and without a period cannot be weighed against each other."""
     is_alike = batch["period"].is_not_null() == has_periods
     if is_alike.all():
@@ -102,3 +115,102 @@ def _stacks(batch: pl.DataFrame, *, full: bool) -> pl.DataFrame:
     time_s = pl.col("line").str.extract(f"({TIME})").str.strip_suffix(":").cast(pl.Float64).alias("time_s")
     details = (time_s, "tid", pl.col("thread_name").str.strip_chars(), "pid", "cpu") if full else ()
     return batch.select("stack", *details, samples=pl.lit(1, pl.Int64), weight="period")
+
+
+def _read_samples(reading: Reading, layout: Layout, coder: Coder) -> Iterator[pl.DataFrame]:
+    """Yield `number`, `line` and the fields of each header, with `stack`."""
+    held = pl.DataFrame(schema={"number": pl.UInt32, "line": pl.String})
+    if layout.is_headless:
+        held = pl.DataFrame([(0, "")], schema=held.schema, orient="row")
+    events: set[str | None] = set()
+    for batch in reading.lines():
+        if batch.unterminated and _is_cut(batch, layout, events | _events_in(held, layout)):
+            reading.warn("Ends in the middle of a line, so the capture was cut short.", partial=True)
+            reading.skip(batch.frame)
+            continue
+        lines = pl.concat([held, batch.frame])
+        end = _last_start(lines, layout)
+        held = lines[end:]
+        if held.height > 4 * limits.STACK_FRAMES:  # a frame can come with a source line, and blank lines
+            end, held = lines.height, lines.clear()
+        if end:
+            found = _group_samples(lines[:end], reading, layout, coder)
+            events.update(found["event"].unique())
+            yield found
+    if held.height:
+        yield _group_samples(held, reading, layout, coder)
+
+
+def _last_start(lines: pl.DataFrame, layout: Layout) -> int:
+    """Where the last sample begins, which the next batch may continue."""
+    for tail in (lines.tail(_LOOK_BACK), lines):
+        if layout.is_timed:  # spares parsing the tail twice
+            is_start = tail["line"].str.contains(rf"(?:^|\s){TIME}")
+        else:
+            codes, _ = Coder(layout).code(tail["line"])
+            is_start = codes == BLANK if layout.is_headless else codes <= HEADER
+        starts = tail["number"].filter(is_start)
+        if len(starts):
+            return int(lines["number"].search_sorted(starts[-1]))
+    return 0
+
+
+def _events_in(lines: pl.DataFrame, layout: Layout) -> set[str | None]:
+    return set(Coder(layout).code(lines["line"].head(1))[1]["event"])
+
+
+def _is_cut(last: Lines, layout: Layout, events: set[str | None]) -> bool:
+    line = last.frame["line"]
+    codes, headers = Coder(layout).code(line)
+    is_closed = line.item().rstrip().endswith(")") or not layout.has_objects
+    if headers.height:
+        # Half a header can pass for one of another event, or with a shorter period.
+        event, leaf = headers.select("event", "leaf").row(0)
+        is_whole = is_closed if leaf is not None else event is not None
+        return not is_whole or (bool(events) and event not in events and leaf is None)
+    if codes.item() == JUNK:
+        return not line.str.contains(FRAMING).item()
+    return codes.item() >= 0 and not is_closed
+
+
+def _group_samples(lines: pl.DataFrame, reading: Reading, layout: Layout, coder: Coder) -> pl.DataFrame:
+    codes, headers = coder.code(lines["line"])
+    is_frame, is_junk = codes >= 0, codes == JUNK
+    is_header = codes == BLANK if layout.is_headless else codes <= HEADER
+    # Junk where a header belongs is a damaged header: its frames must not lengthen the stack before it.
+    starts = is_header | (is_junk & (codes.shift(1) == BLANK)).fill_null(False)
+    places = starts.arg_true()
+    frames_before = is_frame.cum_sum().gather(places)
+    frames = codes.filter(is_frame).cast(pl.UInt32)
+    depths = frames_before.shift(-1, fill_value=len(frames)) - frames_before
+    if (depths > limits.STACK_FRAMES).any() or (places.is_empty() and len(frames) > limits.STACK_FRAMES):
+        raise too_deep_error(reading)
+
+    found = lines[places].with_columns(code=codes.gather(places), depth=depths)
+    # Reversed as a whole, so that each stack is a slice with its root first.
+    stacks = split_at(frames.reverse(), (len(frames) - frames_before).reverse()).reverse()
+    found = found.with_columns(stack=stacks)
+    header = pl.when(_CODE <= HEADER).then(HEADER - _CODE)
+    found = found.hstack(headers.select(pl.all().gather(found.select(header).to_series())))
+    is_sample = (_CODE != JUNK) & ((pl.col("depth") > 0) | pl.col("leaf").is_not_null() | _stands_alone(layout))
+    kept = found.select(is_sample).to_series()
+
+    if is_junk.any() or not kept.all() or places.is_empty() or places[0] > 0:
+        in_sample = pl.concat([pl.Series([False]), kept]).gather(starts.cum_sum())
+        _skip(lines.filter(is_junk | ((is_frame | is_header) & ~in_sample)), reading)
+    one_line = (pl.col("depth") == 0) & pl.col("leaf").is_not_null()
+    stack = pl.when(one_line).then(pl.concat_list(pl.col("leaf").cast(pl.UInt32))).otherwise("stack")
+    return found.filter(kept).with_columns(stack=stack).drop("code", "depth", "leaf")
+
+
+def _stands_alone(layout: Layout) -> pl.Expr:
+    """Whether a header is sure enough to count as a sample even if perf could record no frame for it."""
+    if layout.is_timed:
+        return pl.lit(True)
+    return pl.col("tid").is_not_null() & (pl.col("event").is_not_null() | layout.is_bare)
+
+
+def _skip(lines: pl.DataFrame, reading: Reading) -> None:
+    if lines["line"].str.contains(r"PERF_RECORD_LOST|Processed \d+ (?:events|samples) and lost").any():
+        reading.warn("perf lost samples while recording. Record again with a lower -F or a larger -m.", partial=True)
+    reading.skip(lines)

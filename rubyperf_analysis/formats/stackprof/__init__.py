@@ -5,16 +5,16 @@ stackprof stackprof.dump --limit 200 > report.txt
 """
 
 from rubyperf_analysis.formats.base import Format
-from rubyperf_analysis.formats.stackprof import batches, containers, report
+from rubyperf_analysis.formats.stackprof import dump, report
 
 DUMP = Format(
     name="stackprof",
     kind="profile",
     title="stackprof",
     capture='StackProf.run(mode: :cpu, raw: true, out: "stackprof.dump") { work }',
-    sniff=containers.sniff,
-    read=batches.read,
-    joinable=batches.joinable,
+    sniff=dump.sniff,
+    read=dump.read,
+    joinable=dump.joinable,
 )
 REPORT = Format(
     name="stackprof-report",

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from rubyperf_analysis.formats.base import Match
-from rubyperf_analysis.formats.remarks import without_remark
+from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.formats.stackprof import modes
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head

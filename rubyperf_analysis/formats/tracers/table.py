@@ -16,7 +16,7 @@ from decimal import Decimal
 
 import polars as pl
 
-from rubyperf_analysis.formats.remarks import without_remark
+from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.formats.tracers.syntax import Dialect
 from rubyperf_analysis.source.reading import Reading
 

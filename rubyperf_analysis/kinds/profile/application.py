@@ -9,7 +9,7 @@ from rubyperf_analysis.kinds.profile import roles
 from rubyperf_analysis.kinds.profile.frames import once_per_summary, place, placed_frames
 from rubyperf_analysis.kinds.profile.roles import stack_actions, with_actions
 from rubyperf_analysis.kinds.profile.stacks import Positions
-from rubyperf_analysis.kinds.profile.tables import AMOUNTS, APP, STACKS
+from rubyperf_analysis.kinds.profile.tables import AMOUNTS, APP, STACKS, split_at
 
 SCRIPT, WORKER = "(script)", "(worker)"
 _COUNTS_WAITING = ("wall", "")
@@ -31,6 +31,7 @@ _MAKES_QUERY = _LABEL.str.contains(
 _BUILDS_RECORDS = _LABEL.str.contains(r"[#.](?:instantiate\w*|init_with_attributes|_load_from_sql)$")
 
 
+@once_per_summary
 def app_stacks(summary: Summary) -> pl.DataFrame | None:
     """One row for each row of the `stacks` table, or of a saved summary's `app`. None for a profile without stacks.
 
@@ -47,7 +48,11 @@ def app_stacks(summary: Summary) -> pl.DataFrame | None:
     """
     if not knows_callers(summary):
         return None
-    return labelled_stacks(summary).select(
+    table = cut_stacks(summary)
+    long = table.select("stack", running="lines").with_row_index("row").explode("stack", "running").drop_nulls("stack")
+    long = long.hstack(placed_frames(summary).select("label", "path", "line")[long["stack"]])
+    lists = _lists_by_row(long, table.height, frames=pl.col("label"), places=place(line=pl.coalesce("running", "line")))
+    return table.hstack(lists).select(
         "action", "frames", "places", "wrappers", "layer", "beneath", "is_waiting", *AMOUNTS
     )
 
@@ -66,16 +71,6 @@ def for_saving(summary: Summary) -> Tables:
 @once_per_summary
 def described_frames(summary: Summary) -> pl.DataFrame:
     return with_actions(roles.with_roles(placed_frames(summary)))
-
-
-@once_per_summary
-def labelled_stacks(summary: Summary) -> pl.DataFrame:
-    """`cut_stacks`, with the `frames` and `places` of `app_stacks`."""
-    table, frames = cut_stacks(summary), placed_frames(summary)
-    long = table.select("stack", running="lines").with_row_index("row").explode("stack", "running").drop_nulls("stack")
-    long = long.hstack(frames.select("label", "path", "line")[long["stack"]])
-    places = place(line=pl.coalesce("running", "line"))
-    return table.hstack(_lists_by_row(long, table.height, frames=pl.col("label"), places=places))
 
 
 @once_per_summary
@@ -157,10 +152,10 @@ def _own_frames(stacks: Positions, table: pl.DataFrame) -> pl.DataFrame:
     at = stacks.every(_IS_APP)
     row = stacks.row_of(at)
     running = stacks.aligned(table["lines"], at)
-    long = pl.DataFrame({"row": row, "id": stacks.ids.gather(at), "running": running}).with_columns(
-        stacks.value("label", at), wraps=at < stacks.first(roles.IS_DISPATCH).gather(row)
-    )
-    repeats = (pl.col("label") == pl.col("label").shift(-1)) & (pl.col("row") == pl.col("row").shift(-1))
+    long = pl.DataFrame({"row": row, "id": stacks.ids.gather(at), "running": running})
+    label = stacks.frames["label"].rank("dense").gather(long["id"])
+    long = long.with_columns(wraps=at < stacks.first(roles.IS_DISPATCH).gather(row))
+    repeats = (label == label.shift(-1)) & (row == row.shift(-1))
     lists = _lists_by_row(
         long.filter(~repeats.fill_null(False)),
         table.height,
@@ -172,9 +167,9 @@ def _own_frames(stacks: Positions, table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _lists_by_row(long: pl.DataFrame, height: int, **columns: pl.Expr) -> pl.DataFrame:
-    lists = long.select("row", **columns).group_by("row").agg(pl.all())
-    rows = pl.select(row=pl.int_range(height).cast(long["row"].dtype))
-    return rows.join(lists, on="row", how="left", maintain_order="left").select(pl.col(*columns).fill_null([]))
+    """Undo an `explode`. `long` is in the order of its `row`."""
+    ends = long["row"].search_sorted(pl.int_range(height, dtype=long["row"].dtype, eager=True), side="right")
+    return pl.DataFrame([split_at(values, ends) for values in long.select(**columns)])
 
 
 def infer_stacks(summary: Summary, frames: pl.DataFrame) -> pl.DataFrame:

@@ -5,9 +5,9 @@ import polars as pl
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.kinds.base import Summary, sum_known
-from rubyperf_analysis.kinds.profile.application import cut_stacks, described_frames, knows_callers, labelled_stacks
-from rubyperf_analysis.kinds.profile.frames import once_per_summary
-from rubyperf_analysis.kinds.profile.tables import AMOUNTS, ids_in, share_of
+from rubyperf_analysis.kinds.profile.application import cut_stacks, described_frames, knows_callers
+from rubyperf_analysis.kinds.profile.frames import once_per_summary, place, placed_frames
+from rubyperf_analysis.kinds.profile.tables import AMOUNTS, ID, ids_in, share_of
 
 _GROUPINGS = ("app", "gem", "layer")
 _COSTLY_WRAPPER_SHARE = 0.05
@@ -16,7 +16,6 @@ _ROUNDING_SHARE = 0.005
 """Dividing C functions among their callers leaves a remainder of up to this, which is no unlisted cost."""
 _IS_TOP_LEVEL = pl.col("label").str.contains(r"^<(?:main|top \(required\))>|^block.* in <main>")
 _WEIGHT = pl.col("weight")
-_DEEPEST = {"name": pl.col("frames").list.last(), "place": pl.col("places").list.last()}
 
 
 def cost_by(summary: Summary, what: str) -> pl.DataFrame:
@@ -47,8 +46,8 @@ def waits(summary: Summary) -> pl.DataFrame:
     Columns: `name` and `place` of the application's deepest frame, `action`, `layer`, `call` (what that frame calls,
     or else the function that blocks), `share`, `samples` and `weight`.
     """
-    waiting = labelled_stacks(summary).filter(pl.col("is_waiting") & (pl.col("layer") != "idle"))
-    named = waiting.with_columns(**_DEEPEST, call=pl.coalesce("beneath", "blocks_in"))
+    waiting = cut_stacks(summary).filter(pl.col("is_waiting") & (pl.col("layer") != "idle"))
+    named = _name_deepest(summary, waiting).with_columns(call=pl.coalesce("beneath", "blocks_in"))
     return _rank_by_weight(summary, named, "name", "place", "action", "layer", "call")
 
 
@@ -57,8 +56,15 @@ def callers_in_app(summary: Summary, frames: pl.DataFrame) -> pl.DataFrame:
     ids = ids_in(summary.tables["frames"], frames.select("name", "file")).drop_nulls().to_list()
     holds = summary.tables["stacks"]["stack"].list.eval(pl.element().is_in(ids)).list.any()
     return _rank_by_weight(
-        summary, labelled_stacks(summary).filter(holds).with_columns(**_DEEPEST).drop_nulls("name"), "name", "place"
+        summary, _name_deepest(summary, cut_stacks(summary).filter(holds)).drop_nulls("name"), "name", "place"
     )
+
+
+def _name_deepest(summary: Summary, stacks: pl.DataFrame) -> pl.DataFrame:
+    """Add the `name` and `place` of the application's deepest frame to some of the `cut_stacks`."""
+    frames = placed_frames(summary).select(pl.col("label", "path", "line").gather(stacks["stack"].list.last()))
+    line = pl.coalesce(stacks["lines"].list.last(), "line")
+    return stacks.hstack(frames.select(name="label", place=place(line=line)))
 
 
 def _rank_by_weight(summary: Summary, stacks: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -92,20 +98,21 @@ def _method_costs_from_stacks(summary: Summary, frames: pl.DataFrame) -> pl.Data
     calls_next = pl.col("beneath").str.ends_with("#call").fill_null(False)
     stacks = cut_stacks(summary).select("wrappers", "layer", *AMOUNTS, ids="stack", calls_next=calls_next)
     stacks = stacks.with_row_index("row")
-    long = stacks.explode("ids").drop_nulls("ids").with_columns(depth=pl.int_range(pl.len()).over("row"))
-    long = long.join(frames.select("method_id", ids="id"), on="ids", maintain_order="left").with_columns(
+    method_ids = pl.zeros(summary.tables["frames"].height, ID, eager=True).scatter(frames["id"], frames["method_id"])
+    # A method counts once in a stack, at its deepest call.
+    calls = stacks.select("row", "ids", depth=pl.int_ranges(pl.col("ids").list.len())).explode("ids", "depth")
+    calls = calls.drop_nulls("ids")
+    calls = calls.with_columns(method_id=method_ids.gather(calls["ids"]))
+    calls = calls.filter((pl.col("row").cast(pl.Int64) * len(method_ids) + pl.col("method_id")).is_last_distinct())
+    long = calls.hstack(stacks.drop("row", "ids")[calls["row"]]).with_columns(
         is_deepest=pl.col("row").ne_missing(pl.col("row").shift(-1)), wraps=pl.col("depth") < pl.col("wrappers")
     )
     own_work = pl.col("is_deepest") & ~pl.col("wraps") & ~pl.col("calls_next") & (pl.col("layer") != "framework")
-    parts = (
-        long.unique(["row", "method_id"], keep="last")
-        .group_by("method_id", "layer")
-        .agg(
-            *map(sum_known, AMOUNTS),
-            own=_WEIGHT.filter("is_deepest").sum(),
-            passed_on=_WEIGHT.filter("wraps").sum(),
-            own_work=_WEIGHT.filter(own_work).sum(),
-        )
+    parts = long.group_by("method_id", "layer").agg(
+        *map(sum_known, AMOUNTS),
+        own=_WEIGHT.filter("is_deepest").sum(),
+        passed_on=_WEIGHT.filter("wraps").sum(),
+        own_work=_WEIGHT.filter(own_work).sum(),
     )
     is_cheap = pl.col("own_work").sum() < _COSTLY_WRAPPER_SHARE * (summary.tables["totals"]["weight"].item() or 0)
     return parts.group_by("method_id").agg(

@@ -99,6 +99,12 @@ def look_up(ids: pl.Series, values: pl.Series) -> pl.Series:
     return ids.list.eval(each)
 
 
+def split_at(values: pl.Series, ends: pl.Series) -> pl.Series:
+    """Cut values into lists, each of which ends before the next of these positions."""
+    places = pl.select(pl.int_ranges(ends.shift(fill_value=0), ends, dtype=ID)).to_series()
+    return look_up(places, values).alias(values.name)
+
+
 def renumber(table: pl.DataFrame, new_ids: pl.Series) -> pl.DataFrame:
     table = table.with_columns(look_up(table[name], new_ids) for name in ("stack", "branch") if name in table.columns)
     columns = [name for name in ("frame", "caller", "callee") if name in table.columns]

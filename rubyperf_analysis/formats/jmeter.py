@@ -7,20 +7,30 @@ timeStamp,elapsed,label,responseCode,responseMessage,threadName,dataType,success
 1798176651313,79,old link,200,...          a followed redirect, whose time covers the next two rows
 1798176651313,64,old link-0,302,...
 1798176651376,16,old link-1,200,...
+
+A quoted field may span lines.
 """
 
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.jmeter.records import has_header, records
-from rubyperf_analysis.formats.measurements import from_milliseconds
+from rubyperf_analysis.formats.measurements import from_milliseconds, head_lines
+from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
+
+_DELIMITERS = ",\t;|"
+_COMPANIONS = {"timeStamp", "label", "responseCode", "success", "threadName"}
+_MOST_COLUMNS = 200
+_MOST_LINES_IN_A_RECORD = 10_000
+_NUMBERED = {"number": pl.Int64, "line": pl.String}
 
 _USED = ("timeStamp", "elapsed", "label", "responseCode", "responseMessage", "threadName", "success", "bytes", "URL")
 _FURTHER_TEXT = {"failureMessage": "failure_message"}
@@ -29,6 +39,95 @@ _HEADERLESS = re.compile(r"\s*\d{13},\d+,[^\n]{0,1000},(?:true|false),")
 _TRANSACTION = "Number of samples in transaction"
 _LOOK_BACK_ROWS = 5000
 _LATEST_MS = 10**13
+
+
+@dataclass(frozen=True)
+class _Header:
+    delimiter: str
+    names: tuple[str, ...]
+
+    @property
+    def pattern(self) -> str:
+        field = rf'(?:"(?:[^"]|"")*"|[^"{self.delimiter}]*)'
+        return "^" + re.escape(self.delimiter).replace("\\\t", "\t").join([field] * len(self.names)) + "$"
+
+
+def _header_of(line: str) -> _Header | None:
+    for delimiter in _DELIMITERS:
+        names = tuple(name.strip('" ') for name in line.split(delimiter))
+        distinct = len(set(names)) == len(names) <= _MOST_COLUMNS
+        if distinct and '"' not in "".join(names) and "elapsed" in names and len(_COMPANIONS.intersection(names)) >= 2:
+            return _Header(delimiter, names)
+    return None
+
+
+def _has_header(head: Head) -> bool:
+    return any(map(_header_of, head_lines(head, "elapsed")))
+
+
+def _read_records(reading: Reading, wanted: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Yield `number`, `line` and the wanted fields as text, null where the file lacks them."""
+    header: _Header | None = None
+    unfinished: list[tuple[int, str]] = []
+    for batch in reading.lines():
+        lines = batch.frame.select(pl.col("number").cast(pl.Int64), pl.col("line").str.strip_chars(" "))
+        candidates = lines.filter(pl.col("line").str.contains(r'(?:^|[,\t;|])[" ]*elapsed[" ]*(?:[,\t;|]|$)'))
+        for number, line in candidates.iter_rows():
+            if not (found := _header_of(line)):
+                continue
+            if header is None:
+                header = found
+                reading.skip(lines.filter(pl.col("number") < number))
+                lines = lines.filter(pl.col("number") > number)
+            elif found != header:
+                cause = f"the columns change at line {number}"
+                raise reading.error(cause, "Split the file there, and name both parts.")
+            lines = lines.filter(pl.col("number") != number)
+        if header is None:
+            reading.skip(lines)
+            continue
+        whole, odd = _split(pl.concat([pl.DataFrame(unfinished, _NUMBERED, orient="row"), lines]), header)
+        joined, unfinished = _join_quoted_lines(odd, reading)
+        mended, lost = _split(joined, header)
+        reading.skip(lost)
+        yield _with_fields(whole.merge_sorted(mended, "number") if mended.height else whole, header, wanted)
+    reading.skip(unfinished)
+
+
+def _split(lines: pl.DataFrame, header: _Header) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the lines that are whole records, and the others."""
+    is_whole = lines["line"].str.contains(header.pattern)
+    return (lines if is_whole.all() else lines.filter(is_whole)), lines.filter(~is_whole)
+
+
+def _with_fields(whole: pl.DataFrame, header: _Header, wanted: Sequence[str]) -> pl.DataFrame:
+    """Polars' own parser is by far the quickest, but one torn quote would derail it, so it sees only sound records."""
+    present = [name for name in wanted if name in header.names]
+    text = io.BytesIO()
+    text.write(header.delimiter.join(header.names).encode() + b"\n")
+    whole.select("line").write_csv(text, include_header=False, quote_style="never")
+    fields = pl.read_csv(text.getvalue(), separator=header.delimiter, columns=present, infer_schema=False)
+    stripped = fields.select(pl.all().str.strip_chars(" "))
+    return conform(stripped, dict.fromkeys(wanted, pl.String)).hstack(whole)
+
+
+def _join_quoted_lines(odd: pl.DataFrame, reading: Reading) -> tuple[pl.DataFrame, list[tuple[int, str]]]:
+    """Join neighbouring lines that a quote holds together. Also return the lines of a quote that is still open."""
+    joined: list[tuple[int, str]] = []
+    held: list[tuple[int, str]] = []
+    lost: list[tuple[int, str]] = []
+    for number, line in odd.iter_rows():
+        if held and (number != held[-1][0] + 1 or len(held) > _MOST_LINES_IN_A_RECORD):
+            lost += held
+            held = []
+        toggles = line.count('"') % 2
+        if held and toggles:
+            joined.append((held[0][0], "\n".join([*(text for _, text in held), line])))
+            held = []
+        else:
+            (held if held or toggles else lost).append((number, line))
+    reading.skip(lost)
+    return pl.DataFrame(joined, _NUMBERED, orient="row"), held
 
 
 def _whole_number(column: str) -> pl.Expr:
@@ -101,7 +200,7 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     recent: pl.DataFrame | None = None
     requests = parts = transactions = 0
     has_samplers = False
-    for batch in records(reading, (*_USED, *((*_FURTHER_TEXT, *_FURTHER_TIMES) if reading.full else ()))):
+    for batch in _read_records(reading, (*_USED, *((*_FURTHER_TEXT, *_FURTHER_TIMES) if reading.full else ()))):
         rows = _samples(batch, reading)
         has_samplers = has_samplers or rows.filter(~is_transaction).height > 0
         # A transaction repeats its samplers' time, unless the file was told to keep transactions alone.
@@ -131,7 +230,7 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def _sniff(head: Head) -> Match:
-    if has_header(head):
+    if _has_header(head):
         return Match.SURE
     return Match.PLAUSIBLE if _HEADERLESS.match(head.text) else Match.NO
 
