@@ -11,6 +11,7 @@ from functools import lru_cache
 import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
+from rubyperf_analysis.formats.databases.records import ZONES_H
 from rubyperf_analysis.kinds.base import Reader, conform
 from rubyperf_analysis.kinds.series.tables import DAY_S, METRICS
 from rubyperf_analysis.source.reading import Reading
@@ -24,9 +25,6 @@ DATE_LINE = (
 )
 """What `date` prints on a line of its own, between the samples of a shell loop."""
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-# Only names that mean one zone: CST and IST each mean several.
-_ZONES_H = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
-_ZONES_H |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _HOUR_S = 3600
 _END_OF_SUMMER_TIME_S = (-3600, -2400)
 """How a clock moves between two samples when it is set back an hour, with samples up to 20 minutes apart."""
@@ -58,7 +56,7 @@ def _offset_s(text: str) -> int | None:
     if found := re.search(r"@ ?([+-])([0-9]{2}):?([0-9]{2})?\b", text):
         return int(found[1] + "1") * (int(found[2]) * 3600 + int(found[3] or 0) * 60)
     return next(
-        (_ZONES_H[word] * 3600 for word in re.findall(r"[A-Z]+", text.partition("@")[2]) if word in _ZONES_H), None
+        (ZONES_H[word] * 3600 for word in re.findall(r"[A-Z]+", text.partition("@")[2]) if word in ZONES_H), None
     )
 
 

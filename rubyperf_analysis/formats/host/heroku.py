@@ -33,9 +33,11 @@ def _sampled_bytes(name: str) -> pl.Expr:
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
     total, quota = _sampled_bytes("total"), _sampled_bytes("quota")
     for batch in reading.lines(origins=True):
-        lines = conform(batch.frame.filter(LINE.str.contains(f"{_DYNO}.*{SIGN}")), {"stamp": pl.String})
+        lines = conform(
+            batch.frame.filter(LINE.str.contains(f"{_DYNO}.*{SIGN}")), {"stamp": pl.String, "guessed_stamp": pl.String}
+        )
         yield lines.select(
-            "stamp",
+            stamp=pl.coalesce("stamp", "guessed_stamp"),
             sample="number",
             host=LINE.str.extract(_DYNO),
             used_bytes=total,

@@ -23,7 +23,7 @@ from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.kinds.messages import COLUMNS, Topic
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
-from rubyperf_analysis.source.wrappers import Unwrapper, are_wrapped
+from rubyperf_analysis.source.wrappers import Unwrapper, are_wrapped, pids_of, servers_of
 
 _LINE, _TEXT = pl.col("line"), pl.col("text")
 
@@ -47,6 +47,7 @@ _PREFIXES = (
     (None, rf"\[(?P<pid>[0-9]+)\] (?:(?P<clock>{_ISO}):? )?"),  # Puma in cluster mode
     (None, r"App (?P<pid>[0-9]+) (?:output|stdout|stderr): "),  # Passenger's application
     (None, rf"\[[A-Z][a-z]{{2}} (?P<clock>{_CTIME})\] "),  # dmesg -T
+    (None, rf"(?P<clock>{_ISO}) \[(?P<level>[DIWEF])\|[^\]]*\] "),  # Foreman
     (None, rf"\[?(?P<clock>{_ISO})\]?:? (?:\[?{_LEVEL}\]?:? +)?"),  # Puma's errors, and loggers of one's own
     (None, rf"\[?{_LEVEL}\]?(?::| -- :)? +"),
 )
@@ -61,7 +62,7 @@ _JSON_KEYS = {
 _HEAD_COLUMNS = ("writer", *_JSON_KEYS)
 _SEVERE_LEVEL = "(?i)^(?:[wefc]|alert)"
 """Warn, error, emerg, fatal, crit and alert, in full or as a letter."""
-_TAGS = r"^ *(?:\[[^\]]*\] +)*(?:\[[^\]]*\]$)?"
+_TAGS = r"^ *(?:\[[^\]]*\] +|(?:pid|tid|request_id)=[^ ]+ )*(?:\[[^\]]*\]$)?"
 _REQUEST_ID = r"(?:\[|request_id=|rack-timeout id=)([0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 
 _NAME = "[A-Z][a-zA-Z0-9]*"
@@ -90,7 +91,7 @@ _PEERS = (
 
 _SIGNS = (
     "WARN|ERROR|FATAL|Error|Exception|Timeout|Errno::|::[A-Z][a-zA-Z0-9]*(?: [(]|: )"
-    r"|\[(?:warn|error|crit|alert|emerg)\]|\[ [WEC] | [WEF] \["
+    r"|\[(?:warn|error|crit|alert|emerg)\]|\[ [WEC] | [WEF] \[|\[[WEF]\|"
     r'|": ?\\?"(?:warn|error|fatal)|error=.[A-Z]|"(?:error|exception)'
 )
 # Without its groups and anchors, a shape also finds a line behind any prefix or wrapper.
@@ -162,8 +163,8 @@ def _choose_lines(lines: pl.DataFrame, first_new: int) -> pl.DataFrame:
 
 
 def _find_messages(lines: pl.DataFrame) -> pl.DataFrame:
-    lines = conform(lines, dict.fromkeys(("stamp", "origin"), pl.String))
-    lines = lines.with_columns(server=pl.col("origin").str.extract(r"\[([a-z]+[.][0-9]+)\]"))
+    lines = conform(lines, dict.fromkeys(("stamp", "guessed_stamp", "origin"), pl.String))
+    lines = lines.with_columns(server=servers_of(lines["origin"]).cast(pl.String), wrapper_pid=pids_of(lines["origin"]))
     lines = _place_in_time(_split_prefixes(lines.with_columns(_LINE.str.head(_LONGEST_TEXT).str.strip_chars())))
     # Rails lists an exception's causes below it, and they are no further errors.
     lines = lines.filter(_TEXT.shift().ne_missing("Causes:"))
@@ -177,6 +178,7 @@ def _find_messages(lines: pl.DataFrame) -> pl.DataFrame:
     keys = ["text", "is_severe"]
     found = lines.join(_classify(lines.select(keys).unique()), on=keys, maintain_order="left")
     is_exception = pl.col("exception").is_not_null()
+    own_pid = pl.coalesce("subject_pid", "pid", pl.when(is_exception).then("header_pid"))
     # lograge names the exception in the request's record, and Rails then logs it again.
     is_told_again = (pl.col("exception") == pl.col("exception").shift(-1)) & _LINE.str.contains(_IS_RECORD)
     is_told_again &= ~_LINE.shift(-1).str.contains(_IS_RECORD)
@@ -186,9 +188,7 @@ def _find_messages(lines: pl.DataFrame) -> pl.DataFrame:
             time=pl.when(pl.col("is_timed") | (is_exception & pl.col("follows_its_clock"))).then("time"),
             zone_known="zone_known",
             host=pl.coalesce("dyno", "server"),
-            pid=pl.coalesce("subject_pid", "pid", pl.when(is_exception).then("header_pid")).cast(
-                pl.Int64, strict=False
-            ),
+            pid=pl.coalesce(own_pid.cast(pl.Int64, strict=False), "wrapper_pid"),
             line="number",
             request_id="request_id",
             writer=pl.coalesce("known_writer", "writer", pl.lit("rails")),
@@ -261,7 +261,7 @@ def _parse_time(clock: pl.Expr) -> pl.Expr:
 def _place_in_time(lines: pl.DataFrame) -> pl.DataFrame:
     """Give each line the latest `time`, and say whether that may be taken for its own."""
     of_request = [_TEXT.str.extract(_NEIGHBOUR_CLOCK, group) for group in (1, 2)]
-    lines = lines.with_columns(clock=pl.coalesce("stamp", "clock", *of_request)).with_columns(
+    lines = lines.with_columns(clock=pl.coalesce("stamp", "clock", *of_request, "guessed_stamp")).with_columns(
         own=_parse_time(pl.col("clock"))
     )
     own = pl.col("own")

@@ -7,7 +7,7 @@ import polars as pl
 
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals, combine_tables
 from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, Metric, first_known
-from rubyperf_analysis.kinds.series import reducing, selecting
+from rubyperf_analysis.kinds.series import reducing
 from rubyperf_analysis.kinds.series.commands import Role, is_ruby, role_of
 from rubyperf_analysis.kinds.series.tables import COLUMNS, CORES, SHARES, TABLES
 from rubyperf_analysis.kinds.series.views import (
@@ -149,7 +149,7 @@ KIND = Kind(
     rows=processes,
     size=_samples,
     events=reducing.clean_events,
-    select=selecting.select,
+    select=reducing.select,
     extras=lambda summary: list(_extras(summary)),
     for_text=_for_text,
     notes=lambda summary: list(_notes(summary)),
