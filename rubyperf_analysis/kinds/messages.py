@@ -103,6 +103,7 @@ KIND = Kind(
     rows=_rows,
     size=_count_messages,
     select=_select,
+    is_compared=False,
     by_file=FileView(shown=("messages",)),
     names=(pl.col("pattern"), pl.col("topic").fill_null("")),
 )

@@ -59,7 +59,7 @@ SHAPES = (
     Shape("passenger", "Passenger core shutdown finished", "Passenger core shutdown finished", Topic.server_stop),
     Shape("passenger", f"Process [(]pid={_PID}, .* no longer exists", "Process no longer exists", Topic.worker_exit),
     Shape("passenger", "Could not spawn process for application", "Could not spawn process", Topic.worker_exit),
-    Shape("passenger", "Returning HTTP 503 due to: Request queue full", "Request queue full", Topic.upstream_refused),
+    Shape("passenger", "(?:Returning HTTP 503 due to: )?Request queue full", "Request queue full", Topic.upstream_refused),
     Shape("passenger", "Sending 502 response: application did not send", "Application did not send a complete response", Topic.upstream_closed),
     # Sidekiq: lib/sidekiq/{cli,manager}.rb. Each version says once at boot which Ruby it runs in.
     Shape("sidekiq", "Running in (?:j|truffle)?ruby [0-9]", "Sidekiq starting", Topic.server_boot),
