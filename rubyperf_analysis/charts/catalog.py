@@ -12,6 +12,7 @@ from rubyperf_analysis.charts import (
     frames,
     latency,
     over_time,
+    queries,
     resources,
     threads,
     timeline,
@@ -55,6 +56,9 @@ CHARTS = (
     Chart("timings", "change", None, changes.draw_ratios),
     Chart("series", "memory", resources.draw_memory, resources.draw_memory_change, ("top", "limit")),
     Chart("series", "cpu", resources.draw_cpu, resources.draw_cpu_change),
+    Chart("queries", "queries", queries.draw_costliest, changes.draw_values),
+    Chart("queries", "slowest", queries.draw_slowest, None, ()),
+    Chart("queries", "change", None, changes.draw_ratios),
 )
 """A kind's default is the first that the capture can give."""
 

@@ -48,7 +48,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     grain_s = max(_GRAIN_S, *(side.summary.meta.get("threshold_s", 0) * is_thresholded for side in sides))
     value, calls = pl.col("value"), pl.col("calls")
     spread = (pl.col("squares") / value**2).fill_nan(1)
-    timing = {
+    timing: dict[str, pl.Expr | float] = {
         "metric": pl.lit("time_s"),
         "variance": spread,
         "offset": grain_s / 2,

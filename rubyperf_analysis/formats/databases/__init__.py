@@ -10,7 +10,7 @@ from rubyperf_analysis.source.stream import Head
 
 
 def _sniff_columns(is_wanted: IsWanted) -> Callable[[Head], Match]:
-    return lambda head: Match.SURE if has_grid(head.text, is_wanted) else Match.NO
+    return lambda head: Match.SURE if has_grid(head.data, is_wanted) else Match.NO
 
 
 def _folder_of(path: str) -> str:

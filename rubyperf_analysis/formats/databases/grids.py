@@ -14,6 +14,8 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
+from rubyperf_analysis.source.text import cleaned
+
 Row = dict[str, str]
 """By column name, in lower case."""
 IsWanted = Callable[[Collection[str]], bool]
@@ -28,7 +30,9 @@ _CLOCK = re.compile(
     r"\s*(?:[#=-]+ *)?((?:[\w,:./+-]+ +){0,4}[\w-]*\d\d:\d\d:\d\d[\w:.,+-]*(?: +[\w+-]+){0,3}|1\d{9}(?:\.\d+)?)"
     r"(?: \(every .*\))?[\s=-]*"
 )
-_PLAIN_BORDERS = str.maketrans("│┼─", "|+-")
+_PLAIN_BORDERS = str.maketrans("│─┼┌┬┐├┤└┴┘↵", "|-++++++++++")
+_OPENING_LINES, _OPENING_BYTES = 60, 32_000
+"""Where a header is looked for. The query that made the result may be pasted above it."""
 
 
 @dataclass
@@ -40,8 +44,9 @@ class Grid:
     """Numbered lines within it that are no whole row."""
 
 
-def grids_in(text: str, is_wanted: IsWanted) -> Iterator[Grid]:
-    lines = text.translate(_PLAIN_BORDERS).split("\n")
+def grids_in(data: bytes, is_wanted: IsWanted) -> Iterator[Grid]:
+    """Wrappers are not taken off, since a first cell and its bar look like Docker Compose's prefix."""
+    lines = cleaned(data).decode().translate(_PLAIN_BORDERS).split("\n")
     starts = [index for index, line in enumerate(lines) if _opens_grid(line, is_wanted)]
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
         clocks = (_CLOCK.fullmatch(line[:100]) for line in reversed(lines[max(start - 3, 0) : start]))
@@ -52,16 +57,12 @@ def grids_in(text: str, is_wanted: IsWanted) -> Iterator[Grid]:
             yield grid
 
 
-def has_grid(text: str, is_wanted: IsWanted) -> bool:
-    """Quick on other text, since every file is asked."""
+def has_grid(data: bytes, is_wanted: IsWanted) -> bool:
+    text = cleaned(data[:_OPENING_BYTES]).decode()
     for line in text.split("\n", _OPENING_LINES)[:_OPENING_LINES]:
         if _opens_grid(line.translate(_PLAIN_BORDERS), is_wanted):
-            return not _RECORD.fullmatch(line) or any(grid.rows for grid in grids_in(text, is_wanted))
+            return not _RECORD.fullmatch(line) or any(grid.rows for grid in grids_in(data, is_wanted))
     return False
-
-
-_OPENING_LINES = 60
-"""The query that made the result may be pasted above it."""
 
 
 def _opens_grid(line: str, is_wanted: IsWanted) -> bool:
@@ -71,12 +72,19 @@ def _opens_grid(line: str, is_wanted: IsWanted) -> bool:
 
 
 def _names_in(header: str) -> list[str]:
-    return [name.strip(' "').lower() for name in re.split(r"[|,\t]", header.strip().strip("|"))]
+    """A space after a comma is kept, so that the list of columns in a pasted query is no header."""
+    if (separator := _separator_in(header)) == ",":
+        return header.strip().lower().replace('"', "").split(",")
+    return [name.strip().lower() for name in header.strip().strip("|").split(separator)]
+
+
+def _separator_in(header: str) -> str:
+    return next((sign for sign in "|\t" if sign in header.strip()), ",")
 
 
 def _read_rows(lines: list[tuple[int, str]], grid: Grid) -> None:
     header = lines[0][1].strip()
-    names, separator = _names_in(header), next(sign for sign in "|\t," if sign in header)
+    names, separator = _names_in(header), _separator_in(header)
     if separator == ",":
         _read_csv(lines[1:], names, grid)
         return

@@ -27,14 +27,17 @@ _PARTS = {"DETAIL": "detail", "CONTEXT": "context", "STATEMENT": "statement"}
 _PART_LEVELS = (*_PARTS, "HINT", "QUERY", "LOCATION")
 _LEVELS = "|".join(("LOG", "ERROR", "FATAL", "PANIC", "WARNING", "NOTICE", "INFO", "DEBUG", *_PART_LEVELS))
 _OPENING = rf"^(?:[^\t].*?)??(?-u:\b)(?:{_LEVELS}): "
-# Heroku puts the database's name before it, and a log drain its own fields.
-_SYSLOG_PART = r"^(?:(?:.{0,200}app\[postgres\.[0-9]+\] )?\[[A-Z_]+\] )?\[[0-9]+-(?:[2-9]|[1-9][0-9]+)\] ?"
-_SURE_LINE = re.compile(
+# Heroku puts the database's name before it.
+_SYSLOG_PART = r"^(?:\[[A-Z_]+\] )?\[[0-9]+-(?:[2-9]|[1-9][0-9]+)\] ?"
+_TELLING_LINE = re.compile(
     r"^[^\"{\n]{0,300}?\b(?:LOG: +(?:duration: [\d.]+ ms|process \d+ (?:still waiting|acquired)|statement: |execute "
-    r"|checkpoint |database system |connection (?:received|authorized)|automatic (?:vacuum|analyze))|STATEMENT:  )",
+    r"|checkpoint |database system |connection (?:received|authorized)|automatic (?:vacuum|analyze))|STATEMENT:  )"
+    rf"|^[ \t]*{TIME}[^\"\n]{{0,200}}?\b(?:LOG|ERROR|FATAL):  \S",
     re.MULTILINE,
 )
-_PLAUSIBLE_LINE = re.compile(rf"^\s*{TIME}[^\"\n]{{0,200}}?\b(?:LOG|ERROR|FATAL):  \S", re.MULTILINE)
+_OWN_LINE = re.compile(rf"\s|{_SYSLOG_PART}|.{{0,300}}?\b(?:{_LEVELS}): ")
+_SNIFFED_LINES, _OWN_SHARE = 500, 0.8
+"""With fewer of its own lines, the file may be a platform's log, in which the application's lines matter more."""
 
 _CSV_FIELDS = (
     *("time", "user", "database", "pid", "client", "session", "session_line", "command", "session_start", "vxid"),
@@ -80,7 +83,7 @@ _STEPS = {"parse": 0, "bind": 1, "execute": 2, "statement": 2, "fastpath": 2, "f
 _STEP = r"^(?:duration: [0-9.]+ ms +)?(?:statement|plan|(?:parse|bind|execute|fastpath) [^:\n]*):\s*"
 _LONGEST_PAUSE_S = 1.1
 """Between two steps of one statement. Many prefixes give whole seconds."""
-_SAME_DURATION = 0.1
+_SAME_DURATION, _PLAN_SLACK_S = 0.1, 0.001
 """auto_explain's time leaves out little of the execute step's."""
 _HOLDER_REACH_S = 60
 """A holder's statement that ended longer before a wait may well belong to an earlier transaction."""
@@ -90,9 +93,11 @@ _END_S = pl.col("time").dt.epoch("us") / 1e6
 
 
 def sniff_text(head: Head) -> Match:
-    if _SURE_LINE.search(head.text):
-        return Match.SURE
-    return Match.PLAUSIBLE if _PLAUSIBLE_LINE.search(head.text) else Match.NO
+    if not _TELLING_LINE.search(head.text):
+        return Match.NO
+    lines = [line for line in head.text.splitlines()[:_SNIFFED_LINES] if line.strip()]
+    own = sum(bool(_OWN_LINE.match(line)) for line in lines)
+    return Match.SURE if own >= _OWN_SHARE * len(lines) else Match.PLAUSIBLE
 
 
 def sniff_csv(head: Head) -> Match:
@@ -112,7 +117,9 @@ def _text_lines(reading: Reading) -> Iterator[pl.DataFrame]:
     for batch in reading.lines(origins=True):
         lines = batch.frame
         if "origin" not in lines.columns:
-            lines = lines.with_columns(stamp=pl.lit(None, pl.String), origin=pl.lit(None, pl.String))
+            lines = lines.with_columns(
+                pl.lit(None, pl.String).alias(name) for name in ("stamp", "guessed_stamp", "origin")
+            )
         goes_on = _LINE.str.contains(_SYSLOG_PART)
         line = pl.when(goes_on).then(_LINE.str.replace(_SYSLOG_PART, "")).otherwise(_LINE)
         lines = lines.with_columns(line=line, goes_on=goes_on)
@@ -136,6 +143,7 @@ def _entries(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     entries = firsts.join(rests, on="number", how="left", maintain_order="left").select(
         "number",
         time=pl.coalesce(opening.str.extract(ZONED_TIME, 0), "stamp"),
+        guessed=pl.col("guessed_stamp") + "Z",
         epoch=opening.str.extract(r"^\s*1[0-9]{9}\.[0-9]{3}", 0).str.strip_chars().cast(pl.Float64),
         # What is left repeats, so its fields are found once for each session.
         prefix=opening.str.replace_all(rf"{ZONED_TIME}|^\s*1[0-9]{{9}}\.[0-9]{{3}}|\[[0-9]+-[0-9]+\]", ""),
@@ -145,10 +153,13 @@ def _entries(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
             r"^ *(?:[0-9][0-9A-Z]{4}: )?", ""
         ),
     )
+    if entries.select((pl.col("time").is_null() & pl.col("guessed").is_not_null()).any()).item():
+        reading.warn("Syslog's times have no year or zone, and were taken as UTC. Put %m in log_line_prefix.")
+    times = parse_times(entries["time"].fill_null(entries["guessed"]), reading)
     sessions = entries.select(pl.col("prefix").unique()).with_columns(**_prefix_fields(pl.col("prefix")))
     from_epoch = (pl.col("epoch") * 1e3).round().cast(pl.Int64).cast(pl.Datetime("ms", "UTC")).dt.cast_time_unit("us")
     return entries.join(sessions, on="prefix", how="left", maintain_order="left").with_columns(
-        time=pl.coalesce(from_epoch, parse_times(entries["time"], reading)), pid=pl.coalesce("pid", "wrapper_pid")
+        time=pl.coalesce(from_epoch, times), pid=pl.coalesce("pid", "wrapper_pid")
     )
 
 
@@ -341,22 +352,22 @@ def _costliest_scan(plan: str) -> str | None:
 
 
 def _with_plan_owners(steps: pl.DataFrame) -> pl.DataFrame:
-    """A plan repeats the statement logged just before or after it. One that repeats none is a statement itself."""
+    """A plan repeats the call of its statement that is logged before or after it. Otherwise it is a call itself."""
     is_plan, duration = pl.col("step") == "plan", pl.col("duration_s")
 
     def neighbour(value: pl.Expr, *, later: bool) -> pl.Expr:
         own = pl.when(~is_plan).then(value)
-        return (own.backward_fill() if later else own.forward_fill()).over("pid")
+        return (own.backward_fill() if later else own.forward_fill()).over("pid", "query")
 
-    query = pl.col("query").first().over("owner")
-    steps = steps.with_columns(query=query, end_s=_END_S, is_run=~pl.col("step").is_in(["parse", "bind"]))
-    is_same = [neighbour(pl.col("query"), later=later) == pl.col("query") for later in (False, True)]
+    steps = steps.with_columns(
+        query=pl.col("query").first().over("owner"), end_s=_END_S, is_run=~pl.col("step").is_in(["parse", "bind"])
+    )
     gaps = [(neighbour(pl.col("end_s"), later=later) - pl.col("end_s")).abs().fill_null(0) for later in (False, True)]
     misfits = [(neighbour(duration, later=later) - duration).abs() for later in (False, True)]
-    fits_later = is_same[1] & (gaps[1] <= _LONGEST_PAUSE_S) & neighbour(pl.col("is_run"), later=True)
+    fits_later = (gaps[1] <= _LONGEST_PAUSE_S) & neighbour(pl.col("is_run"), later=True)
     ends_step = ~neighbour(pl.col("is_run"), later=False) & (gaps[0] - duration <= _LONGEST_PAUSE_S)
-    # Within a transaction, a SELECT's plan is logged only when the session's next statement begins.
-    fits_earlier = is_same[0] & (ends_step | (misfits[0] <= _SAME_DURATION * duration + 0.001))
+    # Within a transaction, a SELECT's plan is logged only when the session binds its next statement.
+    fits_earlier = ends_step | (misfits[0] <= _SAME_DURATION * duration + _PLAN_SLACK_S)
     is_later = fits_later & ~(fits_earlier & (misfits[0] < misfits[1])).fill_null(False)
     owner = (
         pl.when(is_plan & is_later)

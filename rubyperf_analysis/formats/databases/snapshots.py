@@ -46,10 +46,10 @@ class _Cells:
 
     def __init__(self, reading: Reading, is_wanted: IsWanted) -> None:
         # Not by `reading.lines`: snapshots share many lines, which must not be taken for an overlap of two logs.
-        text = reading.source.text()
-        reading.lines_read = text.count("\n")
+        data = reading.source.document()
+        reading.lines_read = data.count(b"\n")
         frames = []
-        for number, grid in enumerate(grids_in(text, is_wanted)):
+        for number, grid in enumerate(grids_in(data, is_wanted)):
             reading.skip(grid.lost)
             printed = pl.lit(_printed_time(grid.clock), pl.Datetime("us", "UTC"))
             if grid.rows:
@@ -57,11 +57,11 @@ class _Cells:
                 frames.append(frame.with_columns(snapshot=number, printed=printed))
         if not frames:
             raise NoEventsError(reading.source.name, "the result has no rows", "Run the query again under load.")
-        self.frame = pl.concat(frames, how="diagonal")
+        self.frame = pl.concat(frames, how="diagonal").with_columns(missing=pl.lit(None, pl.String))
 
     def text(self, *names: str) -> pl.Expr:
         present = [pl.col(name).replace(["", "NULL"], None) for name in names if name in self.frame.columns]
-        return pl.coalesce(*present, pl.lit(None, pl.String))
+        return pl.coalesce(*present, "missing")
 
     def number(self, *names: str) -> pl.Expr:
         return self.text(*names).str.replace_all(",", "").cast(pl.Float64, strict=False)
@@ -164,8 +164,9 @@ def read_digests(reading: Reading) -> Iterator[pl.DataFrame]:
 def read_pg_stat_activity(reading: Reading) -> Iterator[pl.DataFrame]:
     cells = _Cells(reading, is_pg_stat_activity)
 
-    def instant(*names: str) -> pl.Expr:
-        return pl.lit(parse_times(cells.series(cells.text(*names)).str.extract(ZONED_TIME, 0), reading))
+    for name, columns in (("stated", _CLOCKS), ("query_start", ("query_start",)), ("xact_start", ("xact_start",))):
+        texts = cells.series(cells.text(*columns)).str.extract(ZONED_TIME, 0)
+        cells.frame = cells.frame.with_columns(parse_times(texts, reading).alias(name))
 
     def since(start: pl.Expr) -> pl.Expr:
         return ((now - start).dt.total_microseconds() / 1e6).clip(0).round(6)
@@ -173,8 +174,8 @@ def read_pg_stat_activity(reading: Reading) -> Iterator[pl.DataFrame]:
     is_own = cells.text(*STATEMENT_COLUMNS).str.contains(_OWN_STATEMENT).fill_null(False)
     state, wait_type = cells.text("state"), cells.text("wait_event_type")
     # The statement that took the snapshot began at its moment.
-    own_start = pl.when(is_own & (state == "active")).then(instant("query_start")).max().over("snapshot")
-    now = pl.coalesce(instant(*_CLOCKS), own_start, "printed")
+    own_start = pl.when(is_own & (state == "active")).then("query_start").max().over("snapshot")
+    now = pl.coalesce("stated", own_start, "printed")
     blockers = cells.text("blocked_by", "pg_blocking_pids", "blocking_pids", "blockers")
     holder = blockers.str.extract("[0-9]+", 0).cast(pl.Int64, strict=False)
     tells_waits = "wait_event_type" in cells.frame.columns or bool(cells.series(blockers).count())
@@ -187,8 +188,8 @@ def read_pg_stat_activity(reading: Reading) -> Iterator[pl.DataFrame]:
         application=cells.text("application_name", "application", "source"),
         database=cells.text("datname"),
         state=state.str.extract(r"^(?:active|idle in transaction|idle)", 0),
-        duration_s=pl.coalesce(since(instant("query_start")), cells.interval_s(*_AGES)),
-        transaction_s=pl.coalesce(since(instant("xact_start")), cells.interval_s("xact_age", "transaction_age")),
+        duration_s=pl.coalesce(since(pl.col("query_start")), cells.interval_s(*_AGES)),
+        transaction_s=pl.coalesce(since(pl.col("xact_start")), cells.interval_s("xact_age", "transaction_age")),
         waits_for_lock=pl.when(tells_waits).then(wait_type.eq_missing("Lock") | holder.is_not_null()),
         wait_event=pl.concat_str(wait_type, cells.text("wait_event"), separator=": ").str.extract(r"^[\w: ]+$", 0),
         holder_pid=holder,

@@ -23,19 +23,24 @@ _LONGEST = 4000
 
 # Literals and comments go in one pass, since a comment may hold a quote and a string may hold `--`. Group 1 is what
 # may be a name, and group 2 opens a comment. A literal whose end is in doubt takes all that follows it.
-_COMMENT = r"/\*(?:[^*/]|\*+[^*/]|/+[^*/])*/+\*[^/].*\*/|/\*.*?(?:\*/|$)|--[^\n]*"
+# That holds for a comment within a comment, since only some databases nest them.
+_COMMENT = r"/\*(?:[^*/]|\*+[^*/]|/+[^*/])*/+\*[^/].*|/\*.*?(?:\*/|$)|--[^\n]*"
 _BINARY = r"'(?:[^'\\\x{fffd}]|\\[^\x{fffd}]|'')*\\?\x{fffd}.*"
-_ESCAPED = r"'(?:[^'\\]|\\.|'')*(?:'|\\?$)"
-_IN_DOUBLE_QUOTES = r'"(?:[^"\\]|\\.|"")*(?:"|\\?$)'
+# A word that touches a closing quote shows that the quote closed nothing, as in 'O'Brien'.
+_TOUCHING = r"(?:\w.*)?"
+_ESCAPED = rf"'(?:[^'\\]|\\.|'')*(?:'{_TOUCHING}|\\?$)"
+_IN_DOUBLE_QUOTES = rf'"(?:[^"\\]|\\.|"")*(?:"{_TOUCHING}|\\?$)'
 _MYSQL_TEXT = rf"(?s)(`[^`]*`)|({_COMMENT}|#[^\n]*)|(?:(?-u:\b)[XxBbNn])?(?:{_BINARY}|{_ESCAPED})|{_IN_DOUBLE_QUOTES}"
 _OTHER_TEXT = (
-    rf'(?s)("[A-Za-z_][\w $]*"|`[^`]*`|#[>-])|({_COMMENT}|#[^\n]*)'
+    rf'(?s)"[^"]*"\w.*|("[A-Za-z_][\w $]*"|`[^`]*`|#[>-])|({_COMMENT}|#[^\n]*)'
     r"|(?-u:\b)[Nn]?[Qq]'(?:\[.*?\]'|\{.*?\}'|\(.*?\)'|<.*?>'|.*)"  # Oracle
     rf"|(?-u:\b)[Ee]{_ESCAPED}|{_BINARY}"
-    r"|(?:(?-u:\b)(?:[XxBbNn]|[Uu]&))?'(?:[^'\\]|\\[^']|'')*(?:'|\\'.*|\\?$)"  # only some databases escape with \'
+    # Only some databases escape a quote with a backslash.
+    rf"|(?:(?-u:\b)(?:[XxBbNn]|[Uu]&))?'(?:[^'\\]|\\[^']|'')*(?:'{_TOUCHING}|\\'.*|\\?$)"
     r'|"(?:[^"\\]|\\[^"]|"")*(?:"|\\".*|\\?$)'
     r"|\$\$.*?(?:\$\$|$)|\$[A-Za-z_]\w*\$.*"
 )
+_VALUE = r"(?:\$?(?-u:\b)0(?-u:\b)| \? |\?)"
 _IS_MYSQL = r"""^[^'"]*`"""
 
 _TOKEN = re.compile(
@@ -79,6 +84,8 @@ _TIDYING = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"(?<!IS )(?<!NOT )\b(?:NULL|TRUE|FALSE)\b|\b(?:timestamp|date|time|_binary|_utf8\w*) \?", "?"),
+        (r"(?<=[=,] )\(unknown\)", "?"),  # a hexadecimal string in MariaDB's digests
+        ("DUPLICATE key", "DUPLICATE KEY"),
         (r"([=<>(,]|\b(?:AND|BETWEEN|THEN|ELSE|SELECT))( ?)- \?", r"\1\2?"),
         (r"\?(?:,? \?)+", "?"),
         (r"\(\?\)(?:, \(\?\))+", "(?)"),
@@ -106,7 +113,7 @@ def fingerprints(statements: pl.Series, *, is_mysql: bool = False) -> pl.Series:
         marked.str.replace_all(r"\x01\x02[^\x03]+\x03", " ")
         .str.replace_all("\x01\x02\x03", " ? ", literal=True)
         .str.replace_many(["\x01", "\x02\x03"], ["", ""])
-        .str.replace_all(r"(?:\$?0| \? |\?)(?:, ?(?:\$?0| \? |\?))+", " ? ")
+        .str.replace_all(f"{_VALUE}(?:, ?{_VALUE})+", " ? ")
     )
     stripped = distinct.to_frame("sql").select(bare).to_series()
     return plain.replace_strict(distinct, _map_distinct(stripped, _rebuild), default=None, return_dtype=pl.String)
@@ -148,7 +155,7 @@ def _keep_structure(tokens: list[str]) -> list[str]:
         fixed = _KEYWORDS | _UTILITY_WORDS | _ACCOUNT_WORDS
         count = next((index for index, word in enumerate(words[1:], 1) if word not in fixed), len(words))
         names_setting = verb in ("SET", "SHOW", "PRAGMA", "RESET") and words[count - 1] in (verb, "SESSION", "LOCAL")
-        setting = [token.lower() for token in tokens[count : count + names_setting] if token[0] not in '"`?']
+        setting = [token.lower().strip("`") for token in tokens[count : count + names_setting] if token[0] not in '"?']
         return [*words[:count], *setting, *["?"][: len(words) - count - len(setting)]]
     return list(_without_rows(list(_name_tokens(tokens, words))))
 
@@ -160,6 +167,8 @@ def _name_tokens(tokens: list[str], words: list[str]) -> Iterator[str]:
     for index, (token, word) in enumerate(zip(tokens, words, strict=True)):
         earlier, before, _, after, later = around[index : index + 5]
         is_qualified = "." in (before, after)
+        names_table = before in _BEFORE_NAMES - {"FROM", "JOIN"} or (before, words[0]) == ("ON", "CREATE")
+        is_function = after == "(" and not is_qualified and not names_table
         if token == "(":
             clauses.append(clauses[-1] if clauses[-1] in ("INTO", "CONFLICT") else "")
         elif token == ")" and clauses[1:]:
@@ -167,13 +176,13 @@ def _name_tokens(tokens: list[str], words: list[str]) -> Iterator[str]:
         if token[0] == '"':
             is_name = is_qualified or (before in _BEFORE_NAMES and earlier != "DISTINCT")
             yield token if is_name or _is_column(clauses[-1], before, after, later) else "?"
-        elif token[0] == "`":
+        elif token[0] == "`" and not is_function:
             yield token if word[1:-1] in _KEYWORDS and not is_qualified else token[1:-1]
         elif (word in _KEYWORDS or word == "DISTINCTROW") and not is_qualified:
             clauses[-1] = word if word in _CLAUSES else clauses[-1]
             yield word.removesuffix("ROW")
-        elif after == "(" and before not in _BEFORE_NAMES and not is_qualified:
-            yield word
+        elif is_function:
+            yield word.strip("`")
         else:
             yield token.lower() if token == word else token
 
