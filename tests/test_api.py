@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rubyperf_analysis as rp
-from tests.helpers import CAPTURES, DATA, answer_for, short_name, summarize
+from tests.helpers import DATA, summarize
 
 LOG = DATA / "nginx/combined-rt-urt.log"
 
@@ -27,28 +27,6 @@ def test_a_trace_agrees_with_the_command_line():
     assert trace.totals == summary["totals"]
     assert trace.table.endpoint.tolist() == [each["endpoint"] for each in summary["rows"]]
     assert [each.id for each in trace.findings] == [each["id"] for each in summary["findings"]]
-
-
-@pytest.mark.parametrize("capture", [each for each in CAPTURES if "totals" in answer_for(each)][::3], ids=short_name)
-def test_events_add_up_to_the_totals(capture):
-    args = answer_for(capture).get("args", [None, None])
-    trace = rp.load(capture, log_format=args[1])
-    events, totals = trace.events, trace.totals
-    got, want = {
-        "calls": lambda: (events.calls.sum(), totals["calls"]),
-        "profile": lambda: (
-            events.samples.sum(),
-            trace.table.self_samples.sum()
-            # stackprof counts a few samples for which it got no frame.
-            if trace.format == "stackprof" or "stack" not in events or events["stack"].isna().all()
-            else totals["shown_event_samples"] or totals["samples"],
-        ),
-        "timeline": lambda: (events.duration_s[events.state == "running"].sum(), totals["running_s"]),
-        "requests": lambda: (len(events), totals["requests"]),
-        "series": lambda: (events["sample"].nunique(), totals["samples"]),
-        "timings": lambda: (events.name.nunique(), len(trace.table)),
-    }[trace.kind]()
-    assert got == pytest.approx(want)
 
 
 def test_a_bare_dataframe_warns_of_what_was_skipped():

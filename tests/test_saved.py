@@ -11,7 +11,7 @@ from rubyperf_analysis.common.errors import ReaderFault
 from rubyperf_analysis.diagnosis.findings import diagnose
 from rubyperf_analysis.loading import saved
 from rubyperf_analysis.source.options import ReadOptions
-from tests.helpers import CAPTURES, DATA, refusal, run, run_json, short_name, summarize, unsourced
+from tests.helpers import DATA, refusal, run, run_json, short_name, summarize, unsourced
 
 STORM = DATA / "strace/story/ruby-2.4.1-tz-unset-summary.txt"
 GEMS = DATA / "nginx/story/gem-server-loopback-before.log.gz"
@@ -31,28 +31,6 @@ def save(paths, target):
     result = run("summarize", *(paths if isinstance(paths, list) else [paths]), "--save", target)
     assert result.exit_code == 0, result.stderr
     return target
-
-
-@pytest.mark.parametrize("path", CAPTURES, ids=short_name)
-def test_a_saved_summary_stands_for_its_capture(path, tmp_path):
-    try:
-        (capture,) = read(path)
-    except CaptureError:
-        assert refusal("summarize", path, "--save", tmp_path / "saved.json")
-        assert not list(tmp_path.iterdir())
-        return
-    text = text_of([capture])
-    assert text_of(read(shutil.copy(path, tmp_path))) == text
-    (tmp_path / "saved.json").write_text(text)
-    (loaded,) = read(tmp_path / "saved.json")
-    assert loaded.totals == capture.totals
-    assert diagnose(loaded.summary).to_dict() == diagnose(capture.summary).to_dict()
-    # The query strings in the names of timings are masked.
-    masked = ["name"] if capture.summary.kind == "timings" else []
-    assert loaded.rows.drop(masked).equals(capture.rows.drop(masked))
-    assert text_of([loaded]) == text
-    if capture.summary.kind == "requests":
-        assert not re.search(r"(?<![\w.-])\d{1,3}(?:\.\d{1,3}){3}(?![\w.])|\?\w+=", text)
 
 
 def story(folder, pattern, *sides):

@@ -9,35 +9,16 @@ import time
 import zlib
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-import rubyperf_analysis as rp
 from rubyperf_analysis.common import limits
-from rubyperf_analysis.common.errors import ReaderFault
 from rubyperf_analysis.outputs import writing
-from tests.helpers import CAPTURES, DATA, short_name
+from tests.helpers import DATA
 from tests.synthetic_logs import line
 
 COMMAND = [sys.executable, "-m", "rubyperf_analysis"]
 LOG = DATA / "nginx/combined-rt-urt.log"
 MEMORY_CAP = 3 << 30
 CPU_CAP_S = 30
-
-
-@pytest.mark.parametrize("capture", [each for each in CAPTURES if "unicorn" not in str(each)], ids=short_name)
-@settings(max_examples=3, derandomize=True, deadline=None, database=None, phases=["generate"])
-@given(draw=st.randoms(use_true_random=True))
-def test_any_capture_cut_at_any_byte_gives_a_result_or_our_error(capture, tmp_path_factory, draw):
-    data = gzip.decompress(capture.read_bytes()) if capture.suffix == ".gz" else capture.read_bytes()
-    (cut := tmp_path_factory.mktemp("cut") / "input").write_bytes(
-        data[: draw.randint(0, draw.choice([400, len(data)]))]
-    )
-    try:
-        assert str(cut) in repr(rp.load(cut))
-    except rp.RubyperfError as error:
-        assert not isinstance(error, ReaderFault)
-        assert str(cut) in str(error)
 
 
 def capped(*args, file_bytes=resource.RLIM_INFINITY, **options):

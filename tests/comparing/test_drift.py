@@ -23,6 +23,7 @@ def slowed(path, target, factor, marker=""):
 
 
 def test_a_drifting_machine_is_no_change():
+    assert len(DRIFTING) == 6
     verdicts = {rp.compare(*pair).verdict for pair in itertools.combinations(map(rp.load, DRIFTING), 2)}
     assert verdicts <= QUIET
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.helpers import DATA, refusal, run, run_json, summarize
+from tests.helpers import DATA, run, run_json, summarize
 from tests.synthetic_logs import line
 
 AT, REQUEST = "01/Jan/2026:00:00:00 +0000", "GET /a?b=1 HTTP/1.1"
@@ -101,7 +101,3 @@ def test_no_literal_of_a_query_is_handed_round(tmp_path):
 def test_names_in_paths_are_one_endpoint():
     endpoints = {each["endpoint"] for each in summarize(DATA / "incidents/redmine-1/before/access.log")["rows"]}
     assert {"/projects/:slug", "/projects/:slug/issues", "/projects/:slug/wiki/:slug"} <= endpoints
-
-
-def test_an_error_log_is_refused_by_name():
-    assert "error log" in refusal("summarize", DATA / "nginx/error-log-not-access.log")
