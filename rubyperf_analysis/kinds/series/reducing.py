@@ -99,10 +99,10 @@ class _Tally:
         steps = self.steps.with_columns(pl.col("total").round(6)).sort("pid", "metric", "sample")
         queues = pl.concat(self.queues).group_by("queue")
         tables = {
-            "captures": whole,
+            "captures": whole.with_columns(host=pl.lit(host, pl.String)),
             "processes": self.names.join(growth(steps), on="pid", how="left"),
             "steps": steps,
-            "sources": pl.DataFrame({"file": [file], "host": [host]}),
+            "sources": pl.DataFrame({"file": [file]}),
             "queues": queues.agg(
                 pl.col("size_first").first(), pl.col("size_last").last(), pl.col("size_max", "latency_max_s").max()
             ),

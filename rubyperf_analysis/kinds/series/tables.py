@@ -62,7 +62,7 @@ def _floats(*names: str) -> Schema:
 CAPTURES = Table(
     keys=integers("capture"),
     sums=integers("samples"),
-    highs={**integers("cpus", "start_us"), **_floats("start_s", "end_s"), "zone_known": pl.Boolean},
+    highs={**integers("cpus", "start_us"), **_floats("start_s", "end_s"), "zone_known": pl.Boolean, "host": pl.String},
     required=("capture", "samples"),
 )
 PROCESSES = Table(
@@ -79,7 +79,7 @@ STEPS = Table(
     packed_by=("capture", "pid", "metric"),
     required=("capture", "metric", "sample", "last_sample", "readings", "total", "first", "last", "high", "low"),
 )
-SOURCES = Table(keys={**integers("capture"), "file": pl.String}, highs={"host": pl.String}, optional=True)
+SOURCES = Table(keys={**integers("capture"), "file": pl.String}, saved=False)
 QUEUES = Table(
     keys={**integers("capture"), "queue": pl.String},
     highs={**integers("size_first", "size_last", "size_max"), **_floats("latency_max_s")},

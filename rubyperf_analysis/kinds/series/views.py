@@ -78,13 +78,13 @@ def each_capture(summary: Summary) -> list[Summary]:
 
 def name_sources(parts: Sequence[Summary]) -> list[str]:
     """For those of `each_capture`: the hosts that they name if these differ, else their paths from where they part."""
-    hosts = [str(part.tables["sources"]["host"].max() or "") if "sources" in part.tables else "" for part in parts]
+    hosts = [part.tables["captures"]["host"].item() or "" for part in parts]
     if all(hosts) and len(set(hosts)) == len(parts):
         return hosts
     shared = os.path.commonpath([Path(file).absolute().parent for part in parts for file in part.files])
     files = [", ".join(os.path.relpath(file, shared) for file in part.files) for part in parts]
-    is_enough = len(set(files)) == len(parts)
-    return files if is_enough else [f"{file} {host}" for file, host in zip(files, hosts, strict=True)]
+    # A saved summary does not know which of its files a capture came from.
+    return files if len(set(files)) == len(parts) else [host or f"file {n}" for n, host in enumerate(hosts, 1)]
 
 
 def _spans(summary: Summary) -> pl.DataFrame:
