@@ -18,14 +18,13 @@ from rubyperf_analysis.formats.base import STREAMS, Format, Match
 from rubyperf_analysis.formats.logs import columns, records
 from rubyperf_analysis.formats.logs.attempts import AFTERMATH_LINES
 from rubyperf_analysis.formats.logs.keys import own_table
-from rubyperf_analysis.formats.logs.producer import Producer, Reader
-from rubyperf_analysis.formats.logs.tables import TABLES
+from rubyperf_analysis.formats.logs.producer import Producer, Reader, have_words
 from rubyperf_analysis.source import wrappers
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Lines, Reading
 from rubyperf_analysis.source.stream import Head
 
-_PRODUCERS = (rails.REQUESTS, *map(records.producer_of, TABLES), rails.JOBS, nginx.PRODUCER)
+_PRODUCERS = (rails.REQUESTS, *records.PRODUCERS, rails.JOBS, nginx.PRODUCER)
 """Lines are offered in this order. nginx is last, since it takes any line that has a path and a status."""
 _METRICS = replace(host.HEROKU_METRICS, stream="metrics")
 _TRACER = re.compile(r"\n-{6} -{6,} |\n[\d :.\[\]pid]*(?:read|write|futex|openat)\(")
@@ -74,10 +73,10 @@ def _producers_in(text: str, log_format: str | None = None, log_keys: str | None
 
 def _producers_among(lines: pl.Series, producers: Sequence[Producer]) -> list[Producer]:
     found = []
-    if lines.len():
-        lines = lines.filter(lines.str.contains_any([word for producer in producers for word in producer.words]))
+    if lines.len() and producers:
+        lines = lines.filter(have_words(lines, (word for producer in producers for word in producer.words)))
     for producer in producers:
-        if lines.len() and (are_own := producer.recognises(lines)).any():
+        if lines.len() and producer.may_be_in(lines) and (are_own := producer.recognises(lines)).any():
             found.append(producer)
             lines = lines.filter(~are_own)
     return found

@@ -24,8 +24,8 @@ _IS_NOTE = _STEP.is_null()
 
 
 class Attempts:
-    def __init__(self, outcomes: tuple[str, str, str]) -> None:
-        self._outcomes = outcomes
+    def __init__(self, outcomes: tuple[str, str, str], *, echoes: bool) -> None:
+        self._outcomes, self._echoes = outcomes, echoes
         self._waiting = pl.DataFrame()
         self._queues: dict[str, str] = {}
 
@@ -34,7 +34,7 @@ class Attempts:
         records = pl.concat([self._waiting, self._read(records)], how="diagonal_relaxed")
         if records.is_empty():
             return records
-        numbered = _numbered(records)
+        numbered = _numbered(records, echoes=self._echoes)
         ended = pl.col("number").filter(_STEP == _END).max().over("attempt")
         is_settled = (ended + AFTERMATH_LINES < pl.col("number").max()).fill_null(False)
         is_over = is_settled | (pl.col("attempt") < pl.col("attempt").max().over("writer")) | is_last
@@ -77,14 +77,14 @@ class Attempts:
         return fill_columns(events, {"job_queue": usual})
 
 
-def _numbered(records: pl.DataFrame) -> pl.DataFrame:
+def _numbered(records: pl.DataFrame, *, echoes: bool) -> pl.DataFrame:
     """Give each record its `attempt`. A note belongs to the last start or end of its writer."""
 
     def before(name: str) -> pl.Expr:
         return pl.col(name).gather(pl.when(~_IS_NOTE).then(pl.int_range(pl.len())).forward_fill().shift())
 
-    # Delayed Job writes each line both to its logger and to the terminal, which may be one file.
-    is_echo = before("step").eq(_STEP) & before("request_s").eq_missing(pl.col("request_s"))
+    # A job may log the word `start` itself.
+    is_echo = before("step").eq(_STEP) & ((_STEP == _START) | echoes)
     is_near = pl.col("number") - before("number") < AFTERMATH_LINES
     goes_on = before("job_id").eq_missing(pl.col("job_id")) & ((before("step") < _STEP) | (is_echo & is_near))
     is_new = (~_IS_NOTE & ~goes_on.fill_null(False)) | pl.col("writer").ne_missing(pl.col("writer").shift())

@@ -11,10 +11,13 @@ FIELD = "field."
 """Begins the name of a column that holds a tag or an extra key of the application's own."""
 MOST_FIELDS = 40
 """Of one log. More names than that are data, such as the keys of a hash of parameters."""
-EXCEPTION = r"[A-Z]\w*(?:::[A-Z]\w*)*"
+EXCEPTION = r"[A-Z][[:word:]]*(?:::[A-Z][[:word:]]*)*"
+ZONE_STEP_US = 900_000_000
+"""Zones are whole quarters of an hour apart."""
 FROM_WRAPPER = pl.selectors.by_name("origin", "stamp", "guessed_stamp", require_all=False)
 
 _LONGEST_S = 1e9
+_ISO = "%Y-%m-%dT%H:%M:%S%.f"
 _BOOKKEEPING = re.compile(
     r"level|level_index|lvl|severity|message|msg|logger|progname|version|env|environment|application|source|tags"
     r"|format|location|params|args|arguments|headers|query|query_string|refer+er|protocol|proto|scheme|port|uuid"
@@ -97,13 +100,19 @@ def clock_of(lines: pl.DataFrame, *own: pl.Expr) -> pl.Expr:
     return pl.coalesce(clock_in(text) for text in (*own, *others, pl.lit(None, pl.String)))
 
 
-def with_time(requests: pl.DataFrame, reading: Reading, ahead_us: pl.Expr | None = None) -> pl.DataFrame:
-    """Turn `clock` into `time`. `ahead_us` says how far one that names no zone is ahead of UTC, given it as `local`."""
+def with_time(requests: pl.DataFrame, reading: Reading, near_us: pl.Expr | None = None) -> pl.DataFrame:
+    """Turn `clock` into `time`. If it names no zone, that is found from `near_us`, about the same time in UTC."""
     clock, offset = pl.col("clock"), pl.col("offset")
-    # Lazily, so that Polars works out the parts that these share only once.
-    timed = requests.lazy().with_columns(local=local_us(clock), offset=offset_us(clock)).collect()
-    if ahead_us is not None:
-        timed = timed.with_columns(offset.fill_null(ahead_us))
+    # Most clocks are plain ISO 8601, which is read in half the time.
+    plain = clock.str.strip_suffix("Z").str.to_datetime(_ISO, time_unit="us", strict=False, cache=False)
+    timed = requests.with_columns(
+        local=plain.cast(pl.Int64), offset=pl.when(clock.str.ends_with("Z")).then(pl.lit(0, pl.Int64))
+    )
+    if timed["local"].count() < timed["clock"].count():
+        timed = timed.lazy().with_columns(local=local_us(clock), offset=offset_us(clock)).collect()
+    if near_us is not None:
+        ahead_us = (pl.col("local") - near_us + ZONE_STEP_US // 2) // ZONE_STEP_US * ZONE_STEP_US
+        timed = timed.with_columns(offset.fill_null(ahead_us.forward_fill().backward_fill()))
     if (offsets := timed["offset"].drop_nulls()).len():
         reading.meta.setdefault("utc_offset_s", offsets[0] // 1_000_000)
     if "utc_offset_s" not in reading.meta and timed["local"].count():

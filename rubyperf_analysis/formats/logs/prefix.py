@@ -28,8 +28,9 @@ _ULID = r"01[0-9A-HJKMNP-TV-Z]{24}(?:-[a-z]{3})?"
 ID = rf"{_UUID}|[0-9a-fA-F]{{16,}}|{_ULID}"
 _SHORT_ID = r"\|[0-9a-f]{8}\]"
 """Foreman's, which ends its one tag."""
-_PID = r"(?:#|\b(?:pid|PID)[=:] ?|[ a-z]\[|^\[)([0-9]+)(?:[\] :]|$)"
+_PID = r"(?:#|\b(?:pid|PID)[=:] ?|[ a-z]\[|^\[)([0-9]{1,7})(?:[\] :]|$)"
 _LONGEST_HEAD = 2000
+_MOST_TAGS = 6
 HEAD = pl.col("head")
 
 
@@ -42,29 +43,56 @@ def _is_usual(head: str) -> bool:
 
 
 def parted(lines: pl.DataFrame, *, usual: bool) -> pl.DataFrame:
-    """Replace `line` with `head` and `message`, which is without its indent."""
+    """Add `head`, and `message`, which is without its indent."""
     line = pl.col("line")
-    headed = lines.with_columns(head=line.str.extract(USUAL_HEAD if usual else ANY_HEAD, 0))
-    return headed.with_columns(message=line.str.strip_prefix(HEAD).str.strip_chars_start(" "))
+    headed = _with_usual_heads(lines) if usual else None
+    if headed is None:
+        headed = lines.with_columns(head=line.str.extract(USUAL_HEAD if usual else ANY_HEAD, 0))
+        headed = headed.with_columns(message=line.str.strip_prefix(HEAD))
+    return headed.with_columns(pl.col("message").str.strip_chars_start(" "))
+
+
+def _with_usual_heads(lines: pl.DataFrame) -> pl.DataFrame | None:
+    """Steps from tag to tag, in half the time that `USUAL_HEAD` takes. None unless the heads are ASCII and short."""
+    rest = pl.col("rest")
+    ends = lines.select(_after_logger(pl.col("line"))).to_series()
+    for _ in range(_MOST_TAGS):
+        rests = lines["line"].str.slice(pl.lit(ends)).to_frame("rest")
+        if not (begin_with_tag := rests["rest"].str.starts_with("[")).any():
+            break
+        widths = rests.select(pl.when(begin_with_tag).then(rest).str.find("] ", literal=True) + 2).to_series()
+        if not widths.count():
+            break
+        ends += widths.fill_null(0)
+    else:
+        return None
+    heads = lines["line"].str.head(pl.lit(ends))
+    # `find` counts bytes, and `head` counts characters.
+    return lines.with_columns(head=heads, message=rests["rest"]) if (heads.str.len_bytes() == ends).all() else None
+
+
+def _after_logger(text: pl.Expr) -> pl.Expr:
+    has_logger = text.str.slice(1, 3) == ", ["
+    return ((text.str.find(": ", literal=True).cast(pl.Int64) + 2) * has_logger).fill_null(0)
+
+
+def _logger_pid(head: pl.Expr) -> pl.Expr:
+    width = (head.str.find("]", literal=True).cast(pl.Int64) - _PID_AT).clip(0)
+    return pl.when(head.str.slice(_PID_AT - 2, 2) == " #").then(head.str.slice(_PID_AT, width))
 
 
 def writers(lines: pl.DataFrame, *, usual: bool) -> pl.Series:
     """A number that the lines of one request share: from its tags, its process and its container."""
     if usual:
-        has_logger = ~HEAD.str.starts_with("[") & (HEAD != "")
-        pid = HEAD.str.slice(_PID_AT, (HEAD.str.find("]", literal=True).cast(pl.Int64) - _PID_AT).clip(0))
-        tags = HEAD.str.slice(pl.when(has_logger).then(HEAD.str.find(": ", literal=True) + 2).otherwise(0))
-        parts = lines.lazy().select(process=pl.when(has_logger).then(pid), tags=tags).collect()
+        parts = lines.lazy().select(process=_logger_pid(HEAD), tags=HEAD.str.slice(_after_logger(HEAD))).collect()
         if parts["tags"].str.contains("] [", literal=True).any():
             # The application may add tags for a while, after those that the request began with.
-            parts = parts.with_columns(
-                pl.col("tags").str.extract(rf"^.*(?:{ID})[^\]]*\] ", 0).fill_null(pl.col("tags"))
-            )
+            up_to_id = pl.col("tags").str.extract(rf"^.*(?:{ID})[^\]]*\] ", 0)
+            parts = parts.with_columns(up_to_id.fill_null(pl.col("tags")))
     else:
         thread = HEAD.str.extract(r"(?i)\b(?:tid|thread)[=:-][^ \]]+", 0)
-        parts = lines.select(
-            HEAD.str.extract(_PID), thread=thread, ids=HEAD.str.extract_all(f"{ID}|{_SHORT_ID}").list.join(" ")
-        )
+        ids = HEAD.str.extract_all(f"{ID}|{_SHORT_ID}").list.join(" ")
+        parts = lines.select(HEAD.str.extract(_PID), thread=thread, ids=ids)
     return parts.hstack(lines.select(pl.selectors.by_name("origin", require_all=False)).get_columns()).hash_rows()
 
 
@@ -74,6 +102,21 @@ def pid_in(head: pl.Expr) -> pl.Expr:
 
 def request_id_in(head: pl.Expr) -> pl.Expr:
     return head.str.extract(f"{ID}|{_SHORT_ID}", 0).str.strip_chars("|]")
+
+
+def identities_in(heads: pl.Series) -> pl.DataFrame:
+    """The `pid` and the `request_id` of each head. Trying their usual places first takes a third of the time."""
+    usual = heads.to_frame("head").select(
+        "head",
+        pid=_logger_pid(HEAD).cast(pl.Int64, strict=False),
+        request_id=HEAD.str.slice(_after_logger(HEAD) + 1).str.extract(r"^[0-9a-f-]{32,36}", 0),
+    )
+    anywhere = {"pid": pid_in(HEAD), "request_id": request_id_in(HEAD)}
+    return usual.drop("head").with_columns(
+        usual.select(pl.col(name).fill_null(found)).to_series()
+        for name, found in anywhere.items()
+        if usual[name].has_nulls()
+    )
 
 
 def clock_in(text: pl.Expr) -> pl.Expr:

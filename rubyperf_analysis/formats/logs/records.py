@@ -5,9 +5,10 @@ method=GET path="/feed" status=200 service=50ms time=2026-12-25 15:26:25 +0000 u
 method=GET path=/a controller=A action=b status=500 error='IOError: any text, and line ends' duration=46.51
 """
 
+import operator
 import re
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import orjson
@@ -25,12 +26,13 @@ from rubyperf_analysis.source.reading import Lines, Reading
 
 _LINE = pl.col("line")
 _JSON = rf'{prefix.ANY_HEAD} *\{{ *"'
-_PAIR = r"[\w.@-]+="
+_PAIR = r"[[:word:].@-]+="
 _RECORD = rf'{prefix.ANY_HEAD} *(?:\{{ *"|{_PAIR})'
 _TORN_JSON = r'^[^"{]*\{ *"(?:.*[^} ,])?[ ,]*$'
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _AFTER_ERROR = r"' (?:allocations|duration)="
 _ABSENT = ["", "-", "null", "nil"]
+_UNITS_S = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "[uµ]s": 1e-6, "ns": 1e-9}
 _ONLY_IN_FULL = ("server", "upstream", "client", "user_agent")
 _SAMPLED_RECORDS = 100
 _DEEPEST_KEY = 5
@@ -45,7 +47,7 @@ def producer_of(table: Table) -> Producer:
         table.title,
         table.capture,
         table.stream,
-        words=table.words or tuple(word for key in first_keys for word in (f'{key}"', f"{key}=")),
+        words=table.words or tuple(word for key in first_keys for word in (f'{key}":', f'{key}" :', f"{key}=")),
         recognises=partial(_are_ends, table),
         reader=partial(_Reader, table),
         cut="|".join(filter(None, (table.cut, None if table.line else _TORN_JSON))) or None,
@@ -55,7 +57,8 @@ def producer_of(table: Table) -> Producer:
 
 def are_records(lines: pl.Series) -> pl.Series:
     """Which lines some table describes."""
-    return pl.DataFrame({str(at): _are_own(table, lines) for at, table in enumerate(TABLES)}).max_horizontal()
+    tables = (table for table, producer in zip(TABLES, PRODUCERS, strict=True) if producer.may_be_in(lines))
+    return reduce(operator.or_, (_are_own(table, lines) for table in tables), lines.is_null())
 
 
 def _has_key(keys: str, value: str) -> str:
@@ -93,7 +96,7 @@ class _Reader:
         self.has_extras = reading.full and (table.stream != "proxy" or table.name == "keys")
         self.extras: dict[str, str] = {}
         """From a key that the table does not name to its field."""
-        self.attempts = Attempts(table.outcomes) if table.outcomes else None
+        self.attempts = Attempts(table.outcomes, echoes=table.echoes) if table.outcomes else None
         self.broken = pl.DataFrame()
 
     def take(self, lines: Lines, *, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -103,8 +106,8 @@ class _Reader:
         events = self._typed(self._texts(own))
         if self.attempts:
             return self.attempts.of(events, is_last=is_last), frame.filter(~is_own)
-        # Heroku's router gives no time where no dyno was running.
-        is_sound = pl.col("request_s").is_not_null() | (pl.col("status") >= 500)
+        # A proxy may give no time where it answered by itself, as Heroku's router does with no dyno running.
+        is_sound = pl.col("request_s").is_not_null() | (pl.col("status").is_not_null() & (self.table.stream == "proxy"))
         sound = events.filter(is_sound, pl.coalesce(pl.selectors.by_name("uri", "action", require_all=False)) != "")
         if sound.height < own.height:
             self.reading.skip(own.join(sound, on="number", how="anti"))
@@ -166,9 +169,9 @@ class _Reader:
         return plain.to_frame("line").select(values).get_columns()
 
     def _from_json(self, texts: pl.Series) -> list[pl.Series]:
-        sampled = (leaf for text in _sample(texts, '":') for leaf in _leaves(_parsed(text)))
+        sampled = [leaf for text in _sample(texts, '":') for leaf in _leaves(_parsed(text))]
         found = {".".join(path): (path, value) for path, value in sampled if value is not None}
-        wanted = self._wanted(key for key, (_, value) in found.items() if isinstance(value, str | int))
+        wanted = self._wanted({".".join(path): None for path, value in sampled if isinstance(value, str | int)})
         # A key that the sample lacks may still be in a few records, as an error's is.
         absent = (key for key in wanted if key not in found and not any(each.startswith(f"{key}.") for each in found))
         rare = [key for key in absent if texts.str.contains(f'{key.rpartition(".")[2]}":', literal=True).any()]
@@ -197,7 +200,7 @@ class _Reader:
         for column in used:
             keys = present(column)
             if column in TIMES:
-                times = (_seconds_of(text(key), key.unit) for key in keys)
+                times = (pl.lit(_seconds_of(texts[f"key.{key.name}"], key.unit)) for key in keys)
                 values[TIMES[column]] = pl.coalesce(*times, pl.lit(None, pl.Float64))
             elif column in COUNTS:
                 values[column] = columns.whole_number(text(*keys))
@@ -207,7 +210,9 @@ class _Reader:
         starts = present("start")
         clocks = (_as_iso(text(key), texts[f"key.{key.name}"]) for key in starts or present("time"))
         events = texts.select("number", "head", FROM_WRAPPER, **values, clock=columns.clock_of(texts, *clocks))
-        events = columns.with_time(events, self.reading)
+        stamp = pl.col("stamp")
+        near_us = prefix.local_us(stamp) - prefix.offset_us(stamp) if "stamp" in events.columns else None
+        events = columns.with_time(events, self.reading, near_us)
         if starts:
             events = events.with_columns(pl.col("time") + pl.duration(microseconds=pl.col("request_s") * 1e6))
         return self._named(self._tidied(events))
@@ -217,8 +222,7 @@ class _Reader:
         tidy = {
             # lograge gives 0 for a `throw` out of the controller, and HAProxy -1 where the client left.
             "status": pl.when(status.is_between(100, 999)).then(status).cast(pl.Int16),
-            "pid": pl.col("pid").fill_null(prefix.pid_in(prefix.HEAD)),
-            "request_id": pl.col("request_id").fill_null(prefix.request_id_in(prefix.HEAD)),
+            **{each.name: pl.col(each.name).fill_null(each) for each in prefix.identities_in(events["head"])},
             "error": pl.col("error").str.extract(rf'^[\["#<]*({EXCEPTION})(?:[:",>]| \(|$)'),
             # The first of X-Forwarded-For, without a port.
             "client": pl.col("client").str.replace(r",.*", "").str.replace(r"^(?:([0-9.]+)|\[(.*)\]):[0-9]+$", "$1$2"),
@@ -257,7 +261,7 @@ def _sample(lines: pl.Series, mark_of_key: str) -> pl.Series:
 
 def _value_of(key: str, *, has_spaces: bool) -> pl.Expr:
     """A value without quotes may still hold spaces, and then ends before the next key."""
-    bare = r"[^ ]*(?: [^ =]+)*(?: [^ =]*=|$)?" if has_spaces else "[^ ]*"
+    bare = r"[^ ]*(?: [^ =]*)*(?: [^ =]*=|$)" if has_spaces else "[^ ]*"
     value = _LINE.str.extract(rf" {re.escape(key)}=(?:{_QUOTED}|{bare})", 0).str.slice(len(key) + 2)
     return (value.str.replace(r" [^ =]*=$", "") if has_spaces else value).str.strip_chars('"').alias(f"key.{key}")
 
@@ -301,9 +305,20 @@ def _leaf_of(path: tuple[str, ...], value: Any) -> pl.Expr:
     return leaf.list.first() if isinstance(value, list) else leaf
 
 
-def _seconds_of(text: pl.Expr, unit: str) -> pl.Expr:
-    """A value may repeat its unit, as `50ms` does. With any other it is unknown."""
-    return columns.seconds(text.str.strip_suffix(unit), PER_SECOND[unit])
+def _seconds_of(texts: pl.Series, unit: str) -> pl.Series:
+    """A value may name its own unit, as `50ms`, `1.2s` and `1m 5s` do."""
+    text = pl.first()
+    plain = texts.str.strip_suffix(unit).to_frame().select(columns.seconds(text, PER_SECOND[unit])).to_series()
+    if plain.count() == texts.count():
+        return plain
+    parts = (
+        text.str.extract(rf"([0-9.]+){name}(?:[^a-z]|$)").cast(pl.Float64, strict=False) * s
+        for name, s in _UNITS_S.items()
+    )
+    is_spelt = text.str.contains(rf"^(?:[0-9.]+(?:{'|'.join(_UNITS_S)}) ?)+$")
+    return plain.fill_null(
+        texts.to_frame().select(pl.when(is_spelt).then(columns.seconds(pl.sum_horizontal(parts), 1))).to_series()
+    )
 
 
 def _as_iso(text: pl.Expr, values: pl.Series) -> pl.Expr:
@@ -316,3 +331,6 @@ def _as_iso(text: pl.Expr, values: pl.Series) -> pl.Expr:
     if re.match(r"[0-9]{2}/[A-Z]", sample):
         return wrappers.with_month_numbers(text).str.replace(r"^([0-9]+)/([0-9]+)/([0-9]+):", "$3-$2-${1}T")
     return text
+
+
+PRODUCERS = tuple(map(producer_of, TABLES))

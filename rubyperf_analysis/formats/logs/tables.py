@@ -32,9 +32,11 @@ class Table:
     line: str | None = None
     """For a log that is neither JSON nor key=value: a pattern whose named groups are the keys."""
     words: tuple[str, ...] = ()
-    """With `line`: one of these is in each of its records."""
+    """With `line`: one of these is in most of its records."""
     outcomes: tuple[str, str, str] | None = None
     """For jobs: what the column `outcome` matches where an attempt starts, is done, and fails."""
+    echoes: bool = False
+    """It writes each record both to its logger and to the terminal, which may be one file."""
     cut: str | None = None
     """What a last line that is cut short matches, where it might still pass for whole."""
 
@@ -84,6 +86,20 @@ TABLES = (
         when={"payload": _ANY, "message": "Completed #", "duration_ms": _NUMBER},
     ),
     Table(
+        "semantic-logger",
+        "rails_semantic_logger log",
+        "copy log/production.log",
+        "application",
+        "controller=controller action=action duration=duration:ms db=db:ms view=view:ms thread=thread",
+        # Its text form, which ends with a hash as Ruby inspects it.
+        line=r"\[(?P<pid>[0-9]+):(?P<thread>[^\]]*)\] (?:[^\"]*?(?P<request_id>[0-9a-f-]{32,36}))?.*?"
+        r"\((?P<duration>[0-9][0-9.hms ]*)\) (?P<controller>[^ ]+) -- Completed #(?P<action>[^ ]+) -- "
+        r'.*method(?: ?=>|:) *"(?P<method>[A-Z]+)", *:?path(?: ?=>|:) *"(?P<path>[^"]*)"'
+        r"(?:.*?status(?: ?=>|:) *(?P<status>[0-9]+))?"
+        r"(?:.*?view_runtime(?: ?=>|:) *(?P<view>[0-9.]+))?(?:.*?db_runtime(?: ?=>|:) *(?P<db>[0-9.]+))?",
+        words=(" -- Completed #",),
+    ),
+    Table(
         "rack",
         "Rack::CommonLogger log",
         "copy what Unicorn, Sinatra or `puma --log-requests` prints",
@@ -105,6 +121,18 @@ TABLES = (
         cut=r"at=(?:info|warning|error) (?:[^s]|s[^t])*$| service=[^ ]*(?: [a-z]*| status=[0-9]{0,2})?$",
     ),
     Table(
+        "aws-alb",
+        "AWS load balancer log",
+        "turn on the load balancer's access logs, and copy them from S3",
+        "proxy",
+        # Its other two times are the load balancer's own, and leave out the client.
+        "duration=target_time:s upstream_time=target_time:s upstream=target bytes=sent client=client",
+        line=r"(?P<time>[0-9T:.-]{26}Z) [^ ]+ (?P<client>[^ ]+):[0-9]+ (?P<target>[^ ]+) [0-9.-]+ "
+        r"(?P<target_time>[0-9.-]+) [0-9.-]+ (?P<status>[0-9]{3}) [0-9-]+ [0-9]+ (?P<sent>[0-9]+) "
+        r'"(?P<method>[^ ]+) (?:[a-z]+://[^/ ]*)?(?P<path>[^ ]*) [^"]*" "(?P<user_agent>[^"]*)"',
+        words=(":443/", ":80/"),
+    ),
+    Table(
         "haproxy",
         "HAProxy log",
         "copy its log, written with `option httplog`",
@@ -116,7 +144,7 @@ TABLES = (
         r"-?[0-9]+/(?P<queued>-?[0-9]+)/-?[0-9]+/(?P<response>-?[0-9]+)/\+?(?P<total>[0-9]+) (?P<status>-?[0-9]+) "
         r"\+?(?P<bytes>[0-9]+) [^ ]+ [^ ]+ [^ ]{4} (?:[0-9]+/){4}\+?(?P<retries>[0-9]+) [0-9]+/[0-9]+ (?:\{[^}]*\} )*"
         r'"(?P<method>[^ "]+) ?(?P<path>[^ "]*)',
-        words=(' "',),
+        words=('/0 "', "/0 {"),
         cut=r' [0-9]+/[0-9]+ (?:\{[^}]*\} )*"[^ "]* ?[^ "]*$',
     ),
     Table(
@@ -203,6 +231,7 @@ TABLES = (
         r"(?P<seconds>[0-9.]+)|FAILED (?:\([0-9]+ prior attempts\)|permanently) with (?P<error>[^ ]+))",
         words=("[Worker(",),
         outcomes=("^RUNNING", "^COMPLETED", "^FAILED"),
+        echoes=True,
         cut=r"COMPLETED after [0-9]*\.?[0-9]{0,3}$",
     ),
     Table(

@@ -85,7 +85,7 @@ class _Reader:
         self.reading = reading
         self.given = compile_log_format(reading.options.log_format) if reading.options.log_format else None
         self.usual = self.given
-        self.wants_all = reading.full and not getattr(reading.options, "keeps_requests", False)
+        self.wants_all = reading.full and not reading.options.keeps_requests
         """Every field of the log, for the user's own DataFrame."""
         self.in_seconds: set[str] = set()
         self.seen: dict[Layout, Unlabelled] = {}
@@ -118,7 +118,8 @@ class _Reader:
         rest = lines = batch.frame.select("number", "line")
         if lines.is_empty():
             return [], batch.frame
-        is_hopeful = self.given or self._are_hopeful(lines["line"].head(1))[0] or len(self.reading.producers) == 1
+        is_alone = len(self.reading.producers) == 1
+        is_hopeful = self.given or is_alone or self._are_hopeful(lines["line"].head(1))[0]
         if batch.unterminated and is_hopeful and not self._is_whole(lines["line"][0].strip()):
             self.reading.skip(lines)
             self.reading.warn("The last line is cut short, and was left out.")
@@ -229,7 +230,7 @@ PRODUCER = Producer(
     "nginx access log",
     "append $request_time $upstream_response_time to nginx's log_format, and reload",
     "proxy",
-    words=('] "', *_OWN_LABELS),
+    words=('] "', *(label + mark for label in _OWN_LABELS for mark in '":=')),
     recognises=_are_unmistakable,
     reader=_Reader,
     if_empty=("no line is a whole request", "Name its layout with --log-format."),

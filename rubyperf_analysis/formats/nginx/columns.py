@@ -110,7 +110,7 @@ def missing(names: Collection[str]) -> list[str]:
 
 
 def or_null(name: str) -> pl.Expr:
-    return pl.when(~pl.col(name).is_in(ABSENT)).then(pl.col(name)).alias(name)
+    return pl.when(*(pl.col(name) != each for each in ABSENT)).then(pl.col(name)).alias(name)
 
 
 def seconds(text: pl.Series) -> pl.DataFrame:
@@ -184,7 +184,9 @@ def typed(fields: pl.DataFrame, *, json: bool, full: bool, keeps_all: bool) -> p
     if full:
         columns |= {field: or_null(name) for name, field in _fields_among(names).items() if not keeps_all}
         if "upstream_addr" in names:
-            columns["upstream"] = or_null("upstream_addr").str.extract(r"[^ ]+$", 0)
+            tried = or_null("upstream_addr")
+            last = pl.when(tried.str.contains(" ", literal=True)).then(tried).str.extract(r"[^ ]+$", 0)
+            columns["upstream"] = last.fill_null(tried)
         if "hostname" in names:
             columns["server"] = or_null("hostname")
     sound = pl.all_horizontal(pl.col("number").is_not_null(), *checks)
@@ -225,7 +227,9 @@ def _others(names: list[str], json: bool, keeps_all: bool) -> dict[str, pl.Expr]
     columns: dict[str, pl.Expr] = {}
     for name in names:
         if name == "client_and_user" and not keeps_all:
-            columns["client"] = pl.col(name).str.replace(" - .*", "").str.extract(r"[^ ]+$", 0)
+            before_user = pl.col(name).str.head(pl.col(name).str.find(" - ", literal=True))
+            odd = pl.when(before_user.str.contains(" ", literal=True).fill_null(True)).then(pl.col(name))
+            columns["client"] = odd.str.replace(" - .*", "").str.extract(r"[^ ]+$", 0).fill_null(before_user)
         elif name == "client_and_user":
             # Some layouts put the virtual host, or grep's file name, before the client.
             words = pl.col(name).str.extract_groups(r"(\S+) - (?:\[[^\]]*\] - )?(.*)$").struct

@@ -12,7 +12,6 @@
 Every other line is the application's own business, and is not counted as skipped.
 """
 
-import string
 from functools import partial
 
 import polars as pl
@@ -25,7 +24,7 @@ from rubyperf_analysis.formats.logs.prefix import HEAD
 from rubyperf_analysis.formats.logs.producer import Producer
 from rubyperf_analysis.formats.rails import details, sql
 from rubyperf_analysis.formats.rails.details import MESSAGE
-from rubyperf_analysis.formats.rails.pairing import ROLE, Paired, Pairing, Role
+from rubyperf_analysis.formats.rails.pairing import ROLE, Pairing, Role
 from rubyperf_analysis.kinds.requests.tables import JOB, ROUTED_REDIRECT, UNKNOWN_ACTION
 from rubyperf_analysis.source.reading import Lines, Reading
 
@@ -38,33 +37,44 @@ PERFORMED = rf"(?:Performed|Error performing) {_JOB}[^ ]+ in [0-9.]+ms"
 _LANDMARK = f"{STARTED}|{PROCESSING}|{COMPLETED}|{PERFORMED}"
 _SAMPLED_LANDMARKS = 50
 _CUT = r"Completed (?:[0-9]{1,3}(?: .*(?:[^s)]|\(.*s|cached\)))?)?$|\(Job ID: .* in [0-9.]*m?$"
-_QUARTER_HOUR_US = 900_000_000
-_RAISED = rf"^(?:[A-Z]\w*::{EXCEPTION}|[A-Z]\w*(?:Error|Exception|Timeout)) \((?:[^0-9]|.*\):$)|^{EXCEPTION} \(.*\):$"
+_RAISED = (
+    rf"(?:{EXCEPTION}::{EXCEPTION}|{EXCEPTION}(?:Error|Exception|Timeout)) \((?:[^0-9]|.*\):$)|{EXCEPTION} \(.*\):$"
+)
+_WEBSOCKET = '" [WebSocket] for '
+_NO_ROUTE = "ActionController::RoutingError"
 _STARTED, _OPENED = pl.col("started"), pl.col("opened")
 
 
-def _begins(pattern: str) -> pl.Expr:
-    return MESSAGE.str.contains(f"^(?:{pattern})")
+def _begins(pattern: str, message: pl.Expr) -> pl.Expr:
+    return message.str.contains(f"^(?:{pattern})")
 
 
-def _role(*, of_jobs: bool, full: bool) -> pl.Expr:
+def _with_roles(lines: pl.DataFrame, *, of_jobs: bool, full: bool) -> pl.DataFrame:
+    """A pattern is tried only on the lines that begin as it does, or that have no role yet."""
     role = pl.when(MESSAGE.str.starts_with("Rendered ")).then(Role.RENDERED)
     if of_jobs:
-        role = role.when(_begins(f"Performing {_JOB}")).then(Role.OPENS).when(_begins(PERFORMED)).then(Role.CLOSES)
-        role = role.when(_begins(GAVE_UP)).then(Role.GAVE_UP)
+        rare = {Role.OPENS: f"Performing {_JOB}", Role.CLOSES: PERFORMED, Role.GAVE_UP: GAVE_UP}
     else:
-        role = role.when(_begins('Started [A-Z]+ "')).then(Role.STARTED).when(_begins(COMPLETED)).then(Role.CLOSES)
+        rare = {Role.RAISED: _RAISED}
         role = role.when(MESSAGE.str.starts_with("Processing by ")).then(Role.OPENS)
-    if full:
-        role = role.when(_begins(details.WAITED)).then(Role.WAITED)
-    if full and not of_jobs:
-        role = role.when(MESSAGE.str.contains(_RAISED)).then(Role.RAISED)
-    return role.when(MESSAGE.str.starts_with("↳")).then(Role.CALLER).cast(pl.Int8)
+        for each, word, pattern in (
+            (Role.STARTED, "Started ", 'Started [A-Z]+ "'),
+            (Role.CLOSES, "Completed ", COMPLETED),
+        ):
+            role = role.when(_begins(pattern, pl.when(MESSAGE.str.starts_with(word)).then(MESSAGE))).then(each)
+    rare |= {Role.CALLER: "↳"} | ({Role.WAITED: details.WAITED} if full else {})
+    lines = lines.with_columns(role=role.cast(pl.Int8))
+    is_rare = lines.select(_begins("|".join(rare.values()), pl.when(ROLE.is_null()).then(MESSAGE))).to_series()
+    if not is_rare.any():
+        return lines
+    message = pl.when(is_rare).then(MESSAGE)
+    roles = (pl.when(_begins(pattern, message)).then(each) for each, pattern in rare.items())
+    return lines.with_columns(pl.coalesce(ROLE, *roles).cast(pl.Int8))
 
 
-def _classified(lines: pl.DataFrame, role: pl.Expr, *, usual: bool) -> tuple[pl.DataFrame, pl.Series]:
+def _classified(lines: pl.DataFrame, *, usual: bool, of_jobs: bool, full: bool) -> tuple[pl.DataFrame, pl.Series]:
     """Return the lines that tell of a request, with their `role` and `writer`; and which lines those are."""
-    lines = prefix.parted(lines, usual=usual).with_columns(role=role)
+    lines = _with_roles(prefix.parted(lines, usual=usual), of_jobs=of_jobs, full=full)
     if lines["message"].str.contains("ms)  ", literal=True).any():
         is_query = ROLE.is_null() & MESSAGE.str.contains(sql.QUERY)
         lines = details.with_whole_statements(
@@ -81,24 +91,24 @@ def _classified(lines: pl.DataFrame, role: pl.Expr, *, usual: bool) -> tuple[pl.
 class _Reader:
     def __init__(self, reading: Reading, *, of_jobs: bool) -> None:
         self.reading, self.of_jobs = reading, of_jobs
-        self.role = _role(of_jobs=of_jobs, full=reading.full)
         self.pairing = Pairing()
         self.has_usual_heads = True
         self.logs_sql = False
-        self.last_number = self.unfinished = self.overlapping = self.beheaded = 0
+        self.last_number = self.unfinished = self.overlapping = 0
 
     def take(self, lines: Lines, *, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
-        own, is_own = _classified(lines.frame, self.role, usual=self._are_usual(lines.frame["line"]))
+        usual = self._are_usual(lines.frame["line"])
+        own, is_own = _classified(lines.frame, usual=usual, of_jobs=self.of_jobs, full=self.reading.full)
         self.last_number = lines.frame["number"][-1] if lines.frame.height else self.last_number
         # Action Cable logs two such lines for a connection, and never completes them.
         starts = own["message"].filter(own["role"] == Role.STARTED)
-        self.unfinished += starts.len() - 2 * int(starts.str.contains('" [WebSocket] for ', literal=True).sum())
+        self.unfinished += starts.len() - 2 * int(starts.str.contains(_WEBSOCKET, literal=True).sum())
         self.logs_sql |= Role.QUERY in own["role"]
         paired = self.pairing.of(own, self.last_number, is_last=is_last)
         ended = paired.requests if self.of_jobs else self._counted(_without_error_pages(paired.requests))
         events = self._with_details(self._with_time(self._events(ended)), ended, paired.details)
         if paired.unfinished.height:
-            events = pl.concat([events, self._unfinished(paired)], how="diagonal_relaxed")
+            events = pl.concat([events, self._unfinished(paired.unfinished)], how="diagonal_relaxed")
         if is_last:
             self._warn()
         return self._with_tags(events.sort("number")), lines.frame.filter(~is_own)
@@ -111,52 +121,55 @@ class _Reader:
         return self.has_usual_heads
 
     def _events(self, ends: pl.DataFrame) -> pl.DataFrame:
+        kept = ends.select("at", "overlaps", "has_opening")
         if self.of_jobs:
-            figures = {
-                "request_s": seconds(MESSAGE.str.extract(r" in ([0-9.]+)ms")),
-                "failed": MESSAGE.str.starts_with("Error"),
-                "error": MESSAGE.str.extract(rf"^Error [^\n]*? in [0-9.]+ms: ({EXCEPTION}) \("),
+            told = ends.select(
+                request_s=seconds(MESSAGE.str.extract(r" in ([0-9.]+)ms")),
+                failed=MESSAGE.str.starts_with("Error"),
+                error=MESSAGE.str.extract(rf"^Error [^\n]*? in [0-9.]+ms: ({EXCEPTION}) \("),
                 **_of_job(MESSAGE, pl.when("paired").then(_OPENED)),
-            }
-        else:
-            is_named = pl.col("paired") | pl.col("is_routed")
-            figures = _figures() | self._of_request(pl.when(is_named).then(_STARTED))
-            figures["action"] = (
-                pl.when("is_routed")
-                .then(pl.lit(ROUTED_REDIRECT))
-                .when("paired")
-                .then(figures["action"])
-                .otherwise(pl.lit(UNKNOWN_ACTION))
             )
-            if self.reading.full:
-                figures["error"] = pl.when(~_begins("Completed [123]")).then(figures["error"])
-        return self._selected(ends, figures, "at", "overlaps", "has_opening")
+            return pl.concat([kept, self._writers(ends), told], how="horizontal")
+        is_own, is_named = pl.col("paired") | pl.col("is_routed"), pl.col("paired") | pl.col("is_alike")
+        told = pl.concat([ends.select("paired", "is_alike", "is_routed"), self._requests(ends)], how="horizontal")
+        action = pl.when("is_routed").then(pl.lit(ROUTED_REDIRECT)).when(is_named).then("action")
+        told = told.with_columns(
+            pl.when(is_own).then(pl.selectors.by_name("uri", "client", require_all=False)),
+            method=pl.when(is_own | is_named).then("method"),
+            action=action.otherwise(pl.lit(UNKNOWN_ACTION)),
+        )
+        parts = [kept, self._writers(ends), told.drop("paired", "is_alike", "is_routed"), _figures(ends)]
+        events = pl.concat(parts, how="horizontal")
+        has_failed = pl.col("status").fill_null(500) >= 400
+        return events.with_columns(error=pl.when(has_failed).then("error")) if self.reading.full else events
 
-    def _selected(self, lines: pl.DataFrame, figures: dict[str, pl.Expr], *kept: str) -> pl.DataFrame:
-        told = {"pid": prefix.pid_in(HEAD), "clock": clock_of(lines)}
-        return lines.lazy().select("number", "head", FROM_WRAPPER, *kept, **told, **figures).collect()
+    def _writers(self, lines: pl.DataFrame) -> pl.DataFrame:
+        identities = prefix.identities_in(lines["head"])
+        told = lines.select("number", "head", FROM_WRAPPER, clock=clock_of(lines))
+        return told.hstack(identities.drop("request_id") if self.of_jobs else identities)
 
-    def _of_request(self, started: pl.Expr) -> dict[str, pl.Expr]:
-        words = started.str.split_exact(" ", 4).struct
-        told = {
-            "method": words[1],
-            "action": _OPENED.str.split_exact(" ", 2).struct[2],
-            "uri": words[2].str.strip_chars('"'),
-            "request_id": prefix.request_id_in(HEAD),
-            "began": _STARTED.str.tail(len("2026-12-25 15:26:25 +0000")),
-            # The status that a `throw` leaves out is no reason to doubt the count of errors.
-            "failed": pl.lit(None, pl.Boolean),
-        }
+    def _requests(self, lines: pl.DataFrame) -> pl.DataFrame:
+        """What the lines before and after `Completed` say."""
+        split = lines.select(
+            "raised",
+            words=_STARTED.str.split_exact(" ", 4 if self.reading.full else 2),
+            action=_OPENED.str.split_exact(" ", 2).struct[2],
+            began=_STARTED.str.tail(len("2026-12-25 15:26:25 +0000")),
+        )
+        words = pl.col("words").struct
+        # The status that a `throw` leaves out is no reason to doubt the count of errors.
+        told = {"method": words[1], "uri": words[2].str.strip_chars('"'), "failed": pl.lit(None, pl.Boolean)}
         if self.reading.full:
             told |= {"client": words[4].replace("", None), "error": pl.col("raised").str.extract("^[^ ]+", 0)}
-        return told
+        return split.select("action", "began", **told)
 
-    def _unfinished(self, paired: Paired) -> pl.DataFrame:
-        """A routing error was answered, though Rails logs no end for it."""
-        is_answered = pl.col("raised").str.starts_with("ActionController::RoutingError").fill_null(False)
-        figures = _of_job(_OPENED, _OPENED) if self.of_jobs else self._of_request(_STARTED)
-        figures |= {"request_s": pl.lit(0.0), "finished": pl.lit(False)}
-        events = self._with_time(self._selected(paired.unfinished.filter(~is_answered), figures))
+    def _unfinished(self, lines: pl.DataFrame) -> pl.DataFrame:
+        # A routing error and a WebSocket's handshake were answered, though Rails logs no end for them.
+        is_answered = pl.col("raised").str.starts_with(_NO_ROUTE) | _STARTED.str.contains(_WEBSOCKET, literal=True)
+        lines = lines.filter(~is_answered.fill_null(False))
+        self.unfinished -= lines["started"].count()
+        told = lines.select(**_of_job(_OPENED, _OPENED)) if self.of_jobs else self._requests(lines)
+        events = self._with_time(self._writers(lines).hstack(told).with_columns(request_s=0.0, finished=False))
         return events.with_columns(pl.col("action").fill_null(UNKNOWN_ACTION), request_s=pl.lit(None, pl.Float64))
 
     def _with_tags(self, events: pl.DataFrame) -> pl.DataFrame:
@@ -175,7 +188,7 @@ class _Reader:
             began = pl.col("time") - pl.duration(microseconds=pl.col("request_s") * 1e6)
             waited_s = columns.job_wait_s(began, pl.col("enqueued"))
             # Where the log names no zone, a wait of hours may be its offset, unless some job began at once.
-            is_comparable = (waited_s.min().abs() * 1e6 < _QUARTER_HOUR_US) | ("utc_offset_s" in self.reading.meta)
+            is_comparable = (waited_s.min().abs() * 1e6 < columns.ZONE_STEP_US) | ("utc_offset_s" in self.reading.meta)
             return timed.with_columns(waited_s=pl.when(is_comparable).then(waited_s.clip(0))).drop("enqueued")
         began = prefix.clock_in(pl.col("began"))
         starts = requests.select(pl.col("began").unique()).with_columns(
@@ -185,17 +198,14 @@ class _Reader:
             self.reading.meta.setdefault("utc_offset_s", zones[0] // 1_000_000)
         ended_us = pl.col("began_us") + (pl.col("request_s") * 1e6).cast(pl.Int64)
         requests = requests.join(starts, on="began", how="left", maintain_order="left").with_columns(ended_us=ended_us)
-        ahead = (pl.col("local") - pl.col("ended_us") + _QUARTER_HOUR_US // 2) // _QUARTER_HOUR_US * _QUARTER_HOUR_US
-        timed = with_time(requests.sort("number"), self.reading, ahead.forward_fill().backward_fill())
+        timed = with_time(requests.sort("number"), self.reading, near_us=pl.col("ended_us"))
         if timed.height and not timed["time"].count():
             self.reading.meta["clock_grain_s"] = 1
         time = pl.col("time").fill_null(pl.col("ended_us").cast(pl.Datetime("us", "UTC")))
         return timed.with_columns(time).drop("began", "zone_us", "began_us", "ended_us")
 
     def _with_details(self, requests: pl.DataFrame, ends: pl.DataFrame, inner: pl.DataFrame) -> pl.DataFrame:
-        if Role.RENDERED in inner["role"] and (
-            not self.reading.full or getattr(self.reading.options, "keeps_requests", False)
-        ):
+        if Role.RENDERED in inner["role"] and (not self.reading.full or self.reading.options.keeps_requests):
             requests = requests.join(details.templates(inner), on="at", how="left")
         if self.reading.full and (waits := details.waits(ends.clear() if self.of_jobs else ends, inner)).height:
             requests = requests.join(waits, on="at", how="left")
@@ -231,8 +241,7 @@ class _Reader:
         is_routed = ~pl.col("has_opening") & _STARTED.is_not_null() & MESSAGE.str.contains(r"^Completed 3.*ms$")
         ends = ends.with_columns(is_routed=is_routed)
         self.unfinished -= ends["started"].count()
-        self.overlapping += int(ends["overlaps"].sum())
-        self.beheaded += ends.filter(~pl.col("overlaps") & ~pl.col("paired") & ~pl.col("is_routed")).height
+        self.overlapping += int((ends["overlaps"] & ~ends["is_alike"]).sum())
         return ends
 
     def _warn(self) -> None:
@@ -245,12 +254,7 @@ class _Reader:
         if self.unfinished > 0:
             self.reading.warn(
                 f"Not counted: {units.counted(self.unfinished, 'request')} with a Started line and no Completed line. "
-                "A routing error, a killed worker and the end of the file all leave those."
-            )
-        if self.beheaded:
-            self.reading.warn(
-                f"The row {UNKNOWN_ACTION} has {units.counted(self.beheaded, 'request')} whose Processing line is "
-                "not in this file, as happens after a rotation."
+                "A routing error and a mounted Rack application leave those."
             )
 
 
@@ -259,7 +263,8 @@ def _without_error_pages(ends: pl.DataFrame) -> pl.DataFrame:
     earlier = pl.col("earlier")
     is_alike = earlier.str.head(len("Completed 500")) == MESSAGE.str.head(len("Completed 500"))
     is_same = HEAD.str.contains(prefix.ID) | (is_alike & _STARTED.is_not_null() & ~pl.col("overlaps"))
-    return ends.filter(~(earlier.str.contains("^Completed [45]") & is_same).fill_null(False))
+    pages = ends.filter(earlier.str.contains("^Completed [45]")).filter(is_same)
+    return ends.join(pages, on="at", how="anti", maintain_order="left") if pages.height else ends
 
 
 def _of_job(message: pl.Expr, opened: pl.Expr) -> dict[str, pl.Expr]:
@@ -271,23 +276,24 @@ def _of_job(message: pl.Expr, opened: pl.Expr) -> dict[str, pl.Expr]:
     }
 
 
-def _figures() -> dict[str, pl.Expr]:
+def _figures(ends: pl.DataFrame) -> pl.DataFrame:
     """Gems add fields of their own to `Completed`, and any of Rails' may be absent."""
 
     def after(label: str) -> pl.Expr:
         return MESSAGE.str.extract(rf"{label}[0-9.]+", 0).str.slice(len(label))
 
-    database = MESSAGE.str.extract(rf"{details.DATABASE}[0-9.]+", 0).str.strip_chars_start(f"{string.ascii_letters}: ")
-    return {
-        "status": MESSAGE.str.slice(len("Completed "), 3).cast(pl.Int16, strict=False),
-        "request_s": seconds(MESSAGE.str.extract(r" in [0-9.]+ms", 0).str.strip_chars(" inms")),
-        "db_s": seconds(database),
-        "view_s": seconds(after("Views: ")),
-        "gc_s": seconds(after("GC: ")),
-        "allocations": whole_number(after("Allocations: ")),
-        "queries": whole_number(MESSAGE.str.extract(r"ms \(([0-9]+) quer")),
-        "cached_queries": whole_number(MESSAGE.str.extract(r"([0-9]+) cached\)")),
-    }
+    # In two steps, or Polars would search twice for each time.
+    texts = ends.select(
+        status=MESSAGE.str.slice(len("Completed "), 3).cast(pl.Int16, strict=False),
+        request_s=after(" in "),
+        db_s=MESSAGE.str.extract(rf"{details.DATABASE}[0-9.]+", 0).str.splitn(" ", 2).struct[1],
+        view_s=after("Views: "),
+        gc_s=after("GC: "),
+        allocations=whole_number(after("Allocations: ")),
+        queries=whole_number(MESSAGE.str.extract(r"[0-9]+ quer", 0).str.strip_suffix(" quer")),
+        cached_queries=whole_number(MESSAGE.str.extract(r"[0-9]+ cached", 0).str.strip_suffix(" cached")),
+    )
+    return texts.with_columns(seconds(pl.col(name)) for name in ("request_s", "db_s", "view_s", "gc_s"))
 
 
 def _have_message(pattern: str, lines: pl.Series) -> pl.Series:

@@ -45,18 +45,22 @@ def with_whole_statements(lines: pl.DataFrame) -> pl.DataFrame:
 
 def templates(details: pl.DataFrame) -> pl.DataFrame:
     """For each request (`at`), a list of what it rendered."""
-    times = MESSAGE.str.extract(r"([0-9]+) (?:times|cache hits)\] \(").cast(pl.Int64, strict=False)
     # Two whole matches in place of one pattern with groups take about 7% off the time to read a log.
-    template = MESSAGE.str.extract(_TEMPLATE, 0).str.strip_prefix("Rendered ").str.strip_suffix(" ")
     found = details.filter(ROLE == Role.RENDERED).select(
-        template=template.str.strip_prefix("layout ").str.strip_prefix("collection of "),
+        template=MESSAGE.str.extract(_TEMPLATE, 0).str.slice(len("Rendered ")).str.strip_suffix(" "),
         ms=MESSAGE.str.extract(_DURATION, 0).str.strip_chars("(Duration: ms"),
         at="closed_at",
-        renders=times.fill_null(1),
-        is_layout=MESSAGE.str.starts_with("Rendered layout "),
+        renders=MESSAGE.str.extract(r"([0-9]+) (?:times|cache hits)\] \(").cast(pl.Int64, strict=False).fill_null(1),
     )
+    template = pl.col("template")
     each = found.drop_nulls().select(
-        "at", templates=pl.struct("template", "renders", "is_layout", us=_us(pl.col("ms")))
+        "at",
+        templates=pl.struct(
+            template.str.strip_prefix("layout ").str.strip_prefix("collection of "),
+            "renders",
+            is_layout=template.str.starts_with("layout "),
+            us=_us(pl.col("ms")),
+        ),
     )
     return each.set_sorted("at").group_by("at").agg("templates")
 

@@ -34,6 +34,8 @@ _WAITING_LINES = 200_000
 _RECENT_LINES = 2_000
 """How long a `Started` line waits for its `Processing`, which a routing error never logs; and a failure for
 its error page."""
+_CUT_LINES = 20
+"""How many lines of other threads may stand between a `Started` and its `Processing`."""
 _MOST_OVERLAPPING = 0.05
 """Past this share, the requests that ran alone are no fair sample of their actions, and are not named either."""
 
@@ -47,6 +49,7 @@ class Paired:
     """Each closing line with its position `at`, whether it is `paired`, and the messages of the lines that go with it.
 
     Those are `started`, `opened`, `raised`, and `earlier`: a closing line before it, with no `Started` between them.
+    One that `overlaps` others `is_alike` if they are all of its action.
     """
     details: pl.DataFrame
     """The lines within those requests, in order. `closed_at` is the `at` of their request."""
@@ -64,30 +67,50 @@ class Pairing:
         """Take the next batch, with `number`, `writer`, `role`, `head` and `message`."""
         whole = pl.concat([*self._waiting, lines], how="diagonal", rechunk=True)
         placed = _placed(whole.select("writer", "role", "number").with_row_index("row"))
+        placed = _with_alike(placed, whole["message"])
         # The last few requests wait for the next batch, in which their exceptions may be.
         due = last_number if is_last else max(last_number - AFTERMATH_LINES, self._given_up_to)
         ends = placed.filter(ROLE == Role.CLOSES, pl.col("number").is_between(self._given_up_to + 1, due))
         self._waiting, self._given_up_to = [whole[_still_needed(placed, due)]], due
         requests = _with_messages(whole, ends, ("started", "opened", "raised", "earlier")).with_columns(
-            *ends.select("at", "paired", "overlaps", has_opening=pl.col("opened_row").is_not_null())
+            *ends.select("at", "paired", "overlaps", "is_alike", has_opening=pl.col("opened_row").is_not_null())
         )
         requests = self._without_lucky_ones(requests)
         is_within = pl.col("closed_at").is_not_null() & ((pl.col("open") > 0) | self._is_threaded)
         inner = placed.filter(ROLE > Role.RAISED, is_within)
         details = whole.select("role", "message")[inner["row"]].with_columns(inner["closed_at"])
-        unfinished = _never_closed(placed if is_last else placed.clear())
+        unfinished = _never_closed(placed if is_last else placed.clear(), last_number)
         return Paired(requests, details, _with_messages(whole, unfinished, ("started", "opened", "raised")))
 
     def _without_lucky_ones(self, requests: pl.DataFrame) -> pl.DataFrame:
         if not self._is_threaded and not requests["overlaps"].any():
             return requests
         shares_writer = pl.len().over("writer") > 2  # an error page makes two requests of one id
-        overlapping, shared = requests.select(pl.col("overlaps").sum(), shared=shares_writer.sum()).row(0)
+        is_ambiguous = pl.col("overlaps") & ~pl.col("is_alike")
+        overlapping, shared = requests.select(is_ambiguous.sum(), shared=shares_writer.sum()).row(0)
         self._is_threaded |= overlapping > max(_MOST_OVERLAPPING * shared, 2)
         if not self._is_threaded:
             return requests
         is_doubtful = shares_writer & pl.col("overlaps").any().over("writer")
-        return requests.with_columns(paired=pl.col("paired") & ~is_doubtful, overlaps=pl.col("overlaps") | is_doubtful)
+        return requests.with_columns(
+            pl.col("paired", "is_alike") & ~is_doubtful, overlaps=pl.col("overlaps") | is_doubtful
+        )
+
+
+def _with_alike(placed: pl.DataFrame, messages: pl.Series) -> pl.DataFrame:
+    """Where all the requests that overlap each other are of one action, as in a load test, each of them is of that."""
+    if not placed.select(((ROLE == Role.CLOSES) & pl.col("overlaps")).any()).item():
+        return placed.with_columns(is_alike=False)
+    opens = ROLE == Role.OPENS
+    ends_overlap = (ROLE == Role.CLOSES) & (pl.col("open") == 0)
+    overlap = (ends_overlap.shift(fill_value=False) | (pl.col("first") == _AT)).cum_sum()
+    actions = messages.gather(placed["row"]).str.split_exact(" ", 2).struct[2]
+    marked = placed.with_columns(overlap=overlap, action=pl.when(opens).then(actions))
+    is_alike = pl.col("overlaps") & (pl.col("action").drop_nulls().n_unique().over("overlap") == 1)
+    first_opened = pl.col("row").filter(opens).first().over("overlap")
+    return marked.with_columns(
+        is_alike=is_alike, opened_row=pl.col("opened_row").fill_null(pl.when(is_alike).then(first_opened))
+    )
 
 
 def _with_messages(whole: pl.DataFrame, placed: pl.DataFrame, names: tuple[str, ...]) -> pl.DataFrame:
@@ -95,11 +118,16 @@ def _with_messages(whole: pl.DataFrame, placed: pl.DataFrame, names: tuple[str, 
     return whole[placed["row"]].with_columns(**messages)
 
 
-def _never_closed(placed: pl.DataFrame) -> pl.DataFrame:
-    """A `Started` alone is also left by a mounted Rack application, so it counts only with an exception."""
+def _never_closed(placed: pl.DataFrame, last_number: int) -> pl.DataFrame:
+    """A `Started` alone is also left by a mounted Rack application, so it counts only with an exception.
+
+    Or at the very end, where a rotation may have cut the request.
+    """
     opens = ROLE == Role.OPENS
-    raised_at_once = (ROLE == Role.STARTED) & pl.col("raised_row").is_not_null()
-    return placed.filter(pl.col("closed_at").is_null(), opens | raised_at_once).with_columns(
+    is_writers_last = (pl.col("first").shift(-1) != pl.col("first")).fill_null(True)
+    is_cut = is_writers_last & (pl.col("number") + _CUT_LINES > last_number)
+    is_alone = (ROLE == Role.STARTED) & (pl.col("raised_row").is_not_null() | is_cut)
+    return placed.filter(pl.col("closed_at").is_null(), opens | is_alone).with_columns(
         started_row=pl.when(opens).then("started_row").otherwise("row"), opened_row=pl.when(opens).then("row")
     )
 
