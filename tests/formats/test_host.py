@@ -93,6 +93,7 @@ def test_sar_s_reports_on_memory(write):
     path = write(BANNER + reports)
     has_totals(path, swap_in_bytes=40960, swap_out_bytes=81920, free_min_bytes=300 * KIB, swap_used_max_bytes=50 * KIB)
     assert list(rp.load(path).events["major_faults"]) == [7]
+    assert list(rp.load(path).events["swapping"]) == [30]
 
 
 def test_pidstat_keeps_a_process_whose_io_is_hidden(write):

@@ -130,6 +130,7 @@ def _of_host(reading: Reading) -> Iterator[pl.DataFrame]:
         figures = {
             **{name: hundredths(column(rows, *words)) for name, words in _SHARES.items()},
             "run_queue": number(column(rows, "runq-sz")),
+            "swapping": number(column(rows, "pswpin/s")) + number(column(rows, "pswpout/s")),
             "swap_in_bytes": number(column(rows, "pswpin/s")) * _PAGE_BYTES,
             "swap_out_bytes": number(column(rows, "pswpout/s")) * _PAGE_BYTES,
             "major_faults": number(column(rows, "majflt/s")),

@@ -56,6 +56,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
             "sample",
             stamp=column(rows, "time") + " " + pl.col("zone"),
             run_queue=number(column(rows, "r")),
+            swapping=number(column(rows, "si")) + number(column(rows, "so")),
             swap_in_bytes=amounts["si"],
             swap_out_bytes=amounts["so"],
             swap_used_bytes=amounts["swpd"],

@@ -26,6 +26,8 @@ METRICS: Schema = {
     **dict.fromkeys((*SHARES, "run_queue", *CORES, *PAGING), pl.Float64),
     **integers("rss_bytes", *MEMORY, *COUNTERS, "live_slots"),
     "gc_s": pl.Float64,
+    # In and out together, in the tool's own unit: pages from sar, and from vmstat KiB unless -S chose another.
+    "swapping": pl.Float64,
     # Of Puma.
     **integers("max_threads", "busy_threads", "backlog", "worker_boots"),
     # No thread is free, or a worker has requests and no thread for them.
