@@ -105,12 +105,16 @@ def place_flags(
     assert isinstance(x.low, float) and isinstance(x.high, float)
     marks: list[Mark] = []
     taken: list[list[tuple[float, float]]] = []
-    # From the right, so that a line passes under the labels of those to its left, and not through them.
-    for at, text, colour in sorted(lines, key=lambda line: -line[0]):
-        place, width = math.log(at / x.low) / math.log(x.high / x.low), (len(text) + 2) / _LABEL_COLUMNS
-        leftwards = place + width > 1
+    spans = [
+        (math.log(at / x.low) / math.log(x.high / x.low), (len(text) + 2) / _LABEL_COLUMNS, at, text, colour)
+        for at, text, colour in lines
+    ]
+    all_leftwards = all(place > width for place, width, *_ in spans) and any(sum(span[:2]) > 1 for span in spans)
+    # Each label stands above the lines that it reaches over, so that no line runs through it.
+    for place, width, at, text, colour in sorted(spans, reverse=not all_leftwards):
+        leftwards = all_leftwards or place + width > 1
         start, end = (place - width, place) if leftwards else (place, place + width)
-        crossed = [level for level, spans in enumerate(taken) if any(start <= b and a <= end for a, b in spans)]
+        crossed = [level for level, row in enumerate(taken) if any(start <= b and a <= end for a, b in row)]
         level = max(crossed, default=-1) + 1
         taken += [[] for _ in range(level + 1 - len(taken))]
         taken[level].append((start, end))

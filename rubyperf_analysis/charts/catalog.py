@@ -60,7 +60,7 @@ CHARTS = (
     Chart("queries", "slowest", queries.draw_slowest, None, ()),
     Chart("queries", "change", None, changes.draw_ratios),
 )
-"""A kind's default is the first that the capture can give."""
+"""A kind's default is the first that the capture can give, and that is not dull."""
 
 
 Subject = Capture | Change
@@ -111,11 +111,16 @@ def choose_drawing(subjects: Sequence[Subject], name: str | None, view: View) ->
         )
         raise UsageError(f"{where}: {what} {' with '.join(sorted(view.asked))}. {way_out} {_describe_options(taken)}")
     reasons: dict[str, str] = {}
+    dull = []
     for chart, draw in heeding:
         try:
-            return draw(view)
+            if not (drawn := draw(view)).is_dull:
+                return drawn
+            dull.append(drawn)
         except Unavailable as why:
             reasons.setdefault(str(why), chart.name)
+    if dull:
+        return dull[0]
     raise Unavailable(" ".join([f"{where}:", *(_describe_missing([name], why) for why, name in reasons.items())]))
 
 

@@ -1,6 +1,9 @@
 """CPU and memory over time."""
 
+import contextlib
+import re
 from collections.abc import Callable
+from dataclasses import replace
 
 import polars as pl
 
@@ -34,6 +37,15 @@ _OF_HOST = {
     "system": pl.col("system_share"),
     "I/O wait": pl.col("iowait_share"),
     "steal": pl.col("steal_share"),
+}
+_STEADY_SHARE = 0.1
+"""A host's memory moves by this much with its page cache alone."""
+_HOST_MEMORY_LABEL = "memory of the host (MB)"
+_HOST_MEMORY = {
+    "used memory": "used_bytes",
+    "available memory": "free_bytes",
+    "used swap": "swap_used_bytes",
+    "memory limit": "memory_limit_bytes",
 }
 _COLOURS = (palette.BLUE, palette.ORANGE, palette.PURPLE, palette.VERMILION, palette.SKY, palette.GREY)
 _MB = 1e6
@@ -74,21 +86,55 @@ def _read_cpu(capture: Capture) -> tuple[Curves, str, str]:
 
 def _read_memory(capture: Capture) -> tuple[Curves, str, str]:
     if not (curves := memory_curves(capture)):
-        raise Unavailable("it has no readings of memory. Run `pidstat -r 1`")
+        return _read_host_memory(capture)
     name, curve = max(curves.items(), key=lambda pair: pair[1]["y"][-1] - pair[1]["y"][0])
     first, last = (units.size(curve["y"][end] * _MB) for end in (0, -1))
     return {name: curve} | curves, "resident memory (MB)", f"{name} went from {first} to {last}"
 
 
+def _read_host_memory(capture: Capture) -> tuple[Curves, str, str]:
+    host = series.over_time(capture.summary).filter(pl.col("pid").is_null())
+    curves = {
+        name: host.select(*_CLOCKS, y=pl.col(column) / _MB).drop_nulls("y")
+        for name, column in _HOST_MEMORY.items()
+        if highest(host[column])
+    }
+    if not curves:
+        raise Unavailable("it has no readings of memory. Run `pidstat -r 1`")
+    name, curve = next(iter(curves.items()))
+    first, last = (units.size(curve["y"][end] * _MB) for end in (0, -1))
+    return curves, _HOST_MEMORY_LABEL, f"the host's {name} went from {first} to {last}"
+
+
 Reading = Callable[[Capture], tuple[Curves, str, str]]
+"""Gives the curves, the label of their axis, and a clause about the main one."""
+
+
+def _read_each_source(read: Reading, capture: Capture) -> tuple[Curves, str, str]:
+    """Files may be of different hosts, which are never averaged: each gives its main curve.
+
+    The first is the busiest in CPU, or the one whose memory moved most.
+    """
+    parts = series.each_capture(capture.summary)
+    found: dict[str, tuple[pl.DataFrame, str, str]] = {}
+    for name, part in zip(series.name_sources(parts), parts, strict=True) if parts[1:] else ():
+        with contextlib.suppress(Unavailable):
+            curves, label, clause = read(replace(capture, summary=part))
+            found[fit_name(name, 24)] = next(iter(curves.values())), label, clause
+    if len(found) < 2:
+        return read(capture)
+    standing_out = pl.mean("y") if read is _read_cpu else (pl.last("y") - pl.first("y")).abs()
+    ranked = sorted(found, key=lambda name: -found[name][0].select(standing_out).item())
+    _, label, clause = found[ranked[0]]
+    return {name: found[name][0] for name in ranked if found[name][1] == label}, label, f"In {ranked[0]}, {clause}"
 
 
 def _draw_capture(read: Reading, capture: Capture, view: View) -> Drawing:
-    curves, label, told = read(capture)
+    curves, label, clause = _read_each_source(read, capture)
     shown = list(curves.items())[: view.top or len(_COLOURS)]
     lines = [(name, curve, _COLOURS[index % len(_COLOURS)]) for index, (name, curve) in enumerate(shown)]
     return _draw_curves(
-        told.replace("the host", "The host"), [describe_top(len(shown), len(curves), "process")], lines, label, view
+        re.sub("^the host", "The host", clause), [describe_top(len(shown), len(curves), "line")], lines, label, view
     )
 
 
@@ -137,4 +183,5 @@ def _draw_curves(
         marks.append(Line(pl.DataFrame({"x": [0.0, longest * factor], "y": [at, at]}), palette.VERMILION, dash="dash"))
         marks.append(Label(0, at, f"limit: {units.size(view.limit)}", palette.VERMILION))
     x = Axis(f"time since the capture began ({unit})", 0, longest * factor)
-    return Drawing(title, notes, x, from_zero(label, top), marks, 240)
+    is_dull = label == _HOST_MEMORY_LABEL and min(every["y"]) > (1 - _STEADY_SHARE) * top
+    return Drawing(title, notes, x, from_zero(label, top), marks, 240, is_dull)

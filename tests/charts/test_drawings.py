@@ -201,3 +201,24 @@ def test_two_runs_of_the_same_code_colour_no_frame(tmp_path):
 
 def test_a_chart_of_a_cut_capture_says_so():
     assert "incomplete" in drawn(rp.load(DATA / "gvl/killed-cut-mid-line.json")).note
+
+
+def test_each_host_gets_a_line_of_its_own():
+    chart = drawn(rp.load(DATA / "production/pg-02/during/*/pidstat.txt"), "cpu")
+    assert set(chart.legend) == {"web-1", "web-2", "db"}
+    assert chart.title.startswith("In web-")
+
+
+def test_steady_memory_of_a_host_is_drawn_only_when_asked_for():
+    path = DATA / "host/vmstat.txt"
+    free, buffers, cache = map(int, path.read_text().splitlines()[-1].split()[3:6])
+    memory = table(drawn(rp.load(path), "memory"), "available memory", Line)
+    assert memory["y"][-1] == pytest.approx((free + buffers + cache) * 1024 / 1e6)
+    assert "of all CPUs" in drawn(rp.load(path)).title
+
+
+def test_requests_that_all_took_no_time_do_not_stretch_the_scale():
+    logs = [DATA / f"nginx/story/gem-server-slow-link-{side}.log.gz" for side in ("before", "after")]
+    chart = drawn(rp.compare(*logs), "change")
+    assert chart.y.figures[chart.y.names.index("GET /gems/tiny-0.3.1.gem typical time")].endswith("→ 0 ms")
+    assert chart.x.low > 0.001
