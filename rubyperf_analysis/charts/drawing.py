@@ -10,6 +10,8 @@ from typing import Literal
 
 import polars as pl
 from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
@@ -197,7 +199,7 @@ def highest(values: pl.Series) -> float:
 
 
 def fit_name(name: str, columns: int = 46) -> str:
-    """Drop the middle of a long name."""
+    """Drop the middle of a long name. A Japanese character takes two columns."""
     whole, length = printable(name), columns
     while cell_len(short := shortened(whole, length)) > columns and length > 1:
         length -= 1
@@ -205,16 +207,7 @@ def fit_name(name: str, columns: int = 46) -> str:
 
 
 def wrap_text(text: str, columns: int) -> list[str]:
-    lines = [""]
-    for word in printable(text).split(" "):
-        if lines[-1] and cell_len(f"{lines[-1]} {word}") > columns:
-            lines.append("")
-        lines[-1] += " " if lines[-1] else ""
-        for character in word:
-            if cell_len(lines[-1]) >= columns:
-                lines.append("")
-            lines[-1] += character
-    return lines
+    return [line.plain.rstrip() for line in Text(printable(text)).wrap(Console(), columns)]
 
 
 def describe_top(shown: int, count: int, noun: str) -> str:

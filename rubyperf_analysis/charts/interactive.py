@@ -22,19 +22,21 @@ _SI_PREFIXES = {-3: "n", -2: "µ", -1: "m", 1: "k", 2: "M", 3: "G", 4: "T"}
 _SHAPES = {"circle": "circle", "diamond": "diamond", "square": "square", "ring": "circle-open"}
 
 
-def _text(plain: str) -> str:
+def _escape(plain: str) -> str:
     """Plotly reads some HTML in every text, and TeX between dollars."""
     return html.escape(printable(plain), quote=False).replace("$", "&#36;")
 
 
-def _lines(lines: list[str]) -> str:
-    return "<br>".join(map(_text, lines))
+def _escape_lines(lines: list[str]) -> str:
+    return "<br>".join(map(_escape, lines))
 
 
 def _hover(table: pl.DataFrame) -> dict[str, Any]:
     if "hover" not in table:
         return {"hoverinfo": "skip"}
-    texts = [_lines([fit_name(line, _HOVER_COLUMNS) for line in hover or ()]) for hover in table["hover"].to_list()]
+    texts = [
+        _escape_lines([fit_name(line, _HOVER_COLUMNS) for line in hover or ()]) for hover in table["hover"].to_list()
+    ]
     return {"hovertext": texts, "hoverinfo": "text"}
 
 
@@ -56,9 +58,9 @@ def plotly_figure(drawing: Drawing, *, bare: bool = False) -> go.Figure:
         "paper_bgcolor": palette.PAPER,
         "plot_bgcolor": palette.PAPER,
         "title": {
-            "text": _lines(title),
+            "text": _escape_lines(title),
             "font": {"size": 16},
-            "subtitle": {"text": _lines(notes), "font": {"size": 12, "color": palette.QUIET}},
+            "subtitle": {"text": _escape_lines(notes), "font": {"size": 12, "color": palette.QUIET}},
             "x": 0.012,
             "xanchor": "left",
             "y": 1 - 26 / height,
@@ -96,7 +98,7 @@ def _icicle(drawing: Drawing) -> go.Icicle:
     return go.Icicle(
         ids=list(map(str, range(boxes.height))),
         parents=parents,
-        labels=[_text(fit_name(label, 70)) for label in boxes["label"]],
+        labels=[_escape(fit_name(label, 70)) for label in boxes["label"]],
         # Plotly draws nothing if rounding lets callees exceed their caller.
         values=((boxes["x1"] - boxes["x0"]) * (1 - 1e-9 * boxes["y0"])).to_list(),
         branchvalues="total",
@@ -109,17 +111,20 @@ def _icicle(drawing: Drawing) -> go.Icicle:
     )
 
 
-def _along(axis: Axis | Rows, value: float | datetime) -> float | datetime:
+def _position(axis: Axis | Rows, value: float | datetime) -> float | datetime:
     """On a log axis plotly takes ranges and annotations, but not data, as powers of ten."""
     return math.log10(value) if isinstance(axis, Axis) and axis.log and not isinstance(value, datetime) else value
 
 
 def _axis(axis: Axis) -> dict[str, Any]:
-    ticks = {"tickvals": [at for at, _ in axis.ticks or ()], "ticktext": [_text(text) for _, text in axis.ticks or ()]}
+    ticks = {
+        "tickvals": [at for at, _ in axis.ticks or ()],
+        "ticktext": [_escape(text) for _, text in axis.ticks or ()],
+    }
     return {
-        "title": {"text": _text(axis.label), "font": {"size": 12, "color": palette.QUIET}, "standoff": 10},
+        "title": {"text": _escape(axis.label), "font": {"size": 12, "color": palette.QUIET}, "standoff": 10},
         "type": "log" if axis.log else "date" if isinstance(axis.low, datetime) else "linear",
-        "range": [_along(axis, axis.low), _along(axis, axis.high)],
+        "range": [_position(axis, axis.low), _position(axis, axis.high)],
         **({"exponentformat": "none"} if axis.ticks is None else ticks),
         "gridcolor": palette.GRID,
         "zeroline": False,
@@ -159,7 +164,7 @@ def _add_unit_to_minor_labels(axis: Axis) -> dict[str, str]:
 def _rows(rows: Rows) -> dict[str, Any]:
     return {
         "tickvals": list(range(len(rows.names))),
-        "ticktext": [_text(fit_name(name)) for name in rows.names],
+        "ticktext": [_escape(fit_name(name)) for name in rows.names],
         "range": [len(rows.names) - 0.5, -0.5],
         "showgrid": False,
         "zeroline": False,
@@ -172,9 +177,9 @@ def _rows(rows: Rows) -> dict[str, Any]:
 def _label(label: Label, drawing: Drawing) -> dict[str, Any]:
     """One at the left edge names a band or a level line, and so stays there on a zoom."""
     return {
-        "text": _text(label.text),
-        **({"xref": "paper", "x": 0} if label.x == drawing.x.low else {"x": _along(drawing.x, label.x)}),
-        "y": _along(drawing.y, label.y),
+        "text": _escape(label.text),
+        **({"xref": "paper", "x": 0} if label.x == drawing.x.low else {"x": _position(drawing.x, label.x)}),
+        "y": _position(drawing.y, label.y),
         "xanchor": "right" if label.leftwards else "left",
         "xshift": -2 if label.leftwards else 2,
         "font": {"size": 11, "color": palette.as_text(label.colour)},
@@ -186,7 +191,7 @@ def _label(label: Label, drawing: Drawing) -> dict[str, Any]:
 
 def _figure_beside(row: int, text: str) -> dict[str, Any]:
     place = {"name": "figure", "xref": "paper", "x": 1, "xanchor": "left", "xshift": 6, "y": row, "showarrow": False}
-    return {"text": _text(text), "font": {"size": 11, "color": palette.QUIET}, **place}
+    return {"text": _escape(text), "font": {"size": 11, "color": palette.QUIET}, **place}
 
 
 def _trace(mark: Mark, drawing: Drawing) -> Any:
@@ -194,14 +199,14 @@ def _trace(mark: Mark, drawing: Drawing) -> Any:
     table = mark.table
     is_listed = drawing.legend.get(mark.name) is mark
     shared = {
-        "name": _text(mark.name),
+        "name": _escape(mark.name),
         "legendgroup": mark.colour + mark.name,
         "showlegend": is_listed,
         **_hover(table),
     }
     if isinstance(mark, Boxes):
         x0, x1, y0, y1 = (table[name].cast(pl.Float64).to_numpy() for name in ("x0", "x1", "y0", "y1"))
-        marker = {"color": _all_but_opaque(mark.colour), "line": {"color": palette.PAPER, "width": 0.5 * mark.outlined}}
+        marker = {"color": _nearly_opaque(mark.colour), "line": {"color": palette.PAPER, "width": 0.5 * mark.outlined}}
         placed = {
             "orientation": "h",
             "base": x0,
@@ -219,6 +224,6 @@ def _trace(mark: Mark, drawing: Drawing) -> Any:
     return go.Scatter(mode="lines+markers" if "hover" in table else "lines", line=line, marker={"size": 4}, **shared)
 
 
-def _all_but_opaque(colour: str) -> str:
+def _nearly_opaque(colour: str) -> str:
     """Plotly widens an opaque bar to a whole pixel, which would make a microsecond's wait look like a long one."""
     return "rgba({}, {}, {}, 0.99)".format(*bytes.fromhex(colour[1:]))

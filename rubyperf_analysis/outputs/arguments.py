@@ -73,6 +73,8 @@ def reading(capture: Capture) -> dict[str, object]:
         "format": options.format,
         "skip_unreadable": options.skip_unreadable,
         "log_format": options.log_format,
+        "log_keys": options.log_keys,
+        "where": options.selection.shareable_where(),
         "group": list(options.group),
         **{name: written(moment) for name, moment in moments.items() if moment is not None},
         "event": options.event,

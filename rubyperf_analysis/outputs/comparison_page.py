@@ -28,7 +28,7 @@ def section(change: Change, top: int | None, *, with_sentence: bool, folded: boo
     if with_sentence:
         blocks.append(Paragraph(change.sentence, change.verdict))
     if change.rows.height or change.overall.height:
-        shown = change.rows if top is None else (_worth_a_line(change) if folded else change.rows).head(top)
+        shown = change.rows if top is None else (_select_rows(change) if folded else change.rows).head(top)
         blocks.append(_grid(change, change.overall, change.rows, shown))
     if (own := change.app_rows.filter(_MOVED)).height:
         rows = own.head(own.height if top is None else min(top, _QUIET_ROWS * 2))
@@ -47,7 +47,7 @@ def section(change: Change, top: int | None, *, with_sentence: bool, folded: boo
     return blocks + [Paragraph(note, "quiet") for note in (*groupings, *change.notes)]
 
 
-def _worth_a_line(change: Change) -> pl.DataFrame:
+def _select_rows(change: Change) -> pl.DataFrame:
     """The rows that changed, and the leading metric of their keys and of the few largest keys that did not."""
     is_leading, has_moved = pl.struct(change.key).is_first_distinct(), _MOVED.any().over(change.key)
     is_among_largest = (is_leading & ~has_moved).cum_sum() <= _QUIET_ROWS

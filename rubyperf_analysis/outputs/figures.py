@@ -35,14 +35,14 @@ def for_page(drawing: Drawing) -> dict[str, Any]:
     if drawing.tree:
         tree = drawing.tree()
         left_out = f"Frames under {tree.narrowest:.2%} are left out." if tree.narrowest else ""
-        return {"note": replace(drawing, left_out=left_out).note, "data": _packed(tree)}
+        return {"note": replace(drawing, left_out=left_out).note, "data": _pack_tree(tree)}
     data = plotly_figure(drawing, bare=True).to_plotly_json()
     if drawing.finer:
         data["finer"] = go.Figure(plotly_traces(drawing, drawing.finer())).to_plotly_json()["data"]
     return {"note": drawing.note, "data": json.loads(json.dumps(data, cls=PlotlyJSONEncoder))}
 
 
-def _packed(tree: Tree) -> dict[str, Any]:
+def _pack_tree(tree: Tree) -> dict[str, Any]:
     """Each text stands once, and the frames point to it."""
     table, packed = tree.table, {}
     for name in ("label", "colour", "figures"):
@@ -70,7 +70,9 @@ class _InteractiveFigure(go.Figure):  # type: ignore[misc]
         title = printable(self._drawing.title)
         bundle = {"image/png": picture, "text/plain": title}
         if not self._drawing.tree:
-            return bundle | {"application/vnd.plotly.v1+json": json.loads(self.to_json())}
+            # A capture's names must not be one click from plotly's own site.
+            config = {"showSendToCloud": False, "displaylogo": False}
+            return bundle | {"application/vnd.plotly.v1+json": json.loads(self.to_json()) | {"config": config}}
         # A plotly figure has no place for a search box, so a flame graph is shown as the report shows it.
         page = html.template("flame.html").render(
             drawing=self._drawing, for_page=for_page, script=Markup(script("flame.js"))

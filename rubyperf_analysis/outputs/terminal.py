@@ -65,20 +65,20 @@ def _lines(block: Block, console: Console) -> Iterator[Text]:
             if block.detail:
                 yield Text(printable(block.detail), "dim")
         case Paragraph():
-            yield from _wrapped(Text(printable(block.text), _STYLES.get(block.tone, "")), console, width)
+            yield from _wrap(Text(printable(block.text), _STYLES.get(block.tone, "")), console, width)
         case Facts():
             yield from _facts(block, width or _PROSE_WIDTH)
         case Grid():
             yield from _grid(block, console.width if console.is_terminal else None)
         case Finding():
             tag = (f"{block.id} ({block.confidence})", _STYLES[block.confidence])
-            yield from _wrapped(Text.assemble(tag, ": ", (printable(block.title), "bold")), console, width)
+            yield from _wrap(Text.assemble(tag, ": ", (printable(block.title), "bold")), console, width)
             for name, text in parts_of(block):
-                for index, line in enumerate(_wrapped(Text(text), console, width and width - 12)):
+                for index, line in enumerate(_wrap(Text(text), console, width and width - 12)):
                     yield Text.assemble((f"  {'' if index else name:10}", "dim"), line)
 
 
-def _wrapped(text: Text, console: Console, width: int | None) -> Sequence[Text]:
+def _wrap(text: Text, console: Console, width: int | None) -> Sequence[Text]:
     """In a pipe a sentence stays on one line, for grep and for pasting."""
     return list(text.wrap(console, max(width, 20))) if width else [text]
 
@@ -109,26 +109,26 @@ def _grid(grid: Grid, room: int | None) -> Iterator[Text]:
         if widths[widest] <= _NARROWEST_NAME:
             break
         widths[widest] -= 1
-    cuts = {index: _best_cut([row[index] for row in grid.cells], widths[index]) for index in names}
+    cuts = {index: _choose_cut([row[index] for row in grid.cells], widths[index]) for index in names}
     if grid.title:
         yield Text(printable(grid.title), "bold")
     verdicts = grid.labels.index("verdict") if "verdict" in grid.labels else None
     for row in (grid.labels, *grid.cells):
         line = Text(style="bold underline" if row is grid.labels else "")
         for index, (cell, width, numeric) in enumerate(zip(row, widths, grid.numeric, strict=True)):
-            fitted = " " * (width - cell_len(cell)) + cell if numeric else _fitted(cell, width, cuts[index])
+            fitted = " " * (width - cell_len(cell)) + cell if numeric else _fit_cell(cell, width, cuts[index])
             line.append(fitted + _GAP, _STYLES.get(cell, "") if index == verdicts else "")
         yield line
     if grid.footer:
         yield Text(grid.footer, "dim")
 
 
-def _best_cut(names: Sequence[str], width: int) -> float:
+def _choose_cut(names: Sequence[str], width: int) -> float:
     """Where to cut a column's long names so that most stay distinct: the middle, if that will do."""
-    return max((0.5, 1.0, 0.0), key=lambda head: len({_fitted(name, width, head) for name in names}))
+    return max((0.5, 1.0, 0.0), key=lambda head: len({_fit_cell(name, width, head) for name in names}))
 
 
-def _fitted(name: str, width: int, head: float) -> str:
+def _fit_cell(name: str, width: int, head: float) -> str:
     if cell_len(name) > width:
         tail = set_cell_size(name[::-1], int((width - 1) * (1 - head))).rstrip()[::-1]
         name = f"{set_cell_size(name, width - 1 - cell_len(tail)).rstrip()}…{tail}"
