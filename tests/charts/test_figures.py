@@ -24,6 +24,7 @@ PAIRS = {
     "timeline": ("gvl/story/case3-cpu-and-io.json", "gvl/story/case3-ruby34-default-timeslice.json.gz"),
     "profile": ("stackprof/story/merge-before.dump", "stackprof/story/merge-after.dump"),
     "series": ("incidents/redmine-9/before/pidstat.txt", "incidents/redmine-9/after/pidstat.txt"),
+    "queries": ("production/pg-16/before/db/postgresql.json", "production/pg-16/after/db/postgresql.json"),
     "timings": ("timings/hyperfine-two-commands.json", "timings/hyperfine-two-commands.txt"),
 }
 
