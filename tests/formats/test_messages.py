@@ -87,9 +87,10 @@ def test_a_line_has_its_pattern_and_topic_and_no_value(line, pattern, topic, tmp
     dice = random.Random(line)
     markers = ["".join(dice.choices("qxzjkw", k=9)) for _ in range(3)]
     values = [markers[0], markers[1].capitalize(), f"{markers[2]}@example.com"]
+    if topic == "worker_boot":
+        values = values[:1]  # A second boot is another message.
     events = events_of(tmp_path, *(line.replace("VALUE", value) for value in values[: 2 if ".service" in line else 3]))
-    assert len(events) >= 2
-    assert set(events["pattern"].str.removesuffix(" again")) == {pattern}
+    assert set(events["pattern"]) == {pattern}
     assert set(events["topic"].fillna("")) == {topic or ""}
     assert not [marker for marker in markers if marker in events.to_csv().lower()]
     if " 77" in line or ":77" in line or "=77" in line:
@@ -155,7 +156,10 @@ def test_no_value_reaches_a_shared_output(tmp_path):
 @pytest.mark.parametrize(
     ("server", "topics"),
     [
-        ("puma", {"server_boot": 1, "worker_boot": 6, "worker_timeout": 1, "deploy": 1, "server_stop": 1}),
+        (
+            "puma",
+            {"server_boot": 1, "worker_boot": 4, "worker_exit": 2, "worker_timeout": 1, "deploy": 1, "server_stop": 1},
+        ),
         ("unicorn", {"server_boot": 1, "worker_boot": 3, "worker_timeout": 1, "worker_exit": 1, "server_stop": 1}),
     ],
 )

@@ -27,14 +27,15 @@ def test_killed_workers_show_in_puma_s_and_nginx_s_logs():
         ("lb", "upstream_closed"): 16,
         ("lb", "no_live_upstreams"): 123,
         ("web-1", "server_boot"): 1,
-        ("web-1", "worker_boot"): 8,
+        ("web-1", "worker_boot"): 2,
+        ("web-1", "worker_exit"): 6,
         ("web-2", "server_boot"): 1,
-        ("web-2", "worker_boot"): 7,
+        ("web-2", "worker_boot"): 2,
+        ("web-2", "worker_exit"): 5,
     }
-    assert messages.filter(pattern="Worker booted again").height == 6 + 5
     assert messages.filter(writer="nginx").height == 155
     assert messages.filter(writer="puma")["time"].is_null().all()
-    assert messages.filter(topic="worker_boot", host="web-1")["pid"].head(3).to_list() == [28648, 28663, 30114]
+    assert messages.filter(topic="worker_exit", host="web-1")["pid"].head(2).to_list() == [30114, 30350]
 
 
 def test_an_exception_has_the_time_and_pid_of_the_prefix_above_it():

@@ -136,8 +136,11 @@ class _Boots:
                 again.append(line)
             elif slot:
                 booted.add(slot)
-        suffix = pl.when(pl.col("line").is_in(again)).then(pl.lit(" again")).otherwise(pl.lit(""))
-        return messages.with_columns(pl.col("pattern") + suffix).drop("slot")
+        is_again = pl.col("line").is_in(again)
+        return messages.drop("slot").with_columns(
+            pattern=pl.when(is_again).then(pl.lit("Worker booted again")).otherwise("pattern"),
+            topic=pl.when(is_again).then(pl.lit(Topic.worker_exit.value)).otherwise("topic"),
+        )
 
 
 def are_messages(head: Head) -> bool:
