@@ -139,7 +139,7 @@ class Result:
     unpaired: tuple[str, ...]
     """Warnings about captures with no partner on the other side."""
 
-    def warnings(self, *, quoting: bool = True) -> list[str]:
+    def warnings(self, *, quoting: bool = False) -> list[str]:
         sides = (capture for change in self.changes for capture in (change.before, change.after))
         read = (text for capture in sides for text in capture.warnings(quoting=quoting))
         return list(dict.fromkeys((*read, *self.unpaired, *(text for each in self.changes for text in each.warnings))))

@@ -12,6 +12,7 @@ from rubyperf_analysis.loading.captures import Capture
 
 
 def compare_sides(before: Sequence[Capture], after: Sequence[Capture], policy: Policy) -> Result:
+    before, after = _comparable(before), _comparable(after)
     pairs = _pairs(before, after)
     if policy.per and not any(pair[0].kind.takes_per for pair in pairs):
         raise UsageError(f"{after[0].name}: --per does not apply to this {after[0].title}. Leave it out.")
@@ -31,6 +32,15 @@ def compare_sides(before: Sequence[Capture], after: Sequence[Capture], policy: P
             for capture in (*before, *after)
             if capture not in paired
         ),
+    )
+
+
+def _comparable(side: Sequence[Capture]) -> list[Capture]:
+    if found := [capture for capture in side if capture.kind.is_compared]:
+        return found
+    raise UsageError(
+        f"{side[0].name} holds only warnings and errors, which decide no verdict. "
+        "`rubyperf explain` shows those that are new."
     )
 
 
