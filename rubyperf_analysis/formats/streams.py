@@ -15,10 +15,9 @@ import polars as pl
 from rubyperf_analysis.common.errors import NoEventsError, UsageError
 from rubyperf_analysis.formats import host, nginx, rails
 from rubyperf_analysis.formats.base import STREAMS, Format, Match
-from rubyperf_analysis.formats.logs import columns, records
+from rubyperf_analysis.formats.logs import Producer, Reader, columns, have_words, records
 from rubyperf_analysis.formats.logs.attempts import AFTERMATH_LINES
 from rubyperf_analysis.formats.logs.keys import own_table
-from rubyperf_analysis.formats.logs.producer import Producer, Reader, have_words
 from rubyperf_analysis.source import wrappers
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Lines, Reading

@@ -134,12 +134,13 @@ class Caveat:
 
     file: str
     message: str
-    quote: str = ""
-    """Text from the capture. It may hold addresses and query strings, so it is never saved or put in a report."""
+    quote: str = field(default="", repr=False)
+    """Text from the capture. It may hold addresses and query strings, so only a terminal shows it."""
     code: Literal["", "unread", "unselected"] = ""
     """`unread`: the file was passed over. `unselected`: it was read whole, though only a part was asked for."""
 
-    def text(self, *, quoting: bool = True) -> str:
+    def text(self, *, quoting: bool = False) -> str:
+        """Only a terminal may ask for `quoting`."""
         quote = f" It reads: {self.quote}" if quoting and self.quote else ""
         return f"{self.file + ': ' if self.file else ''}{self.message}{quote}"
 

@@ -11,8 +11,7 @@ from typing import BinaryIO
 from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.errors import CaptureError
 from rubyperf_analysis.source.locate import Location, unreadable
-from rubyperf_analysis.source.text import as_utf8, cleaned
-from rubyperf_analysis.source.unpack import is_packed, peek, unpacked
+from rubyperf_analysis.source.text import as_utf8, cleaned, is_packed, peek, unpacked
 from rubyperf_analysis.source.wrappers import unwrapped
 
 CHUNK_BYTES = 24 * limits.MIB

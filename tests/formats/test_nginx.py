@@ -7,8 +7,8 @@ import re
 import pytest
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.formats import nginx
 from rubyperf_analysis.source import stream
+from tests.formats.logs import streams_of
 from tests.helpers import DATA, answer_for, refusal, row, summarize
 from tests.synthetic_logs import line
 
@@ -203,7 +203,7 @@ def test_whole_numbers_are_not_taken_for_seconds():
     ],
 )
 def test_lograge_and_the_router_of_heroku_are_not_claimed(text):
-    assert not nginx.sniff(f"{text}\n")
+    assert "nginx" not in streams_of([text])
 
 
 def test_the_id_that_the_application_answered_with_comes_first(tmp_path):

@@ -14,11 +14,10 @@ from typing import Any
 import orjson
 import polars as pl
 
-from rubyperf_analysis.formats.logs import columns, prefix
+from rubyperf_analysis.formats.logs import Producer, columns, prefix
 from rubyperf_analysis.formats.logs.attempts import Attempts
 from rubyperf_analysis.formats.logs.columns import EXCEPTION, FIELD, FROM_WRAPPER
 from rubyperf_analysis.formats.logs.keys import COUNTS, PER_SECOND, TEXTS, TIMES, Key, keys_by_column
-from rubyperf_analysis.formats.logs.producer import Producer
 from rubyperf_analysis.formats.logs.tables import TABLES, Table
 from rubyperf_analysis.kinds.requests.tables import JOB
 from rubyperf_analysis.source import wrappers

@@ -17,11 +17,11 @@ import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.formats.base import Match
+from rubyperf_analysis.formats.logs import Producer
 from rubyperf_analysis.formats.logs.columns import FROM_WRAPPER, clock_of, with_time
-from rubyperf_analysis.formats.logs.producer import Producer
 from rubyperf_analysis.formats.logs.records import are_records
 from rubyperf_analysis.formats.nginx import columns
-from rubyperf_analysis.formats.nginx.infer import CANDIDATE, infer
+from rubyperf_analysis.formats.nginx.inference import CANDIDATE, infer
 from rubyperf_analysis.formats.nginx.layout import Layout
 from rubyperf_analysis.formats.nginx.log_format import compile_log_format
 from rubyperf_analysis.formats.nginx.unlabelled import Unlabelled
@@ -75,6 +75,10 @@ def fits_as_it_is(reading: Reading) -> bool:
     return whole > bare
 
 
+def _head_lines(reading: Reading) -> pl.Series:
+    return pl.Series(reading.source.head().text.split("\n"))
+
+
 def _are_unmistakable(lines: pl.Series) -> pl.Series:
     are_own = lines.str.contains(_UNMISTAKABLE)
     return are_own & ~are_records(lines) if are_own.any() else are_own
@@ -90,6 +94,8 @@ class _Reader:
         self.in_seconds: set[str] = set()
         self.seen: dict[Layout, Unlabelled] = {}
         self.timed: set[bool] = set()
+        self.is_in_head = not reading.options.format or _are_unmistakable(_head_lines(reading)).any()
+        """If not, the user wants another program's lines read as nginx's."""
 
     def take(self, lines: Lines, *, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
         frames, rest = self._requests_in(lines)
@@ -108,7 +114,7 @@ class _Reader:
         return columns.with_numbers(requests) if self.wants_all else requests, rest
 
     def _are_hopeful(self, lines: pl.Series) -> pl.Series:
-        if self.reading.options.format and {*self.reading.producers} <= {"nginx", "rack"}:
+        if self.reading.options.format and not self.is_in_head:
             return lines.str.contains(CANDIDATE)
         if len(self.reading.producers) > 1:
             return _are_unmistakable(lines)

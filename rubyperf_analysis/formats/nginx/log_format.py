@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.formats.nginx.labels import identifier
 from rubyperf_analysis.formats.nginx.layout import BARE, QUOTED, Field, Layout, layout_of
+from rubyperf_analysis.formats.nginx.variables import identifier
 
 COMBINED = (
     '$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent"'

@@ -17,11 +17,10 @@ from functools import partial
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.formats.logs import columns, prefix
+from rubyperf_analysis.formats.logs import Producer, columns, prefix
 from rubyperf_analysis.formats.logs.attempts import GAVE_UP
 from rubyperf_analysis.formats.logs.columns import EXCEPTION, FROM_WRAPPER, clock_of, seconds, whole_number, with_time
 from rubyperf_analysis.formats.logs.prefix import HEAD
-from rubyperf_analysis.formats.logs.producer import Producer
 from rubyperf_analysis.formats.rails import details, sql
 from rubyperf_analysis.formats.rails.details import MESSAGE
 from rubyperf_analysis.formats.rails.pairing import ROLE, Pairing, Role

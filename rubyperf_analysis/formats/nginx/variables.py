@@ -1,6 +1,8 @@
-"""Which nginx variable stands behind a label of an LTSV, JSON or key=value log."""
+"""Which nginx variable a field holds, by its label or else by the shape of its value."""
 
 import re
+from collections.abc import Collection, Sequence
+from http import HTTPStatus
 
 _LABELS = {
     "request": "req request_line first_line http_request",
@@ -57,6 +59,12 @@ _CLOCKS = {
 _VAGUE_DURATIONS = ("duration", "latency", "elapsed", "took", "time", "time_taken", "taken", "total_time")
 ADDRESS = re.compile(r"[\d.]+|[\da-f:]*:[\da-f:.]*:[\da-f:.]+")
 
+_METHOD = "GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS"
+REQUEST_LINE = re.compile(rf"(?:{_METHOD}) (?:/|https?://)\S*(?: HTTP/[\d.]+)?")
+_STATUSES = {str(int(code)) for code in (*HTTPStatus, 444, 499)}
+"""A size or a port has three digits too, but is seldom one of these."""
+_TARGETS = ("request", "request_uri", "uri")
+
 
 def identifier(label: str) -> str:
     name = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", label).lower()).strip("_")
@@ -102,3 +110,34 @@ def variable_of(path: list[str], value: str) -> str:
 def is_vague_duration(name: str, value: str) -> bool:
     """A label with no unit, whose value is written as nginx writes seconds."""
     return name in _VAGUE_DURATIONS and bool(re.fullmatch(r"\d+\.\d{3}", value))
+
+
+def named_by_shape(values: Sequence[str | None], labelled: Collection[str]) -> dict[int, str]:
+    """The nginx variable at each position that shows one. A value is None where it has a label of known meaning."""
+    names: dict[int, str] = {}
+
+    def free(pattern: str | re.Pattern[str]) -> list[int]:
+        places = (place for place in range(len(values)) if place not in names)
+        return [place for place in places if (value := values[place]) is not None and re.fullmatch(pattern, value)]
+
+    def take(name: str, places: list[int], *unless: str) -> int | None:
+        if not places or any(each in labelled or each in names.values() for each in (name, *unless)):
+            return None
+        names[places[0]] = name
+        return places[0]
+
+    for place, value in enumerate(values):
+        if value and (clock := clock_of(value)):
+            take(clock, [place], *_CLOCKS)
+    target = take("request", free(REQUEST_LINE), *_TARGETS)
+    if (method := take("request_method", free(_METHOD), "request")) is not None:
+        target = take("request_uri", [at for at in free(r"(?:/|https?://).*") if at == method + 1], *_TARGETS)
+    if target is None:
+        target = take("request_uri", free(r"/\S*"), *_TARGETS)
+    statuses = [place for place in free(r"\d{3}") if values[place] in _STATUSES]
+    status = take("status", sorted(statuses, key=lambda place: place < (target or 0)))
+    if status is not None:
+        take("body_bytes_sent", [place for place in free(r"\d+") if place == status + 1], "bytes_sent")
+    take("remote_addr", [place for place in free(ADDRESS) if not re.fullmatch(r"\d*\.?\d*", values[place] or "")])
+    take("http_user_agent", free(r"(?:Mozilla|curl)/.*"))
+    return names
