@@ -68,6 +68,12 @@ RECORDS = [
         {"upstream": "0a1b:80", "bytes": 900},
     ),
     (
+        "traefik",
+        '{"DownstreamStatus":200,"Duration":250000000,"OriginDuration":240000000,"RequestMethod":"GET",'
+        '"RequestPath":"/shelves/4","ServiceAddr":"10.0.0.2:80","StartUTC":"2026-01-01T00:00:01.250000123Z"}',
+        {"upstream_s": 0.24, "upstream": "10.0.0.2:80"},
+    ),
+    (
         "thruster",
         compact(time=AT, msg="Request", **GET, dur=250, resp_content_length=900, remote_addr="203.0.113.9:4411"),
         {"client": "203.0.113.9"},

@@ -148,6 +148,16 @@ TABLES = (
         cut=r' [0-9]+/[0-9]+ (?:\{[^}]*\} )*"[^ "]* ?[^ "]*$',
     ),
     Table(
+        "traefik",
+        "Traefik access log",
+        "copy its access log, written with --accesslog.format=json",
+        "proxy",
+        "start=StartUTC duration=Duration:ns upstream_time=OriginDuration:ns upstream=ServiceAddr method=RequestMethod "
+        "path=RequestPath status=DownstreamStatus bytes=DownstreamContentSize client=ClientHost retries=RetryAttempts "
+        "user_agent=request_User-Agent request_id=downstream_X-Request-Id|request_X-Request-Id",
+        when={"DownstreamStatus": _NUMBER, "Duration": _NUMBER},
+    ),
+    Table(
         "kamal-proxy",
         "kamal-proxy log",
         "kamal proxy logs --lines 100000 > proxy.log",
