@@ -13,6 +13,7 @@ from rubyperf_analysis.comparing.model import Change, Policy
 from rubyperf_analysis.diagnosis.incident import Incident, incident_of
 from rubyperf_analysis.gate.check import Check, in_keys
 from rubyperf_analysis.gate.outcome import Ruling, Status
+from rubyperf_analysis.gate.sources import is_side_stream
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import comparison_page
 
@@ -23,8 +24,16 @@ _MOST_VANISHED = 0.1
 
 def compare_with(before: Sequence[Capture], after: Sequence[Capture], check: Check) -> Incident:
     incident = incident_of(after, before, _policy_for(before[0], check.policy))
-    if incident.comparison and incident.comparison.unpaired:
-        raise UsageError(f"{incident.comparison.unpaired[0]} Give the trace and the baseline the same formats.")
+    assert incident.before and incident.comparison
+    paired = [capture for change in incident.comparison.changes for capture in (change.before, change.after)]
+    # A log of requests may gain lines of jobs. The baseline's own streams must all be there.
+    own = [capture for capture in incident.captures if not is_side_stream(capture, incident.captures)]
+    for capture in (*incident.before.captures, *own):
+        if capture.kind.is_compared and capture not in paired:
+            raise UsageError(
+                f"{capture.name}: not compared, because the other side has no {capture.title}. "
+                "Give the trace and the baseline the same formats."
+            )
     return incident
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -10,13 +10,15 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices, did_you_mean
 from rubyperf_analysis.common.secrets import masked, without_credentials
-from rubyperf_analysis.gate import causes
 from rubyperf_analysis.gate.check import Budget, Check
 from rubyperf_analysis.gate.outcome import Ruling
-from rubyperf_analysis.kinds.base import Totals
+from rubyperf_analysis.gate.sources import is_side_stream
+from rubyperf_analysis.kinds.base import Extra, Totals
 from rubyperf_analysis.kinds.kind import Metric
 from rubyperf_analysis.loading.captures import Capture
+from rubyperf_analysis.outputs.blocks import Block, grid
 
+_EVIDENCE_ROWS = 8
 _IMPLAUSIBLE_HEADROOM = 100
 """A bare time that is this many times the measured figure was meant in milliseconds, and could never fail."""
 
@@ -61,6 +63,8 @@ def is_per_operation(budget: Budget, captures: Sequence[Capture]) -> bool:
 
 
 def _figures(budget: Budget, captures: Sequence[Capture]) -> list[_Figure]:
+    if not budget.row:
+        captures = [each for each in captures if not is_side_stream(each, captures)] or captures
     found = [
         _Figure(capture, column, _matching_rows(capture, budget.row) if budget.row else None)
         for capture in captures
@@ -139,13 +143,31 @@ def _judge_figure(budget: Budget, limit: float, figure: _Figure, check: Check, w
         each = f": {runs:,} runs of {units.number(per)} each" if runs > 1 else ""
         sentence += f" The total was divided by {units.number(operations)}{each}."
     if broken:
-        return Ruling("failed", sentence, causes.behind(capture, column, figure.rows))
+        return Ruling("failed", sentence, _rows_behind(capture, column, figure.rows))
     doubt = capture.kind.doubt(capture.summary, column, figure.rows, limit * operations) if is_max else None
     if doubt and not (doubt.is_partial and check.allow_partial):
         way_out = " To judge the rest, set allow_partial." if doubt.is_partial else ""
         raise UsageError(f"{capture.name}: {budget.key} cannot be judged: {doubt.sentence}{way_out}")
     _refuse_mistaken_unit(budget, column, value, limit)
     return Ruling("passed", sentence)
+
+
+def _rows_behind(capture: Capture, column: str, rows: pl.DataFrame | None) -> tuple[Block, ...]:
+    """The rows that broke a budget, and what the capture knows of why. `rows` is None for a total."""
+    kind = capture.kind
+    order, table = kind.drivers.get(column, column), capture.rows if rows is None else rows
+    if order in table.columns:
+        table = table.sort(order, descending=True, nulls_last=True, maintain_order=True)
+    title = "Largest rows" if rows is None else "Rows of this budget"
+    own = Extra("rows", title, kind.for_text(capture.summary, table), tuple(dict.fromkeys((*kind.shown, order))))
+    tables = sorted([own, *kind.behind(capture.summary, column, table)], key=lambda extra: not extra.leads)
+    grids = (
+        grid(each.title, each.rows, each.shown, _EVIDENCE_ROWS)
+        for each in tables
+        if each.rows is not None and each.rows.height
+    )
+    # A CI log is handed round.
+    return tuple(replace(each, cells=[list(map(masked, row)) for row in each.cells]) for each in grids)
 
 
 def _range(figure: _Figure, *, is_max: bool) -> tuple[float, float]:

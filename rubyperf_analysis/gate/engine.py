@@ -76,6 +76,9 @@ def _refuse_partial(captures: Sequence[Capture], check: Check) -> None:
                 f"{capture.name}: the process {end}, so it may not have done all its work, and a pass would prove "
                 "nothing. Fix the workload, or set allow_partial if it is meant to end so."
             )
+        has_unfinished = "unfinished" in capture.summary.tables and not check.allow_partial
+        if has_unfinished and (doubt := capture.kind.doubt(capture.summary, "errors", None, 0)):
+            raise UsageError(f"{capture.name}: {doubt.sentence} To judge the rest, set allow_partial.")
         if capture.summary.partial and not check.allow_partial:
             said = " ".join(dict.fromkeys(caveat.message for caveat in capture.summary.caveats))
             raise UsageError(

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import CaptureError
+from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.gate.check import Check, in_keys
 from rubyperf_analysis.kinds import KINDS
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading import saved
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.gathering import gather
+from rubyperf_analysis.loading.narrowing import NothingSelected
 from rubyperf_analysis.source.locate import STDIN, Location, locate
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.selection import Selection
@@ -65,16 +67,30 @@ def _read_fit(locations: Sequence[Location], options: ReadOptions, check: Check)
         captures = gather(locations, options)
     except CaptureError as error:
         raise type(error)(error.name, error.cause, in_keys(error.way_out)) from error
+    except NothingSelected as error:
+        # The error's own hint lists the values that do exist, which may be private, and a CI log is handed round.
+        cause = "the selection matches nothing"
+        way_out = "Run `rubyperf summarize` with the same --where, --since and --until to see what the capture holds."
+        raise CaptureError(locations[0].name, cause, way_out) from error
     for capture in captures:
         for caveat in capture.summary.caveats:
             if caveat.code == "unread" and not options.skip_unreadable:
                 cause = f"a file is missing from the check. {caveat.message.rstrip('.')}"
                 way_out = "Name only the captures, as with a glob, or set skip_unreadable if it is not one."
                 raise CaptureError(caveat.file, cause, way_out)
+        if not capture.kind.is_compared or is_side_stream(capture, captures):
+            continue
         _refuse_empty(capture)
         for run in capture.pieces:
             _refuse_skipped(run, check.max_skipped)
     return captures
+
+
+def is_side_stream(capture: Capture, captures: Sequence[Capture]) -> bool:
+    """Jobs or Action Cable messages that stand in a log of requests. A check on that log means its requests."""
+    others = {location.address for each in captures if each is not capture for location in each.locations}
+    is_within = not capture.is_saved and all(location.address in others for location in capture.locations)
+    return is_within and format_named(capture.summary.format).stream in ("jobs", "cable")
 
 
 def _refuse_empty(capture: Capture) -> None:
