@@ -80,6 +80,6 @@ def draw_slowest(capture: Capture, _: View) -> Drawing:
             f"Showing the slowest {calls.height:,} of {count:,}." if calls.height < count else "",
         ],
         Axis(f"seconds since {first:%Y-%m-%d %H:%M:%S} UTC", -0.02 * span_s, 1.02 * span_s),
-        log_scale("time of a call (log scale)", dots["y"], units.duration).axis,
+        log_scale("time of a call", dots["y"], units.duration).axis,
         marks,
     )
