@@ -39,7 +39,7 @@ def draw_costliest(capture: Capture, view: View) -> Drawing:
     whole = "the time in slow statements" if capture.summary.meta.get("is_thresholded") else "the database's time"
     return Drawing(
         f"{fit_name(query)} takes {units.percent(share)} of {whole}",
-        ["On the right: calls × mean time.", describe_top(rows.height, capture.rows.height, "statement")],
+        ["The figures are calls × mean time.", describe_top(rows.height, capture.rows.height, "statement")],
         from_zero(f"total time ({unit})", longest * factor),
         Rows(rows["query"].to_list(), figures),
         stack_bars(rows.with_columns(hover), [("total_s", palette.BLUE, "")], factor),

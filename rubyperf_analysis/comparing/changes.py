@@ -76,6 +76,8 @@ def _compare(sides: Sides, by_host: Sides | None, policy: Policy, *, alone: bool
     shown = (*key, *_SHOWN, "change_share", "peer_ratio", "negligible")
     rows = judged.filter(~pl.col("overall"), ~wording.IS_OF_APPLICATION).select(shown)
     is_cut = any(run.partial or run.meta.get("died") for side in sides for run in side.runs)
+    # A list of sessions has nothing to compare, which is no fault beside other formats.
+    has_subject = alone or not evidence.all_vote_alone or bool(evidence.runs.height)
     return Change(
         *sides,
         key=key,
@@ -97,7 +99,7 @@ def _compare(sides: Sides, by_host: Sides | None, policy: Policy, *, alone: bool
         shift=found.shift.ratio if found.shift else None,
         has_say=bool(judged["votes"].any()) or not evidence.all_vote_alone,
         # For a cut capture, the gate's allow_partial decides.
-        is_blind=not is_measured or (bool(evidence.barred) and not is_cut),
+        is_blind=(not is_measured and has_subject) or (bool(evidence.barred) and not is_cut),
     )
 
 

@@ -103,3 +103,13 @@ def test_sides_that_count_different_things_give_no_verdict(before, after, why):
 def test_budgets(trace, budget, status, tmp_path):
     (config := tmp_path / "rubyperf.toml").write_text(f'[[check]]\ntrace = "{trace}"\nmax = {{ {budget} }}\n')
     assert run("check", "--config", config).exit_code == status
+
+
+def test_a_list_of_sessions_in_a_folder_does_not_break_a_baseline(tmp_path):
+    for side, name in (("before", "activity.csv"), ("after", "activity-aligned.txt")):
+        (tmp_path / side).mkdir()
+        shutil.copy(POSTGRESQL / name, tmp_path / side)
+        shutil.copy(FULL_LOG, tmp_path / side)
+    (config := tmp_path / "rubyperf.toml").write_text('[[check]]\ntrace = "after"\nbaseline = "before"\n')
+    result = run("check", "--config", config)
+    assert result.exit_code == 0, result.output

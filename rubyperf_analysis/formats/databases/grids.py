@@ -4,7 +4,7 @@
 -----+----------      | Id  | Info     |     7,"SELECT 1      pid   | 7              Id: 7
    7 | SELECT 1+      +-----+----------+      FROM users"     query | SELECT 1     Info: SELECT 1
      |  FROM users    |   7 | SELECT 1 |
-(1 row)               +-----+----------+     and with tabs or bare bars between the cells
+(1 row)               +-----+----------+     and with tabs, semicolons or bare bars between the cells
 
 The statement may hold the separator and line ends, so the other cells are counted from each end of its row.
 """
@@ -21,7 +21,7 @@ Row = dict[str, str]
 IsWanted = Callable[[Collection[str]], bool]
 
 STATEMENT_COLUMNS = ("query", "digest_text", "info", "short_query", "query_text", "current_query", "left", "substring")
-_HEADER = re.compile(r'[\s|]*"?[A-Za-z_?][\w ?%()"]*(?:[|,\t][\w ?%()"]*)+')
+_HEADER = re.compile(r'[\s|]*"?[A-Za-z_?][\w ?%()"]*(?:[|,;\t][\w ?%()"]*)+')
 _RULER = re.compile(r"\s*[+|]?[-=]{2,}[-=+|]*\s*")
 _FOOTER = re.compile(r"\s*(?:\(\d+ rows?\)|\d+ rows? in set.*|Time: [\d.]+ ms.*|Empty set.*)\s*")
 _RECORD = re.compile(r"\s*(?:-\[ RECORD (\d+) \][-+]*|\*+ (\d+)\. row \*+)\s*")
@@ -72,21 +72,18 @@ def _opens_grid(line: str, is_wanted: IsWanted) -> bool:
 
 
 def _names_in(header: str) -> list[str]:
-    """A space after a comma is kept, so that the list of columns in a pasted query is no header."""
-    if (separator := _separator_in(header)) == ",":
-        return header.strip().lower().replace('"', "").split(",")
-    return [name.strip().lower() for name in header.strip().strip("|").split(separator)]
+    return [name.strip(' "').lower() for name in header.strip().strip("|").split(_separator_in(header))]
 
 
 def _separator_in(header: str) -> str:
-    return next((sign for sign in "|\t" if sign in header.strip()), ",")
+    return next((sign for sign in "|\t;" if sign in header.strip()), ",")
 
 
 def _read_rows(lines: list[tuple[int, str]], grid: Grid) -> None:
     header = lines[0][1].strip()
     names, separator = _names_in(header), _separator_in(header)
-    if separator == ",":
-        _read_csv(lines[1:], names, grid)
+    if separator != "|":
+        _read_delimited(lines[1:], names, separator, grid)
         return
     is_boxed = header.startswith("|")
     free = next((names.index(name) for name in STATEMENT_COLUMNS if name in names), len(names) - 1)
@@ -107,8 +104,6 @@ def _read_rows(lines: list[tuple[int, str]], grid: Grid) -> None:
             continue
         pending, after = None, len(cells) - (len(names) - free - 1)
         statement, others = separator.join(cells[free:after]), [cell.strip() for cell in cells[:free] + cells[after:]]
-        if separator == "\t":
-            statement = re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), statement)
         if grid.rows and not any(others):
             _continue_cell(grid.rows[-1], names[free], statement)
         else:
@@ -120,15 +115,22 @@ def _continue_cell(row: Row, name: str, more: str) -> None:
     row[name] = f"{row[name].removesuffix('+').rstrip()}\n{more.strip()}"
 
 
-def _read_csv(lines: list[tuple[int, str]], names: list[str], grid: Grid) -> None:
+def _read_delimited(lines: list[tuple[int, str]], names: list[str], separator: str, grid: Grid) -> None:
     csv.field_size_limit(max(csv.field_size_limit(), sum(len(line) + 1 for _, line in lines)))
-    reader, done = csv.reader(f"{line}\n" for _, line in lines), 0
+    reader, done = csv.reader((f"{line}\n" for _, line in lines), delimiter=separator, skipinitialspace=True), 0
     for cells in reader:
         if len(cells) == len(names):
-            grid.rows.append(dict(zip(names, map(str.strip, cells), strict=True)))
+            grid.rows.append({name: _plain(cell, separator) for name, cell in zip(names, cells, strict=True)})
         elif not (_FOOTER.fullmatch(lines[done][1]) or _CLOCK.fullmatch(lines[done][1][:100])):
             grid.lost.append(lines[done])
         done = reader.line_num
+
+
+def _plain(cell: str, separator: str) -> str:
+    if separator == "\t":  # mysql escapes line ends and tabs
+        return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), cell).strip()
+    # A spreadsheet that writes semicolons also writes decimal commas.
+    return re.sub(r"^(\d+),(\d+)$", r"\1.\2", cell.strip()) if separator == ";" else cell.strip()
 
 
 def _read_records(lines: list[tuple[int, str]], grid: Grid) -> None:

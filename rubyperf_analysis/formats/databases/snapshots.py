@@ -20,6 +20,7 @@ _TOTALS_MS = ("total_exec_time", "total_time", "total_ms", "total_time_ms", "tot
 _MEANS_MS = ("mean_exec_time", "mean_time", "mean_ms", "avg_ms", "mean_time_ms", "mean_exec_time_ms")
 _CLOCKS = ("now", "clock_timestamp", "current_timestamp", "statement_timestamp", "sampled_at", "sample_time", "ts")
 _AGES = ("duration", "age", "runtime", "query_age", "query_duration", "running_for", "elapsed")
+_GROUPED_DIGITS = r"^[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?$"
 _PICOSECONDS = 1e12
 _OWN_STATEMENT = r"(?i)pg_stat_activity|processlist"
 
@@ -50,9 +51,9 @@ class _Cells:
         reading.lines_read = data.count(b"\n")
         frames = []
         for number, grid in enumerate(grids_in(data, is_wanted)):
-            reading.skip(grid.lost)
             printed = pl.lit(_printed_time(grid.clock), pl.Datetime("us", "UTC"))
-            if grid.rows:
+            if grid.rows:  # the columns of a pasted query can look like a header
+                reading.skip(grid.lost)
                 frame = pl.DataFrame(grid.rows, infer_schema_length=None)
                 frames.append(frame.with_columns(snapshot=number, printed=printed))
         if not frames:
@@ -64,7 +65,10 @@ class _Cells:
         return pl.coalesce(*present, "missing")
 
     def number(self, *names: str) -> pl.Expr:
-        return self.text(*names).str.replace_all(",", "").cast(pl.Float64, strict=False)
+        text = self.text(*names)
+        ungrouped = pl.when(text.str.contains(_GROUPED_DIGITS)).then(text.str.replace_all(",", "")).otherwise(text)
+        value = ungrouped.cast(pl.Float64, strict=False)
+        return pl.when(value.is_finite() & (value >= 0)).then(value)
 
     def integer(self, *names: str) -> pl.Expr:
         return self.number(*names).cast(pl.Int64, strict=False)
