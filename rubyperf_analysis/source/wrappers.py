@@ -21,6 +21,7 @@ _INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)"
 # Docker and Kubernetes write nanoseconds. A coarser time is the program's own, as Sidekiq's is.
 _NANOSECONDS = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{7,9}(?:Z|[+-]\d\d:\d\d)"
 _CLOCK = r"\d\d:\d\d:\d\d(?:\.\d+)?"
+_SPACED_INSTANT = rf"\d{{4}}-\d\d-\d\d {_CLOCK} (?:UTC|[+-]\d{{4}})"
 _SYSLOG_TIME = rf"[^\s:<>]{{3,5}} [ \d]?\d {_CLOCK}"
 _JOURNAL_TIME = rf"\w{{3}} \d{{4}}-\d\d-\d\d {_CLOCK} \S+|\[ *\d+\.\d{{6}}\]|\d{{10}}\.\d{{6}}"
 _AWS_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{3}000)?\+00:00"
@@ -39,16 +40,22 @@ _PREFIXES = (
     rf"(?:<\d+>)?{_INSTANT} [\w.-]+ [A-Za-z0-9./-]+:",  # rsyslog
     rf"(?:<\d+>)?(?:{_SYSLOG_TIME}|{_INSTANT}|{_JOURNAL_TIME}) (?:[\w.-]+ )?[\w./@-]+\[[\w.-]+\]:",  # journald, Heroku
     rf"{_INSTANT} d\.[0-9a-f-]{{36}} \w+\[[\w.-]+\]:?",  # Heroku's lines, as a drain stored them
-    _NANOSECONDS,  # docker logs --timestamps
+    rf"{_SYSLOG_TIME} [\w.-]+ (?:app|heroku)/[\w.-]+",  # Papertrail
+    rf"{_INSTANT} \[[A-Z]+/[\w/]+\] (?:OUT|ERR)",  # Cloud Foundry
+    rf"{_SPACED_INSTANT} [A-Z]+ \[[\w-]+\]",  # Scalingo
+    rf'{_INSTANT} \{{(?:\w+="[^"]*"(?:, )?)*\}}',  # Loki's logcli
+    rf"(?:[a-z][\w-]* )?{_NANOSECONDS}",  # docker logs --timestamps, and DigitalOcean
 )
 _PREFIX = rf"^{_FLY} ?|^[ \t]*(?:(?:{'|'.join(_PREFIXES)})(?: |$)){{1,3}}"
 _NOT_ORIGIN = (
-    rf"^(?:<\d+>)?{_SYSLOG_TIME}|(?:\d+ )?<\d+>(?:1 )?|{_INSTANT}|{_JOURNAL_TIME}|{_CLOCK}|std(?:out|err) [FP]"
-    r"| \[[a-z]+\] ?$"
+    rf"^(?:<\d+>)?{_SYSLOG_TIME}|{_SPACED_INSTANT} [A-Z]+|(?:\d+ )?<\d+>(?:1 )?|{_INSTANT}|{_JOURNAL_TIME}"
+    rf"|{_CLOCK}|std(?:out|err) [FP]| (?:\[[a-z]+\]|OUT|ERR) ?$"
 )
 _SERVERS = (
     r"^\[pod/([^/\]]+)",
     rf"^({_POD}) ",
+    r'(?:pod|host|hostname|instance|container)="([^"]+)"',
+    r"^\[([^\]]+)\]$",
     r"^(?:app|heroku)\[([^\]]+)\]",  # Heroku, Dokku and Fly
     r"(?:^host | )(?:app|heroku)[ /\[]([a-z][\w.-]*)",  # Heroku's lines, after a drain or Papertrail
     r"^(?:/\S+ +)?\S+/(\S+)$",  # the task, at the end of the name of a CloudWatch stream
@@ -70,12 +77,32 @@ class _Envelope(NamedTuple):
 
 _ENVELOPES = (
     # Docker's json-file, which Fluent Bit passes on.
-    _Envelope(r'(?:"(?:time|date|stream|attrs)"\s*:.*)?"log"\s*:\s*"', "log", "time", "pod_name"),
+    _Envelope(
+        r'(?:"(?:time|date|stream|attrs|source|container_\w+)"\s*:.*)?"log"\s*:\s*"',
+        "log",
+        "time|date",
+        "pod_name|container_name",
+    ),
     _Envelope(r'.*"__REALTIME_TIMESTAMP"\s*:', "MESSAGE", "__REALTIME_TIMESTAMP", "_HOSTNAME"),  # journalctl -o json
     _Envelope(r'.*"ingestionTime"\s*:', "message", "timestamp", "logStreamName"),  # CloudWatch
     _Envelope(r'.*"textPayload"\s*:\s*"', "textPayload", "timestamp", "pod_name"),  # Google Cloud
 )
-_IN_ENVELOPE = rf"^\s*\{{\s*(?:{'|'.join(each.mark for each in _ENVELOPES)})"
+_WEB_TEXT = (
+    r'(?:Started [A-Z]+ \\"|Processing by |Completed [0-9]{3} |method=[A-Z]+ path=|'
+    r'[0-9]\] \\"[A-Z]+ /|\{\\"(?:method|time)\\")'
+)
+_BY_CONTENT = tuple(
+    (
+        rf'.*"{key}"\s*:\s*"[^"]*?{_WEB_TEXT}',
+        _Envelope(rf'.*"{key}"\s*:\s*"', key, "@timestamp|timestamp|time|ts", "pod_name|hostname|host|container_name"),
+    )
+    for key in ("message", "msg")
+)
+"""Log shippers and JSON formatters use keys that any program may, so they are known by what their lines hold."""
+_MARKS = (*(each.mark for each in _ENVELOPES), *(sign for sign, _ in _BY_CONTENT))
+_IN_ENVELOPE = rf"^\s*\{{\s*(?:{'|'.join(_MARKS)})"
+_RECORD = r'"(?:status|job_status|lvl)"\s*:\s*"?(?:[0-9]{3}|start|done|fail|[A-Z]+","msg)'
+"""A program's own JSON among the envelopes."""
 _WRAPPED = re.compile(f"{_PREFIX}|{_IN_ENVELOPE}")
 
 _SAMPLED_LINES = 100
@@ -134,7 +161,7 @@ def _parts(lines: pl.DataFrame) -> pl.DataFrame:
     parts = lines.with_columns(prefix=_LINE.str.extract(_PREFIX, 0).fill_null("")).select(
         "number",
         _LINE.str.strip_prefix(prefix),
-        stamp=prefix.str.extract(rf"{_INSTANT}|\d{{4}}-\d\d-\d\d {_CLOCK} UTC|\d{{10}}\.\d{{6}}", 0),
+        stamp=prefix.str.extract(rf"{_INSTANT}|{_SPACED_INSTANT}|\d{{10}}\.\d{{6}}", 0),
         guessed_stamp=prefix.str.extract(rf"[A-Z][a-z]{{2}} [ \d]?\d {_CLOCK}", 0),
         origin=prefix.str.replace_all(_NOT_ORIGIN, "").str.strip_chars(" |:").replace("", None),
         stderr=prefix.str.contains(" stderr ", literal=True),
@@ -143,22 +170,29 @@ def _parts(lines: pl.DataFrame) -> pl.DataFrame:
     if parts["line"].str.contains(_IN_ENVELOPE).any():
         for envelope in _ENVELOPES:
             parts = _opened(parts, envelope)
+        for sign, envelope in _BY_CONTENT:
+            if parts["line"].str.contains(sign).any():
+                parts = _opened(parts, envelope)
     return parts
 
 
 def _opened(parts: pl.DataFrame, envelope: _Envelope) -> pl.DataFrame:
-    if not (is_inside := parts["line"].str.contains(rf"^\s*\{{\s*{envelope.mark}")).any():
+    is_inside = parts["line"].str.contains(rf"^\s*\{{\s*{envelope.mark}")
+    if not (is_inside := is_inside & ~parts["line"].str.contains(_RECORD)).any():
         return parts
     record, text = pl.when(is_inside).then(_LINE), pl.col("text")
 
     def value(key: str) -> pl.Expr:
-        return record.str.extract(rf'"{key}"\s*:\s*"?([^",}}]+)')
+        return record.str.extract(rf'"(?:{key})"\s*:\s*"?([^",{{}} ][^",}}]*)')
 
     is_cut = ~text.str.ends_with("\n") & (text.str.len_bytes() >= _DOCKER_PART_BYTES) & (envelope.text == "log")
     return (
         parts.with_columns(text=record.str.json_path_match(f"$.{envelope.text}"))
         .with_columns(
-            line=pl.coalesce(text.str.strip_chars_end("\r\n"), _LINE),
+            # The id goes where a text log would have it.
+            line=pl.coalesce(
+                pl.format("[{}] ", value("request_id")).fill_null("") + text.str.strip_chars_end("\r\n"), _LINE
+            ),
             stamp=pl.coalesce(value(envelope.stamp), "stamp"),
             origin=pl.coalesce(value(envelope.origin), "origin"),
             stderr=_LINE.str.contains(r'"stream"\s*:\s*"stderr"'),
@@ -185,6 +219,8 @@ def _finished(lines: pl.DataFrame) -> pl.DataFrame:
     if lines.select(is_long.any()).item():  # `--timestamps` stamps each part of a long line
         line = pl.when(is_long).then(line.str.replace_all(f"{_NANOSECONDS} ", "")).otherwise(line)
     stamp = pl.col("stamp")
+    if lines["stamp"].str.contains(" ", literal=True).any():
+        stamp = stamp.str.replace(r"^(.{10}) ", "${1}T").str.replace_many([" UTC", " "], ["Z", ""], leftmost=True)
     if lines["stamp"].str.contains(r"^[\d.]+$").any():
         # Seconds, milliseconds or microseconds since 1970.
         digits = pl.when(stamp.str.contains(r"^[\d.]+$")).then(stamp.str.replace(".", "", literal=True))

@@ -225,3 +225,9 @@ def test_log_keys_on_the_command_line():
 )
 def test_a_wrong_table_is_refused(keys, words):
     assert words in refusal("summarize", "-", "--log-keys", keys, stdin='{"took":1}\n')
+
+
+@pytest.mark.parametrize("extra", [" error='KeyError: no key' user_id=7", " user_id=7 error='KeyError: the first line"])
+def test_an_error_may_follow_the_duration(extra):
+    want = {"error": "KeyError", "field.user_id": "7"}
+    assert stream_of([lograge(extra)]).only(*want) == want

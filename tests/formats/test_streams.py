@@ -119,6 +119,14 @@ WRAPPERS = {
         lambda text: compact(textPayload=text, resource={"labels": {"pod_name": "web-5d9"}}, timestamp=f"{AT}Z"),
         "web-5d9",
     ),
+    "fly-json": (lambda text: compact(level="info", message=text, host="0a1b", timestamp=f"{AT}Z"), "0a1b"),
+    "firelens": (lambda text: compact(container_id="0a", container_name="web", log=text, time=f"{AT}Z"), "web"),
+    "cloud-foundry": (f"{AT}.00+0000 [APP/PROC/WEB/0] OUT {{}}".format, "APP/PROC/WEB/0"),
+    "scalingo": ("2026-01-01 01:00:01.000 +0100 CET [web-1] {}".format, "web-1"),
+    "loki": (f'{AT}Z {{{{app="shop", pod="web-5d9"}}}} {{}}'.format, "web-5d9"),
+    "digital-ocean": (f"web {AT}.000000000Z {{}}".format, "web"),
+    "runit": ("2026-01-01_00:00:01.00000 {}".format, None),
+    "unknown": (f"shop {AT}Z web stdout\t{{}}".format, None),
     "bare-time": (f"{AT}.000Z {{}}".format, None),
 }
 
@@ -137,3 +145,11 @@ def test_syslog_s_time_is_the_last_resort():
     assert "no year" in guessed.reading.warnings[0]
     dated = stream_of([f"Mar  5 10:00:01 web1 puma[812]: {line}" for line in request(1)])
     assert dated.only("time", "pid") == {"time": "2026-01-01 00:00:00.100", "pid": 812}
+
+
+def test_a_json_formatter_s_request_id_pairs_its_lines():
+    both = zip(request(), request(action="HostsController#index", ms=900), strict=True)
+    lines = [compact(msg=text, request_id=id_of(at)) for pair in both for at, text in enumerate(pair)]
+    streams = streams_of([*lines, THRUSTER])
+    assert streams["rails"].column("action") == ["ShelvesController#show", "HostsController#index"]
+    assert streams["thruster"].events.height == 1

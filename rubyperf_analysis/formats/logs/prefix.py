@@ -13,15 +13,24 @@ import re
 import polars as pl
 
 LEVEL = "(?:DEBUG|INFO|WARN|ERROR|FATAL|debug|info|warn|error|fatal)"
-_CLOCK = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}"
+_CLOCK = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[T _][0-9]{2}:[0-9]{2}:[0-9]{2}"
 LOGGER = rf"[A-Z], \[{_CLOCK}\.[0-9]{{6}} #[0-9]+\] +[A-Z]+ -- [^ :]*: "
 _PID_AT = len("I, [2026-12-25T15:26:25.948411 #")
 TAG = r"\[(?:[^\[\]]|\[[^\]]*\])*\]"
 
 USUAL_HEAD = rf"^(?:{LOGGER})?(?:{TAG} )*"
 """What Rails' own formatters write."""
-ANY_HEAD = rf"""^(?: *(?:{TAG}[^ ]*|[^ "'{{(\[]*[0-9:|=,][^ "'{{]*|\([^ ]*\):|{LEVEL}|[A-Z-]|--|UTC) )*"""
-"""For a formatter of the application's own: everything before the first plain word."""
+_TOKEN = rf"""{TAG}[^ ]*|[^ "'{{(\[]*[0-9:|=,][^ "'{{]*|\([^ ]*\):|{LEVEL}|[A-Z-]|--|UTC"""
+_NAME = r"[a-z][a-z/_.-]*|[A-Z]{1,3}T"
+_TIME_OF_DAY = r'[^ \t"{]*[0-9]{2}:[0-9]{2}:[0-9]{2}[^ \t"{]*'
+ANY_HEAD = (
+    rf"^(?:(?:(?:{_TOKEN}|{_NAME})[ \t]+){{0,3}}?{_TIME_OF_DAY}[ \t](?:[ \t]*(?:{_TOKEN}|{_NAME})[ \t]){{0,4}})?"
+    rf"(?:[ \t]*(?:{_TOKEN})[ \t])*"
+)
+"""For a formatter or a platform that is not known: everything before the first plain word.
+
+Around a time of day, a few names in lower case may stand too, as those of a host and a process do.
+"""
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _ULID = r"01[0-9A-HJKMNP-TV-Z]{24}(?:-[a-z]{3})?"
@@ -127,7 +136,7 @@ def clock_in(text: pl.Expr) -> pl.Expr:
 def local_us(clock: pl.Expr) -> pl.Expr:
     """Microseconds since 1970, as if the clock were in UTC."""
     digits = clock.str.extract(r"^.{19}(?:[.,][0-9]+)?", 0)
-    iso = digits.str.replace_many(["/", " ", ","], ["-", "T", "."])
+    iso = digits.str.replace_many(["/", " ", "_", ","], ["-", "T", "T", "."])
     return iso.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False).cast(pl.Int64)
 
 

@@ -117,12 +117,13 @@ class _Reader:
         if self.broken.is_empty() and not lines["line"].str.contains(" error='", literal=True).any():
             return lines
         lines = pl.concat([self.broken, lines], how="diagonal")
-        opens, closes = _LINE.str.contains(r" action=.* error='"), _LINE.str.contains(_AFTER_ERROR)
-        halves = lines.filter(opens != closes)
+        opens = _LINE.str.contains(r" action=.* error='") & ~_LINE.str.contains(r" duration=[0-9]")
+        closes = _LINE.str.contains(_AFTER_ERROR) & ~_LINE.str.contains(" action=", literal=True)
+        halves = lines.filter(opens | closes)
         self.broken = halves.tail(0 if is_last else 1).filter(opens)
         mended = halves.with_columns(line=pl.when(opens & closes.shift(-1)).then(_LINE + _LINE.shift(-1)))
         self.reading.skip(halves.filter(opens, ~closes.shift(-1).fill_null(not is_last)))
-        return pl.concat([lines.filter(opens == closes), mended.drop_nulls("line")]).sort("number")
+        return pl.concat([lines.filter(~opens, ~closes), mended.drop_nulls("line")]).sort("number")
 
     def _texts(self, lines: pl.DataFrame) -> pl.DataFrame:
         """`number`, `head`, what the wrapper says, and a column `key.NAME` for each key that the lines may have."""
@@ -158,7 +159,10 @@ class _Reader:
         return column not in ("ignore", "stream") and (self.reading.full or not is_costly)
 
     def _from_pairs(self, lines: pl.Series) -> list[pl.Series]:
-        plain = (" " + lines).str.replace(rf" error='({EXCEPTION})?.*'( (?:allocations|duration)=)", " error=$1$2")
+        plain = " " + lines
+        # An error's text may hold quotes and pairs. Only its class is kept.
+        for rest in (r".*'( (?:allocations|duration)=)", rf".*?(?:'( {_PAIR})|$)"):
+            plain = plain.str.replace(rf" error='({EXCEPTION})?{rest}", " error=$1$2")
         sample = _sample(plain, "=").str.extract_all(rf" {_PAIR}(?:{_QUOTED}|[^ ]*)").explode().drop_nulls()
         pairs = (pair[1:].partition("=") for pair in sample.unique(maintain_order=True))
         seen = [key for key, _, value in pairs if not re.fullmatch(r"[{\[].*|[0-9]+\.[0-9]+|[0-9.]+m?s", value)]
