@@ -39,7 +39,11 @@ def _describe_move_and_ratio(row: Row) -> str:
 
 
 def draw_values(change: Change, view: View) -> Drawing:
-    rows = _add_row_names(change, change.rows.filter(~pl.col("metric").str.ends_with("_rate")))
+    rows = change.rows.filter(~pl.col("metric").str.ends_with("_rate"))
+    # An axis has one unit, so where rows have both calls and times, only the times are drawn.
+    if (times := rows.filter(pl.col("metric").str.ends_with("_s"))).height:
+        rows = times
+    rows = _add_row_names(change, rows)
     if rows["metric"].is_in(["calls"]).all():
         # The change comes first, and then the busiest calls, not those that wobbled.
         moved = pl.col("verdict").is_in(["better", "worse"])

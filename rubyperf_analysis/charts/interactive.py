@@ -139,7 +139,7 @@ def _zoomable_axis(axis: Axis, *, bare: bool) -> dict[str, Any]:
     A page switches to plotly's ticks on a zoom. Jupyter cannot, and has them from the start, unless one of ours stands
     for zero on a log axis.
     """
-    made = _axis(axis) | {"showline": True, "linecolor": palette.GREY}
+    made: dict[str, Any] = _axis(axis) | {"showline": True, "linecolor": palette.GREY}
     if axis.unit is None:
         return made
     formats = {"%": {"tickformat": "~%"}, "x": {"tickformat": "~g", "ticksuffix": "x"}}

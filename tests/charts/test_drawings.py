@@ -222,3 +222,10 @@ def test_requests_that_all_took_no_time_do_not_stretch_the_scale():
     chart = drawn(rp.compare(*logs), "change")
     assert chart.y.figures[chart.y.names.index("GET /gems/tiny-0.3.1.gem typical time")].endswith("→ 0 ms")
     assert chart.x.low > 0.001
+
+
+def test_calls_and_times_of_statements_do_not_share_an_axis():
+    sides = [DATA / f"production/pg-16/{side}/db/pg_stat_statements*" for side in ("before", "after")]
+    chart = drawn(rp.compare(*sides), "queries")
+    assert {figure.split()[-1] for figure in chart.y.figures} <= {"µs", "ms"}
+    assert chart.x.unit == "s"

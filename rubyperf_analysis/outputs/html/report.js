@@ -24,7 +24,7 @@ function sortBy(header) {
 const PHONE_PIXELS = 640;
 // A4 less the margins of report.css. Letter is wider.
 const PAPER_PIXELS = 700;
-const [CHARACTER_PIXELS, LINE_PIXELS, BAR_PIXELS] = [6.6, 14, 22];
+const [CHARACTER_PIXELS, LINE_PIXELS, BAR_PIXELS, Y_AXIS_PIXELS] = [6.6, 14, 22, 70];
 const DARK = matchMedia("screen and (prefers-color-scheme: dark)");
 const IN_THE_DARK = {
   "#1F2328": "#E6EDF3", "#59636E": "#A5AFBA", "#E9ECEF": "#2A313C", "#FFFFFF": "#161B22", "#946200": "#E69F00",
@@ -45,7 +45,8 @@ function readFigure(chart, width, isDark) {
   layout.width = width;
   if (layout.yaxis.showgrid === false) fitRows(figure);
   else if (width <= PAPER_PIXELS) Object.assign(layout.margin, { l: 8, r: 20 });
-  if (width <= PAPER_PIXELS) thinTicks(layout);
+  if (width <= PAPER_PIXELS) Object.assign(layout.xaxis, { nticks: 4, tickangle: 0 });
+  if (layout.xaxis.tickvals) thinTicks(layout);
   // A swipe must scroll the page.
   if (width < PHONE_PIXELS || matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
   return figure;
@@ -81,10 +82,9 @@ function fitRows({ data, finer = [], layout }) {
 }
 
 // Keeps each tick whose label is clear of the last one kept.
-function thinTicks({ xaxis, yaxis, width }) {
-  Object.assign(xaxis, { nticks: 4, tickangle: 0 });
-  if (!xaxis.tickvals) return;
-  const room = yaxis.showticklabels === false ? width - 40 : yaxis.showgrid === false ? width / 2 : width - 100;
+function thinTicks({ xaxis, yaxis, width, margin }) {
+  const names = yaxis.showticklabels === false ? 0 : Math.max(Y_AXIS_PIXELS, ...(yaxis.ticktext ?? []).map(widthOf));
+  const room = width - margin.l - margin.r - names;
   const [low, high] = xaxis.range;
   let taken = -Infinity;
   const kept = xaxis.tickvals.map((value, index) => {
