@@ -3,9 +3,13 @@
 import gzip
 import json
 import random
+import re
 import string
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import zip_longest
 from pathlib import Path
 
 DATA = Path(__file__).parent.parent / "data"
@@ -102,18 +106,21 @@ def written(path: Path, pieces: Iterator[str]) -> Path:
 
 
 def rails_log(count: int) -> Iterator[str]:
-    """A tagged production log at info level, over the same time as an `access_log` of five times the lines."""
-    draw = random.Random(7)
-    for number in range(count):
-        area, took = draw.choice(_AREAS), draw.lognormvariate(3.5, 0.8)
-        at = time.gmtime(1767225600 + number // 40)
-        stamp = f"{time.strftime('%FT%T', at)}.{number % 40 * 25_000:06}"
-        head = f"I, [{stamp} #100]  INFO -- : [{draw.getrandbits(128):032x}] "
-        lines = (
-            f'Started GET "/api/v1/{area}/{number}" for 203.0.113.7 at {time.strftime("%F %T", at)} +0000',
-            f"Processing by {area.title()}Controller#show as HTML",
-            f'  Parameters: {{"id"=>"{number}"}}',
-            f"  Rendered {area}/show.html.erb (Duration: {took / 3:.1f}ms | Allocations: 900)",
-            f"Completed 200 OK in {took:.0f}ms (Views: {took / 2:.1f}ms | ActiveRecord: {took / 4:.1f}ms)",
-        )
-        yield "".join(f"{head}{line}\n" for line in lines)
+    """The requests of a real Redmine log with new ids and times, four at a time."""
+    requests = defaultdict(list)
+    for line in gzip.decompress((DATA / "incidents/redmine-1/before/production.log.gz").read_bytes()).splitlines():
+        tag, message = re.fullmatch(r".*? : \[(\w+)\] (.*)", line.decode()).groups()
+        requests[tag].append(message)
+    draw, patterns = random.Random(1), ["\n".join(lines) for lines in requests.values()]
+
+    def request(now: datetime) -> list[str]:
+        prefix = f"I, [{now:%FT%T.%f} #{4000 + draw.randrange(4)}]  INFO -- : [{draw.getrandbits(128):032x}] "
+        slower = 1 + draw.expovariate(3)
+        text = re.sub(r" at \S+ \S+", f" at {now:%F %T}", draw.choice(patterns))
+        text = re.sub(r"(?<= in )\d+(?=ms)", lambda found: str(round(int(found[0]) * slower)), text)
+        text = re.sub(r"(?<=/issues/)\d+", str(draw.randrange(10**6)), text)
+        return [f"{prefix}{message}\n" for message in text.split("\n")]
+
+    for first in range(0, count, 4):
+        group = [request(datetime(2026, 1, 1) + timedelta(seconds=first / 50)) for _ in range(4)]
+        yield from map("".join, zip_longest(*group, fillvalue=""))

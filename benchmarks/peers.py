@@ -1,12 +1,11 @@
-"""What a user would write instead of rubyperf. Usage: peers.py nginx|duckdb|gvl|strace FILE
+"""What a user would write instead of rubyperf. Usage: peers.py nginx|duckdb|rails|gvl FILE
 
-Each prints its table, then one line of JSON with totals for `speed.py` to check against rubyperf's.
+Each reads one layout and checks nothing. It prints its table, then one line of JSON with totals for `speed.py`.
 """
 
 import json
 import re
 import sys
-from collections import Counter
 from pathlib import Path
 
 
@@ -26,22 +25,49 @@ def nginx(path: Path) -> dict[str, float]:
 
 
 def duckdb(path: Path) -> dict[str, float]:
-    """The same as one query, for this layout only, and with no checks."""
+    """The work of `summarize` as one query: endpoints, statuses, bytes and a series by minute."""
     import duckdb
 
     rows = duckdb.execute(
         """
         with requests as (
-            select split_part(split_part(column05, ' ', 2), '?', 1) as path, column10 as took
+            select split_part(column05, ' ', 1) as method,
+                regexp_replace(split_part(split_part(column05, ' ', 2), '?', 1), '/[0-9]+', '/:id', 'g') as endpoint,
+                date_trunc('minute', strptime(column03, '[%d/%b/%Y:%H:%M:%S')) as minute,
+                column06 as status, column07 as bytes, column10 as seconds
             from read_csv(?, delim = ' ', quote = '"', header = false)
         )
-        select regexp_replace(path, '/[0-9]+', '/:id', 'g'), count(*), sum(took), quantile_disc(took, [0.5, 0.95, 0.99])
-        from requests group by all
+        select method, endpoint, minute, count(*), sum(seconds) as total, quantile_disc(seconds, [0.5, 0.95, 0.99]),
+            sum(bytes), count(*) filter (status >= 500), count(*) filter (status between 400 and 499)
+        from requests group by grouping sets ((method, endpoint), (minute), ()) order by total desc
         """,
         [str(path)],
     ).fetchall()
-    print(rows)
-    return {"requests": sum(row[1] for row in rows), "total_s": sum(row[2] for row in rows)}
+    print(*rows[:15], sep="\n")
+    return {"requests": rows[0][3], "total_s": rows[0][4]}
+
+
+def rails(path: Path) -> dict[str, float]:
+    """Each action's percentiles and parts, from a Rails log with request ids."""
+    import pandas as pd
+
+    line = re.compile(
+        r".*? : \[(\w+)\] (?:Processing by (\S+)|Completed (\d+) .*? in (\d+)ms "
+        r"\((?:Views: ([\d.]+)ms \| )?ActiveRecord: ([\d.]+)ms \| Allocations: (\d+))"
+    )
+    actions, rows = {}, []
+    with path.open() as log:
+        for each in log:
+            if found := line.match(each):
+                tag, action, *figures = found.groups()
+                if action:
+                    actions[tag] = action
+                else:
+                    rows.append((actions.pop(tag), *figures))
+    frame = pd.DataFrame(rows, columns=["action", "status", "ms", "view", "db", "allocations"])
+    frame = frame.set_index("action").astype(float)
+    print(frame.groupby("action").describe(percentiles=[0.5, 0.95, 0.99]))
+    return {"requests": len(frame), "total_s": frame["ms"].sum() / 1000}
 
 
 def gvl(path: Path) -> dict[str, float]:
@@ -55,24 +81,5 @@ def gvl(path: Path) -> dict[str, float]:
     return {"wants_gvl_s": states["wants_gvl"], "running_s": states["running"] + states["started_tracing"]}
 
 
-def strace(path: Path) -> dict[str, float]:
-    """Calls, errors and time for each system call. It gives no paths."""
-    call = re.compile(
-        r"(?:\d+ +)?(?:[\d:.]+ )?(?:<\.\.\. (\w+) resumed>|(\w+)\().*\) += (-?\w+|\?)(?: (E\w+))?.*?(?: <([\d.]+)>)?$"
-    )
-    calls, errors, seconds = Counter(), Counter(), Counter()
-    with path.open() as trace:
-        for line in trace:
-            if found := call.match(line):
-                resumed, name, result, errno, took = found.groups()
-                if result != "?" or errno:
-                    name = resumed or name
-                    calls[name] += 1
-                    errors[name] += bool(errno)
-                    seconds[name] += float(took or 0)
-    print(calls.most_common(15))
-    return {"calls": calls.total(), "errors": errors.total(), "seconds": seconds.total()}
-
-
 if __name__ == "__main__":
-    print(json.dumps({"nginx": nginx, "duckdb": duckdb, "gvl": gvl, "strace": strace}[sys.argv[1]](Path(sys.argv[2]))))
+    print(json.dumps({"nginx": nginx, "duckdb": duckdb, "rails": rails, "gvl": gvl}[sys.argv[1]](Path(sys.argv[2]))))

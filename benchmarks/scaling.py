@@ -1,9 +1,10 @@
-"""How time and memory grow with synthetic input. Usage: python benchmarks/scaling.py
+"""How time and memory grow with synthetic input. Usage: python benchmarks/scaling.py [WORD]
 
-It needs 3 GB of temporary space.
+WORD keeps to the rows whose name holds it. It needs 3 GB of temporary space.
 """
 
 import gzip
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,6 +20,9 @@ CASES: dict[str, Callable[[int], Iterator[str]]] = {
     "nginx, 1M lines, every path different": lambda scale: inputs.access_log(
         "combined", MILLION * scale, distinct=True
     ),
+    "nginx, 1M lines, one odd line in 100": lambda scale: inputs.access_log("combined", MILLION * scale, odd=True),
+    "nginx, 1M lines, LTSV": lambda scale: inputs.access_log("ltsv", MILLION * scale),
+    "nginx, 1M lines, JSON": lambda scale: inputs.access_log("json", MILLION * scale),
     "gvl-tracing, 3.6M events": lambda scale: inputs.gvl_trace(600_000 * scale),
     "gvl-tracing, 100 threads": lambda scale: inputs.gvl_trace(300_000, threads=100 * scale),
     "perf script, 286 MB": lambda scale: inputs.repeated(
@@ -49,7 +53,7 @@ def measured(name: str, scale: int) -> str:
 
 def main() -> None:
     print("| Input | Wall s | Peak MB | Ten times that: wall s | Peak MB |\n|---|--:|--:|--:|--:|")
-    for name in CASES:
+    for name in (each for each in CASES if "".join(sys.argv[1:]) in each):
         print(f"| {name} | {measured(name, 1)} | {measured(name, 10)} |", flush=True)
 
 
