@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from rubyperf_analysis.common import limits, units
 
@@ -93,6 +93,13 @@ class Runs:
     def add(self, packed: bytes, count: int) -> None:
         self.order.append(self.distinct.setdefault(packed, len(self.distinct)))
         self.counts.append(count)
+
+
+class _Run(NamedTuple):
+    packed: bytes
+    bignums: int
+    length: int
+    number: int
 
 
 class MarshalError(Exception):
@@ -370,7 +377,9 @@ class _Reader:
         left = self._cursor.length(limits.MARSHAL_ELEMENTS)
         numbers = Integers(self._integers.decoder(int), [])
         is_long = left >= _BULK
-        while is_long and (taken := self._integers.take(min(_BULK, left), self._slots, plain=True)):
+        while is_long and (taken := self._integers.take(min(_BULK, left), plain=True)):
+            if taken[1]:
+                self._integers.note_slots(taken[0], self._slots)
             self._slots += taken[1]
             numbers.parts.append(taken[0])
             if not (left := left - min(_BULK, left)):
@@ -391,20 +400,40 @@ class _Reader:
         self._register(_SHARED)
         left = cursor.length(limits.MARSHAL_ELEMENTS)
         runs = Runs(self._integers.decoder)
+        # Most runs were seen before, and those that begin alike have few different sizes. Trying those sizes takes
+        # half the time of measuring each run.
+        seen: dict[bytes, _Run] = {}
+        sizes_by_start: defaultdict[int, set[int]] = defaultdict(set)
         while left:
             length = cursor.count()
             if length > limits.STACK_FRAMES:
                 raise cursor.error(f"a stack is deeper than the limit of {limits.STACK_FRAMES:,} frames")
             if length + 2 > left:
                 raise cursor.error("a stack runs past the end of its array")
-            if not (taken := self._integers.take(length, self._slots)):
-                if not cursor.fill(length * _WIDEST_BYTES):
-                    raise CutShort
-                raise cursor.error("a stack holds something other than integers")
-            self._slots += taken[1]
-            runs.add(taken[0], cursor.count())
+            data, at = cursor.data, cursor.at
+            sizes = sizes_by_start[hash(data[at : at + 2 * length])]
+            for size in sizes:
+                if (run := seen.get(data[at : at + size])) and run.length == length:
+                    cursor.at += len(run.packed)
+                    break
+            else:
+                run = self._new_run(length, runs)
+                run = seen.setdefault(run.packed, run)
+                sizes.add(len(run.packed))
+            if run.bignums:
+                self._integers.note_slots(run.packed, self._slots)
+                self._slots += run.bignums
+            runs.order.append(run.number)
+            runs.counts.append(cursor.count())
             left -= length + 2
         return runs
+
+    def _new_run(self, length: int, runs: Runs) -> _Run:
+        if not (taken := self._integers.take(length)):
+            if not self._cursor.fill(length * _WIDEST_BYTES):
+                raise CutShort
+            raise self._cursor.error("a stack holds something other than integers")
+        return _Run(*taken, length, runs.distinct.setdefault(taken[0], len(runs.distinct)))
 
 
 def _as_key(key: Any) -> Any:
@@ -435,6 +464,8 @@ def _end_of(token: bytes, count: int, data: bytes, at: int) -> int | None:
 
 
 def _are_addresses(packed: bytes, count: int) -> bool:
+    if not packed.startswith(_ADDRESS):
+        return False
     marks = packed[::_ADDRESS_BYTES] + packed[1::_ADDRESS_BYTES] + packed[2::_ADDRESS_BYTES]
     return len(packed) == count * _ADDRESS_BYTES and marks == b"l" * count + b"+" * count + b"\x08" * count
 
@@ -479,7 +510,7 @@ class _Phrases(dict[bytes, bytes]):
         return wide
 
     def decode(self, packed: bytes) -> "array[int]":
-        """Guessing where tokens end is five times as fast as matching each one, and is nearly always right."""
+        """Guessing where tokens end takes half the time of matching each one, and is nearly always right."""
         guess = _TWELVE_ADDRESSES if packed.startswith(_ADDRESS) else _ABOUT_TWELVE_FIXNUMS
         try:
             return array("q", b"".join(map(self.__getitem__, guess.findall(packed))))
@@ -493,59 +524,31 @@ class _PackedIntegers:
     def __init__(self, cursor: _Cursor, linked: Callable[[int], int]) -> None:
         self._cursor = cursor
         self._values = _Values(linked)
-        self._seen: dict[bytes, tuple[bytes, int, int]] = {}
-        self._sizes_by_start: defaultdict[int, set[int]] = defaultdict(set)
         self._first_slots: list[int] = []
         self._with_bignums: list[bytes] = []
 
-    def take(self, count: int, slot: int, *, plain: bool = False) -> tuple[bytes, int] | None:
+    def take(self, count: int, *, plain: bool = False) -> tuple[bytes, int] | None:
         """Return the next `count` integers and how many are Bignums. If any is no integer, take nothing.
 
         A link is taken for an integer, unless only `plain` ones are wanted, which fit a signed 64 bits.
         """
         cursor = self._cursor
-        if cursor.at + count * _WIDEST_BYTES > len(cursor.data):
-            cursor.fill(count * _WIDEST_BYTES)
+        cursor.fill(count * _WIDEST_BYTES)
         data, at = cursor.data, cursor.at
-        if plain and _end_of(_PLAIN, count, data, at) is None:
-            return None
-        if data.startswith(_ADDRESS, at):
-            packed = data[at : at + count * _ADDRESS_BYTES]
-            seen = self._seen.get(packed)
-            if not seen or seen[1] != count:
-                seen = self._keep(packed, count, count) if _are_addresses(packed, count) else self._mixed(count)
+        if _are_addresses(packed := data[at : at + count * _ADDRESS_BYTES], count):
+            bignums = count
+        elif (end := _end_of(_FIXNUM, count, data, at)) is not None:
+            packed, bignums = data[at:end], 0
+        elif (end := _end_of(_PLAIN if plain else _ANY, count, data, at)) is not None:
+            packed, bignums = data[at:end], len(_bignum_tokens(data[at:end]))
         else:
-            seen = self._fixnums(count) or self._mixed(count)
-        if not seen:
             return None
-        packed, _, bignums = seen
         cursor.at += len(packed)
-        if bignums:
-            self._first_slots.append(slot)
-            self._with_bignums.append(packed)
         return packed, bignums
 
-    def _keep(self, packed: bytes, count: int, bignums: int) -> tuple[bytes, int, int]:
-        return self._seen.setdefault(packed, (packed, count, bignums))
-
-    def _fixnums(self, count: int) -> tuple[bytes, int, int] | None:
-        data, at = self._cursor.data, self._cursor.at
-        # Each takes two bytes or more, and runs that begin alike for that long have few different sizes.
-        sizes = self._sizes_by_start[hash(data[at : at + 2 * count])]
-        for size in sizes:
-            if (seen := self._seen.get(data[at : at + size])) and seen[1] == count:
-                return seen
-        if (end := _end_of(_FIXNUM, count, data, at)) is None:
-            return None
-        sizes.add(end - at)
-        return self._keep(data[at:end], count, 0)
-
-    def _mixed(self, count: int) -> tuple[bytes, int, int] | None:
-        data, at = self._cursor.data, self._cursor.at
-        if (end := _end_of(_ANY, count, data, at)) is None:
-            return None
-        packed = data[at:end]
-        return self._seen.get(packed) or self._keep(packed, count, len(_bignum_tokens(packed)))
+    def note_slots(self, packed: bytes, first_slot: int) -> None:
+        self._first_slots.append(first_slot)
+        self._with_bignums.append(packed)
 
     def decoder(self, translate: Translate) -> Decode:
         return _Phrases(self._values, translate).decode

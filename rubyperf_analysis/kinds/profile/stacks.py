@@ -206,21 +206,20 @@ class Positions:
         return cls(frames, stacks.filter(depths > 0).explode().cast(ID), ends - depths, ends)
 
     def every(self, test: pl.Expr) -> pl.Series:
-        marks = self._marks(test)
-        return (marks.gather(self.ids) if marks.any() else marks).arg_true().cast(pl.Int64)
+        return self._where(self._marks(test))
 
     def first(self, test: pl.Expr, after: pl.Series | None = None) -> pl.Series:
         """The position of the outermost frame that passes the test, or null."""
-        if self._marks(test).all():
+        if (marks := self._marks(test)).all():
             return pl.select(pl.when(self.ends > self._from(after)).then(self._from(after))).to_series()
-        found = self.every(test)
+        found = self._where(marks)
         return self._within(found, found.search_sorted(self._from(after)).cast(pl.Int64), after)
 
     def last(self, test: pl.Expr, after: pl.Series | None = None) -> pl.Series:
         """The position of the deepest frame that passes the test, or null."""
-        if self._marks(test).all():
+        if (marks := self._marks(test)).all():
             return pl.select(pl.when(self.ends > self._from(after)).then(self.ends - 1)).to_series()
-        found = self.every(test)
+        found = self._where(marks)
         return self._within(found, found.search_sorted(self.ends).cast(pl.Int64) - 1, after)
 
     def value(self, column: str, positions: pl.Series) -> pl.Series:
@@ -240,10 +239,15 @@ class Positions:
     def _marks(self, test: pl.Expr) -> pl.Series:
         return self.frames.select(test.fill_null(False)).to_series()
 
+    def _where(self, marks: pl.Series) -> pl.Series:
+        return (marks.gather(self.ids) if marks.any() else marks).arg_true().cast(pl.Int64)
+
     def _from(self, after: pl.Series | None) -> pl.Series:
         """Where `after` is null, the whole stack is searched."""
         return self.starts if after is None else (after + 1).fill_null(self.starts)
 
     def _within(self, found: pl.Series, index: pl.Series, after: pl.Series | None) -> pl.Series:
+        if found.is_empty():
+            return pl.repeat(None, len(index), dtype=pl.Int64, eager=True)
         at = found.gather(index.set((index < 0) | (index >= found.len()), None))
         return pl.select(pl.when((at >= self._from(after)) & (at < self.ends)).then(at)).to_series()
