@@ -1,5 +1,6 @@
 """Shared by the tests: where the captures are, and the command line run in this process."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -19,6 +20,16 @@ def answer_for(capture):
 
 def short_name(capture):
     return str(capture.relative_to(DATA))
+
+
+def capture_named(start):
+    """The one capture whose path under data/ starts so, whatever its extension."""
+    (found,) = (path for path in DATA.glob(start + "*") if not path.name.endswith(ANSWER_SUFFIX))
+    return found
+
+
+def text_of(path):
+    return (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode()
 
 
 def run(*args, stdin=None):

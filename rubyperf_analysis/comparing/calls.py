@@ -20,6 +20,7 @@ _SCHEDULED = (
     r"^(?:SYS_)?(?:futex|p?poll|p?select|epoll_p?wait|sched_yield|(?:clock_)?nanosleep|timer_settime|rt_sigreturn)"
 )
 _FEWEST_CALLS = 10
+"""A difference of so few calls costs nothing, whatever its ratio."""
 
 
 def _lists_all(run: Summary) -> bool:

@@ -21,9 +21,13 @@ LASTING = float(np.log(1.25))
 """How far a machine may stay off for a whole sitting. More runs do not average that out unless the sides take turns."""
 
 _FEWEST_PEERS, _FEWEST_FOR_SCATTER = 2, 4
-_UNEVEN = 0.2
+"""Two rows give a shift, but their scatter around it needs four."""
+_UNEVEN_SHARE = 0.2
 """The part of a shift by which one row may follow it more or less than the others."""
 _EXPOSURES = (0.2, 3.0)
+"""A row of few samples scatters more than the median row, and one of many less, but only within these ratios."""
+_SHARED_BY, _FOLLOWING_SHARE = 0.75, 1 / 3
+"""Rows moved together if three in four went at least a third of the way of the median row."""
 _MAD_TO_SD, _MEDIAN_VARIANCE = 1.4826, np.pi / 2
 
 
@@ -54,7 +58,7 @@ def noise_columns(policy: Policy, own: float, noisier: float = 1.0) -> dict[str,
     return {"noise": pl.lit(noise * noisier), "drift": pl.lit(shared, pl.Float64)}
 
 
-def with_lasting(rows: pl.DataFrame, lasting: float) -> pl.DataFrame:
+def widen_for_lasting_drift(rows: pl.DataFrame, lasting: float) -> pl.DataFrame:
     """Let the interval of a time reach to no change, where the machine alone could have made the difference."""
     is_doubtful = pl.col("drift").is_not_null() & (pl.col("effect").abs() < lasting)
     low, high = pl.col("low"), pl.col("high")
@@ -64,12 +68,12 @@ def with_lasting(rows: pl.DataFrame, lasting: float) -> pl.DataFrame:
     )
 
 
-def shift_of(rows: pl.DataFrame) -> Shift | None:
+def estimate_shift(rows: pl.DataFrame) -> Shift | None:
     peers = rows.filter("peer", pl.col("drift").is_not_null())
     if peers.height < _FEWEST_PEERS:
         return None
     effects = peers["effect"].to_numpy()
-    # No change gets a vote too, which settles which of two rows is the one that moved.
+    # An effect of zero is added, so that of two rows the one that stayed is not taken for the one that moved.
     votes = np.sort([0, *effects])
     effect = float(np.median(votes))
     # The row that lies farthest out may be the one that changed.
@@ -81,12 +85,12 @@ def shift_of(rows: pl.DataFrame) -> Shift | None:
         peers.height,
         scatter=float(np.sqrt(max(spread - np.median(sampling), 0) / 2)) if peers.height >= _FEWEST_FOR_SCATTER else 0,
         is_certain=2 * int(bound.sum()) >= peers.height,
-        is_shared=bool(np.mean(effects * np.sign(effect) > abs(effect) / 3) >= 0.75),
+        is_shared=bool(np.mean(effects * np.sign(effect) > abs(effect) * _FOLLOWING_SHARE) >= _SHARED_BY),
         without_one=(float(np.median(votes[:-1])), float(np.median(votes[1:]))),
     )
 
 
-def beside_peers(rows: pl.DataFrame, runs: pl.DataFrame, shift: Shift | None) -> pl.DataFrame:
+def narrow_beside_peers(rows: pl.DataFrame, runs: pl.DataFrame, shift: Shift | None) -> pl.DataFrame:
     """Narrow the intervals of the rows that stand out.
 
     Adds `peer_ratio`, and `unseen`: the largest rise of this row alone, as a share, that could have gone unnoticed.
@@ -95,7 +99,7 @@ def beside_peers(rows: pl.DataFrame, runs: pl.DataFrame, shift: Shift | None) ->
     unseen = pl.max_horizontal(high, effect - low).clip(upper_bound=20)
     if shift is None:
         return rows.with_columns(peer_ratio=pl.lit(None, pl.Float64), unseen=unseen.exp() - 1)
-    rows = rows.with_columns(of_others=_of_others(shift))
+    rows = rows.with_columns(of_others=_shift_of_other_rows(shift))
     relative = intervals.bounds(_without_machine(rows, runs, shift), rows.select("row", "alpha", "matters"))
     rows = rows.join(relative, on="row", how="left", suffix="_beside", maintain_order="left")
     least, most, beside = pl.col("low_beside"), pl.col("high_beside"), effect - pl.col("of_others")
@@ -116,7 +120,7 @@ def beside_peers(rows: pl.DataFrame, runs: pl.DataFrame, shift: Shift | None) ->
     )
 
 
-def _of_others(shift: Shift) -> pl.Expr:
+def _shift_of_other_rows(shift: Shift) -> pl.Expr:
     """A row that changed pulls the median after it, and so is judged against the median of the rest."""
     if shift.peers < _FEWEST_FOR_SCATTER:
         return pl.lit(shift.effect)
@@ -140,5 +144,5 @@ def _without_machine(rows: pl.DataFrame, runs: pl.DataFrame, shift: Shift) -> pl
     return times.join(speeds, on=["side", "run"], how="left").with_columns(
         value=(pl.col("value") + pl.col("offset")) / factor - pl.col("offset"),
         per_event=pl.col("per_event") / factor,
-        noise=(own + (_UNEVEN * shift.effect) ** 2 / 2).sqrt(),
+        noise=(own + (_UNEVEN_SHARE * shift.effect) ** 2 / 2).sqrt(),
     )

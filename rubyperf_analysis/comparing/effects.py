@@ -1,8 +1,8 @@
 """Ratios, intervals and verdicts for rows of any kind.
 
 A row is judged twice: by itself, against its own noise and the machine's drift together, and beside its peers, where
-the drift cancels. The error rate is shared out among rows, as Bonferroni does: a twentieth equally, and the rest by the
-square of their cost.
+the drift cancels. All rows together get one chance in twenty of a false alarm (a weighted Bonferroni correction), and
+costly rows get most of it.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ from rubyperf_analysis.kinds.base import Schema, conform
 ALPHA = 0.05
 _OVERALL_ALPHA = 0.25
 """The part of ALPHA that the overall figures get."""
+_EQUAL_ALPHA = 0.05
+"""The part of the rows' error rate that they share equally. The rest goes by the square of their cost."""
 _ADVISED_ROWS = 50
+"""Only a leading row can be named in advice, and working out the runs needed is slow."""
 
 RUNS: Schema = {
     "metric": pl.String,
@@ -51,7 +54,7 @@ class Judged:
 def judge(runs: pl.DataFrame, key: tuple[str, ...], min_effect: float, *, lasting: float = 0.0) -> Judged:
     """`lasting` is the shift, as a logarithm, that a machine may keep up through all the runs of one side."""
     names = [*key, "metric", "overall"]
-    runs = _completed(runs, names)
+    runs = _number_rows(runs, names)
     alone = runs.with_columns(noise=(pl.col("noise") ** 2 + pl.col("drift").fill_null(0) ** 2).sqrt())
     labels = runs.group_by("row").agg(pl.col(*names, "drift", "peer").first())
     rows = intervals.whole_sides(alone).join(labels, on="row", maintain_order="left")
@@ -61,9 +64,11 @@ def judge(runs: pl.DataFrame, key: tuple[str, ...], min_effect: float, *, lastin
     ground = pl.min_horizontal(before / (1 + min_effect), before - pl.col("floor")) * (1 - 1e-9)
     rows = rows.with_columns(alpha=_alpha(), matters=(after > ceiling) | (after < ground))
     asked = rows.select("row", "alpha", "matters")
-    rows = drift.with_lasting(rows.join(intervals.bounds(alone, asked), on="row", maintain_order="left"), lasting)
-    shift = drift.shift_of(rows)
-    rows = drift.beside_peers(rows, runs, shift)
+    rows = drift.widen_for_lasting_drift(
+        rows.join(intervals.bounds(alone, asked), on="row", maintain_order="left"), lasting
+    )
+    shift = drift.estimate_shift(rows)
+    rows = drift.narrow_beside_peers(rows, runs, shift)
 
     low, high = ((before + offset) * pl.col(name).clip(upper_bound=200).exp() - offset for name in ("low", "high"))
     verdict = (
@@ -93,7 +98,7 @@ def judge(runs: pl.DataFrame, key: tuple[str, ...], min_effect: float, *, lastin
     return Judged(judged, shift)
 
 
-def _completed(runs: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+def _number_rows(runs: pl.DataFrame, names: list[str]) -> pl.DataFrame:
     """Number the rows, and fill in what a kind left out."""
     runs = conform(runs, RUNS)
     numbered = runs.join(runs.select(names).unique().sort(names).with_row_index("row"), on=names, nulls_equal=True)
@@ -109,7 +114,7 @@ def _alpha() -> pl.Expr:
     """Costly rows get more of the error rate, so that ten thousand small endpoints do not blind the large ones."""
     priority = pl.col("priority").fill_null(1)
     equal, by_cost = ((claim / claim.sum().over("overall")) for claim in (priority, priority * pl.col("cost") ** 2))
-    weight = (0.05 * equal + 0.95 * by_cost).fill_nan(equal)
+    weight = (_EQUAL_ALPHA * equal + (1 - _EQUAL_ALPHA) * by_cost).fill_nan(equal)
     part = pl.when("overall").then(_OVERALL_ALPHA).otherwise(1 - _OVERALL_ALPHA)
     part = pl.when(pl.col("overall").n_unique() == 1).then(1.0).otherwise(part)
     return ALPHA * part * weight

@@ -16,7 +16,8 @@ OF_ROW = ("offset", "floor", "noise", "cost", "priority", "delta", "bursty", "vo
 """The columns that are the same in all runs of a row."""
 _OF_SIDE = ("runs", "value", "mean", "scatter", "sampling", "freedom", "events", "per_event")
 _PRIOR_RUNS = 2.0
-_MANY = 1e4
+"""The assumed noise weighs as this many runs: enough to steady two or three real ones, which then outweigh it."""
+_MANY_DEGREES = 1e4
 
 Array = NDArray[np.float64]
 Columns = dict[str, Array]
@@ -24,9 +25,9 @@ Columns = dict[str, Array]
 
 def whole_sides(runs: pl.DataFrame) -> pl.DataFrame:
     """One line for each `row` that both sides have. Columns that end in 0 are of before, and in 1 of after."""
-    sides = _running(runs, pl.col("value")).filter(pl.col("runs") == pl.len().over("row", "side"))
+    sides = _running_sums(runs, pl.col("value")).filter(pl.col("runs") == pl.len().over("row", "side"))
     calm = pl.when(pl.col("value0") <= pl.col("value1")).then("scatter0").otherwise("scatter1")
-    return _paired(sides).with_columns(
+    return _pair_sides(sides).with_columns(
         pl.when("bursty").then(calm).otherwise(name).alias(name) for name in ("scatter0", "scatter1")
     )
 
@@ -34,22 +35,22 @@ def whole_sides(runs: pl.DataFrame) -> pl.DataFrame:
 def bounds(runs: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     """Return `low` and `high` for the logarithm of each ratio. `rows` has `row`, `alpha` and `matters`.
 
-    A run that is worse still widens the scatter, and could so undo a regression that fewer runs had shown. The lower
-    bound is therefore the best that any set of the least favourable runs supports, and the upper bound likewise.
+    One very slow run widens the scatter, and could hide a regression that the other runs show. So the lower bound is
+    also worked out without the most extreme runs, one by one, and the highest is kept. The upper bound likewise.
     """
-    found = [_bounded(whole_sides(runs).join(rows, on="row"))]
+    found = [_interval_of(whole_sides(runs).join(rows, on="row"))]
     repeated = runs.filter(~pl.col("bursty"), pl.len().over("row") > 2).join(
         rows.filter("matters"), on="row", how="semi"
     )
     closest_first = pl.col("value") * (2 * pl.col("side") - 1)
     for name, order in (("low", closest_first), ("high", -closest_first)):
-        found.append(_bounded(_paired(_running(repeated, order)).join(rows, on="row")).select("row", name))
+        found.append(_interval_of(_pair_sides(_running_sums(repeated, order)).join(rows, on="row")).select("row", name))
     return pl.concat(found, how="diagonal").group_by("row").agg(pl.col("low").max(), pl.col("high").min())
 
 
 def runs_to_reach(sides: pl.DataFrame, gap: Array) -> pl.Series:
     """The fewest runs a side that would narrow each of these `whole_sides` to `gap`, if they scatter as those did."""
-    now = _columns(sides)
+    now = _as_arrays(sides)
     fewest = np.minimum(now["runs0"], now["runs1"])
     needed = np.full(sides.height, np.nan)
     for runs in range(MOST_RUNS, 2, -1):
@@ -66,7 +67,7 @@ def runs_to_reach(sides: pl.DataFrame, gap: Array) -> pl.Series:
     return pl.Series(needed).fill_nan(None).cast(pl.Int64)
 
 
-def _running(runs: pl.DataFrame, order: pl.Expr) -> pl.DataFrame:
+def _running_sums(runs: pl.DataFrame, order: pl.Expr) -> pl.DataFrame:
     """Each line sums up the runs of its row and side so far. Sorted, so that no sum depends on the order of files."""
     group = ("row", "side")
     count, value = pl.int_range(1, pl.len() + 1).over(group), pl.col("value")
@@ -86,26 +87,26 @@ def _running(runs: pl.DataFrame, order: pl.Expr) -> pl.DataFrame:
         mean=mean(value),
         scatter=(mean(step**2) - mean(step) ** 2).clip(0) * count / (count - 1).clip(1),
         sampling=mean(pl.coalesce("variance", 1 / (pl.col("events") + 0.5), 0.0)),
-        freedom=pl.col("freedom").fill_null(_MANY).cum_sum().over(group),
+        freedom=pl.col("freedom").fill_null(_MANY_DEGREES).cum_sum().over(group),
         events=pl.col("events").fill_null(np.nan).cum_sum().over(group),
         per_event=mean(pl.col("per_event")) / count,
     )
 
 
-def _paired(sides: pl.DataFrame) -> pl.DataFrame:
+def _pair_sides(sides: pl.DataFrame) -> pl.DataFrame:
     before = sides.filter(side=0).select("row", *OF_ROW, pl.col(_OF_SIDE).name.suffix("0"))
     after = sides.filter(side=1).select("row", pl.col(_OF_SIDE).name.suffix("1"))
     effect = ((pl.col("value1") + pl.col("offset")) / (pl.col("value0") + pl.col("offset"))).log()
     return before.join(after, on="row", maintain_order="left").with_columns(effect=effect)
 
 
-def _columns(sides: pl.DataFrame) -> Columns:
+def _as_arrays(sides: pl.DataFrame) -> Columns:
     names = (*(name + side for name in _OF_SIDE for side in "01"), "offset", "noise", "alpha")
     return {name: sides[name].cast(pl.Float64).to_numpy() for name in names}
 
 
-def _bounded(sides: pl.DataFrame) -> pl.DataFrame:
-    below, above, _ = _half_widths(_columns(sides))
+def _interval_of(sides: pl.DataFrame) -> pl.DataFrame:
+    below, above, _ = _half_widths(_as_arrays(sides))
     return sides.select("row", low=pl.col("effect") - pl.Series(below), high=pl.col("effect") + pl.Series(above))
 
 
@@ -123,7 +124,7 @@ def _half_widths(column: Columns) -> tuple[Array, Array, Array]:
         from_few = column["freedom" + side] * (variance / np.maximum(sampling, 1e-18)) ** 2
         noise.append((variance - sampling) / runs)
         parts.append(variance / runs)
-        freedoms.append(np.minimum(np.where(runs == 1, _MANY, prior_runs + runs - 1), from_few))
+        freedoms.append(np.minimum(np.where(runs == 1, _MANY_DEGREES, prior_runs + runs - 1), from_few))
     freedom = (parts[0] + parts[1]) ** 2 / (parts[0] ** 2 / freedoms[0] + parts[1] ** 2 / freedoms[1])
     quantile = -special.stdtrit(freedom, alpha / 2)
     plain = quantile * np.sqrt(parts[0] + parts[1])

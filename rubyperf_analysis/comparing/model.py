@@ -42,15 +42,15 @@ def policy_of(
     ):
         raise UsageError(f"per is {per!r}. Give the operations in one run: one count above 0, or one for each side.")
     return Policy(
-        min_effect=Policy.min_effect if min_effect is None else _share("The smallest effect", min_effect),
+        min_effect=Policy.min_effect if min_effect is None else _parse_share("The smallest effect", min_effect),
         min_delta_s=Policy.min_delta_s if min_delta is None else units.parse_quantity(min_delta, "seconds"),
-        noise=None if noise is None else _share("The noise", noise),
+        noise=None if noise is None else _parse_share("The noise", noise),
         per=(counts[0], counts[1]) if counts else None,
         operation=operation or Policy.operation,
     )
 
 
-def _share(what: str, given: str | float) -> float:
+def _parse_share(what: str, given: str | float) -> float:
     share = units.parse_quantity(given, "share")
     if share > 1 and "%" not in str(given):
         raise UsageError(f"{what} is {given}, which would be {share:.0%}. Write {given}% or {share / 100:g}.")
@@ -124,7 +124,7 @@ class Change:
     subject: str
     members: str
     total_decides: bool
-    """These three are as in `Evidence`."""
+    """`subject`, `members` and `total_decides` are as in `Evidence`."""
 
     @property
     def kind(self) -> str:

@@ -13,7 +13,7 @@ from rubyperf_analysis.loading.captures import Capture
 
 def compare_sides(before: Sequence[Capture], after: Sequence[Capture], policy: Policy) -> Result:
     before, after = _comparable(before), _comparable(after)
-    pairs = _pairs(before, after)
+    pairs = _pair_formats(before, after)
     if policy.per and not any(pair[0].kind.takes_per for pair in pairs):
         raise UsageError(f"{after[0].name}: --per does not apply to this {after[0].title}. Leave it out.")
     per_kind = [policy if pair[0].kind.takes_per else replace(policy, per=None) for pair in pairs]
@@ -21,7 +21,7 @@ def compare_sides(before: Sequence[Capture], after: Sequence[Capture], policy: P
     heard = [change for change in found if change.has_say] or found
     verdict = combine_verdicts(change.verdict for change in heard)
     changes = tuple(sorted(found, key=lambda change: _importance(change, verdict)))
-    sentence = changes[0].sentence if len(changes) == 1 else _summed_up(changes, verdict, heard)
+    sentence = changes[0].sentence if len(changes) == 1 else _summary_sentence(changes, verdict, heard)
     paired = [capture for pair in pairs for capture in pair]
     return Result(
         verdict,
@@ -52,7 +52,7 @@ def _importance(change: Change, verdict: Verdict) -> tuple[float, ...]:
     return not change.has_say, disagrees, not change.after.kind.is_felt, change.is_quiet, -change.weight, not has_counts
 
 
-def _summed_up(changes: Sequence[Change], verdict: Verdict, heard: Sequence[Change]) -> str:
+def _summary_sentence(changes: Sequence[Change], verdict: Verdict, heard: Sequence[Change]) -> str:
     agreeing = [change for change in changes if change in heard and change.verdict == verdict]
     leads = agreeing[:1] or [next(each for each in changes if each.verdict == way) for way in ("better", "worse")]
     if verdict == "inconclusive" and leads[0].is_quiet:
@@ -64,7 +64,7 @@ def _summed_up(changes: Sequence[Change], verdict: Verdict, heard: Sequence[Chan
     return f"{verdict.capitalize()}{among}. {told}"
 
 
-def _pairs(before: Sequence[Capture], after: Sequence[Capture]) -> list[Sides]:
+def _pair_formats(before: Sequence[Capture], after: Sequence[Capture]) -> list[Sides]:
     candidates = [(old, new) for old in before for new in after if not _why_unlike(old, new)]
     if len(before) > 1 or len(after) > 1:
         candidates = [(old, new) for old, new in candidates if old.summary.format == new.summary.format]

@@ -23,7 +23,12 @@ NOISE = 0.07
 ALLOCATION_NOISE = 0.02
 _MIX_NOISE = 0.2
 """A method of the application costs more in a run that happens to get more of its requests."""
-_FEWEST_FOR_PEER, _FEWEST_SEEN = 10, 6
+_FEWEST_FOR_PEER, _SMALLEST_PEER_SHARE = 10, 0.01
+"""A frame tells how the machine moved only if every run has this many samples of it, or without samples this share."""
+_FEWEST_SEEN = 6
+"""A frame with fewer samples comes and goes by chance."""
+_BEYOND_TICK_RATIO = 1.5
+"""A change that is still this large at the slowest tick is real."""
 _LONGEST_TICK_S = 0.01
 _EQUAL_RATES = "That assumes equal sampling rates, which these captures do not tell."
 _NOMINAL = "Time is samples times the interval asked for; the real tick may be longer."
@@ -42,7 +47,7 @@ def is_clear_change(before: float, after: float, variance: float) -> bool:
     return abs(after - before) > 3 * math.sqrt(variance + 2 * (NOISE * min(before, after)) ** 2)
 
 
-def common_costs(runs: list[Summary]) -> list[UnitCost]:
+def _common_costs(runs: list[Summary]) -> list[UnitCost]:
     """One unit for all. A measured tick is never set against a nominal one, which may be several times shorter."""
     costs = [unit_cost(run) for run in runs]
     if any(cost.nominal for cost in costs) and all(run.meta.get("weight_unit") == "nominal_us" for run in runs):
@@ -54,7 +59,7 @@ def common_costs(runs: list[Summary]) -> list[UnitCost]:
 
 
 def evidence(sides: Sides, policy: Policy) -> Evidence:
-    costs = common_costs([run for side in sides for run in side.runs])
+    costs = _common_costs([run for side in sides for run in side.runs])
     allocations = costs[0].unit == "allocations"
     noise = noise_columns(policy, ALLOCATION_NOISE if allocations else NOISE)
     if costs[0].unit in ("allocations", "bytes"):
@@ -62,7 +67,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     runs = stack_runs(sides, lambda run: run.tables["totals"]).with_columns(
         unit=pl.Series([cost.per_weight for cost in costs]), complete=pl.col("abridged").fill_null(0) == 0
     )
-    frames = stack_runs(sides, _by_name)
+    frames = stack_runs(sides, _frame_costs)
     if costs[0].unit == "seconds":
         runs, frames = _with_missed(runs, frames)
     is_exact = runs["samples"].has_nulls() and costs[0].unit != "unknown"
@@ -73,7 +78,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     worth = (pl.col("weight") * pl.col("unit") / pl.col("samples")).fill_nan(None)
     runs = runs.with_columns(per_event=worth.fill_null(worth.mean()).fill_null(1.0))
     # Middleware that did work of its own in any run is compared in all, or it would seem to have appeared.
-    methods = stack_runs(sides, _of_application).filter(~pl.col("is_wrapper").all().over("name")).drop("is_wrapper")
+    methods = stack_runs(sides, _method_costs).filter(~pl.col("is_wrapper").all().over("name")).drop("is_wrapper")
     rows, app = (
         fill_zeros(each, runs, ["self_weight"])
         .join(runs.select("run", "unit", "per_event", "weight"), on="run")
@@ -89,7 +94,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         sampled = {"offset": 1e-4 * (totals.select(pl.col("value").max()).item() or 1)}
     steady = pl.col("value").min().over("name") >= _FEWEST_FOR_PEER * pl.col("per_event").max()
     if is_exact:
-        steady = pl.col("self_weight").min().over("name") >= 0.01 * pl.col("weight").max()
+        steady = pl.col("self_weight").min().over("name") >= _SMALLEST_PEER_SHARE * pl.col("weight").max()
     is_code = pl.col("name") != MISSED
     rows = rows.with_columns(metric=pl.lit(f"self_{suffix}"), **noise, **sampled, peer=steady & is_code)
     app, totals = (each.with_columns(metric=pl.lit(f"total_{suffix}"), **noise, **sampled) for each in (app, totals))
@@ -99,11 +104,10 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         [any(run.partial for run in side.runs) for side in sides] if runs["complete"].all() else []
     )
     if not barred and costs[0].nominal and sides[0].summary.basis == "cpu":
-        barred, warnings = _below_the_tick(totals, policy)
+        barred, warnings = _bar_below_the_tick(totals, policy)
     if shares_only:
         barred = frozenset({"better", "worse", "mixed", "same"})
         warnings = ("This text holds shares only, which cannot tell whether cost fell. Compare `perf script` output.",)
-    # A frame of a sample or two comes and goes by chance.
     is_seen = pl.lit(is_exact or shares_only) | (
         pl.col("value").sum().over("name") >= _FEWEST_SEEN * pl.col("per_event").min()
     )
@@ -131,12 +135,12 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     )
 
 
-def _by_name(run: Summary) -> pl.DataFrame:
+def _frame_costs(run: Summary) -> pl.DataFrame:
     frames = run.tables["frames"].filter(pl.col("self_weight") > 0)
     return frames.group_by(stable_name(pl.col("name"))).agg(pl.col("self_weight").sum())
 
 
-def _of_application(run: Summary) -> pl.DataFrame:
+def _method_costs(run: Summary) -> pl.DataFrame:
     """A slow method of the application spreads its cost over many frames of Rails, none of which stands out."""
     methods = cost_by(run, "app").group_by(stable_name(pl.col("name")))
     return methods.agg(pl.col("is_wrapper").all(), self_weight=pl.col("total_weight").max())
@@ -151,7 +155,7 @@ def _with_missed(runs: pl.DataFrame, frames: pl.DataFrame) -> tuple[pl.DataFrame
     return whole, pl.concat([frames, missed], how="diagonal_relaxed")
 
 
-def _below_the_tick(totals: pl.DataFrame, policy: Policy) -> tuple[frozenset[str], tuple[str, ...]]:
+def _bar_below_the_tick(totals: pl.DataFrame, policy: Policy) -> tuple[frozenset[str], tuple[str, ...]]:
     """A CPU timer fires on the kernel's tick at best. Bar the verdicts that a slow tick alone could explain."""
     sides = totals.group_by("side").agg(pl.col("per_event", "value").mean()).sort("side")
     (was, before), (now, after) = sides.select("per_event", "value").rows()
@@ -159,7 +163,7 @@ def _below_the_tick(totals: pl.DataFrame, policy: Policy) -> tuple[frozenset[str
     if abs(bias - 1) < 0.01 or not before:
         return frozenset(), ()
     at_slow_tick = after / before * bias * (policy.per[0] / policy.per[1] if policy.per else 1)
-    holds = {"worse": at_slow_tick > 1.5, "better": at_slow_tick < 1 / 1.5}
+    holds = {"worse": at_slow_tick > _BEYOND_TICK_RATIO, "better": at_slow_tick < 1 / _BEYOND_TICK_RATIO}
     faked = "worse" if bias < 1 else "better"
     warning = (
         "The intervals differ, and one may be below the kernel's tick, so the ratio may be far off. "

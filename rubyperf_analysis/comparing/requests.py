@@ -25,21 +25,28 @@ _FEWEST_FOR_MEAN = 3
 _FEWEST_FOR_PEER, _FASTEST_PEER_S = 5, 0.002
 """A static file or a health check is too quick to show how fast the machine is."""
 _TYPICAL_PRIORITY = 4.0
-"""It has the most power, and so gets most of the error rate."""
-_STRETCHES, _MINOR_SHARE = 0.3, 0.15
-"""The few requests of a minor endpoint can all fall into slow stretches of a run. This variance is divided by them."""
+"""The typical time shows a change sooner than any other figure, so it gets most of an endpoint's error rate."""
+_MINOR_SHARE, _SLOW_STRETCH_VARIANCE = 0.15, 0.3
+"""The few requests of an endpoint with under 15% of the time can all fall into slow stretches of a run.
+So its noise gets this variance, divided by its number of requests."""
 _GRAIN_S = 0.001
-_REACH_Z = 2.0
+"""Logs round to whole milliseconds."""
+_RANK_SPAN_Z = 2.0
+"""A percentile's error is read from the times that lie this many standard errors of rank on either side of it."""
 _LEAST_SPREAD = 0.15
 """A few equal readings do not prove that requests never vary."""
-_MIX_MOVED = 0.1
+_MIX_MOVED, _MIX_MOVED_Z = 0.1, 3.5
+"""The mix is named if shares that each moved by this many standard errors moved this much in all."""
 _UNMATCHED_SHARE = 0.1
-_SCRAP_SHARE = 0.05
+"""With more of the time in endpoints that only one side has, the others cannot speak for the whole."""
+_TINY_RUN_SHARE = 0.05
 _REPLACED_RATIO = 3.0
+"""New endpoints may do other work than those they replace, so only this much slower counts as a regression."""
 _RUN = ("side", "run")
 
 _FEWEST_FOR_RENAMING, _MOST_CANDIDATES = 10, 50
 _ALIKE_TRAFFIC = 2.0
+"""A renamed endpoint keeps its share of the traffic to within this ratio."""
 
 _COUNT_NOISE = 0.03
 _FEWEST_FOR_COUNTS = 3
@@ -48,16 +55,16 @@ _FEWEST_FOR_COUNTS = 3
 def evidence(sides: Sides, policy: Policy) -> Evidence:
     places = slug_places(*(side.summary.tables for side in sides))
     shown = {id(run): as_shown(run.tables, places) for side in sides for run in side.runs}
-    scraps, left_out = _scraps(sides)
+    tiny, left_out = _tiny_runs(sides)
     latencies, endpoints = (
-        stack_runs(sides, lambda run, name=name: shown[id(run)][name]).filter(~pl.col("run").is_in(scraps))  # type: ignore[misc]
+        stack_runs(sides, lambda run, name=name: shown[id(run)][name]).filter(~pl.col("run").is_in(tiny))  # type: ignore[misc]
         for name in ("latencies", "endpoints")
     )
     latencies, endpoints, renamed = _follow_renamings(latencies, endpoints)
     served = latencies.filter(pl.col("outcome") == SERVED).drop_nulls("us")
-    times = _times(served)
-    weights = _weights(times)
-    counts = _counts(latencies)
+    times = _time_statistics(served)
+    weights = _endpoint_weights(times)
+    counts = _outcome_counts(latencies)
     timing = {"offset": _GRAIN_S / 2, "floor": policy.min_delta_s}
     percentiles = (each.with_columns(**timing) for each in _time_rows(times, policy))
     work = _count_rows(sides, endpoints)
@@ -71,7 +78,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         ),
     ]
     appeared, vanished = unmatched_keys(counts, KEY, "count")
-    doubts = tuple(_doubts(sides, times))
+    doubts = tuple(_warn_of_unlike_clocks(sides, times))
     return Evidence(
         key=KEY,
         runs=pl.concat([rows, *(each.with_columns(overall=True) for each in overall)], how="diagonal_relaxed"),
@@ -79,33 +86,33 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         members="endpoint",
         appeared=appeared,
         vanished=vanished,
-        remark=_on_mix(counts, times),
+        remark=_describe_mix(counts, times),
         notes=(
             "Times are of served requests only. The typical time is the geometric mean. "
             "A percentile is compared where each run has enough requests.",
         ),
-        warnings=(*doubts, *left_out, *renamed, *_on_min_delta(times, policy)),
-        regression=_on_newcomers(times, policy),
+        warnings=(*doubts, *left_out, *renamed, *_warn_of_min_delta(times, policy)),
+        regression=_describe_slower_successors(times, policy),
         incomplete=float(times.join(weights, on=KEY, how="anti")["sum"].sum())
         > _UNMATCHED_SHARE * float(times["sum"].sum()),
         barred=frozenset({"better", "worse", "mixed", "same"} if doubts else ()),
     )
 
 
-def _scraps(sides: Sides) -> tuple[list[int], list[str]]:
-    """Runs count alike, so a file of a few lines would weigh as much as a whole day."""
+def _tiny_runs(sides: Sides) -> tuple[list[int], list[str]]:
+    """The runs to leave out, and why: each run weighs the same, so a few lines would count as much as a whole day."""
     runs = stack_runs(
         sides, lambda run: run.tables["endpoints"].select(pl.col("count").sum(), file=pl.lit(run.files[0]))
     )
     runs = runs.with_columns(usual=pl.col("count").quantile(0.5, "higher").over("side").cast(pl.Int64))
-    scraps = runs.filter(pl.col("count") < _SCRAP_SHARE * pl.col("usual"))
-    return scraps["run"].to_list(), [
+    tiny = runs.filter(pl.col("count") < _TINY_RUN_SHARE * pl.col("usual"))
+    return tiny["run"].to_list(), [
         f"{file}: left out, because {units.counted(size, 'request')} make no run beside {usual:,}."
-        for file, size, usual in scraps.select("file", "count", "usual").rows()
+        for file, size, usual in tiny.select("file", "count", "usual").rows()
     ]
 
 
-def _times(served: pl.DataFrame) -> pl.DataFrame:
+def _time_statistics(served: pl.DataFrame) -> pl.DataFrame:
     """For each endpoint and run: the mean, and each percentile with the order statistics around it."""
     by = (*KEY, *_RUN)
     seconds, count, n = pl.col("s"), pl.col("count"), pl.col("n")
@@ -116,13 +123,13 @@ def _times(served: pl.DataFrame) -> pl.DataFrame:
     level = (seconds + _GRAIN_S / 2).log()
     values |= {"level": (level * count).sum() / n.first(), "level_squares": (level**2 * count).sum() / n.first()}
     for percent in PERCENTILES:
-        reach = _REACH_Z * (n * percent * (100 - percent)).sqrt()
+        reach = _RANK_SPAN_Z * (n * percent * (100 - percent)).sqrt()
         for name, rank in (("low", n * percent - reach), ("p", n * percent), ("high", n * percent + reach + 100)):
             values[f"{name}{percent}"] = seconds.filter(pl.col("below") * 100 >= pl.min_horizontal(rank, n * 100)).min()
     return ranked.group_by(by).agg(**values).with_columns(mean=pl.col("sum") / n).sort(by)
 
 
-def _weights(times: pl.DataFrame) -> pl.DataFrame:
+def _endpoint_weights(times: pl.DataFrame) -> pl.DataFrame:
     """Each endpoint's traffic, cost and part in the change, with both sides counting alike."""
     side, mean = pl.col("side"), pl.col("mean")
     sides = times.group_by(*KEY, "side").agg(pl.col("n", "sum").sum()).sort(*KEY, "side")
@@ -138,7 +145,7 @@ def _weights(times: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _spread() -> pl.Expr:
+def _time_variance() -> pl.Expr:
     """The variance of an endpoint's times in one run. A lone request is taken to vary by its own size."""
     n, mean = pl.col("n"), pl.col("mean")
     seen = pl.when(n > 1).then((pl.col("squares") - n * mean**2) / (n - 1)).otherwise(mean**2)
@@ -151,7 +158,7 @@ def _time_rows(times: pl.DataFrame, policy: Policy) -> list[pl.DataFrame]:
     def noise(noisier: float = 1.0) -> dict[str, pl.Expr]:
         columns = noise_columns(policy, NOISE, noisier)
         is_minor = pl.col("sum").sum().over(KEY) < _MINOR_SHARE * pl.col("sum").sum()
-        stretches = _STRETCHES / n.mean().over(KEY) * is_minor if policy.noise is None else 0
+        stretches = _SLOW_STRETCH_VARIANCE / n.mean().over(KEY) * is_minor if policy.noise is None else 0
         return columns | {"noise": (columns["noise"] ** 2 + stretches).sqrt()}
 
     rows = [
@@ -160,7 +167,7 @@ def _time_rows(times: pl.DataFrame, policy: Policy) -> list[pl.DataFrame]:
             *_RUN,
             metric=pl.lit("mean_s"),
             value=mean,
-            variance=_spread() / n / (mean + _GRAIN_S / 2) ** 2,
+            variance=_time_variance() / n / (mean + _GRAIN_S / 2) ** 2,
             freedom=(n - 1).clip(1),
             **noise(),
         ),
@@ -180,7 +187,7 @@ def _time_rows(times: pl.DataFrame, policy: Policy) -> list[pl.DataFrame]:
     for percent, (fewest, noisier) in PERCENTILES.items():
         low, value, high = (pl.col(f"{name}{percent}") + _GRAIN_S / 2 for name in ("low", "p", "high"))
         # The order statistics give the sampling error whatever the distribution, two peaks included.
-        error = pl.max_horizontal((high / low).log() / (2 * _REACH_Z), _LEAST_SPREAD / pl.col("n").sqrt())
+        error = pl.max_horizontal((high / low).log() / (2 * _RANK_SPAN_Z), _LEAST_SPREAD / pl.col("n").sqrt())
         rows.append(
             times.filter(pl.col("n") >= fewest).select(
                 *KEY,
@@ -203,7 +210,7 @@ def _at_equal_mix(times: pl.DataFrame, weights: pl.DataFrame) -> pl.DataFrame:
     everywhere = grid.join(times, on=[*KEY, *_RUN], how="left").sort(*_RUN, *KEY)
     everywhere = everywhere.with_columns(pl.col("mean").fill_null(pl.col("usual")), pl.col("n").fill_null(1))
     n, mean, traffic = pl.col("n"), pl.col("mean"), pl.col("traffic")
-    level, parts = (traffic * mean).sum(), traffic**2 * _spread() / n
+    level, parts = (traffic * mean).sum(), traffic**2 * _time_variance() / n
     return everywhere.group_by(_RUN).agg(
         value=level / traffic.sum(),
         variance=parts.sum() / (level + traffic.sum() * _GRAIN_S / 2) ** 2,
@@ -211,7 +218,7 @@ def _at_equal_mix(times: pl.DataFrame, weights: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _counts(latencies: pl.DataFrame) -> pl.DataFrame:
+def _outcome_counts(latencies: pl.DataFrame) -> pl.DataFrame:
     count, outcome = pl.col("count"), pl.col("outcome")
     return latencies.group_by(*KEY, *_RUN).agg(
         count.sum(), failed=count.filter(outcome == FAILED).sum(), refused=count.filter(outcome == REFUSED).sum()
@@ -236,7 +243,7 @@ def _redirect_rows(endpoints: pl.DataFrame) -> pl.DataFrame:
     return sometimes.select(*KEY, *_RUN, **rate_columns("redirect_rate", redirects, count), votes=False)
 
 
-def _on_mix(counts: pl.DataFrame, times: pl.DataFrame) -> str:
+def _describe_mix(counts: pl.DataFrame, times: pl.DataFrame) -> str:
     sides = counts.group_by(*KEY, "side").agg(pl.col("count").sum())
     sizes = [int(sides.filter(side=side)["count"].sum()) for side in (0, 1)]
     if not all(sizes):
@@ -245,7 +252,9 @@ def _on_mix(counts: pl.DataFrame, times: pl.DataFrame) -> str:
     shares = sides.group_by(KEY).agg(before=before, after=after).with_columns(moved=pl.col("after") - pl.col("before"))
     pooled = (pl.col("before") + pl.col("after")) / 2
     error = (pooled * (1 - pooled) * (1 / sizes[0] + 1 / sizes[1])).sqrt()
-    clear = shares.filter(pl.col("moved").abs() > 3.5 * error).sort(pl.col("moved").abs(), *KEY, descending=True)
+    clear = shares.filter(pl.col("moved").abs() > _MIX_MOVED_Z * error).sort(
+        pl.col("moved").abs(), *KEY, descending=True
+    )
     if float(clear["moved"].abs().sum()) < _MIX_MOVED:
         return ""
     method, endpoint, was, now, _ = clear.row(0)
@@ -264,13 +273,13 @@ def _timed_by_upstream(capture: Capture) -> bool:
     return bool(2 * sums[0] > sums[1])
 
 
-def _doubts(sides: Sides, times: pl.DataFrame) -> list[str]:
+def _warn_of_unlike_clocks(sides: Sides, times: pl.DataFrame) -> list[str]:
     if times["side"].n_unique() == 2 and _timed_by_upstream(sides[0]) != _timed_by_upstream(sides[1]):
         return ["One side logs request time and the other only upstream time. Log `$request_time` on both."]
     return []
 
 
-def _on_min_delta(times: pl.DataFrame, policy: Policy) -> list[str]:
+def _warn_of_min_delta(times: pl.DataFrame, policy: Policy) -> list[str]:
     slowest = times.filter(side=0).select(pl.col("mean").max()).item()
     if slowest is None or policy.min_delta_s <= max(slowest, Policy.min_delta_s):
         return []
@@ -281,7 +290,7 @@ def _on_min_delta(times: pl.DataFrame, policy: Policy) -> list[str]:
     ]
 
 
-def _on_newcomers(times: pl.DataFrame, policy: Policy) -> str:
+def _describe_slower_successors(times: pl.DataFrame, policy: Policy) -> str:
     """Where the traffic went to other endpoints, no row has a partner, but users still wait longer."""
     lone = times.filter(pl.col("side").n_unique().over(KEY) == 1)
     gone, new = (lone.filter(side=side) for side in (0, 1))
@@ -305,12 +314,11 @@ def _on_newcomers(times: pl.DataFrame, policy: Policy) -> str:
 
 
 def _is_like_traffic(had: float, has: float) -> bool:
-    """Of two shares of the traffic."""
     return max(had, has) <= _ALIKE_TRAFFIC * min(had, has)
 
 
 def _follow_renamings(latencies: pl.DataFrame, endpoints: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
-    """Give the earlier side the new names, and say so.
+    """Give the earlier side's renamed endpoints their new names, so that a new name cannot hide a slowdown.
 
     One endpoint continues another if only it has the same method, a like share of the traffic, and all the words of
     the other's name or the other way round, as `/v2/search` has of `/search`.

@@ -16,6 +16,7 @@ from rubyperf_analysis.kinds.base import Summary
 
 _FEWEST_FOR_ODD = 3
 _ODD_RATIO, _ODD_DEVIATIONS = 2.0, 6.0
+"""A run is odd if it is this far from its side's median, both as a ratio and in the side's median deviations."""
 
 
 def hosts_as_runs(sides: Sides) -> Sides | None:

@@ -13,11 +13,14 @@ Sides = tuple[Capture, Capture]
 SIDE_NAMES = ("before", "after")
 
 _SHOWN_SHARE = 0.1
+"""A row's change is negligible below this share of the smallest change of the total that matters."""
 _VOTING_SHARE = 0.5
+"""From this share of that change on, the row counts towards the verdict."""
 
 _RATE_NOISE = 0.25
 """Failures come in bursts."""
 _RATE_FLOOR = 0.005
+"""Every service has a few stray errors, so a rate must move by over half a percentage point."""
 
 
 def stack_runs(sides: Sides, table_of: Callable[[Summary], pl.DataFrame]) -> pl.DataFrame:

@@ -20,7 +20,9 @@ from rubyperf_analysis.kinds.selecting import plain_thread_name
 NOISE = 0.15
 UNNAMED = "(unnamed threads)"
 _SMALLEST_SHARE = 0.02
+"""Waiting must change by this share of the trace's length to matter."""
 _UNEQUAL_DURATIONS = 1.5
+"""Traces that differ in length by this ratio may hold unequal work."""
 
 
 def _by_name(run: Summary) -> pl.DataFrame:

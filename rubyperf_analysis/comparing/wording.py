@@ -23,7 +23,13 @@ STRIKING = math.log(1.5)
 
 QUIET = "No change beyond noise; "
 
-_WEIGHTY = 0.05
+MAJOR_COST_SHARE = 0.05
+"""Doubt about a row with less of the cost than this does not keep the whole from being `same`."""
+_NEAR_LARGEST_CHANGE = 0.6
+"""A method that holds this share of the largest change is on the path to its cause."""
+_LARGEST_PROMISED_RISE = 4
+"""If a rise of over 400% could have gone unnoticed, "no change beyond noise" would mislead."""
+_ROWS_SEARCHED = 2000
 _LONGEST_NAME = 120
 """A statement can run to thousands of characters."""
 
@@ -70,12 +76,12 @@ def describe_method(judged: pl.DataFrame, policy: Policy, runs: tuple[int, int],
     return f"One run cannot show how runs vary, so {assumed}. Give each side a folder of repeated runs to measure it."
 
 
-def _size(row: Row, column: str = "ratio") -> float:
+def _log_size(row: Row, column: str = "ratio") -> float:
     return abs(math.log(row[column])) if row[column] else math.inf
 
 
-def _rise(share: float) -> str:
-    """Rounded up, since it is a promise."""
+def _format_rise(share: float) -> str:
+    """Rounded up, because the sentence promises that a larger rise would have shown."""
     return f"{math.ceil(share * 20) * 5}%" if share < 0.95 else format_ratio(math.ceil((1 + share) * 10) / 10)
 
 
@@ -96,11 +102,11 @@ class Wording:
         if self.evidence.regression:
             text = f"{self.evidence.regression}."
         elif verdict in ("better", "worse", "mixed"):
-            text = f"{self._on_change(verdict)} {self._on_shift(verdict)}"
+            text = f"{self._describe_change(verdict)} {self._describe_shift(verdict)}"
         elif verdict == "same":
-            text = self._on_same()
-        elif not (text := self._on_obstacle()):
-            opening, text = self._on_doubt()
+            text = self._describe_same()
+        elif not (text := self._describe_obstacle()):
+            opening, text = self._describe_doubt()
         return opening, " ".join(filter(None, (text.strip(), *self.odd_runs[:1], self.evidence.remark)))
 
     @cached_property
@@ -111,12 +117,12 @@ class Wording:
     @cached_property
     def _rows(self) -> list[Row]:
         rows = self.judged.filter(~pl.col("overall"), pl.col(self.evidence.key[0]).ne_missing(MISSED))
-        return rows.head(2000).to_dicts()
+        return rows.head(_ROWS_SEARCHED).to_dicts()
 
     def _name(self, row: Row) -> str:
         return shortened(" ".join(str(row[name]) for name in self.evidence.key), _LONGEST_NAME)
 
-    def _moved(self, row: Row, *, bounds: bool) -> str:
+    def _describe_move(self, row: Row, *, bounds: bool) -> str:
         if row["overall"]:
             subject = "the error rate" if row["metric"] == "error_rate" else self.evidence.subject
         else:
@@ -132,39 +138,43 @@ class Wording:
         )
         return f"{subject} went from {before} to {after}" + (f" ({ratio})" if row["ratio"] else "")
 
-    def _changed(self, verdict: str) -> list[Row]:
+    def _changed_rows(self, verdict: str) -> list[Row]:
         """The rows with this verdict. A method of the application leads, since that is what its reader can change."""
         rows = [row for row in self._rows if row["verdict"] == verdict and row["metric"] != "redirect_rate"]
         rows.sort(key=lambda row: not row["votes"])
         own = [row for row in rows if row["of_application"]]
         most = max((abs(row["delta"]) for row in rows), default=0)
         # Callers grow by as much as what they call. The one that grew most for its size is nearest to the cause.
-        near = [row for row in own if abs(row["delta"]) >= 0.6 * most]
+        near = [row for row in own if abs(row["delta"]) >= _NEAR_LARGEST_CHANGE * most]
         return [
-            *sorted(near, key=lambda row: (-_size(row), -abs(row["delta"])))[:1],
+            *sorted(near, key=lambda row: (-_log_size(row), -abs(row["delta"])))[:1],
             *(row for row in rows if not row["of_application"]),
         ] or rows
 
-    def _on_change(self, verdict: Verdict) -> str:
+    def _describe_change(self, verdict: Verdict) -> str:
         if verdict == "mixed":
             good, bad = (
-                next(row for row in (*self._changed(each), *self._overall) if row["verdict"] == each and row["votes"])
+                next(
+                    row
+                    for row in (*self._changed_rows(each), *self._overall)
+                    if row["verdict"] == each and row["votes"]
+                )
                 for each in ("better", "worse")
             )
-            return f"{self._moved(good, bounds=True)}, but {self._moved(bad, bounds=True)}."
-        changed, whole = self._changed(verdict), [row for row in self._overall if row["verdict"] == verdict]
+            return f"{self._describe_move(good, bounds=True)}, but {self._describe_move(bad, bounds=True)}."
+        changed, whole = self._changed_rows(verdict), [row for row in self._overall if row["verdict"] == verdict]
         if whole and (self.evidence.total_decides or not changed):
-            led = f"; {self._moved(changed[0], bounds=False)}" if changed else ""
-            return f"{self._moved(whole[0], bounds=True)}{led}."
+            led = f"; {self._describe_move(changed[0], bounds=False)}" if changed else ""
+            return f"{self._describe_move(whole[0], bounds=True)}{led}."
         lead = changed[0]
         others = len({self._name(row) for row in changed}) - 1
         more = f", and {units.counted(others, 'other')} got {verdict} too" if others else ""
         counts = [row for row in changed[1:] if row["metric"] in COUNTS and self._name(row) == self._name(lead)]
         overall = [row for row in self._overall[:1] if (row["before"], row["after"]) != (lead["before"], lead["after"])]
-        context = "".join(f"; {self._moved(row, bounds=False)}" for row in (*counts[-1:], *overall))
-        return f"{self._moved(lead, bounds=True)}{more}{context}."
+        context = "".join(f"; {self._describe_move(row, bounds=False)}" for row in (*counts[-1:], *overall))
+        return f"{self._describe_move(lead, bounds=True)}{more}{context}."
 
-    def _on_shift(self, verdict: Verdict) -> str:
+    def _describe_shift(self, verdict: Verdict) -> str:
         shift = self.shift
         if not shift or not shift.is_shared or abs(shift.effect) < math.log1p(self.policy.min_effect):
             return ""
@@ -172,7 +182,7 @@ class Wording:
         if verdict != "inconclusive" and not shift.is_certain:
             return f"Most {members} moved by about {ratio}, which may be the machine, and is allowed for."
         moved = f"All {members} moved together, by about {ratio}"
-        counts = [row for row in self._rows if row["metric"] in COUNTS and row["cost"] >= _WEIGHTY]
+        counts = [row for row in self._rows if row["metric"] in COUNTS and row["cost"] >= MAJOR_COST_SHARE]
         if counts and not any(row["verdict"] in ("better", "worse") for row in counts):
             names = " and ".join(name for name in COUNTS if any(row["metric"] == name for row in counts))
             return (
@@ -184,12 +194,12 @@ class Wording:
             "in turn on one machine, or compare counts such as the allocations and queries in the Rails log."
         )
 
-    def _on_same(self) -> str:
+    def _describe_same(self) -> str:
         lead = (self._overall or self._rows)[0]
         least = f"{self.policy.min_effect * 100:g}%"
         if lead["floor"] > self.policy.min_effect * lead["before"]:
             least = units.human(lead["metric"], lead["floor"])
-        text = f"a change of more than {least} is ruled out; {self._moved(lead, bounds=True)}."
+        text = f"a change of more than {least} is ruled out; {self._describe_move(lead, bounds=True)}."
         if any(row["metric"] in TAILS and row["verdict"] == "inconclusive" for row in self._rows):
             text += " That holds for means and medians; some tails show no change but are less sure."
         return text
@@ -207,46 +217,55 @@ class Wording:
     def _is_striking(self, row: Row) -> bool:
         if row["metric"].endswith("_rate"):
             return bool(row["matters"] and row["metric"] == "error_rate")
-        is_central = row["overall"] or (row["cost"] >= _WEIGHTY and row["metric"] not in TAILS)
-        size = _size(row) if row["overall"] or row["peer_ratio"] is None else min(_size(row), _size(row, "peer_ratio"))
+        is_central = row["overall"] or (row["cost"] >= MAJOR_COST_SHARE and row["metric"] not in TAILS)
+        size = (
+            _log_size(row)
+            if row["overall"] or row["peer_ratio"] is None
+            else min(_log_size(row), _log_size(row, "peer_ratio"))
+        )
         return bool(is_central and row["before"] != row["after"] and size > STRIKING)
 
-    def _on_obstacle(self) -> str:
+    def _describe_obstacle(self) -> str:
         """What keeps these captures from giving a verdict, if it is not noise."""
         lead = self._lead
         if lead is None:
             return "the two sides have nothing measured in common. Capture the same work on both, with its times."
-        text = self._moved(lead, bounds=not self.evidence.barred)
+        text = self._describe_move(lead, bounds=not self.evidence.barred)
         if self.evidence.barred:
             return f"{text}. {self.evidence.warnings[0]}"
         if redirected := [row for row in self._rows if row["metric"] == "redirect_rate" and row["verdict"] == "worse"]:
-            return f"{text}, but {self._moved(redirected[0], bounds=False)}, and a redirect is other work."
+            return f"{text}, but {self._describe_move(redirected[0], bounds=False)}, and a redirect is other work."
         if lead["negligible"] and self._is_striking(lead):
             return f"{text}, but only a difference of more than {units.human(lead['metric'], lead['floor'])} counts."
         if lead["verdict"] != "inconclusive" or self.evidence.incomplete:
             return f"{text}, but too much of the rest could not be compared. Capture the same work on both sides."
         return ""
 
-    def _on_doubt(self) -> tuple[str, str]:
+    def _describe_doubt(self) -> tuple[str, str]:
         lead = self._lead
         assert lead is not None
-        shifted, moved = self._on_shift("inconclusive"), self._moved(lead, bounds=True)
-        if self._is_striking(lead) or self.odd_runs or lead["unseen"] > 4 or lead["metric"].endswith("_rate"):
+        shifted, moved = self._describe_shift("inconclusive"), self._describe_move(lead, bounds=True)
+        if (
+            self._is_striking(lead)
+            or self.odd_runs
+            or lead["unseen"] > _LARGEST_PROMISED_RISE
+            or lead["metric"].endswith("_rate")
+        ):
             advice = "" if self.odd_runs else shifted or self._advice(lead)
             return "Inconclusive: ", f"{moved}. No change is shown, and none is ruled out. {advice}"
-        seen = _rise(max(lead["unseen"], self.policy.min_effect))
+        seen = _format_rise(max(lead["unseen"], self.policy.min_effect))
         main = [row for row in self._rows if row["peer_ratio"] and row["votes"] and row["metric"] not in TAILS]
         most = max((row["cost"] for row in main), default=0)
         costliest = min((row for row in main if row["cost"] == most), key=lambda row: row["unseen"], default=None)
         if costliest and costliest["unseen"] < lead["unseen"] and not self.evidence.total_decides:
-            alone = _rise(max(costliest["unseen"], self.policy.min_effect))
+            alone = _format_rise(max(costliest["unseen"], self.policy.min_effect))
             seen = f"{alone} in {self._name(costliest)}, or {seen} in all {self.evidence.members}s at once,"
         moved = moved[0].upper() + moved[1:] if lead["overall"] else moved
         advice = shifted or self._advice(lead)
         return QUIET, f"one of more than {seen} would have shown. {moved}. {advice}"
 
     def _advice(self, lead: Row) -> str:
-        if lead["follows_machine"] and lead["matters"] and _size(lead) < LASTING and not self.took_turns:
+        if lead["follows_machine"] and lead["matters"] and _log_size(lead) < LASTING and not self.took_turns:
             return (
                 "A machine can stay that much off for a whole sitting. To settle it, run the two builds in turn, "
                 "or give --noise if you know that the machine is steady."

@@ -1,6 +1,5 @@
 """Raw traces of strace and ltrace. Traces written out here are synthetic."""
 
-import gzip
 import random
 import re
 import shutil
@@ -15,7 +14,7 @@ from rubyperf_analysis.common.errors import ReaderFault
 from rubyperf_analysis.formats.tracers import repeats
 from rubyperf_analysis.source import stream
 from rubyperf_analysis.source.options import ReadOptions
-from tests.helpers import DATA, answer_for, row, summarize
+from tests.helpers import DATA, answer_for, row, summarize, text_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rubyperf_analysis.common.errors.RubyperfWarning")
 
@@ -31,10 +30,6 @@ INTERLEAVED = [
 
 def name_of(path):
     return path.name
-
-
-def text_of(path):
-    return gzip.decompress(path.read_bytes()).decode()
 
 
 def tables_of(path):
