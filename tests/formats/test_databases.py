@@ -186,6 +186,7 @@ def test_no_value_leaves_the_reader(path, tmp_path):
         ("state   | pid | query\n--------+-----+------\nactive  |   7 | SELECT 1\n(1 row)\n", {"sessions": 1}),
         ('query;calls;total_time\n"SELECT a;\nb";4;2,5\n', {"queries": 4, "total_s": 0.0025}),
         ('query\tcalls\ttotal_time\n"SELECT\n1"\t4\t2.5\nSELECT 2\t1\tNaN\n', {"queries": 4, "total_s": 0.0025}),
+        ("query,calls,total_time\nSELECT 1,4,2,\nCOMMIT,1,1,\nTotal,5,3,\n", {"queries": 5}),
         ("query|calls|mean_exec_time\nSELECT a | b|4|2.5\n(1 row)\n", {"queries": 4, "total_s": 0.01}),
         (
             " total_exec_time | ncalls | query\n---+---+---\n 01:00:00.5 | 1,200 | SELECT 1\n",

@@ -119,8 +119,8 @@ def _read_delimited(lines: list[tuple[int, str]], names: list[str], separator: s
     csv.field_size_limit(max(csv.field_size_limit(), sum(len(line) + 1 for _, line in lines)))
     reader, done = csv.reader((f"{line}\n" for _, line in lines), delimiter=separator, skipinitialspace=True), 0
     for cells in reader:
-        if len(cells) == len(names):
-            grid.rows.append({name: _plain(cell, separator) for name, cell in zip(names, cells, strict=True)})
+        if len(cells) >= len(names) and not any(cells[len(names) :]):
+            grid.rows.append({name: _plain(cell, separator) for name, cell in zip(names, cells, strict=False)})
         elif not (_FOOTER.fullmatch(lines[done][1]) or _CLOCK.fullmatch(lines[done][1][:100])):
             grid.lost.append(lines[done])
         done = reader.line_num

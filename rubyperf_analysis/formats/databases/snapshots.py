@@ -116,9 +116,13 @@ def _counters(
         **figures,
     )
     whole = counters.drop_nulls(["count", "duration_s"])
+    if whole.is_empty():
+        raise reading.error("no row has numbers for both its calls and its time", "Save the result as it was printed.")
     if whole.height < counters.height:
         reading.warn("Some rows lack their calls or their time, and were left out.", partial=True)
-    return whole
+    # A spreadsheet's last row may be the sum of the others.
+    is_total = (pl.col("query") == sql.UNKNOWN) & (2 * pl.col("count") == pl.col("count").sum().over("snapshot"))
+    return whole.filter(~is_total)
 
 
 def read_pg_stat_statements(reading: Reading) -> Iterator[pl.DataFrame]:
