@@ -65,9 +65,7 @@ def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
         raise BinaryFileError(source.name, "this is binary data of no known format", way_out)
     if not candidates and len(head.data) == HEAD_BYTES:
         candidates = _search(source)
-    if match == Match.SURE:  # a log of requests or jobs is that first of all, whoever else writes to it
-        candidates = [each for each in candidates if each.stream] or candidates
-    elif [each.name for each in candidates] == ["nginx"] and messages.are_messages(head):
+    if match < Match.SURE and [each.name for each in candidates] == ["nginx"] and messages.are_messages(head):
         return messages.FORMAT
     if len(candidates) == 1:
         return candidates[0]
@@ -87,6 +85,9 @@ def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
 
 
 def _best(head: Head) -> tuple[Match, list[Format]]:
+    # A log of requests or jobs is that first of all, whoever else writes to it.
+    if log := next((each for each in streams.FORMATS if each.sniff(head) == Match.SURE), None):
+        return Match.SURE, [log]
     matches = [(format.sniff(head), format) for format in FORMATS]
     best = max(match for match, _ in matches)
     return best, [format for match, format in matches if match and match == best]

@@ -26,6 +26,7 @@ from rubyperf_analysis.source.stream import Head
 _PRODUCERS = (rails.REQUESTS, *records.PRODUCERS, rails.JOBS, nginx.PRODUCER)
 """Lines are offered in this order. nginx is last, since it takes any line that has a path and a status."""
 _METRICS = replace(host.HEROKU_METRICS, stream="metrics")
+_POSTGRESQL = "LOG:  duration: "
 _TRACER = re.compile(r"\n-{6} -{6,} |\n[\d :.\[\]pid]*(?:read|write|futex|openat)\(")
 """A tracer's output, among which the traced program's own log may stand."""
 _LONGEST_RUN_OF_REPEATS = 50
@@ -58,14 +59,13 @@ def _all_producers(log_keys: str | None) -> tuple[Producer, ...]:
 
 
 @lru_cache(maxsize=2)
-def _producers_in(text: str, log_format: str | None = None, log_keys: str | None = None) -> list[Producer]:
+def _producers_in(text: str, log_format: str | None, log_keys: str | None) -> list[Producer]:
     """What the user describes comes before what is known."""
-    hopeful = [each for each in _all_producers(log_keys) if any(word in text for word in each.words)]
-    lines = pl.Series(text.split("\n") if hopeful else [], dtype=pl.String)
+    lines = pl.Series(text.split("\n"))
     found = []
     if log_format and (fits := nginx.fit(log_format, lines)).any():
         found, lines = [nginx.PRODUCER], lines.filter(~fits)
-    found += _producers_among(lines, [each for each in hopeful if each not in found])
+    found += _producers_among(lines, [each for each in _all_producers(log_keys) if each not in found])
     # Beside another program, a line with a path and a status may be that program's call to some service.
     return found or ([nginx.PRODUCER] if nginx.sniff(text) else [])
 
@@ -82,12 +82,11 @@ def _producers_among(lines: pl.Series, producers: Sequence[Producer]) -> list[Pr
 
 
 def _sniff(name: str, head: Head) -> Match:
-    found = _producers_in(head.text)
+    found = _producers_in(head.text, None, None)
     if not found or min(found, key=lambda each: STREAMS.index(each.stream)).name != name:
         return Match.NO
-    if name == "nginx":
-        return nginx.sniff(head.text)
-    return Match.PLAUSIBLE if _TRACER.search(head.text) else Match.SURE
+    match = nginx.sniff(head.text) if name == "nginx" else Match.SURE
+    return min(match, Match.PLAUSIBLE) if _TRACER.search(head.text) else match
 
 
 def _read(first: Producer, reading: Reading) -> Iterator[pl.DataFrame]:
@@ -142,6 +141,8 @@ class _Router:
             rest = self._hand_out(rest, late, events, is_last=is_last)
         if rest.frame["line"].str.contains(host.heroku.SIGN, literal=True).any():
             self.reading.producers.append(_METRICS.name)
+        if rest.frame["line"].str.contains(_POSTGRESQL, literal=True).any():
+            self.reading.warn("This file also has statements from PostgreSQL's log. --format postgresql reads those.")
         self._skip(rest.frame)
         ranked = {each: events[each] for each in self.known if each in events}
         return self.repeats.without(ranked, is_last=is_last)

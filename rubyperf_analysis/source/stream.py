@@ -45,6 +45,7 @@ class Source:
         """With a `size`, no more than that is read."""
         self.name = name
         self._size = size
+        self._head: Head | None = None
         self.largest_chunk = CHUNK_BYTES
         """A reader may lower it, to trade speed for memory."""
         self.cuts: list[str] = []
@@ -69,7 +70,8 @@ class Source:
         return min(self.largest_chunk, max(_SMALLEST_CHUNK, size // _CHUNKS_PER_FILE))
 
     def head(self) -> Head:
-        return Head.of(self.head_bytes(HEAD_BYTES))
+        self._head = self._head or Head.of(self.head_bytes(HEAD_BYTES))
+        return self._head
 
     def head_bytes(self, count: int) -> bytes:
         start, self._blocks = peek(self._blocks, count)

@@ -47,6 +47,10 @@ _PREFIXES = (
     rf"(?:[a-z][\w-]* )?{_NANOSECONDS}",  # docker logs --timestamps, and DigitalOcean
 )
 _PREFIX = rf"^{_FLY} ?|^[ \t]*(?:(?:{'|'.join(_PREFIXES)})(?: |$)){{1,3}}"
+_ASCII_PREFIX = (
+    _PREFIX.replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]").replace(r"\S", r"[^ \t]").replace(r"\s", r" \t")
+)
+"""For Polars. With Unicode's classes the pattern outgrows the fast engine, and takes over forty times as long."""
 _NOT_ORIGIN = (
     rf"^(?:<\d+>)?{_SYSLOG_TIME}|{_SPACED_INSTANT} [A-Z]+|(?:\d+ )?<\d+>(?:1 )?|{_INSTANT}|{_JOURNAL_TIME}"
     rf"|{_CLOCK}|std(?:out|err) [FP]| (?:\[[a-z]+\]|OUT|ERR) ?$"
@@ -103,7 +107,7 @@ _MARKS = (*(each.mark for each in _ENVELOPES), *(sign for sign, _ in _BY_CONTENT
 _IN_ENVELOPE = rf"^\s*\{{\s*(?:{'|'.join(_MARKS)})"
 _RECORD = r'"(?:status|job_status|lvl)"\s*:\s*"?(?:[0-9]{3}|start|done|fail|[A-Z]+","msg)'
 """A program's own JSON among the envelopes."""
-_WRAPPED = re.compile(f"{_PREFIX}|{_IN_ENVELOPE}")
+_WRAPPED = re.compile(f"{_PREFIX}|{_IN_ENVELOPE}", re.ASCII)
 
 _SAMPLED_LINES = 100
 _SAMPLED_BYTES = 1 << 18
@@ -158,7 +162,7 @@ class Unwrapper:
 
 def _parts(lines: pl.DataFrame) -> pl.DataFrame:
     prefix = pl.col("prefix")
-    parts = lines.with_columns(prefix=_LINE.str.extract(_PREFIX, 0).fill_null("")).select(
+    parts = lines.with_columns(prefix=_LINE.str.extract(_ASCII_PREFIX, 0).fill_null("")).select(
         "number",
         _LINE.str.strip_prefix(prefix),
         stamp=prefix.str.extract(rf"{_INSTANT}|{_SPACED_INSTANT}|\d{{10}}\.\d{{6}}", 0),

@@ -153,3 +153,9 @@ def test_a_json_formatter_s_request_id_pairs_its_lines():
     streams = streams_of([*lines, THRUSTER])
     assert streams["rails"].column("action") == ["ShelvesController#show", "HostsController#index"]
     assert streams["thruster"].events.height == 1
+
+
+def test_a_database_s_lines_beside_the_requests_are_mentioned():
+    statement = "db-1   | 2026-01-01 00:00:00.000 UTC [27] LOG:  duration: 900.1 ms  statement: SELECT 1"
+    stream = stream_of([statement, *(f"web-1  | {line}" for line in request(1))])
+    assert "--format postgresql" in stream.reading.warnings[0]

@@ -14,7 +14,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from rubyperf_analysis.formats.logs import Producer, columns, prefix
+from rubyperf_analysis.formats.logs import Producer, columns, have_words, prefix
 from rubyperf_analysis.formats.logs.attempts import Attempts
 from rubyperf_analysis.formats.logs.columns import EXCEPTION, FIELD, FROM_WRAPPER
 from rubyperf_analysis.formats.logs.keys import COUNTS, PER_SECOND, TEXTS, TIMES, Key, keys_by_column
@@ -32,6 +32,8 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _AFTER_ERROR = r"' (?:allocations|duration)="
 _ABSENT = ["", "-", "null", "nil"]
 _UNITS_S = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "[uµ]s": 1e-6, "ns": 1e-9}
+_NO_FIELD = re.compile(r"[{\[].*|[0-9]+\.[0-9]+|[0-9.]+m?s")
+"""A hash, a list or a measurement."""
 _ONLY_IN_FULL = ("server", "upstream", "client", "user_agent")
 _SAMPLED_RECORDS = 100
 _DEEPEST_KEY = 5
@@ -165,8 +167,10 @@ class _Reader:
             plain = plain.str.replace(rf" error='({EXCEPTION})?{rest}", " error=$1$2")
         sample = _sample(plain, "=").str.extract_all(rf" {_PAIR}(?:{_QUOTED}|[^ ]*)").explode().drop_nulls()
         pairs = (pair[1:].partition("=") for pair in sample.unique(maintain_order=True))
-        seen = [key for key, _, value in pairs if not re.fullmatch(r"[{\[].*|[0-9]+\.[0-9]+|[0-9.]+m?s", value)]
-        present = [key for key in self._wanted(seen) if plain.str.contains(f" {key}=", literal=True).any()]
+        seen = {key: value for key, _, value in pairs}
+        wanted = self._wanted(key for key, value in seen.items() if not _NO_FIELD.fullmatch(value))
+        rare = _rare_keys(plain, {key: f" {key}=" for key in wanted if key not in seen})
+        present = [key for key in wanted if key in seen or key in rare]
         spaced = {key.name for column in ("time", "start", "user_agent") for key in self.keys.get(column, ())}
         values = (_value_of(key, has_spaces=key in spaced or key in self.extras) for key in present)
         return plain.to_frame("line").select(values).get_columns()
@@ -177,7 +181,7 @@ class _Reader:
         wanted = self._wanted({".".join(path): None for path, value in sampled if isinstance(value, str | int)})
         # A key that the sample lacks may still be in a few records, as an error's is.
         absent = (key for key in wanted if key not in found and not any(each.startswith(f"{key}.") for each in found))
-        rare = [key for key in absent if texts.str.contains(f'{key.rpartition(".")[2]}":', literal=True).any()]
+        rare = _rare_keys(texts, {key: f'{key.rpartition(".")[2]}":' for key in absent})
         found |= {key: (tuple(key.split(".")), "") for key in rare if key.partition(".")[0] not in found}
         leaves = {key: found[key] for key in wanted if key in found}
         try:
@@ -260,6 +264,12 @@ def _sample(lines: pl.Series, mark_of_key: str) -> pl.Series:
     counts = lines.str.count_matches(mark_of_key, literal=True)
     spread = lines.gather_every(lines.len() // _SAMPLED_RECORDS + 1)
     return pl.concat([spread, lines.filter(counts.is_first_distinct()).head(_SAMPLED_RECORDS)])
+
+
+def _rare_keys(lines: pl.Series, words_by_key: dict[str, str]) -> list[str]:
+    """Those that any line has, found in one pass."""
+    found = lines.filter(have_words(lines, words_by_key.values())) if words_by_key else lines
+    return [key for key, word in words_by_key.items() if found.str.contains(word, literal=True).any()]
 
 
 def _value_of(key: str, *, has_spaces: bool) -> pl.Expr:

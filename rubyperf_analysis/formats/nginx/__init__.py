@@ -42,15 +42,13 @@ _UNMISTAKABLE = (
 
 def sniff(text: str) -> Match:
     lines = [line.strip() for line in text.split("\n") if len(line) < _LONGEST_SNIFFED]
-    # Less than sure where it may be a traced program's own output.
-    sure = Match.PLAUSIBLE if re.search(r"(?m)^-{6} -{6,} ", text) else Match.SURE
     marked = (line for line in lines if '] "' in line or '] \\"' in line or _has_label(line.lower()))
     tried = list(itertools.islice((line for line in marked if re.search(CANDIDATE, line)), _SNIFFED_LINES))
     if first := next((line for line in tried if infer(line)), None):
         # One line among many may be a command or a statement that holds a URL.
         is_common = len(tried) == _SNIFFED_LINES or 2 * len(tried) > sum(map(bool, lines))
         is_own = re.search(_UNMISTAKABLE, first) or (is_common and 2 * sum(map(bool, map(infer, tried))) > len(tried))
-        return sure if is_own else Match.PLAUSIBLE
+        return Match.SURE if is_own else Match.PLAUSIBLE
     with_paths = [line for line in lines[:_SNIFFED_LINES] if "/" in line]
     fitting = sum(1 for line in with_paths if re.search(CANDIDATE, line) and infer(line))
     return Match.PLAUSIBLE if 2 * fitting > len(with_paths) else Match.NO
