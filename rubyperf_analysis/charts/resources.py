@@ -25,6 +25,7 @@ from rubyperf_analysis.charts.drawing import (
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.model import Change
 from rubyperf_analysis.kinds import series
+from rubyperf_analysis.kinds.series.views import name_sources
 from rubyperf_analysis.loading.captures import Capture
 
 Curves = dict[str, pl.DataFrame]
@@ -117,7 +118,7 @@ def _read_each_source(read: Reading, capture: Capture) -> tuple[Curves, str, str
     """
     parts = series.each_capture(capture.summary)
     found: dict[str, tuple[pl.DataFrame, str, str]] = {}
-    for name, part in zip(series.name_sources(parts), parts, strict=True) if parts[1:] else ():
+    for name, part in zip(name_sources(parts), parts, strict=True) if parts[1:] else ():
         with contextlib.suppress(Unavailable):
             curves, label, clause = read(replace(capture, summary=part))
             found[fit_name(name, 24)] = next(iter(curves.values())), label, clause
