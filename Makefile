@@ -30,8 +30,7 @@ lab: .venv/.lab
 
 # make bench CAPTURES=folder measures real captures in place of generated ones.
 bench: .venv/.bench
-	$(BIN)/python benchmarks/speed.py $(CAPTURES)
-	$(BIN)/python benchmarks/shapes.py
+	$(BIN)/python benchmarks/speed.py $(if $(CAPTURES),--captures $(CAPTURES))
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rubyperf needs Python 3.11 or newer: make PYTHON=python3.11")'
