@@ -57,6 +57,12 @@ RECORDS = [
         {"action": "ShelvesController#show", "pid": 9, "view_s": 0.05, "db_s": 0.1, "request_id": id_of(1)},
     ),
     (
+        "semantic-logger",
+        "2026-01-01 00:00:01.500000 I [9:70] (250.0ms) ShelvesController -- Completed #show -- { :db_runtime => 54.64, "
+        ':method => "GET", :params => { "q" => " status: 500" }, :path => "/shelves/4", :status => 200 }',
+        {"db_s": 0.05464},
+    ),
+    (
         "heroku",
         '2026-01-01T00:00:01.500000+00:00 heroku[router]: at=info method=GET path="/shelves/4" host=shop.example '
         'request_id=r1 fwd="203.0.113.9,10.0.0.1" dyno=web.2 connect=1ms service=250ms status=200 bytes=900',

@@ -159,3 +159,8 @@ def test_a_database_s_lines_beside_the_requests_are_mentioned():
     statement = "db-1   | 2026-01-01 00:00:00.000 UTC [27] LOG:  duration: 900.1 ms  statement: SELECT 1"
     stream = stream_of([statement, *(f"web-1  | {line}" for line in request(1))])
     assert "--format postgresql" in stream.reading.warnings[0]
+
+
+def test_the_application_s_own_calls_are_no_proxy_s_log():
+    call = "I, [2026-01-01T00:00:00.000000 #7]  INFO -- : GET path=/v1/charges status=200 request_time=0.300"
+    assert counts([*request(1), call, "note request_time=0.3"]) == {"rails": 1}

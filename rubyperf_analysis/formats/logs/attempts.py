@@ -59,7 +59,7 @@ class Attempts:
             job_queue=pl.coalesce(
                 "job_queue",
                 note.str.extract(r"Performing [^ ]+ \(Job ID: [^)]*\) from \w+\(([^)]*)\)"),
-                note.str.extract(r'^\{"context".*?"queue":"([^"]*)"'),
+                note.str.extract(r'^\{"(?:context|retry|class)".*?"queue"(?::|=>)"([^"]*)"'),
             ),
             enqueued=prefix.clock_in(
                 note.str.extract(r"Performing [^ ]+ \(Job ID: [^)]*\) from [^ ]+ enqueued at (.*)")

@@ -42,6 +42,7 @@ class Table:
 
 
 _LOGRAGE = "controller=controller action=action duration=duration:ms|duration_ms:ms db=db:ms|db_runtime:ms "
+_IS = " *(?:=>|:) *"
 _SIDEKIQ = ("^start$", "^(?:done$|done: )", "^(?:fail$|fail: )")
 _SIDEKIQ_CUT = r"(?:elapsed=[0-9.]*(?: [A-Z]*)?:?|INFO:)(?: (?:d|do|don|f|fa|fai)?)?$|(?:done|fail): [0-9.]* ?s?e?$"
 
@@ -91,12 +92,11 @@ TABLES = (
         "copy log/production.log",
         "application",
         "controller=controller action=action duration=duration:ms db=db:ms view=view:ms thread=thread",
-        # Its text form, which ends with a hash as Ruby inspects it.
+        # Its text form, which ends with a hash as Ruby or Amazing Print shows it, in any order.
         line=r"\[(?P<pid>[0-9]+):(?P<thread>[^\]]*)\] (?:[^\"]*?(?P<request_id>[0-9a-f-]{32,36}))?.*?"
         r"\((?P<duration>[0-9][0-9.hms ]*)\) (?P<controller>[^ ]+) -- Completed #(?P<action>[^ ]+) -- "
-        r'.*method(?: ?=>|:) *"(?P<method>[A-Z]+)", *:?path(?: ?=>|:) *"(?P<path>[^"]*)"'
-        r"(?:.*?status(?: ?=>|:) *(?P<status>[0-9]+))?"
-        r"(?:.*?view_runtime(?: ?=>|:) *(?P<view>[0-9.]+))?(?:.*?db_runtime(?: ?=>|:) *(?P<db>[0-9.]+))?",
+        rf'(?:[{{ :]method{_IS}"(?P<method>[A-Z]+)"|[ :]path{_IS}"(?P<path>[^"]*)"|[ :]status{_IS}(?P<status>[0-9]+)'
+        rf'|view_runtime{_IS}(?P<view>[0-9.]+)|db_runtime{_IS}(?P<db>[0-9.]+)|"(?:[^"\\]|\\.)*"|[^"])*',
         words=(" -- Completed #",),
     ),
     Table(
@@ -130,7 +130,7 @@ TABLES = (
         line=r"(?P<time>[0-9T:.-]{26}Z) [^ ]+ (?P<client>[^ ]+):[0-9]+ (?P<target>[^ ]+) [0-9.-]+ "
         r"(?P<target_time>[0-9.-]+) [0-9.-]+ (?P<status>[0-9]{3}) [0-9-]+ [0-9]+ (?P<sent>[0-9]+) "
         r'"(?P<method>[^ ]+) (?:[a-z]+://[^/ ]*)?(?P<path>[^ ]*) [^"]*" "(?P<user_agent>[^"]*)"',
-        words=(":443/", ":80/"),
+        words=("Z app/",),
     ),
     Table(
         "haproxy",

@@ -35,9 +35,12 @@ _WHOLE_TIME = re.compile(r"(?:\d\.\d{3}|[ :=]-)$")
 _OWN_LABELS = ("request_time", "upstream_response_time", "body_bytes_sent", "reqtime", "apptime", "urt")
 _UNMISTAKABLE = (
     r'^[^"]* \[[0-9][^\[\]"]{18,34}\] "(?:[^"\\]|\\.)*" [0-9]{3} [0-9-]'
-    rf"""|^(?:[^\[].*)?[{{,\t ]"?(?:{"|".join(_OWN_LABELS)})"?[:=]"""
+    rf"""|^(?:[^\[][^,].*)?[{{,\t ]"?(?:{"|".join(_OWN_LABELS)})"?[:=]"""
 )
-"""An access log's line, even among an application's: it begins as `combined` does, or has one of nginx's labels."""
+"""An access log's line, even among an application's: it begins as `combined` does, or has one of nginx's labels.
+
+A line that begins with a tag or with the prefix of Ruby's logger is the application's.
+"""
 
 
 def sniff(text: str) -> Match:
@@ -75,6 +78,12 @@ def fits_as_it_is(reading: Reading) -> bool:
 
 def _head_lines(reading: Reading) -> pl.Series:
     return pl.Series(reading.source.head().text.split("\n"))
+
+
+def _are_requests(lines: pl.Series) -> pl.Series:
+    are_own = _are_unmistakable(lines)
+    tried = (line.strip() for line in lines.filter(are_own).head(_SNIFFED_LINES) if len(line) < _LONGEST_SNIFFED)
+    return are_own & any(map(infer, tried))
 
 
 def _are_unmistakable(lines: pl.Series) -> pl.Series:
@@ -235,7 +244,7 @@ PRODUCER = Producer(
     "append $request_time $upstream_response_time to nginx's log_format, and reload",
     "proxy",
     words=('] "', *(label + mark for label in _OWN_LABELS for mark in '":=')),
-    recognises=_are_unmistakable,
+    recognises=_are_requests,
     reader=_Reader,
     if_empty=("no line is a whole request", "Name its layout with --log-format."),
 )

@@ -271,6 +271,7 @@ def _of_job(message: pl.Expr, opened: pl.Expr) -> dict[str, pl.Expr]:
         "method": pl.lit(JOB),
         "action": message.str.extract(r"([^ ]+) \(Job ID"),
         "job_queue": message.str.extract(r"\) from \w+\(([^)]*)\)"),
+        "adapter": message.str.extract(r"\) from (\w+)\("),
         "enqueued": prefix.clock_in(opened.str.extract(r"^[^)]*\) from [^ ]+ enqueued at (.{19,36})")),
     }
 
