@@ -26,7 +26,7 @@ from rubyperf_analysis.formats.perf.lines import (
     sniff,
 )
 from rubyperf_analysis.kinds.profile.reducing import too_deep_error
-from rubyperf_analysis.kinds.profile.tables import split_at
+from rubyperf_analysis.kinds.profile.tables import slice_lists
 from rubyperf_analysis.source.reading import FRAMING, Lines, Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
@@ -180,7 +180,7 @@ def _group_samples(lines: pl.DataFrame, reading: Reading, layout: Layout, coder:
     # Junk where a header belongs is a damaged header: its frames must not lengthen the stack before it.
     starts = is_header | (is_junk & (codes.shift(1) == BLANK)).fill_null(False)
     places = starts.arg_true()
-    frames_before = is_frame.cum_sum().gather(places)
+    frames_before = places - (~is_frame).arg_true().search_sorted(places)
     frames = codes.filter(is_frame).cast(pl.UInt32)
     depths = frames_before.shift(-1, fill_value=len(frames)) - frames_before
     if (depths > limits.STACK_FRAMES).any() or (places.is_empty() and len(frames) > limits.STACK_FRAMES):
@@ -188,7 +188,7 @@ def _group_samples(lines: pl.DataFrame, reading: Reading, layout: Layout, coder:
 
     found = lines[places].with_columns(code=codes.gather(places), depth=depths)
     # Reversed as a whole, so that each stack is a slice with its root first.
-    stacks = split_at(frames.reverse(), (len(frames) - frames_before).reverse()).reverse()
+    stacks = slice_lists(frames.reverse(), len(frames) - frames_before - depths, depths)
     found = found.with_columns(stack=stacks)
     header = pl.when(_CODE <= HEADER).then(HEADER - _CODE)
     found = found.hstack(headers.select(pl.all().gather(found.select(header).to_series())))

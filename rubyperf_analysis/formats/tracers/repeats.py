@@ -139,7 +139,7 @@ def _join_halves(firsts: pl.Series, lasts: pl.Series, prefix: str) -> pl.Series:
     first, last = firsts.str.slice(len(prefix)), lasts.str.slice(len(prefix))
     is_resumed = last.str.starts_with("<... ")
     opening, rest = last.str.slice(len("<... ")).str.splitn(" resumed>", 2).struct.unnest()
-    belongs = is_resumed & first.str.starts_with(opening + "(") & first.str.ends_with(_UNFINISHED)
+    belongs = pl.lit(first).str.starts_with(pl.lit(opening + "(")) & is_resumed & first.str.ends_with(_UNFINISHED)
     joined = pl.when(belongs).then(first.str.strip_suffix(_UNFINISHED) + rest)
     return pl.select(joined.when(~is_resumed & first.is_null()).then(last)).to_series()
 

@@ -168,7 +168,7 @@ def _own_frames(stacks: Positions, table: pl.DataFrame) -> pl.DataFrame:
 
 def _lists_by_row(long: pl.DataFrame, height: int, **columns: pl.Expr) -> pl.DataFrame:
     """Undo an `explode`. `long` is in the order of its `row`."""
-    ends = long["row"].search_sorted(pl.int_range(height, dtype=long["row"].dtype, eager=True), side="right")
+    ends = long["row"].search_sorted(pl.int_range(height, eager=True).cast(long["row"].dtype), side="right")
     return pl.DataFrame([split_at(values, ends) for values in long.select(**columns)])
 
 

@@ -44,15 +44,18 @@ NAMES = Table(keys=FRAMES.keys, lows=FRAMES.lows)
 
 class _Stacks(Table):
     def combine(self, parts: Iterable[pl.DataFrame], *, ordered: bool = True) -> pl.DataFrame:
-        """By a 128-bit fingerprint, in slices, because grouping or sorting by lists takes six times their size."""
+        """By a hash, in slices, because grouping or sorting by lists takes six times their size.
+
+        Two of a million stacks share a 64-bit hash once in 10^7 profiles.
+        """
         frames = [conform(part, self.schema)[list(self.schema)] for part in parts]
         whole = pl.concat([pl.DataFrame(schema=self.schema), *frames])
         if whole.is_empty():
             return whole
-        marks = {f"mark{seed}": pl.struct(*self.keys).hash(seed) for seed in (1, 2)}
-        marked = pl.concat(part.select(*self.sums, **marks) for part in whole.iter_slices(_SLICE_STACKS))
-        sums = marked.with_row_index("row").group_by(*marks).agg(pl.col("row").first(), *map(sum_known, self.sums))
-        sums = sums.sort(*marks)
+        mark = pl.struct(*self.keys).hash()
+        marked = pl.concat(part.select(*self.sums, mark=mark) for part in whole.iter_slices(_SLICE_STACKS))
+        sums = marked.with_row_index("row").group_by("mark").agg(pl.col("row").first(), *map(sum_known, self.sums))
+        sums = sums.sort("mark")
         return whole.select(*self.keys)[sums["row"]].hstack(sums.select(*self.sums))
 
 
@@ -101,8 +104,14 @@ def look_up(ids: pl.Series, values: pl.Series) -> pl.Series:
 
 def split_at(values: pl.Series, ends: pl.Series) -> pl.Series:
     """Cut values into lists, each of which ends before the next of these positions."""
-    places = pl.select(pl.int_ranges(ends.shift(fill_value=0), ends, dtype=ID)).to_series()
-    return look_up(places, values).alias(values.name)
+    starts = ends.shift(fill_value=0)
+    return slice_lists(values, starts, ends - starts)
+
+
+def slice_lists(values: pl.Series, starts: pl.Series, lengths: pl.Series) -> pl.Series:
+    """A list for each start, of that many values from there on."""
+    places = pl.DataFrame({"start": starts, "length": lengths})
+    return places.select(pl.lit(values).implode().list.slice("start", "length")).to_series().head(len(starts))
 
 
 def renumber(table: pl.DataFrame, new_ids: pl.Series) -> pl.DataFrame:
@@ -148,14 +157,13 @@ def _self_and_total(leaves: pl.DataFrame, once_each: pl.DataFrame, *keys: str) -
 def counts_of(stacks: pl.DataFrame) -> pl.DataFrame:
     """Recursion counts once."""
     stack = pl.col("stack")
-    return Table(keys={"frame": ID}, sums=FRAMES.sums).combine(
-        _self_and_total(
-            part.select(*AMOUNTS, frame=stack.list.last()),
-            part.select(*AMOUNTS, frame=stack.list.unique()).explode("frame").drop_nulls("frame"),
-            "frame",
-        )
+    totals = (
+        _sum_amounts(part.select(*AMOUNTS, frame=stack.list.unique()).explode("frame"), "", "frame")
         for part in _slice_stacks(stacks)
     )
+    whole = pl.concat([pl.DataFrame(schema={**integers(*AMOUNTS), "frame": ID}), *totals], how="diagonal")
+    counts = _self_and_total(stacks.select(*AMOUNTS, frame=stack.list.last()), whole.drop_nulls("frame"), "frame")
+    return counts.sort("frame")
 
 
 def lines_of(stacks: pl.DataFrame) -> pl.DataFrame:
