@@ -139,10 +139,10 @@ def _with_labels(rows: pl.DataFrame, private: Sequence[str]) -> pl.DataFrame:
 
 
 def _local(name: str, table: RequestTable) -> pl.Expr:
-    """ISO 8601 in the logs' own zone, so that it can be searched for there."""
+    """ISO 8601 in the logs' own zone, so that it can be searched for there. Many logs tell only the second."""
     hours, minutes = divmod(abs(table.utc_offset_s) // 60, 60)
     zone = f"{'-' if table.utc_offset_s < 0 else '+'}{hours:02}:{minutes:02}"
-    return (pl.col(name) + pl.duration(seconds=table.utc_offset_s)).dt.to_string(f"%Y-%m-%dT%H:%M:%S%.3f{zone}")
+    return (pl.col(name) + pl.duration(seconds=table.utc_offset_s)).dt.to_string(f"%Y-%m-%dT%H:%M:%S{zone}")
 
 
 def _without_empty(rows: pl.DataFrame, names: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ the request.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
@@ -19,6 +20,8 @@ _WRONG_CLOCK_US = 2 * _SECOND
 _FEWEST_FOR_CLOCK = 5
 _UNANSWERED = (499, 502, 503, 504)
 """The proxy's own statuses, which the application never logs for that request."""
+_ROUNDS_BY_START = 3
+"""Each round pairs one of the requests for a path that were lost at the same moment."""
 _SURE_SHARE = 0.9
 _STRAY_SHARE = 0.2
 """A place with so few pairs, beside another place of the same host, was paired by chance."""
@@ -53,15 +56,26 @@ def match(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
     outer, inner = outer.drop_nulls(["path", "end"]), inner.drop_nulls(["path", "end"])
     alone = inner.unique("path", keep="none").join(outer.unique("path", keep="none"), on="path", suffix="_outer")
     clocks = _clocks(by_id if by_id.height else alone)
-    inner = on_one_clock(inner, clocks)
+    inner = _on_one_clock(inner, clocks)
     hosts = _hosts(by_id if by_id.height else _by_rank(outer, inner, ["path", "status"], 0, only_alone=True))
-    keys = ["path"]
-    if hosts.height:
-        outer, keys = outer.join(hosts, on="place"), ["path", "host"]
-    return Matches(pl.concat([by_id.select(_PAIR), *_by_path(outer, inner, keys)]), repeats, hosts, clocks)
+    placed, keys = (outer.join(hosts, on="place"), ["path", "host"]) if hosts.height else (outer, ["path"])
+    found = [by_id.select(_PAIR)]
+    # What the proxy gave up on may have been tried on any host, whichever place it logged last.
+    given_up = outer.filter(pl.col("status").is_in(_UNANSWERED))
+    steps = [
+        *((placed, partial(_by_rank, keys=[*keys, "status"], shift_s=shift_s)) for shift_s in _SHIFTS_S),
+        *[(placed, partial(_by_start, keys=keys))] * _ROUNDS_BY_START,
+        *[(given_up, partial(_by_start, keys=["path"]))] * _ROUNDS_BY_START,
+    ]
+    for side, pairs_of in steps:
+        free = side.join(pl.concat(found), on="outer", how="anti") if inner.height else side.clear()
+        if free.height:
+            found.append(pairs_of(free, inner).select(_PAIR))
+            inner = inner.join(found[-1], on="inner", how="anti")
+    return Matches(pl.concat(found), repeats, hosts, clocks)
 
 
-def on_one_clock(keys: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
+def _on_one_clock(keys: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
     offset = pl.col("log").replace_strict(clocks["log"], clocks["offset"], default=0, return_dtype=pl.Int64)
     return keys.with_columns(pl.col("end") + offset) if clocks.height else keys
 
@@ -82,12 +96,8 @@ def _hosts(pairs: pl.DataFrame) -> pl.DataFrame:
     return counts.filter(is_sure).select("place", "host")
 
 
-def _by_path(outer: pl.DataFrame, inner: pl.DataFrame, keys: list[str]) -> list[pl.DataFrame]:
-    found = []
-    for shift_s in _SHIFTS_S:
-        found.append(_by_rank(outer, inner.filter("finished"), [*keys, "status"], shift_s).select(_PAIR))
-        outer, inner = outer.join(found[-1], on="outer", how="anti"), inner.join(found[-1], on="inner", how="anti")
-    # What the proxy gave up on, or sent slowly, ends at another time. It began within the proxy's request.
+def _by_start(outer: pl.DataFrame, inner: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """What the proxy gave up on, or sent slowly, ends at another time. It began within the proxy's request."""
     start = (pl.col("end") - pl.col("took").fill_null(0)).alias("start")
     near = (
         inner.with_columns(start)
@@ -105,7 +115,7 @@ def _by_path(outer: pl.DataFrame, inner: pl.DataFrame, keys: list[str]) -> list[
         (pl.col("status") == status) & _is_within() | status.is_in(_UNANSWERED) | ~pl.col("finished") & (status >= 400)
     )
     near = near.filter(fits, pl.col("start") <= pl.col("end_outer") + _SECOND)
-    return [*found, near.unique("outer", keep="first").select(_PAIR)]
+    return near.unique("outer", keep="first")
 
 
 def _is_within() -> pl.Expr:

@@ -316,7 +316,8 @@ def _start() -> pl.Expr:
     inner_end = _inner("time") + pl.col("offset").fill_null(0)
     is_finer = (_outer("time") % _SECOND == 0) & (inner_end // _SECOND == _outer("time") // _SECOND)
     is_finer &= (inner_end - microseconds(_inner("latency_s"))) % _SECOND != 0
-    return pl.when(is_finer).then(inner_end).otherwise(pl.coalesce(_outer("time"), inner_end)) - latency
+    start = pl.when(is_finer).then(inner_end).otherwise(pl.coalesce(_outer("time"), inner_end)) - latency
+    return pl.when(_outer("time").is_null() & _inner("latency_s").is_null()).then(inner_end).otherwise(start)
 
 
 def _with_parts(both: pl.LazyFrame, is_job: pl.Expr) -> pl.LazyFrame:
