@@ -16,7 +16,7 @@ test: .venv/.dev
 test-oldest: .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable . 'pytest>=8' 'pytest-xdist>=3.6'
-	.venv/oldest/bin/python -m pytest -n auto tests/test_api.py tests/test_trace.py tests/charts/test_figures.py
+	.venv/oldest/bin/python -m pytest -n auto tests/api tests/charts/test_figures.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -26,3 +26,14 @@ def write(path, lines):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(lines))
     return path
+
+
+def rails_request(number, *, path=None, action="OrdersController#show", ms=30, parts="Views: 5.0ms", tags="", lines=3):
+    """A request each second, with its number as its id. With fewer `lines`, it never completes."""
+    at = time.strftime("%Y-%m-%d %H:%M:%S +0000", time.gmtime(START + number))
+    texts = (
+        f'Started GET "{path or f"/orders/{number}"}" for 203.0.113.7 at {at}',
+        f"Processing by {action} as HTML",
+        f"Completed 200 OK in {ms}ms ({parts})",
+    )
+    return "".join(f"[{number:032x}] {tags}{text}\n" for text in texts[:lines])

@@ -7,7 +7,7 @@ from functools import partial
 import click
 
 from rubyperf_analysis.cli.policy import policy_options
-from rubyperf_analysis.cli.reading import inputs, read, read_incident, read_options, scheduler_option, warn
+from rubyperf_analysis.cli.reading import inputs, read, read_incident, read_options, scheduler_option, warn, working
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.model import Policy
 from rubyperf_analysis.diagnosis.incident import incident_of
@@ -69,11 +69,14 @@ def command(
             else splitting.at_time(read_files, options, split_at)
         )
         incident = incident_of(new, old, policy)
+    shown = incident.shareable() if json_line or markdown else incident
+    with working("Comparing"):
+        warnings = shown.warnings()  # which makes the comparison
     if json_line:
-        click.echo(as_json.line(as_json.comparison(incident.shareable())))
+        click.echo(as_json.line(as_json.comparison(shown)))
     elif markdown:
-        blocks = incident_page.compared(incident.shareable(), top or None)
-        click.echo(as_markdown(blocks + summary_page.warnings(incident.warnings(quoting=False))), nl=False)
+        blocks = incident_page.compared(shown, top or None)
+        click.echo(as_markdown(blocks + summary_page.warnings(shown.warnings(quoting=False))), nl=False)
     else:
         terminal.show(incident_page.compared(incident, top or None), terminal.console_for(sys.stdout))
-    warn(incident.warnings())
+    warn(warnings)

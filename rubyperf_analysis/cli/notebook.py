@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from rubyperf_analysis.cli.policy import policy_options
-from rubyperf_analysis.cli.reading import before_option, force_option, read_incident, read_options, warn
+from rubyperf_analysis.cli.reading import before_option, force_option, read_incident, read_options, warn, working
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.comparing.model import Policy
@@ -67,10 +67,12 @@ def command(
     incident = read_incident(new, old, policy, options)
     home = Home(output)
     home.folder.mkdir(parents=True, exist_ok=True)
-    notebook = postmortem.postmortem(incident, home)
+    with working("Choosing the charts"):
+        notebook = postmortem.postmortem(incident, home)
     if execute:
         try:
-            execution.execute(notebook, home.folder)
+            with working("Running the notebook"):
+                execution.execute(notebook, home.folder)
         except execution.ExecutionError as error:
             way_out = "Leave out --execute, and run the notebook in Jupyter to see more."
             raise UsageError(f"{output}: not written, because {error}. {way_out}") from error

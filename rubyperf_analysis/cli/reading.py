@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -152,6 +153,25 @@ def _progress_bar(locations: Sequence[Location]) -> Iterator[Progress | None]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+@contextlib.contextmanager
+def working(doing: str) -> Iterator[None]:
+    """Show a spinner on a terminal while work that prints nothing goes on, once it has proved to be long."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+
+    spinner = Console(stderr=True).status(doing)
+    timer = threading.Timer(_PATIENCE_S, spinner.start)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        spinner.stop()
 
 
 def warn(warnings: Iterable[str]) -> None:

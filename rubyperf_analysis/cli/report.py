@@ -5,7 +5,15 @@ from pathlib import Path
 import click
 
 from rubyperf_analysis.cli.policy import policy_options
-from rubyperf_analysis.cli.reading import before_option, force_option, inputs, read_incident, read_options, warn
+from rubyperf_analysis.cli.reading import (
+    before_option,
+    force_option,
+    inputs,
+    read_incident,
+    read_options,
+    warn,
+    working,
+)
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.comparing.model import Policy
 from rubyperf_analysis.outputs import writing
@@ -59,7 +67,8 @@ def command(
     if target:
         writing.check(target, writing.REPORT, (each.address for each in (*new, *old)), force=force)
     incident = read_incident(new, old, policy, options)
-    page = report(title or "Performance report", [Section("", incident)], show_private=show_private)
+    with working("Drawing"):
+        page = report(title or "Performance report", [Section("", incident)], show_private=show_private)
     if target:
         writing.write_text(target, page)
         click.echo(f"Wrote {printable(output)}", err=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import click
 import polars as pl
 
-from rubyperf_analysis.cli.reading import inputs, read, read_options, scheduler_option, warn
+from rubyperf_analysis.cli.reading import inputs, read, read_options, scheduler_option, warn, working
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
@@ -58,7 +58,8 @@ def command(
         raise UsageError("--json and --markdown exclude each other. Choose one.")
     options = replace(options, keeps_requests=True, keeps_sample=False)
     captures = read(inputs(paths), options, scheduler, keep_runs=False)
-    table, by = request_table(captures), tuple(dict.fromkeys(by))
+    with working("Joining the logs"):
+        table, by = request_table(captures), tuple(dict.fromkeys(by))
     counts = dict(table.rows.group_by("stream").len().collect(engine="streaming").rows())
     if not counts:
         what = "a saved summary keeps no single requests" if captures[0].is_saved else f"this is {captures[0].title}"

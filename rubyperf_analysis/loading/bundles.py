@@ -1,28 +1,48 @@
-"""Reads many small files as one, since planning a file's queries costs far more than running them on a few lines."""
+"""Reads many files as one, since planning a file's queries costs far more than running them on a few lines.
+
+Wherever anything is amiss, the files are read singly after all, which names the file and the line.
+"""
 
 import io
 import math
+import re
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import groupby
+from dataclasses import dataclass, field, replace
+from itertools import chain, groupby, islice
+from pathlib import PurePath
+
+import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import CaptureError
 from rubyperf_analysis.formats import FORMATS
 from rubyperf_analysis.formats.base import Format
+from rubyperf_analysis.formats.detect import detect, format_named, other_streams
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.loading.files import reduce_joined
+from rubyperf_analysis.kinds.requests import reducing
+from rubyperf_analysis.kinds.requests.records import Records
+from rubyperf_analysis.loading import request_logs, saved
+from rubyperf_analysis.loading.files import reduce_joined, reporting_damage, summary_of
+from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
-from rubyperf_analysis.source.stream import Source
+from rubyperf_analysis.source.reading import Lines, Reading
+from rubyperf_analysis.source.stream import Progress, Source, open_source
+from rubyperf_analysis.source.unpack import is_packed
 
 FEWEST_FILES = 32
 _LARGEST_FILE, _LARGEST_BUNDLE = 2 * limits.MIB, 32 * limits.MIB
+_LARGEST_LOG = 64 * limits.MIB
+"""A larger log gains little, and would cost much to read again if its bundle failed."""
+_ACCESS_LOG = format_named("nginx")
+_MAGIC_BYTES = 16
+_BATCH_LINES = 50_000
+_NUMBER = pl.col("number")
 
 
-def bundled(
-    locations: Sequence[Location], options: ReadOptions, *, across_runs: bool
-) -> Iterator[tuple[list[Location], Summary | None]]:
+def bundled(locations: Sequence[Location], options: ReadOptions) -> Iterator[tuple[list[Location], Summary | None]]:
     """Yield all the files in order and in groups, each with its summary, or None if its files must be read singly."""
     if len(locations) < FEWEST_FILES or options.selection.aspects or options.runs != "auto":
         yield list(locations), None
@@ -30,7 +50,7 @@ def bundled(
 
     def belonging(location: Location) -> tuple[Format, object] | None:
         format = _joining_format(location, options)
-        return (format, None if across_runs else format.run_of(location.name)) if format else None
+        return (format, format.run_of(location.name) if location.alone else None) if format else None
 
     for key, stretch in groupby(locations, belonging):
         files = list(stretch)
@@ -68,7 +88,6 @@ def _joining_format(location: Location, options: ReadOptions) -> Format | None:
 
 
 def _summary(files: list[Location], format: Format, options: ReadOptions) -> Summary | None:
-    """Where anything is amiss, reading the files singly names the file and the line."""
     try:
         data = b"".join(_joinable(file, format) or b"" for file in files)
         source = Source(files[0].name, io.BytesIO(data), size=len(data))
@@ -80,3 +99,131 @@ def _summary(files: list[Location], format: Format, options: ReadOptions) -> Sum
     name = f"{files[0].name} and {len(files) - 1:,} more"
     caveats = tuple(replace(caveat, file=name) for caveat in summary.caveats)
     return replace(summary, files=tuple(file.name for file in files), caveats=caveats)
+
+
+def alike_logs(locations: Sequence[Location], options: ReadOptions, *, across_runs: bool) -> list[list[Location]]:
+    """The sets of files whose names differ only in numbers, as those of hosts, hours and rotations do."""
+    if options.selection.aspects or options.runs != "auto" or options.format or options.log_format:
+        return []
+    sets = defaultdict(list)
+    for location in locations:
+        is_plain = not (location.left_out or location.repeated or location.chosen or location.stream or location.alone)
+        if is_plain and location.pinned and location.pinned[0] <= _LARGEST_LOG:
+            log = _ACCESS_LOG.run_of(location.name)
+            sets[re.sub(r"\d+", "0", PurePath(log).name) if across_runs else log].append(location)
+    return [files for files in sets.values() if len(files) > 1]
+
+
+def reduce_access_logs(
+    files: list[Location], options: ReadOptions, progress: Progress | None
+) -> dict[Location, Summary]:
+    """Of those files that could be read as one. Each keeps its own counts and warnings, and the last has all tables.
+
+    An access log has no state from line to line, so it is the one sort of log that can be read so. A million lines in
+    48 files take 4 CPU seconds in place of 12.
+    """
+    try:
+        with open_source(files[0]) as source:
+            if saved.is_saved(source.head()) or detect(source, options).name != _ACCESS_LOG.name:
+                return {}
+            # A log that is still being written may end in half a line, which takes a warning of its own.
+            joined = _JoinedLogs(source, options, full=options.keeps_requests, progress=progress)
+            joined.files = [file for file in files if _ends_whole(file)]
+            with reporting_damage(joined, _ACCESS_LOG):
+                return joined.summaries() if joined.files[1:] else {}
+    except CaptureError:
+        return {}
+
+
+def _ends_whole(location: Location) -> bool:
+    with location.open() as file:
+        if is_packed(file.read(_MAGIC_BYTES)):
+            return True
+        file.seek(location.pinned[0] - 1 if location.pinned else 0)
+        return file.read(1) == b"\n"
+
+
+@dataclass
+class _JoinedLogs(Reading):
+    """Hands a reader the lines of several files, numbered through. Each file has a `Reading` of its own too."""
+
+    progress: Progress | None = None
+    files: list[Location] = field(default_factory=list)
+    own: list[Reading] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+    """How many lines come before each file."""
+
+    def summaries(self) -> dict[Location, Summary]:
+        kept = [request_logs.Kept(Records(file.name) if self.full else None, extent=(None, 0)) for file in self.files]
+        batches = _ACCESS_LOG.read(self)
+        first = next(batches)
+        of_the_layout = list(self.warnings)  # a later warning may be of one file alone
+        prepared = reducing.prepared(chain([first], batches), self)
+        tables = reducing.reduce((self._note(batch, kept) for batch in prepared), self)
+        is_alike = self.warnings == of_the_layout and len(self.producers) == 1 and not other_streams(self)
+        if not is_alike or not all(each.extent and each.extent[1] for each in kept):
+            return {}
+        empty = {name: table.clear() if name != "span" else table for name, table in tables.items()}
+        return {
+            file: summary_of(
+                _ACCESS_LOG,
+                replace(own, warnings=self.warnings, meta=self.meta),
+                tables if own is self.own[-1] else empty,
+                left,
+            )
+            for file, own, left in zip(self.files, self.own, kept, strict=True)
+        }
+
+    def lines(self, *, unwrap: bool = True, origins: bool = False) -> Iterator[Lines]:
+        return ahead(_in_large_batches(self._lines_of_files(unwrap=unwrap, origins=origins)))
+
+    def _lines_of_files(self, *, unwrap: bool, origins: bool) -> Iterator[Lines]:
+        for file in self.files:
+            with open_source(file, self.progress) as source:
+                self.own.append(own := Reading(source, self.options, marking=True))
+                self.starts.append(self.lines_read)
+                for batch in own.lines(unwrap=unwrap, origins=origins):
+                    yield replace(batch, frame=batch.frame.with_columns(batch.frame["number"] + self.lines_read))
+                self.lines_read += own.lines_read
+
+    def _by_file(self, frame: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
+        """With the numbers that the lines have in their own files."""
+        ordered = frame if frame["number"].is_sorted() else frame.sort("number")
+        while ordered.height:
+            at = bisect_left(self.starts, ordered["number"][0]) - 1
+            is_last = at + 1 == len(self.starts)
+            count = ordered.height if is_last else ordered["number"].search_sorted(self.starts[at + 1], "right")
+            part, ordered = ordered.head(count), ordered.slice(count)
+            yield at, part.with_columns(part["number"] - self.starts[at])
+
+    def skip(self, lines: pl.DataFrame | list[tuple[int, str]]) -> None:
+        assert isinstance(lines, pl.DataFrame)
+        for at, part in self._by_file(lines):
+            self.own[at].skip(part)
+
+    def _note(self, batch: pl.DataFrame, kept: list[request_logs.Kept]) -> pl.DataFrame:
+        for at, part in self._by_file(batch):
+            kept[at].note(part)
+        return batch
+
+
+def _in_large_batches(batches: Iterator[Lines]) -> Iterator[Lines]:
+    """The first comes alone, since what it warns of is taken to hold for every file."""
+    yield from islice(batches, 1)
+    held: list[Lines] = []
+    for batch in batches:
+        is_due = held and sum(each.frame.height for each in held) >= _BATCH_LINES
+        if is_due or (
+            held and (batch.unterminated or held[0].unterminated or batch.frame.columns != held[0].frame.columns)
+        ):
+            yield _as_one(held)
+            held = []
+        held.append(batch)
+    if held:
+        yield _as_one(held)
+
+
+def _as_one(batches: list[Lines]) -> Lines:
+    texts = [each.data for each in batches if each.data is not None]
+    data = b"".join(texts) if len(texts) == len(batches) else None
+    return Lines(pl.concat(each.frame for each in batches), batches[0].unterminated, data)

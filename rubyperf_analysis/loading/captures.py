@@ -1,8 +1,9 @@
 """A capture: the files of one format, added up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import polars as pl
 
@@ -22,16 +23,34 @@ from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Caveat
 
 
+@dataclass(eq=False)
+class OnDemand(Sequence[Summary]):
+    """Summaries that are made on first use. Most work on a thousand small dumps needs only their sum."""
+
+    length: int
+    make: Callable[[], Iterable[Summary]]
+
+    @cached_property
+    def _made(self) -> tuple[Summary, ...]:
+        return tuple(self.make())
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._made[index]
+
+
 @dataclass(frozen=True, eq=False)
 class Capture:
     """The files of one format and basis, and everything that outputs show of them."""
 
     summary: Summary
-    runs: tuple[Summary, ...]
+    runs: Sequence[Summary]
     """Its repeated runs. Empty if they were not kept."""
     locations: tuple[Location, ...]
     options: ReadOptions
-    pieces: tuple[Summary, ...] = ()
+    pieces: Sequence[Summary] = ()
     """One for each file, or set of files that one writer made. Empty if runs were not kept."""
     layout: Layout = ()
     grouping: str = ""
@@ -102,7 +121,7 @@ class Capture:
         def shared(summary: Summary) -> Summary:
             return replace(summary, tables=self.kind.for_sharing(summary))
 
-        runs, pieces = tuple(map(shared, self.runs)), tuple(map(shared, self.pieces))
+        runs, pieces = (OnDemand(len(each), partial(map, shared, each)) for each in (self.runs, self.pieces))
         return replace(self, summary=shared(self.summary), runs=runs, pieces=pieces)
 
     def stored(self, diagnosis: Diagnosis, meta: Meta | None = None) -> Stored:

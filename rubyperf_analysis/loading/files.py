@@ -11,7 +11,7 @@ from rubyperf_analysis.common.errors import NoEventsError, ReaderFault, UsageErr
 from rubyperf_analysis.formats.base import STREAMS, Format
 from rubyperf_analysis.formats.detect import detect, format_named, other_streams
 from rubyperf_analysis.kinds import KINDS, requests
-from rubyperf_analysis.kinds.base import Summary, conform
+from rubyperf_analysis.kinds.base import Summary, Tables, conform
 from rubyperf_analysis.kinds.kind import Kind
 from rubyperf_analysis.kinds.requests.records import Records
 from rubyperf_analysis.kinds.requests.reducing import prepared
@@ -105,15 +105,18 @@ def _reading(source: Source, location: Location, options: ReadOptions, format: F
 
 def _reduce(format: Format, reading: Reading, location: Location) -> Summary:
     kept = None
-    with _reporting_damage(reading, format):
+    with reporting_damage(reading, format):
         if format.kind == requests.KIND.name:
             tables, kept = request_logs.reduce(format.read(reading), reading, location)
         else:
             tables = KINDS[format.kind].reduce(_selected(format, reading), reading)
+    return summary_of(format, reading, tables, kept)
+
+
+def summary_of(format: Format, reading: Reading, tables: Tables, kept: request_logs.Kept | None) -> Summary:
+    name = reading.source.name
     unselected = [
-        Caveat(
-            location.name, f"It records no {_LACKING[aspect]}, so it was not narrowed by {aspect}.", code="unselected"
-        )
+        Caveat(name, f"It records no {_LACKING[aspect]}, so it was not narrowed by {aspect}.", code="unselected")
         for aspect in sorted(reading.options.selection.aspects - reading.honoured)
     ]
     return Summary(
@@ -122,7 +125,7 @@ def _reduce(format: Format, reading: Reading, location: Location) -> Summary:
         tables=tables,
         basis=reading.basis,
         meta=reading.meta,
-        files=(location.name,),
+        files=(name,),
         lines_read=reading.lines_read,
         skipped_lines=reading.skipped_lines,
         partial=reading.partial or bool(reading.source.cuts),
@@ -166,7 +169,7 @@ def _reading_again(location: Location, options: ReadOptions) -> Iterator[tuple[K
             raise UsageError(f"{location.name}: a saved summary keeps no events. Name the capture itself.")
         format = _format_of(source, location, options)
         reading = Reading(source, options, full=True, left_out=location.left_out)
-        with _reporting_damage(reading, format):
+        with reporting_damage(reading, format):
             batches = _selected(format, reading)
             is_of_requests = format.kind == requests.KIND.name
             yield KINDS[format.kind], reading, request_logs.edited(batches, location) if is_of_requests else batches
@@ -179,7 +182,7 @@ def _selected(format: Format, reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 @contextlib.contextmanager
-def _reporting_damage(reading: Reading, format: Format) -> Iterator[None]:
+def reporting_damage(reading: Reading, format: Format) -> Iterator[None]:
     try:
         yield
     except _SIGNS_OF_DAMAGE as error:

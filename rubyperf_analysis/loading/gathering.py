@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import PurePath
 
 import polars as pl
@@ -19,9 +20,8 @@ from rubyperf_analysis.common.errors import (
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.loading import narrowing, request_logs, runs, unused_options
-from rubyperf_analysis.loading.bundles import bundled
-from rubyperf_analysis.loading.captures import Capture
+from rubyperf_analysis.loading import bundles, narrowing, request_logs, runs, unused_options
+from rubyperf_analysis.loading.captures import Capture, OnDemand
 from rubyperf_analysis.loading.files import read_ids, reduce_file, reduce_requests
 from rubyperf_analysis.source import overlap
 from rubyperf_analysis.source.locate import Edit, Location, rereadable
@@ -48,9 +48,14 @@ def result_of(location: Location, options: ReadOptions, progress: Progress | Non
 
 def local_reducer(progress: Progress | None = None, *, keep_runs: bool = True) -> Reducer:
     def results(locations: Sequence[Location], options: ReadOptions) -> Iterator[FileResult]:
-        for files, summary in bundled(locations, options, across_runs=not keep_runs):
+        alike = {files[0]: files for files in bundles.alike_logs(locations, options, across_runs=not keep_runs)}
+        done: dict[Location, Summary] = {}
+        for files, summary in bundles.bundled(locations, options):
             if summary is None:
-                yield from (result_of(file, options, progress) for file in files)
+                for file in files:
+                    if file in alike:
+                        done |= bundles.reduce_access_logs(alike[file], options, progress)
+                    yield [done.pop(file)] if file in done else result_of(file, options, progress)
             else:
                 yield [summary]
                 yield from ([] for _ in files[1:])
@@ -106,7 +111,20 @@ def _with_remarks(captures: list[Capture], options: ReadOptions) -> list[Capture
     return [captures[0].with_caveats(remarks), *captures[1:]]
 
 
+class _BundleOverlaps(Exception):
+    """A file that was read as one with others shares requests with another, and cannot be taken out again."""
+
+
 def _add_up(locations: Sequence[Location], options: ReadOptions, reducer: Reducer, *, keep_runs: bool) -> list[Capture]:
+    try:
+        return _add_up_once(locations, options, reducer, keep_runs=keep_runs)
+    except _BundleOverlaps:
+        return _add_up_once([replace(each, alone=True) for each in locations], options, reducer, keep_runs=keep_runs)
+
+
+def _add_up_once(
+    locations: Sequence[Location], options: ReadOptions, reducer: Reducer, *, keep_runs: bool
+) -> list[Capture]:
     groups: dict[tuple[str, str, bool], _Group] = {}
     group: _Group | None = None
     passed_over: list[tuple[Location, CaptureError]] = []
@@ -167,7 +185,10 @@ class _Group:
         """What an earlier file holds too is left out, by reading this one again."""
         piece = runs.Piece.of(summary, number_in_file)
         near = [] if summary.marks is None or self.options.runs == "files" else self._of_the_time(piece)
-        if shared := self._shared_lines(near, summary):
+        shared, twins = self._shared_lines(near, summary), self._with_shared_ids(near, summary)
+        if (shared or twins) and summary.kept and summary.kept.extent:
+            raise _BundleOverlaps
+        if shared:
             stretches = tuple(overlap.merged(list(shared.values())))
             count, others = sum(last - first + 1 for first, last in stretches), " and ".join(shared)
             if count == summary.lines_read:
@@ -177,7 +198,7 @@ class _Group:
             yield Caveat(
                 location.name, f"It shares {units.counted(count, 'line')} with {others}, which were counted once."
             )
-        elif twins := self._with_shared_ids(near, summary):
+        elif twins:
             earlier = pl.concat(read_ids(each.location, self.options) for each in twins)
             numbers = request_logs.repeated(earlier, read_ids(location, self.options))["number"].unique()
             records, location = summary.kept.records, replace(location, repeated=Edit(numbers))
@@ -247,9 +268,12 @@ class _Group:
         options, files = self.options, [file.piece for file in self.files]
         places = [*enumerate(file.location for file in self.files), *self.bundled]
         locations = tuple(dict.fromkeys(location for _, location in sorted(places, key=lambda pair: pair[0])))
-        if not self.keeps_runs:
-            run_of = format_named(self.pending[0].format).run_of
-            files += [replace(files[at], name=each.name, label=run_of(each.name)) for at, each in self.bundled]
+        format = format_named(self.pending[0].format)
+        labels = [(at, each.name, format.run_of(each.name)) for at, each in self.bundled]
+        other_runs = [
+            replace(files[at], name=name, label=label) for at, name, label in labels if label != files[at].label
+        ]
+        files += other_runs
         sets = runs.by_writer(files, options.runs)
         facts = [runs.joined([files[number] for number in numbers]) for numbers in sets]
         layout, whole = runs.layout_of(facts, options.runs), merge(self.pending)
@@ -265,6 +289,14 @@ class _Group:
         )
         if not self.keeps_runs:
             return capture
+        if other_runs:
+            apart = [replace(each, alone=True, stream=format.name) for each in locations]
+            singly = cache(lambda: _add_up(apart, options, local_reducer(), keep_runs=True)[0])
+            lazy_runs, lazy_pieces = (
+                OnDemand(len(layout), lambda: singly().runs),
+                OnDemand(len(sets), lambda: singly().pieces),
+            )
+            return replace(capture, runs=lazy_runs, pieces=lazy_pieces, layout=layout)
         own = [replace(file.summary, marks=None, kept=None) for file in self.files]
         pieces = tuple(whole if len(sets) == 1 else merge([own[number] for number in numbers]) for numbers in sets)
         merged = tuple(

@@ -41,6 +41,24 @@ class Kept:
     """Requests whose start or end the file lacks. They are in neither its summary nor its records."""
     ids: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=IDS))
     """Of the finished requests at both ends, and of a sample between that is chosen by hash."""
+    extent: tuple[Span | None, int] | None = None
+    """The time and the number of its requests, if it was read as one with other files and so shares their tables."""
+
+    def note_ids(self, batch: pl.DataFrame) -> None:
+        if "request_id" in batch.columns:
+            at = pl.int_range(pl.len())
+            is_kept = (pl.col("id") % _ONE_ID_IN == 0) | (at < _EDGE_REQUESTS) | (at >= pl.len() - _EDGE_REQUESTS)
+            self.ids = pl.concat([self.ids, ids_of(batch)]).filter(is_kept)
+
+    def note(self, batch: pl.DataFrame) -> None:
+        """Take this file's part of a prepared batch of several files."""
+        self.note_ids(batch)
+        if self.records:
+            self.records.add(batch)
+        span, count = self.extent or (None, 0)
+        times = batch.get_column("time", default=pl.Series()).cast(pl.Int64)
+        ends = [each for each in (*(span or ()), times.min(), times.max()) if isinstance(each, int)]
+        self.extent = (min(ends), max(ends)) if ends else None, count + batch.height
 
 
 def reduce(batches: Iterator[pl.DataFrame], reading: Reading, location: Location) -> tuple[Tables, Kept]:
@@ -106,17 +124,14 @@ def ids_of(batch: pl.DataFrame) -> pl.DataFrame:
         return pl.DataFrame(schema=IDS)
     known = conform(batch, {"request_id": pl.String, "uri": pl.String, "time": pl.Int64, "finished": pl.Boolean})
     hashed = known.select(
-        "number", "time", "finished", "request_id", pl.col("uri").hash(), id=pl.col("request_id").hash()
+        _NUMBER.cast(pl.Int64), "time", "finished", "request_id", pl.col("uri").hash(), id=pl.col("request_id").hash()
     )
     return hashed.filter(~_IS_UNFINISHED, pl.col("request_id").is_not_null()).select(*IDS)
 
 
 def _noting_ids(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.DataFrame]:
-    at = pl.int_range(pl.len())
-    is_kept = (pl.col("id") % _ONE_ID_IN == 0) | (at < _EDGE_REQUESTS) | (at >= pl.len() - _EDGE_REQUESTS)
     for batch in batches:
-        if "request_id" in batch.columns:
-            kept.ids = pl.concat([kept.ids, ids_of(batch)]).filter(is_kept)
+        kept.note_ids(batch)
         yield batch
 
 

@@ -39,8 +39,9 @@ class Piece:
     def of(cls, summary: Summary, number_in_file: int) -> "Piece":
         kind, name, run = KINDS[summary.kind], summary.files[0], summary.meta.get("run")
         label = (name, number_in_file) if summary.stored_diagnoses else format_named(summary.format).run_of(name)
-        span = kind.span(summary) if kind.span else None
-        return cls(name, label, span, kind.size(summary), summary.meta.get("whole_trace", False), run)
+        own = summary.kept and summary.kept.extent
+        span, size = own or (kind.span(summary) if kind.span else None, kind.size(summary))
+        return cls(name, label, span, size, summary.meta.get("whole_trace", False), run)
 
 
 def by_writer(files: Sequence[Piece], grouping: Grouping) -> list[list[int]]:

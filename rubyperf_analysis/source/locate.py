@@ -60,6 +60,8 @@ class Location:
     """A file's size and checksum when it was found. Every read stops at that size, so a growing log gives one count."""
     has_siblings: bool = False
     """Other files are read with it, which may hold some of its lines too."""
+    alone: bool = False
+    """It must not be read as one with the files of other runs, or with other logs."""
     left_out: tuple[Stretch, ...] = ()
     """Lines that another file holds too."""
     stream: str | None = None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Summary, Table, Tables, combine_tables, conform
+from rubyperf_analysis.kinds.base import Summary, Table, Tables, conform
 from rubyperf_analysis.kinds.requests import folding, inside
 from rubyperf_analysis.kinds.requests.endpoints import Endpoints
 from rubyperf_analysis.kinds.requests.sampling import SAMPLED, Sampler
@@ -105,9 +105,10 @@ def _summed(name: str, parts: list[pl.DataFrame]) -> pl.DataFrame:
     """Most counters of most logs are zero throughout, and carrying them along would take most of the time."""
     spec = TABLES[name]
     if name == "endpoints" and parts:
-        used = {each.name for part in parts for each in part.drop(KEY) if each.ne_missing(0).any()}
-        spec = replace(spec, sums={key: spec.sums[key] for key in spec.sums if key in {"count", "total_us", *used}})
-        parts = [_with_zeros(part, spec) for part in parts]
+        whole = pl.concat((part.cast(dict.fromkeys(KEY, pl.String)) for part in parts), how="diagonal_relaxed")
+        whole = whole.with_columns(pl.exclude(*KEY, "bytes", *spec.highs).fill_null(0))
+        used = whole.select(pl.exclude(KEY).ne_missing(0).any()).row(0, named=True) | {"count": True, "total_us": True}
+        spec, parts = replace(spec, sums={key: dtype for key, dtype in spec.sums.items() if used.get(key)}), [whole]
     return spec.combine(parts, ordered=False)
 
 
@@ -170,4 +171,10 @@ def _bounded(tables: Tables) -> Tables:
 
 
 def merge(summaries: Sequence[Summary]) -> Tables:
-    return _bounded(combine_tables(TABLES, summaries))
+    """A table that only one summary has rows in is taken as it is."""
+    filled = {
+        name: [each.tables[name] for each in summaries if each.tables[name].height] or [summaries[0].tables[name]]
+        for name in TABLES
+        if all(name in each.tables for each in summaries)
+    }
+    return _bounded({name: TABLES[name].combine(parts) if parts[1:] else parts[0] for name, parts in filled.items()})

@@ -7,7 +7,8 @@ import pytest
 
 import rubyperf_analysis as rp
 from rubyperf_analysis.loading import bundles
-from tests.helpers import DATA, refusal, summarize
+from tests.helpers import DATA, refusal, run_json, summarize
+from tests.synthetic_logs import write
 
 COPIES = bundles.FEWEST_FILES + 8
 
@@ -53,3 +54,26 @@ def test_a_cut_dump_among_many_is_named(tmp_path):
     for number in range(COPIES):
         (tmp_path / f"{number}.dump").write_bytes(data[:-200] if number == 7 else data)
     assert "/7.dump" in refusal("summarize", tmp_path)
+
+
+def test_the_runs_of_small_dumps_are_read_when_they_are_needed(tmp_path):
+    for number in range(COPIES):
+        shutil.copy(DATA / "stackprof/story/merge-after.dump", tmp_path / f"{number}.dump")
+    rows = summarize(tmp_path, "--by", "file")["by_file"]
+    assert [row["samples"] for row in rows] == [46] * COPIES
+
+
+def test_access_logs_keep_their_own_warnings_and_lines(tmp_path, monkeypatch):
+    lines = (DATA / "nginx/combined-rt-urt.log").read_text().splitlines(True)
+    for host in range(4):
+        write(tmp_path / f"web{host}/access.log", [*lines[host::4][:5], *["oops\n"] * (host == 2), *lines[host::4][5:]])
+    together = summarize(tmp_path), run_json("requests", tmp_path, "--top", "0")
+    assert together[0]["warnings"][0].startswith(f"{tmp_path}/web2/access.log: Skipped 1 line; the first is line 6.")
+    monkeypatch.setattr(bundles, "alike_logs", lambda *_, **__: [])
+    assert together == (summarize(tmp_path), run_json("requests", tmp_path, "--top", "0"))
+
+
+def test_another_format_among_access_logs_is_read_as_itself(tmp_path):
+    for number, name in enumerate(("nginx/combined-rt-urt.log", "strace/healthy-raw.txt", "nginx/combined-rt.log")):
+        shutil.copy(DATA / name, tmp_path / f"{number}.log")
+    assert [trace.format for trace in rp.load_all(tmp_path)] == ["nginx", "strace"]

@@ -40,6 +40,11 @@ def test_compare_equals_the_local_result(client):
     assert run_json("compare", *sides, "--scheduler", client.scheduler.address) == run_json("compare", *sides)
 
 
+def test_the_request_table_equals_the_local_one(client):
+    asked = ("requests", DATA / "production/pg-20/after", "--where", "project=northwind", "--top", "0")
+    assert run_json(*asked, "--scheduler", client.scheduler.address) == run_json(*asked)
+
+
 def test_urls_and_the_api(client):
     assert rp.load(f"{RUNS.as_uri()}/*.log", client=client).totals == rp.load(RUNS / "*.log").totals
 
