@@ -100,7 +100,7 @@ class Comparison:
         return to_pandas(pl.concat(tables, how="diagonal_relaxed"))
 
     def _page(self) -> list[Block]:
-        warnings = summary_page.warnings(self._result.warnings(quoting=False))
+        warnings = summary_page.warnings(self._result.warnings())
         return [*incident_page.compared(self._incident, top=10), *warnings]
 
     def __repr__(self) -> str:

@@ -136,7 +136,7 @@ def _read(paths: Paths, columns: Sequence[str] | None, given: Options, *formats:
     first = only(wanted, "Name one of them.")
     jobs = [each for each in wanted[1:] if format_named(each.summary.format).stream == "jobs"]
     chosen = [wanted[0], *jobs] if len(wanted) == 1 + len(jobs) else [first, *jobs]
-    for text in dict.fromkeys(text for capture in chosen for text in capture.warnings()):
+    for text in dict.fromkeys(text for capture in chosen for text in capture.warnings(quoting=True)):
         warnings.warn(text, RubyperfWarning, stacklevel=3)
     return events_of(chosen, [columns] if isinstance(columns, str) else columns)
 

@@ -240,7 +240,7 @@ class Trace:
         """A notebook keeps what it shows and gets handed round, so query strings and skipped lines stay out."""
         capture = self._capture.shareable()
         page = summary_page.page(capture, capture.rows, top=10)
-        return [*page, *summary_page.warnings(self._capture.warnings(quoting=False))]
+        return [*page, *summary_page.warnings(self._capture.warnings())]
 
     def __repr__(self) -> str:
         from rubyperf_analysis.outputs.terminal import as_text

@@ -71,7 +71,7 @@ def command(
         incident = incident_of(new, old, policy)
     shown = incident.shareable() if json_line or markdown else incident
     with working("Comparing"):
-        warnings = shown.warnings()  # which makes the comparison
+        warnings = shown.warnings(quoting=True)  # which makes the comparison
     if json_line:
         click.echo(as_json.line(as_json.comparison(shown)))
     elif markdown:

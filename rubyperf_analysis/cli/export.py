@@ -65,7 +65,7 @@ def command(paths: tuple[str, ...], target: str, output: str, events: bool, forc
     if output != _STDOUT:
         writing.check(Path(output), sort_of(target, first), (each.address for each in locations), force=force)
     _write(itertools.chain([first], rest), output)
-    warn([*capture.warnings(), *caveats])
+    warn([*capture.warnings(quoting=True), *caveats])
 
 
 def _of_kind(captures: Sequence[Capture], target: str) -> Capture:

@@ -78,7 +78,7 @@ def command(
             raise UsageError(f"{output}: not written, because {error}. {way_out}") from error
     writing.write_text(output, nbformat.writes(notebook) + "\n")  # type: ignore[no-untyped-call]
     click.echo(f"Wrote {printable(str(output))}", err=True)
-    warn(incident.warnings())
+    warn(incident.warnings(quoting=True))
 
 
 def _located(paths: Sequence[str]) -> list[Location]:

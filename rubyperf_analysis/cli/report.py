@@ -74,4 +74,4 @@ def command(
         click.echo(f"Wrote {printable(output)}", err=True)
     else:
         click.echo(page.encode(errors="backslashreplace"))
-    warn(incident.warnings())
+    warn(incident.warnings(quoting=True))

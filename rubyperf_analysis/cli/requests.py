@@ -79,7 +79,7 @@ def command(
     if (json or markdown) and not show_private:
         found = _with_labels(found, (*PRIVATE, *table.fields))
     found = found.with_columns(_local(name, table) for name in found.columns if name == "time")
-    shared = list(dict.fromkeys(text for capture in captures for text in capture.warnings(quoting=False)))
+    shared = list(dict.fromkeys(text for capture in captures for text in capture.warnings()))
     if json:
         document = {"schema": as_json.SCHEMA, "requests": count, "by": by, "fields": table.fields}
         listed = as_json.records(found.head(top) if top else found)
@@ -95,7 +95,7 @@ def command(
             from rubyperf_analysis.outputs import terminal
 
             terminal.show(blocks, terminal.console_for(sys.stdout))
-    warn(dict.fromkeys(text for capture in captures for text in capture.warnings()))
+    warn(dict.fromkeys(text for capture in captures for text in capture.warnings(quoting=True)))
 
 
 def _slowest(rows: pl.LazyFrame, count: int) -> pl.DataFrame:

@@ -85,14 +85,14 @@ def command(
         blocks += summary_page.page(capture, rows, top or None, also=column)
         blocks += [grid(each.title, each.rows, each.shown, top or None) for each in more if each.rows is not None]
         if markdown:
-            blocks += summary_page.warnings(capture.warnings(quoting=False))
+            blocks += summary_page.warnings(capture.warnings())
     if markdown:
         click.echo(as_markdown(blocks), nl=False)
     elif blocks:
         from rubyperf_analysis.outputs import terminal
 
         terminal.show(blocks, terminal.console_for(sys.stdout))
-    warn(incident.warnings())
+    warn(incident.warnings(quoting=True))
 
 
 def _sort_columns(captures: list[Capture], wanted: str | None) -> list[str | None]:

@@ -30,7 +30,7 @@ from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Lines, Reading
 from rubyperf_analysis.source.stream import Progress, Source, open_source
-from rubyperf_analysis.source.unpack import is_packed
+from rubyperf_analysis.source.text import is_packed
 
 FEWEST_FILES = 32
 _LARGEST_FILE, _LARGEST_BUNDLE = 2 * limits.MIB, 32 * limits.MIB

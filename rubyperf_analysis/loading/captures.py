@@ -136,7 +136,7 @@ class Capture:
     def as_one_run(self, summary: Summary) -> "Capture":
         return replace(self, summary=summary, runs=(summary,), pieces=(summary,), layout=(((0,),),), grouping="")
 
-    def warnings(self, *, quoting: bool = True) -> list[str]:
+    def warnings(self, *, quoting: bool = False) -> list[str]:
         return list(dict.fromkeys(caveat.text(quoting=quoting) for caveat in self.summary.caveats))
 
     def events(self, columns: Sequence[str] | None = None) -> pl.DataFrame:

@@ -80,7 +80,10 @@ def gather(
             raise
         return _with_remarks(captures, options)
     first = replace(
-        options, selection=Selection(), keeps_requests=bool(narrowing.unsettled(selection)), keeps_sample=False
+        options,
+        selection=Selection(),
+        keeps_requests=options.keeps_requests or bool(narrowing.unsettled(selection)),
+        keeps_sample=False,
     )
     whole = _add_up(list(map(rereadable, locations)), first, reducer, keep_runs=keep_runs)
     unused_options.refuse(options, whole)

@@ -63,7 +63,8 @@ def match(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
     # What the proxy gave up on may have been tried on any host, whichever place it logged last.
     given_up = outer.filter(pl.col("status").is_in(_UNANSWERED))
     steps = [
-        *((placed, partial(_by_rank, keys=[*keys, "status"], shift_s=shift_s)) for shift_s in _SHIFTS_S),
+        (placed, partial(_by_rank, keys=[*keys, "status"], shift_s=0)),
+        *((placed, partial(_by_rank, keys=[*keys, "status"], shift_s=each, order="took")) for each in _SHIFTS_S),
         *[(placed, partial(_by_start, keys=keys))] * _ROUNDS_BY_START,
         *[(given_up, partial(_by_start, keys=["path"]))] * _ROUNDS_BY_START,
     ]
@@ -123,14 +124,20 @@ def _is_within() -> pl.Expr:
 
 
 def _by_rank(
-    outer: pl.DataFrame, inner: pl.DataFrame, keys: list[str], shift_s: int, *, only_alone: bool = False
+    outer: pl.DataFrame,
+    inner: pl.DataFrame,
+    keys: list[str],
+    shift_s: int,
+    *,
+    order: str = "end",
+    only_alone: bool = False,
 ) -> pl.DataFrame:
-    """Among equal requests that ended in one second, the longest goes with the longest, and so on."""
+    """Among equal requests that ended in one second, the first goes with the first, or the longest with the longest."""
 
     def ranked(side: pl.DataFrame, row: str, shift_s: int) -> pl.DataFrame:
         side = side.with_columns(group=pl.struct(*keys, pl.col("end") // _SECOND + shift_s).hash())
         side = side.unique("group", keep="none") if only_alone else side
-        side, at = side.sort("group", "took", row, descending=True), pl.int_range(pl.len())
+        side, at = side.sort("group", order, row, descending=order == "took"), pl.int_range(pl.len())
         return side.with_columns(rank=at - (at * pl.col("group").ne_missing(pl.col("group").shift())).cum_max())
 
     pairs = ranked(inner, "inner", shift_s).join(ranked(outer, "outer", 0), on=["group", "rank"], suffix="_outer")

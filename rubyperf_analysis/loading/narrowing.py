@@ -58,7 +58,7 @@ def settle(captures: Sequence[Capture], selection: Selection) -> Part:
     selection, hosts = _on_one_clock(selection, captures), hosts_of(captures)
     logs = [capture for capture in captures if keeps_records(capture.summary)]
     conditions, table, hint, lines = unsettled(selection), logs[0].table if logs else None, "", {}
-    if logs and conditions:
+    if logs and (conditions or logs[0].records):
         table = request_table(captures)
         if not table.rows.select(pl.col("pid").count()).collect().item():  # pidstat may have the process all the same
             conditions = [condition for condition in conditions if condition[0] != "pid"]

@@ -41,7 +41,9 @@ COLUMNS: Schema = {
     "bytes": pl.Int64,
     "retries": pl.Int16,
     "proxied": pl.Boolean,
-    **dict.fromkeys(("latency_s", *PARTS, "delay_s", "action_s", "db_logged_s", "gc_logged_s"), pl.Float64),
+    **dict.fromkeys(
+        ("latency_s", *PARTS, "delay_s", "action_s", "middleware_s", "db_logged_s", "gc_logged_s"), pl.Float64
+    ),
     **dict.fromkeys(("queries", "cached_queries", "allocations"), pl.Int64),
     **dict.fromkeys(("wait_on", "file"), pl.String),
     "line": pl.Int64,
@@ -303,6 +305,7 @@ def _rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, tags: 
             proxied=pl.when(_inner("row").is_not_null() & _outer("row").is_not_null()).then(True).otherwise(proxied),
             delay_s=pl.when(is_job).then(_inner("waited_s")),
             action_s=pl.coalesce(_inner("latency_s"), _outer("runtime_s")),
+            middleware_s=(_outer("runtime_s") - _inner("latency_s")).clip(0).round(9),
             db_logged_s=_inner("db_s"),
             gc_logged_s=_inner("gc_s"),
         )
@@ -334,7 +337,7 @@ def _with_parts(both: pl.LazyFrame, is_job: pl.Expr) -> pl.LazyFrame:
     both = both.with_columns(
         upstream_s=at_most(_outer("upstream_s") + _outer("waited_s").fill_null(0), latency),
     ).with_columns(
-        inside_s=at_most(pl.max_horizontal(_inner("latency_s"), _outer("runtime_s")), pl.coalesce(upstream, latency))
+        inside_s=at_most(pl.coalesce(_inner("latency_s"), _outer("runtime_s")), pl.coalesce(upstream, latency))
     )
     header = at_most(_outer("upstream_header_s") + _outer("waited_s").fill_null(0), upstream)
     by_itself = ~_outer("proxied").fill_null(True) & inside.is_null()

@@ -64,7 +64,7 @@ def test_a_time_of_day_is_in_the_logs_day(tmp_path):
         (("--since", "22:00"), 120),
     ):
         assert summarize(log, *window)["totals"]["requests"] == count
-    assert run_json("compare", log, "--split-at", "00:00")["verdict"] == "same"
+    assert run_json("compare", log, "--split-at", "00:00")["comparisons"][0]["runs"] == {"before": 1, "after": 1}
     days = write(tmp_path / "days", [line(second=hour * 3600) for hour in range(48)])
     assert "2026-01-02T14:05" in refusal("summarize", days, "--since", "14:05")
 

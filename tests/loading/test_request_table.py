@@ -168,5 +168,5 @@ def test_the_parts_add_up_whatever_the_logs_say(seed, tmp_path):
 )
 def test_a_host_is_the_part_of_the_path_that_differs(hosts, tmp_path):
     for n, name in enumerate(hosts):
-        write(tmp_path / name, [line(f"/{n}") if "access" in name else rails_request(n)])
+        write(tmp_path / name, [line(f"/{n}", second=at) if "access" in name else rails_request(at) for at in range(5)])
     assert hosts_of(captures_at(tmp_path, ReadOptions())) == {str(tmp_path / name): hosts[name] for name in hosts}

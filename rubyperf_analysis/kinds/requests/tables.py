@@ -48,7 +48,7 @@ _COUNTERS = (
     *("connection_known", "first_on_connection", "connect_known", "slow_connects", "connect_us"),
     *LOGGED,
     *(f"{name}_known" for name in LOGGED),
-    "runtime_upstream_us",  # the upstream time of the requests that have X-Runtime
+    "runtime_upstream_us",  # the time to the upstream's header, or else its end, of the requests that have X-Runtime
 )
 _SQUARES = ("allocations_squares", "queries_squares")  # floats, since they would overflow
 
@@ -211,7 +211,8 @@ def _logged_counters(has: set[str]) -> dict[str, pl.Expr]:
             if f"{name}_squares" in _SQUARES:
                 counters[f"{name}_squares"] = value.cast(pl.Float64) ** 2
     if {"runtime_s", "upstream_s"} <= has:
-        counters["runtime_upstream_us"] = microseconds(pl.col("upstream_s")) * pl.col("runtime_s").is_not_null()
+        upstream = pl.coalesce(name for name in ("upstream_header_s", "upstream_s") if name in has)
+        counters["runtime_upstream_us"] = microseconds(upstream) * pl.col("runtime_s").is_not_null()
     return counters
 
 
