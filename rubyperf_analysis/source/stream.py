@@ -15,9 +15,9 @@ from rubyperf_analysis.source.text import as_utf8, cleaned, is_packed, peek, unp
 from rubyperf_analysis.source.wrappers import unwrapped
 
 CHUNK_BYTES = 24 * limits.MIB
-_SMALLEST_CHUNK = 2 * limits.MIB
+_SMALLEST_CHUNK = 8 * limits.MIB
 _CHUNKS_PER_FILE = 12
-"""A chunk in flight takes about twelve times its size, and each costs a fixed time to plan."""
+"""A chunk in flight takes about twelve times its size, and each costs a fixed time to plan: 40 ms in a Rails log."""
 HEAD_BYTES = 256 * 1024
 
 Progress = Callable[[int], None]

@@ -79,7 +79,9 @@ class Pairing:
         is_within = pl.col("closed_at").is_not_null() & ((pl.col("open") > 0) | self._is_threaded)
         inner = placed.filter(ROLE > Role.RAISED, is_within)
         details = whole.select("role", "message")[inner["row"]].with_columns(inner["closed_at"])
-        unfinished = _never_closed(placed if is_last else placed.clear(), last_number)
+        if not is_last:
+            return Paired(requests, details, pl.DataFrame())
+        unfinished = _never_closed(placed, last_number)
         return Paired(requests, details, _with_messages(whole, unfinished, ("started", "opened", "raised")))
 
     def _without_lucky_ones(self, requests: pl.DataFrame) -> pl.DataFrame:
