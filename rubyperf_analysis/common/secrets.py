@@ -9,6 +9,7 @@ from pathlib import Path
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"""((?:(?<![^\s'"=])[\w.:-]{0,260}/|https?://)[^\s?]{0,2000}\?)([^\s'"]+)""")
+_PAGING = re.compile(r"[a-z_]+=\d{1,3}(?:&[a-z_]+=\d{1,3})*")
 _PATH = re.compile(r"""(https?://[^\s/]{1,260}/|:\d{2,5}/|^/(?=\S*$))([^\s'"?]*)""")
 _WORD_OF_ROUTE = re.compile(r"[a-z]{0,20}(?:[A-Z][a-z]{2,20}){0,5}\d{0,6}|[A-Z]{1,4}|[a-z]{0,6}\d{1,2}[a-z]{1,6}")
 _CREDENTIAL_ARGUMENT = re.compile(
@@ -41,13 +42,18 @@ def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("", text)
 
 
-def masked(text: str) -> str:
+def masked(text: str, *, keep_paging: bool = False) -> str:
     """Drop each URL's user and password, and replace any other secret by a checksum that still tells names apart.
 
     The text is a benchmark's name or command. Those secrets are a URL's query, a token in its path, and a credential
     among the arguments. The checksum has no key, because a saved baseline must match on another machine.
+    With `keep_paging`, a query of small numbers alone, such as `page=2&per=50`, stays readable.
     """
-    text = _QUERY.sub(lambda found: found[1] + _checksum(found[2]), without_credentials(text))
+
+    def mask_query(found: re.Match[str]) -> str:
+        return found[0] if keep_paging and _PAGING.fullmatch(found[2]) else found[1] + _checksum(found[2])
+
+    text = _QUERY.sub(mask_query, without_credentials(text))
     text = _PATH.sub(lambda found: found[1] + "/".join(map(_mask_segment, found[2].split("/"))), text)
     return _CREDENTIAL_ARGUMENT.sub(lambda found: found[1] + _checksum(found[2]), text)
 

@@ -52,3 +52,9 @@ def test_a_secret_in_the_name_of_a_timing_becomes_a_checksum(name):
 )
 def test_a_name_without_a_secret_stays(name):
     assert masked(name) == name
+
+
+def test_paging_may_stay_readable_and_still_pairs_with_its_checksum():
+    assert masked("/items?page=2&per=50", keep_paging=True) == "/items?page=2&per=50"
+    assert "1234" not in masked("/items?page=2&pin=1234", keep_paging=True)
+    assert masked(masked("/items?page=2", keep_paging=True)) == masked("/items?page=2") != "/items?page=2"
