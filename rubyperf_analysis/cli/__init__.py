@@ -96,6 +96,8 @@ def cli() -> None:
 
     \b
     Examples:
+      rubyperf explain incident/
+      rubyperf requests incident/ --by host
       rubyperf summarize trace.json
       rubyperf compare before/ after/
       rubyperf report incident/ -o report.html

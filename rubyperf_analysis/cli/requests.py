@@ -13,6 +13,8 @@ from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.common.secrets import private_label
 from rubyperf_analysis.kinds.requests import PERCENTILES
+from rubyperf_analysis.loading.captures import Capture
+from rubyperf_analysis.loading.files import keeps_records
 from rubyperf_analysis.loading.request_table import PARTS, PRIVATE, RequestTable, group_columns, request_table
 from rubyperf_analysis.outputs import as_json, summary_page
 from rubyperf_analysis.outputs.blocks import Block, Paragraph, grid
@@ -79,7 +81,7 @@ def command(
     if (json or markdown) and not show_private:
         found = _with_labels(found, (*PRIVATE, *table.fields))
     found = found.with_columns(_local(name, table) for name in found.columns if name == "time")
-    shared = list(dict.fromkeys(text for capture in captures for text in capture.warnings()))
+    shared = _warnings(captures, quoting=False)
     if json:
         document = {"schema": as_json.SCHEMA, "requests": count, "by": by, "fields": table.fields}
         listed = as_json.records(found.head(top) if top else found)
@@ -95,7 +97,15 @@ def command(
             from rubyperf_analysis.outputs import terminal
 
             terminal.show(blocks, terminal.console_for(sys.stdout))
-    warn(dict.fromkeys(text for capture in captures for text in capture.warnings(quoting=True)))
+    warn(_warnings(captures, quoting=True))
+
+
+def _warnings(captures: Sequence[Capture], *, quoting: bool) -> list[str]:
+    """Less those about the folder's profiles and metrics, which this command does not show."""
+    unused = {name for each in captures if not keeps_records(each.summary) for name in (each.name, *each.summary.files)}
+    unused -= {name for each in captures if keeps_records(each.summary) for name in each.summary.files}
+    caveats = (caveat for capture in captures for caveat in capture.summary.caveats if caveat.file not in unused)
+    return list(dict.fromkeys(caveat.text(quoting=quoting) for caveat in caveats))
 
 
 def _slowest(rows: pl.LazyFrame, count: int) -> pl.DataFrame:

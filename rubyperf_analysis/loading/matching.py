@@ -43,16 +43,24 @@ class Matches:
 def match(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
     outer, inner = outer.rename({"row": "outer"}), inner.rename({"row": "inner", "place": "host"})
     # A client may send one id with all its requests.
-    with_id = outer.filter(pl.col("id").is_not_null() & pl.col("id").is_unique())
-    candidates = inner.join(with_id, on="id", suffix="_outer")
-    by_id = candidates
+    has_id = outer["id"].is_not_null() & outer["id"].is_unique()
+    # Only these columns, since this join is the peak of memory for a whole day.
+    told = outer.lazy().filter(has_id).select("id", "outer", "place", "status", "end")
+    by_id = candidates = inner.lazy().drop("path").join(told, on="id", suffix="_outer").drop("id").collect()
+    repeats = candidates["inner"].clear()
     if candidates["outer"].n_unique() < candidates.height:
         fit = ("finished", pl.col("status") == pl.col("status_outer"), "took")
-        by_id = candidates.sort(*fit, "inner", descending=True, nulls_last=True).unique("outer", keep="first")
-    repeats = candidates.filter("finished").join(by_id, on="inner", how="anti")["inner"]
-    outer, inner = outer.join(by_id, on="outer", how="anti"), inner.join(candidates, on="inner", how="anti")
-    if by_id.height:  # the logs share their ids, so a record whose id found no partner has none
-        outer = outer if inner["id"].has_nulls() else outer.filter(~pl.col("outer").is_in(with_id["outer"].implode()))
+        is_shared = candidates["outer"].is_duplicated()
+        ranked = candidates.filter(is_shared).sort(*fit, "inner", descending=True, nulls_last=True)
+        is_best = ranked["outer"].is_first_distinct()
+        by_id = pl.concat([candidates.filter(~is_shared), ranked.filter(is_best)])
+        repeats = ranked.filter(~is_best, "finished")["inner"]
+    inner = inner.filter(~pl.col("inner").is_in(candidates["inner"].implode()))
+    # Where the logs share their ids, a record whose id found no partner has none.
+    is_settled = (
+        has_id if by_id.height and not inner["id"].has_nulls() else pl.col("outer").is_in(by_id["outer"].implode())
+    )
+    outer = outer.filter(~is_settled)
     outer, inner = outer.drop_nulls(["path", "end"]), inner.drop_nulls(["path", "end"])
     alone = inner.unique("path", keep="none").join(outer.unique("path", keep="none"), on="path", suffix="_outer")
     clocks = _clocks(by_id if by_id.height else alone)

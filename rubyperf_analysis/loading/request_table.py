@@ -171,9 +171,14 @@ def _routes_seen(logs: Sequence[_Log]) -> pl.DataFrame:
 
 
 def _keys(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
-    """What `matching` needs. An outer record's time is that of its upstream, which is nearest to the inner's."""
+    """What `matching` needs. An outer record's time is that of its upstream, which is nearest to the inner's.
+
+    A job goes by its class and its end alone.
+    """
     host = pl.coalesce("server", "file_host")
-    took = pl.coalesce("upstream_s", "latency_s")
+    is_job = pl.col("method") == JOB
+    took = pl.when(~is_job).then(pl.coalesce("upstream_s", "latency_s"))
+    path = pl.when(is_job).then(pl.col("action").cast(pl.String)).otherwise("path").alias("path")
     return (
         _scan(logs)
         .select(
@@ -183,9 +188,7 @@ def _keys(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
             host=host,
             place=pl.struct(host, "upstream").hash() if is_outer else host,
             id=pl.when(pl.col("request_id").is_not_null()).then(pl.col("request_id").hash()),
-            path=pl.when(pl.col("path").is_not_null() & pl.col("proxied").fill_null(True)).then(
-                pl.struct("method", "path").hash()
-            ),
+            path=pl.when(path.is_not_null() & pl.col("proxied").fill_null(True)).then(pl.struct("method", path).hash()),
             finished=pl.col("finished").fill_null(True),
             end=pl.col("time") - microseconds((pl.col("latency_s") - took).clip(0)).fill_null(0) // _SECOND * _SECOND,
             took=microseconds(took),
@@ -216,7 +219,10 @@ def _pairs(logs: Sequence[_Log]) -> pl.DataFrame:
     """A row for each request, in order of time: its `outer` and `inner` records, `sent_to` and the inner's `offset`."""
     outer = _once_each([log for log in logs if log.stream == "proxy"], is_outer=True)
     inner = _once_each([log for log in logs if log.stream == "application"], is_outer=False)
-    others = _keys([log for log in logs if log.stream not in ("proxy", "application")], is_outer=False)
+    # Of a job that both Active Job and Sidekiq log, Active Job's record says more.
+    jobs = sorted((log for log in logs if log.stream == "jobs"), key=lambda log: log.format != "active-job")
+    cable = [log for log in logs if log.stream == "cable"]
+    others = pl.concat([_once_each(jobs, is_outer=False), _keys(cable, is_outer=False)])
     found = matching.match(outer.drop("host", "start"), inner.drop("host", "start"))
     # A proxy's own host served the request if the application runs there too, or if each host has a proxy.
     is_beside = pl.col("host").is_in(inner["host"].unique().implode()) | (outer["host"].drop_nulls().n_unique() > 1)
@@ -351,7 +357,8 @@ def _with_parts(both: pl.LazyFrame, is_job: pl.Expr) -> pl.LazyFrame:
     both = both.with_columns(queue_s=queue.otherwise(at_most(stated_wait, pl.coalesce(before_action, left))))
     outside = pl.when(has_proxy & upstream.is_null()).then(before_action - pl.col("queue_s").fill_null(0))
     both = both.with_columns(outside_s=outside).with_columns(left_s=left - pl.sum_horizontal("queue_s", "outside_s"))
-    for part in ("db_s", "view_s", "wait_s", "gc_s"):
+    # With load_async the database's time can exceed the request's, and GC time is the whole process's.
+    for part in ("view_s", "db_s", "wait_s", "gc_s"):
         both = both.with_columns(at_most(_inner(part), left).alias(part))
         both = both.with_columns(left_s=left - pl.col(part).fill_null(0))
     both = both.with_columns(app_s=pl.when(~by_itself).then(left))

@@ -170,3 +170,18 @@ def test_a_host_is_the_part_of_the_path_that_differs(hosts, tmp_path):
     for n, name in enumerate(hosts):
         write(tmp_path / name, [line(f"/{n}", second=at) if "access" in name else rails_request(at) for at in range(5)])
     assert hosts_of(captures_at(tmp_path, ReadOptions())) == {str(tmp_path / name): hosts[name] for name in hosts}
+
+
+def test_a_job_that_two_files_log_is_one_row(tmp_path):
+    """Synthetic, as Sidekiq and Active Job write it. Only Sidekiq logs the jobs of its own classes."""
+    head, performed = "I, [2026-01-01T00:00:0{}.090000 #7]  INFO -- :", "Performed SyncJob (Job ID: {:032x})"
+    done = "2026-01-01T00:00:0{}.100Z pid=7 tid=a class={} jid={:024x} elapsed=0.41 INFO: done\n"
+    write(
+        tmp_path / "production.log",
+        [f"{head.format(n)} {performed.format(n)} from Sidekiq(low) in 400.0ms\n" for n in range(5)],
+    )
+    write(tmp_path / "sidekiq.log", [done.format(n, "SyncJob" if n < 5 else "PlainWorker", n) for n in range(7)])
+    assert (
+        rows_of(tmp_path).select("endpoint", "job_queue").rows()
+        == [("SyncJob", "low")] * 5 + [("PlainWorker", None)] * 2
+    )
