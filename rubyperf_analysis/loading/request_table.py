@@ -370,9 +370,15 @@ def _fields(named: pl.DataFrame, tags: Sequence[str]) -> dict[str, pl.Expr]:
     sources: dict[str, list[pl.Expr]] = {}
     for tag in tags:
         name = tag.removeprefix(FIELD)
-        sources[f"logged_{name}" if name in COLUMNS else name] = [pl.col(tag).cast(pl.String)]
+        sources[f"logged_{name}" if _is_taken(name) else name] = [pl.col(tag).cast(pl.String)]
     for slot in routes.SLOTS:
         for name in named[f"name{slot}"].drop_nulls().unique():
             value = pl.when(pl.col(f"name{slot}") == name).then(f"value{slot}")
-            sources.setdefault(f"{name}_id" if name in COLUMNS else name, []).append(value)
+            sources.setdefault(f"{name}_id" if _is_taken(name) else name, []).append(value)
     return {name: pl.coalesce(sources[name]) for name in sorted(sources)}
+
+
+def _is_taken(name: str) -> bool:
+    """By a column, by a figure of a group of requests, or by an argument of `where`."""
+    others = ("count", "errors", "unfinished", "time_share", "len", "thread", "since", "until")
+    return name in COLUMNS or name in others or name.endswith("_s")
