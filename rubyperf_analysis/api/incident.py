@@ -3,14 +3,17 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import polars as pl
+
 from rubyperf_analysis.api.comparison import Comparison
 from rubyperf_analysis.api.findings import Finding, shown
 from rubyperf_analysis.api.trace import Trace
+from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.model import Verdict
-from rubyperf_analysis.diagnosis import incident
-from rubyperf_analysis.explaining import telling
-from rubyperf_analysis.explaining.explanation import Explanation
+from rubyperf_analysis.diagnosis import incident, sentences
+from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.loading.gathering import narrowed
+from rubyperf_analysis.loading.request_table import request_table
 from rubyperf_analysis.outputs import explanation_page, summary_page
 from rubyperf_analysis.outputs.blocks import Block
 from rubyperf_analysis.outputs.html import as_html
@@ -19,17 +22,27 @@ from rubyperf_analysis.source.selection import Moment, selection_of
 if TYPE_CHECKING:
     import pandas as pd
 
+_EPISODES = pl.Schema(
+    {
+        **dict.fromkeys(("start", "end"), pl.Datetime("us", "UTC")),
+        **dict.fromkeys(("stream", "signal"), pl.String()),
+        **dict.fromkeys(("requests", "hit", "failed"), pl.Int64()),
+        "excess_s": pl.Float64(),
+        **dict.fromkeys(("slices", "causes"), pl.List(pl.String)),
+    }
+)
+
 
 class Incident:
     """The captures of one service at one time, and what they show together. Made by `incident`."""
 
-    def __init__(self, captures: incident.Incident) -> None:
-        self._incident = captures
+    def __init__(self, captures: incident.Incident, *, show_private: bool = False) -> None:
+        self._incident, self._show_private = captures, show_private
 
     @cached_property
     def _explanation(self) -> Explanation:
         """A notebook gets handed round, so secrets stay out."""
-        return Explanation(self._incident.shareable())
+        return Explanation(self._incident if self._show_private else self._incident.shareable(), self._show_private)
 
     @property
     def verdict(self) -> Verdict | None:
@@ -38,21 +51,76 @@ class Incident:
 
     @property
     def sentence(self) -> str:
-        return telling.sentence(self._explanation)
+        return sentences.headline(self._explanation)
 
     @property
     def causes(self) -> list[Finding]:
-        """Likeliest first. With a before, only what accounts for the change."""
+        """Likeliest first: those of the episodes, or of the change since `before`, or else what was wrong all along."""
         return shown(self._explanation.causes)
 
     @property
     def standing(self) -> list[Finding]:
-        """Problems that both sides have."""
+        """Problems that were there outside the episodes too, or that both sides have."""
         return shown(self._explanation.standing)
 
+    @property
+    def episodes(self) -> "pd.DataFrame":
+        """The stretches of time in which the service was not itself, the costliest first. It is empty in health.
+
+        start, end   `end` is missing if the episode lasts to the end of the logs.
+        stream       web or job.
+        signal       How it showed: latency, tail, errors, throughput or job delay.
+        requests     Those that began in it. `hit` counts the slow or failed among them, and `failed` the failed.
+        excess_s     The waiting that it added, over all requests.
+        slices       Who was hit, as a list of `field=value`. It is empty if that was everyone.
+        causes       A list of ids.
+        """
+        from rubyperf_analysis.api.dataframes import to_pandas
+
+        rows = [
+            {
+                **dict(zip(("start", "end"), each.times, strict=True)),
+                **each.figures,
+                "slices": [f"{part.field}={part.value}" for part in each.case.slices],
+                "causes": [cause.id for cause in each.causes],
+            }
+            for each in self._explanation.episodes
+        ]
+        return to_pandas(pl.DataFrame(rows, _EPISODES))
+
+    @property
+    def requests(self) -> "pd.DataFrame":
+        """One row for each request or job, joined across the logs of every host.
+
+        time         When it began, in UTC.
+        request_id, host, pid, endpoint, status, client, error
+        latency_s    As the outermost log saw it.
+        client_s, queue_s, db_s, view_s, app_s and the other parts add up to `latency_s`. A missing one is unknown.
+        file, line   Where it stands in the log.
+
+        Each tag of the log, such as `account`, is a column too.
+        """
+        return self._requests
+
     @cached_property
+    def _requests(self) -> "pd.DataFrame":
+        from rubyperf_analysis.api.dataframes import requests_in_pandas
+
+        recording = self._explanation.recording
+        is_whole = len(recording.captures) == len(self._incident.captures)
+        if any(each.is_saved for each in recording.of_kind("requests")):
+            raise UsageError("A saved summary keeps no single requests. Name the logs themselves.")
+        return requests_in_pandas(recording.table if is_whole else request_table(self._incident.captures))
+
+    @property
     def breakdown(self) -> "pd.DataFrame":
-        """The mean request of each action in parts that add up: `endpoint`, `part`, `mean_s`, and any `before_s`."""
+        """The mean request of each action, in parts that add up to its time in the log.
+
+        endpoint   The action. What changed most comes first, or else the costliest.
+        part       client, outside, queue, body, db, view, gc, wait or app.
+        mean_s     In the costliest episode, or on the later side.
+        before_s   In the quiet time around that episode, or on the earlier side. Absent if there is neither.
+        """
         from rubyperf_analysis.api.dataframes import to_pandas
 
         return to_pandas(self._explanation.breakdown)
@@ -64,7 +132,7 @@ class Incident:
 
     @cached_property
     def before(self) -> "Incident | None":
-        return Incident(self._incident.before) if self._incident.before else None
+        return Incident(self._incident.before, show_private=self._show_private) if self._incident.before else None
 
     @cached_property
     def comparison(self) -> Comparison | None:
@@ -82,20 +150,24 @@ class Incident:
         endpoint: str | None = None,
         thread: str | int | None = None,
         pid: int | None = None,
+        **fields: str | int,
     ) -> "Incident":
         """As `Trace.where`, for every capture that allows it. The others stay whole, with a warning.
 
+        Any field of `requests` selects too, as in `where(host="web2", status=500, account="7")`.
         A time narrows only the later side, since the earlier one is of another time.
         """
         whole = self._incident
-        now, was = selection_of(since, until, endpoint, thread, pid), selection_of(None, None, endpoint, thread, None)
+        now = selection_of(since, until, endpoint, thread, pid, fields)
+        was = selection_of(None, None, endpoint, thread, None, fields)
         earlier = whole.before.captures if whole.before else ()
         return Incident(
             incident.incident_of(
                 narrowed(whole.captures, now) if now.aspects else whole.captures,
                 narrowed(earlier, was) if earlier and was.aspects else earlier,
                 whole.policy,
-            )
+            ),
+            show_private=self._show_private,
         )
 
     def plot(

@@ -1,56 +1,9 @@
-"""Every pathology that is recognised."""
+"""Every cause that is recognised. A file here that defines `CAUSE` is one, and needs no other mention."""
 
-from rubyperf_analysis.causes import (
-    cpu_starvation,
-    external_wait,
-    file_watching,
-    gc_pressure,
-    getpid_storm,
-    gvl_saturation,
-    gvl_starvation,
-    hot_frame,
-    kernel_lock_contention,
-    latency_shift,
-    load_path_search,
-    memory_growth,
-    n_plus_one,
-    no_keepalive,
-    regexp_backtracking,
-    request_queueing,
-    slow_clients,
-    slow_query,
-    static_through_ruby,
-    thread_churn,
-    timezone_stat_storm,
-    tls_handshake,
-    uncompressed_responses,
-    upstream_retries,
-)
-from rubyperf_analysis.causes.base import Detector
+from importlib import import_module
+from pkgutil import iter_modules
 
-DETECTORS: tuple[Detector, ...] = (
-    thread_churn.DETECTOR,
-    file_watching.DETECTOR,
-    getpid_storm.DETECTOR,
-    load_path_search.DETECTOR,
-    timezone_stat_storm.DETECTOR,
-    gvl_starvation.DETECTOR,
-    gvl_saturation.DETECTOR,
-    latency_shift.DETECTOR,
-    slow_clients.DETECTOR,
-    upstream_retries.DETECTOR,
-    no_keepalive.DETECTOR,
-    uncompressed_responses.DETECTOR,
-    static_through_ruby.DETECTOR,
-    kernel_lock_contention.DETECTOR,
-    gc_pressure.DETECTOR,
-    hot_frame.DETECTOR,
-    tls_handshake.DETECTOR,
-    regexp_backtracking.DETECTOR,
-    n_plus_one.DETECTOR,
-    slow_query.DETECTOR,
-    external_wait.DETECTOR,
-    request_queueing.DETECTOR,
-    memory_growth.DETECTOR,
-    cpu_starvation.DETECTOR,
-)
+from rubyperf_analysis.causes.base import Cause
+
+_MODULES = (import_module(f"{__name__}.{each.name}") for each in iter_modules(__path__) if each.name != "ranking")
+CAUSES: dict[str, Cause] = {module.CAUSE.id: module.CAUSE for module in _MODULES if hasattr(module, "CAUSE")}

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rubyperf_analysis.causes.doubts import doubted
+from rubyperf_analysis.causes.base import doubted
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.kinds.base import Summary

@@ -6,7 +6,7 @@ import polars as pl
 
 from rubyperf_analysis.causes import call_counts as counts
 from rubyperf_analysis.causes import profiles
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Detection
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Confidence, Finding
 from rubyperf_analysis.kinds.base import Summary
@@ -89,4 +89,4 @@ def _in_profile(summary: Summary) -> Detection:
     return replace(found, cost=f"{units.percent(checking.share)} of the time, and more as the app grows.")
 
 
-DETECTOR = Detector(ID, {"calls": _check, "profile": _in_profile})
+CAUSE = Cause(ID, {"calls": _check, "profile": _in_profile})

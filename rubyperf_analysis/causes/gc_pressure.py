@@ -1,17 +1,29 @@
 """Garbage collection that takes a large part of a profile, or of the time that a timeline's threads ran."""
 
 import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from rubyperf_analysis.causes import call_counts as counts
 from rubyperf_analysis.causes import profiles
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Claim, Detection, Dismissal, Stage, Subject
+from rubyperf_analysis.causes.evidence import (
+    describe_counts,
+)
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
+from rubyperf_analysis.incidents.parts import (
+    INSIDE,
+    excess_of,
+)
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.profile import Portion, share_under
 from rubyperf_analysis.kinds.timeline import gc_time
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.incidents.case import Case
 
 ID = "gc-pressure"
 MIN_SHARE = 0.20
@@ -19,6 +31,12 @@ USUAL_SHARE = 0.15
 """A sampled share is confirmed only if its 95% interval lies above this, which healthy programs reach."""
 MIN_HELD_S = 0.1
 MIN_PAUSES = 3
+ADDED_SHARE, PROFILED_SHARE = 0.5, 0.25
+"""Of an episode's added time: by the log, and by a pair of profiles, which miss samples during GC."""
+_NEW_REMEDY = (
+    "Look for a new call of `GC.start` or `ObjectSpace.each_object`, for changed `RUBY_GC_*` settings, and for data "
+    "that the process now keeps, which makes each major collection longer."
+)
 _SUSPICIOUS_MISS_RATE = 0.1
 _CLOCK_SHARE = 0.5
 
@@ -30,7 +48,7 @@ _COLLECTING = (
 )
 _INTERPRETER = r"^(?:vm_exec_core|vm_call_\w+|vm_sendish)"
 _REMEDY = (
-    "Allocate less: `StackProf.run(mode: :object)` names the code. On Ruby 3.3+, call `Process.warmup` once after boot "
+    "Allocate less: in a test or on staging, `StackProf.run(mode: :object)` names the code. On Ruby 3.3+, call `Process.warmup` once after boot "
     "(in Puma's `before_fork`, with `preload_app!`). If memory allows, start with a larger heap, so that it collects "
     "less often: `RUBY_GC_HEAP_0_INIT_SLOTS` to `RUBY_GC_HEAP_4_INIT_SLOTS` on Ruby 3.3+, `RUBY_GC_HEAP_INIT_SLOTS` "
     "before. Do not use `GC.disable`: each worker then grows by all that it allocates."
@@ -125,4 +143,37 @@ def _in_calls(summary: Summary) -> Detection:
     )
 
 
-DETECTOR = Detector(ID, {"profile": _in_profile, "timeline": _in_timeline, "calls": _in_calls})
+def describe_gc_rise(case: "Case") -> str:
+    """Empty unless GC accounts for much of the added time."""
+    added_s = float(case.rows.select(excess_of(*INSIDE).sum()).item() or 0)
+    lead = next(iter(case.slowdowns), None)
+    if added_s <= 0 or (lead and lead.growth):
+        return ""
+    was, now = (rows.select(pl.mean("gc_logged_s")).item() for rows in (case.reference, case.rows))
+    if was is not None and now is not None and (now - was) * case.rows.height >= ADDED_SHARE * added_s:
+        return f"GC time went from {units.duration(was)} to {units.duration(now)} a {case.noun}."
+    shares = case.profiles.gc() if case.profiles else None
+    if shares and shares[1] - shares[0] >= PROFILED_SHARE * added_s / case.inside_s:
+        return f"GC went from {units.percent(shares[0])} to {units.percent(shares[1])} of the profile."
+    return ""
+
+
+def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
+    if rise := describe_gc_rise(case):
+        lead = case.slowdowns[0] if case.slowdowns and case.slowdowns[0].total_s >= case.excess_s / 3 else None
+        yield Claim(
+            Subject("action", lead.name) if lead else Subject("service"),
+            Stage.SLICE,
+            f"{lead.name if lead else 'The application'} spends longer in garbage collection",
+            [rise, describe_counts(lead) if lead else ""],
+            case.sources("profile"),
+            parts=INSIDE,
+            is_shown=not (lead and (lead.added_queries or lead.share("db_s") >= 0.5)),
+            follows_load=True,
+            remedy=_NEW_REMEDY,
+        )
+    elif (now := case.rows.select(pl.mean("gc_logged_s")).item()) is not None:
+        yield Dismissal(f"GC took {units.duration(now)} of the mean {case.noun}.")
+
+
+CAUSE = Cause(ID, {"profile": _in_profile, "timeline": _in_timeline, "calls": _in_calls}, _explain)

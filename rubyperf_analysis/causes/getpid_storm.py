@@ -1,8 +1,7 @@
 """Code that guards against forks asks for Process.pid in a hot path, and each ask is a system call."""
 
 from rubyperf_analysis.causes import call_counts as counts
-from rubyperf_analysis.causes.base import Detection, Detector
-from rubyperf_analysis.causes.doubts import doubted
+from rubyperf_analysis.causes.base import Cause, Detection, doubted
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.kinds.base import Summary
@@ -38,4 +37,4 @@ def _check(summary: Summary) -> Detection:
     return counts.weighed(found, summary)
 
 
-DETECTOR = Detector(ID, {"calls": _check})
+CAUSE = Cause(ID, {"calls": _check})

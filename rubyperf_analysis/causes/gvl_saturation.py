@@ -3,7 +3,7 @@
 import polars as pl
 
 from rubyperf_analysis.causes import call_counts as counts
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Detection
 from rubyperf_analysis.causes.gvl_traces import HELD_NS, SHORTEST_NS, TOO_BRIEF, thread_label, time, worst_trace
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
@@ -66,4 +66,4 @@ def _in_calls(summary: Summary) -> CannotTell:
     )
 
 
-DETECTOR = Detector(ID, {"timeline": lambda summary: worst_trace(summary, _judge), "calls": _in_calls})
+CAUSE = Cause(ID, {"timeline": lambda summary: worst_trace(summary, _judge), "calls": _in_calls})

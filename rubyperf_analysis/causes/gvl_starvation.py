@@ -1,20 +1,36 @@
 """An IO-bound thread pays a timeslice for every wake-up, behind a thread that never lets go of the GVL."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 import polars as pl
 
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Claim, Detection, Doubt, Stage, Subject
+from rubyperf_analysis.causes.evidence import (
+    HOST_METRICS,
+)
 from rubyperf_analysis.causes.gvl_traces import HELD_NS, SHORTEST_NS, TOO_BRIEF, thread_label, time, worst_trace
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
+from rubyperf_analysis.incidents.parts import END, INSIDE
 from rubyperf_analysis.kinds.base import Tables
 from rubyperf_analysis.kinds.timeline import STATES
 from rubyperf_analysis.kinds.timeline.contention import timeslice
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.incidents.case import Case
 
 ID = "gvl-starvation"
 FEWEST_STALLS = 5
 LEAST_SHARE = 0.2
 """Of the time that the lock is in use. A housekeeping thread that wakes once a second loses 0.1."""
 SHORT_TIMESLICE_NS = 20_000_000
+MORE_OFTEN, SHORTEST_HOG_S = 3.0, 0.2
+"""In a log: an action or job that is new or this many times as frequent, and runs for two timeslices or more."""
+LEAST_ADDED_S = 0.05
+"""Others take this much longer beside it, and not without it."""
+BUSY_CORES = 0.6
+"""While it runs, its process uses this much of a CPU."""
 _TELLING_STALLS = 2
 """From this many, the problem is not ruled out."""
 _MANY_STALLS = 20
@@ -27,7 +43,7 @@ _MOVE_IT = (
 )
 _SHORTEN_IT = (
     " To soften it meanwhile, shorten the timeslice: `RUBY_THREAD_TIMESLICE=10` (milliseconds, Ruby 3.4+), or "
-    "`Thread.current.priority = -3` in the CPU-bound thread (Ruby 3.3+)."
+    "`Thread.current.priority = -3` around the CPU-bound work (Ruby 3.3+), and set it back afterwards."
 )
 
 
@@ -87,4 +103,61 @@ def _stalled_threads(tables: Tables) -> pl.DataFrame:
     return threads.join(stalls, on="tid").filter(io_bound, matters).sort(-stalled_ns, "tid")
 
 
-DETECTOR = Detector(ID, {"timeline": lambda summary: worst_trace(summary, _judge)})
+def _find_hog(case: "Case") -> tuple[str, bool] | None:
+    """The long action or job whose share of the work rose most by running more often, and whether it is new."""
+    found = []
+    for name, now in case.actions_now.items():
+        was = case.actions_before.get(name)
+        is_more = was is None or now.count / case.rows.height >= MORE_OFTEN * was.count / case.reference.height
+        is_as_slow = was is None or now.low_s < 3 * was.low_s
+        if is_more and is_as_slow and now.median_s >= SHORTEST_HOG_S and now.means.get("db_s", 0) < now.mean_s / 2:
+            # The episode is dated by its victims, so the first runs may lie just before it.
+            earlier = case.reference.filter(endpoint=name)["at"]
+            is_new = case.now.span is not None and not (earlier < case.now.span[0] - 10).any()
+            found.append((now.count * now.mean_s, name, is_new))
+    return max(found)[1:] if found else None
+
+
+def _explain(case: "Case") -> Iterator[Claim]:
+    if not case.rows["pid"].count() or not case.now.seconds or not (found := _find_hog(case)):
+        return
+    hog, is_new = found
+    timed = case.rows.drop_nulls(["at", "pid", "inside_s"]).with_columns(process=pl.struct("host", "pid").hash())
+    runs = timed.filter(endpoint=hog).select("process", began="at", until=END.cum_max().over("process"))
+    others = timed.filter(pl.col("endpoint") != hog).sort("end")
+    others = others.join_asof(runs, left_on="end", right_on="began", by="process", check_sortedness=False)
+    is_beside = (pl.col("until") > END - pl.col("inside_s")).fill_null(False)
+    beside, alone = (others.filter(test) for test in (is_beside, ~is_beside))
+    added = (pl.col("inside_s") - pl.col("usual_inside_s")).median()
+    beside_s, alone_s = (rows.select(added).item() or 0 for rows in (beside, alone))
+    if beside.height < FEWEST_STALLS or beside_s < max(LEAST_ADDED_S, 3 * alone_s):
+        return
+    busiest = case.now.readings.busiest("web", "jobs", "ruby")
+    duty = runs.select(
+        (pl.col("until") - pl.max_horizontal("began", pl.col("until").shift().over("process"))).clip(0).sum()
+    ).item()
+    duty /= case.now.seconds * runs["process"].n_unique()
+    if busiest and busiest[1] < duty / 3:
+        return
+    is_sure = bool(busiest and is_new and busiest[1] >= max(BUSY_CORES * duty, 0.3))
+    now = case.actions_now[hog]
+    yield Claim(
+        Subject("action", hog),
+        Stage.PROCESS,
+        f"{hog} holds the GVL, and the other threads of its process wait for it",
+        [
+            f"It {'is new' if is_new else 'runs more often'}, and ran {now.count:,} times for {units.duration(now.mean_s)} each.",
+            f"The usual {case.noun} beside it took {units.duration(beside_s)} longer than before"
+            + (f", and one without it {units.duration(max(alone_s, 0))}." if alone.height else "."),
+            f"The process used {busiest[1]:.0%} of a CPU." if busiest else "",
+        ],
+        case.sources("series"),
+        parts=INSIDE,
+        is_shown=is_sure,
+        follows_load=True,
+        doubt=None if is_sure else Doubt("It may hold a lock or the database instead.", HOST_METRICS),
+        remedy=_MOVE_IT + _SHORTEN_IT,
+    )
+
+
+CAUSE = Cause(ID, {"timeline": lambda summary: worst_trace(summary, _judge)}, _explain)

@@ -3,10 +3,10 @@
 import polars as pl
 
 from rubyperf_analysis.causes import profiles
-from rubyperf_analysis.causes.base import Detection, Detector
-from rubyperf_analysis.causes.doubts import doubted
+from rubyperf_analysis.causes.base import Cause, Detection, doubted
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
+from rubyperf_analysis.incidents.frames import is_of_time
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.profile import Portion
 
@@ -99,7 +99,7 @@ def _finding(summary: Summary, name: str, file: str | None, own: Portion, next_s
     if not caller and not {"stacks", "edges"} & summary.tables.keys():
         caller = " This capture shows no callers. A profile with whole stacks would name them."
     whole = profiles.name_of_whole(summary)
-    if profiles.is_of_time(summary):
+    if is_of_time(summary):
         cost = f"Without it the work would take up to {units.percent(own.share)} less time."
         remedy = (
             "Call it less often before making it faster. Look at its caller for a search inside a loop (use a Hash or "
@@ -122,4 +122,4 @@ def _finding(summary: Summary, name: str, file: str | None, own: Portion, next_s
     )
 
 
-DETECTOR = Detector(ID, {"profile": _check})
+CAUSE = Cause(ID, {"profile": _check}, names_only_a_frame=True)

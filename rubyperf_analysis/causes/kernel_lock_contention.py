@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Detection
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.kinds.base import Summary
@@ -126,4 +126,4 @@ def _cost(spinning: Portion) -> str:
     return f"{units.percent(spinning.share)} of the sampled CPU time does no work, and more cores would waste more."
 
 
-DETECTOR = Detector(ID, {"profile": _check})
+CAUSE = Cause(ID, {"profile": _check})

@@ -1,15 +1,20 @@
 """The log gets slower partway through."""
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Detection, Dismissal
 from rubyperf_analysis.causes.changepoints import Step, costliest_step_up, mean
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests.tables import KEY
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.incidents.case import Case
 
 ID = "latency-shift"
 _FEWEST_REQUESTS = 100
@@ -86,4 +91,9 @@ def _described(name: str, step: Step) -> str:
     return f"{name} went from {units.duration(before / 1e6)} to {units.duration(after / 1e6)} ({counts})"
 
 
-DETECTOR = Detector(ID, {"requests": _check})
+def _inspect(case: "Case") -> Iterator[Dismissal]:
+    if case.now.span:
+        yield Dismissal("It says only when, and the episodes say that more exactly.")
+
+
+CAUSE = Cause(ID, {"requests": _check}, inspect=_inspect, overrules=("requests",))

@@ -3,7 +3,7 @@
 import polars as pl
 
 from rubyperf_analysis.causes import call_counts as counts
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Detection
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Confidence, Finding
 from rubyperf_analysis.kinds.base import Summary
@@ -65,4 +65,4 @@ def _finding(confidence: Confidence, evidence: str, misses: int, summary: Summar
     )
 
 
-DETECTOR = Detector(ID, {"calls": _check})
+CAUSE = Cause(ID, {"calls": _check})

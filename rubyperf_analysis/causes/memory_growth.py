@@ -1,13 +1,27 @@
 """A process whose memory keeps rising, and does not level off."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 import polars as pl
 
-from rubyperf_analysis.causes.base import Detection, Detector
-from rubyperf_analysis.causes.doubts import doubted
+from rubyperf_analysis.causes.base import Cause, Claim, Detection, Doubt, Stage, Subject, doubted
+from rubyperf_analysis.causes.evidence import OWN_RATIO
+from rubyperf_analysis.causes.gc_pressure import describe_gc_rise
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
+from rubyperf_analysis.incidents.parts import (
+    INSIDE,
+)
+from rubyperf_analysis.incidents.slowdowns import MORE_ALLOCATIONS
+from rubyperf_analysis.kinds import series
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.series import application, growth
+from rubyperf_analysis.kinds.series import growth
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.incidents.case import Case
+    from rubyperf_analysis.incidents.period import Period
+    from rubyperf_analysis.incidents.slowdowns import Slowdown
 
 ID = "memory-growth"
 LEAST_BYTES = 32_000_000
@@ -22,13 +36,15 @@ WARMING_UP = "A process that is still warming up does that too."
 _FEWEST_READINGS = 8
 _PIDS_NAMED = 4
 REMEDY = (
-    "Find what is kept. Run the suspect action under memory_profiler, and read its retained memory by location: look "
-    "for a constant, a class variable or a cache that only grows. If nothing is retained, it is fragmentation: set "
-    "`MALLOC_ARENA_MAX=2`, or use jemalloc. Restarting workers at a limit only buys time."
+    "Find what is kept. On a copy of the service, run the suspect action under memory_profiler, which is far too slow "
+    "for production, and read its retained memory by location: look for a constant, a class variable or a cache that "
+    "only grows. If nothing is retained, suspect a C extension or fragmentation, and try `MALLOC_ARENA_MAX=2`. Until "
+    "then, restarting one worker at a time at a limit keeps the host out of swap."
 )
+_LONGER = f"Run `pidstat -r 10` for at least {SURE_S // 60} minutes under steady load."
 
 
-def _check(summary: Summary) -> Detection:
+def _in_readings(summary: Summary) -> Detection:
     steps = summary.tables["steps"].filter(pl.col("pid").is_not_null(), metric="rss_bytes")
     steps = steps.filter(pl.col("readings").sum().over("capture", "pid") >= _FEWEST_READINGS)
     if steps.is_empty():
@@ -37,7 +53,7 @@ def _check(summary: Summary) -> Detection:
     rises = pl.col("floors").list.diff(null_behavior="drop")
     steady = floors.filter(rises.list.tail(2).list.min() >= STEADY * rises.list.mean())
     gained = pl.col("rss_growth_bytes")
-    growing = application(summary).join(steady, on="pid", how="semi")
+    growing = series.application(summary).join(steady, on="pid", how="semi")
     growing = growing.filter(gained >= pl.max_horizontal(LEAST_BYTES, LEAST_SHARE * pl.col("rss_first_bytes")))
     if growing.is_empty():
         return None
@@ -60,8 +76,76 @@ def _check(summary: Summary) -> Detection:
     )
     if (seconds or 0) >= SURE_S or rise >= row["rss_first_bytes"]:
         return found
-    confirm = f"Run `pidstat -r 10` for at least {SURE_S // 60} minutes under steady load."
-    return doubted(found, WARMING_UP, confirm)
+    return doubted(found, WARMING_UP, _LONGER)
 
 
-DETECTOR = Detector(ID, {"series": _check})
+def _growing(period: "Period") -> list[tuple[Finding, str]]:
+    found = ((_in_readings(each.summary), each.name) for each in period.recording.of_time("series"))
+    return [(finding, name) for finding, name in found if isinstance(finding, Finding)]
+
+
+def _explain(case: "Case") -> Iterator[Claim]:
+    assert case.was
+    if case.is_across_recordings and _growing(case.was):
+        return
+    steady = [_in_readings(each.summary) is None for each in case.was.recording.of_time("series")]
+    # Every new worker grows, so growth means nothing where workers were replaced.
+    pids = [period.requests.select("host", "pid").drop_nulls("pid").n_unique() for period in (case.was, case.now)]
+    for finding, source in _growing(case.now)[: pids[1] <= 2 * pids[0]]:
+        keeper, hint = _find_keeper(case)
+        # The heap also grows to hold one large page, and stays so. Only a busy stretch of GC is laid to a leak.
+        is_new = case.is_across_recordings and any(steady) and keeper is not None and _is_small(case)
+        is_sure = finding.confidence == "confirmed" and (case.is_across_recordings or not case.slowdowns)
+        facts = finding.evidence.removesuffix(f" {WARMING_UP}")
+        gc = describe_gc_rise(case)
+        # Keeping data costs the action a little time too, which needs no second cause.
+        own = [each for each in case.slowdowns if is_new and each.name == keeper and _is_slight(each)]
+        yield Claim(
+            Subject("process", finding.subject + (f", {keeper}" if keeper else "")),
+            Stage.ORIGIN,
+            finding.title,
+            [facts, "It did not grow before." if is_new else "", hint, gc],
+            (source,),
+            rows=own[0].rows if own and not gc else pl.lit(True),
+            parts=INSIDE if gc or own else (),
+            is_shown=True,
+            doubt=None if is_new or is_sure else Doubt(WARMING_UP, _LONGER),
+            share=finding.share,
+            cost=finding.cost,
+        )
+
+
+def _is_slight(slowdown: "Slowdown") -> bool:
+    return slowdown.ratio < OWN_RATIO and not slowdown.growth and slowdown.share("db_s") < 0.25
+
+
+def _is_small(case: "Case") -> bool:
+    """A process that is overloaded holds more requests at once, and grows for that alone."""
+    return case.excess_s < case.inside_s * 0.6
+
+
+def _find_keeper(case: "Case") -> tuple[str | None, str]:
+    """The action that allocates more than it did is the likeliest to keep what a growing process keeps."""
+    rises = [
+        (now.count * (after - before), name, before, after)
+        for name, now in case.actions_now.items()
+        if (was := case.actions_before.get(name)) and min(was.count, now.count) >= 5
+        if (before := was.own_allocations or was.medians.get("allocations"))
+        if (after := now.own_allocations or now.medians.get("allocations", 0)) >= MORE_ALLOCATIONS * before
+    ]
+    if not rises:
+        names = [each.name for each in case.slowdowns]
+        return (names[0], f"Look first at {names[0]}, which alone got slower.") if len(names) == 1 else (None, "")
+    _, name, before, after = max(rises)
+    code = case.profiles.growth([name, None]) if case.profiles and case.profiles.was else None
+    where = f", and the added work is in {code.located}" if code else ""
+    return name, f"Look first at {name}: its allocations a request went from {before:,.0f} to {after:,.0f}{where}."
+
+
+CAUSE = Cause(
+    ID,
+    {"series": _in_readings},
+    _explain,
+    remedy=REMEDY,
+    alert="a worker's memory is still rising an hour after it started",
+)

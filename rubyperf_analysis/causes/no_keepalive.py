@@ -1,6 +1,6 @@
 """Every request pays for a new connection, from the client or to the upstream."""
 
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Detection
 from rubyperf_analysis.causes.request_counts import FEWEST_REQUESTS, TOO_FEW, lacking, sums
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
@@ -66,4 +66,4 @@ def _to_upstream(slow: int, connects: int, connect_us: int, total_us: int) -> Fi
     )
 
 
-DETECTOR = Detector(ID, {"requests": _check})
+CAUSE = Cause(ID, {"requests": _check})

@@ -1,18 +1,16 @@
 """What the findings on profiles share: whether one can be judged, and which of the application's code is behind it."""
 
-import re
-
 import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell
+from rubyperf_analysis.incidents.frames import is_of_time
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.profile import Portion, callers, hot_lines, idle_warning, sample_count, stack_frames
 
 MIN_SAMPLES = 100
 CPU_CAPTURE = '`StackProf.run(mode: :cpu, raw: true, out: "cpu.dump") { ... }` around the same work'
 
-_NOT_TIME = r"^(?:object|custom|retained|memory|allocations|bytes)$|fault|miss|branch|switch|migration|^\w+:\w{4,}$"
 _RUBY_FILE = r"\.(?:rb|ru|rake|erb|haml|slim|jbuilder|builder)$"
 _LIBRARY_FILE = r"/gems/|/lib/ruby/|/rubygems|/vendor/|/vendor_ruby/|^gem:|^rubylib:|^<"
 IS_RUBY_FILE = pl.col("file").str.contains(_RUBY_FILE).fill_null(False)
@@ -32,10 +30,6 @@ def unfit(summary: Summary, fewest: int = MIN_SAMPLES) -> CannotTell | None:
     if idle_warning(summary):
         return CannotTell("it is of an idle thread, and not of the one that does the work")
     return None
-
-
-def is_of_time(summary: Summary) -> bool:
-    return not re.search(_NOT_TIME, summary.basis)
 
 
 def cannot_time(summary: Summary) -> CannotTell | None:

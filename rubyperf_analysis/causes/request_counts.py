@@ -6,9 +6,12 @@ import polars as pl
 
 from rubyperf_analysis.common.findings import CannotTell
 from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.requests import inside
+from rubyperf_analysis.kinds.requests.tables import KEY
 
 FEWEST_REQUESTS = 50
 TOO_FEW = CannotTell(f"this needs at least {FEWEST_REQUESTS} requests")
+NO_SQL = CannotTell("this needs a Rails log with its SQL, such as log/test.log")
 
 
 def sums(summary: Summary) -> dict[str, Any]:
@@ -29,3 +32,20 @@ def lacking(summary: Summary, fields: str) -> CannotTell:
     if summary.meta.get("from_server"):
         return CannotTell(f"add {fields} to nginx's log_format", tell_user=True)
     return CannotTell("only the server's own log can show it")
+
+
+def logged_statements(summary: Summary) -> pl.DataFrame | None:
+    """`inside.queries`, with each one's share of its action's time (`of_action`) and of all the time (`of_all`).
+
+    `runs` leaves out hits in the query cache, which never reach the database.
+    """
+    if not inside.has(summary.tables, "queries"):
+        return None
+    actions = summary.tables["endpoints"].select(*KEY, action_s=pl.col("total_us") / 1e6)
+    rows = inside.queries(summary.tables).join(actions, on=KEY, maintain_order="left")
+    seconds, runs = pl.col("total_s"), pl.col("count") - pl.col("cached").fill_null(0)
+    return rows.filter(pl.col("action_s") > 0, runs > 0).with_columns(
+        runs=runs,
+        of_action=(seconds / pl.col("action_s")).clip(0, 1),
+        of_all=(seconds / actions["action_s"].sum()).clip(0, 1),
+    )

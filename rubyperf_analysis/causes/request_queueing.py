@@ -1,45 +1,62 @@
 """Requests wait for a free thread or worker before the application sees them."""
 
-from rubyperf_analysis.causes.base import Detection, Detector
-from rubyperf_analysis.causes.doubts import doubted
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from rubyperf_analysis.causes.base import Cause, Claim, Detection, Dismissal, Doubt, Stage, Subject, doubted
+from rubyperf_analysis.causes.evidence import (
+    PUMA_STATS,
+    RAILS_LOG,
+    is_additive,
+    times,
+)
 from rubyperf_analysis.causes.request_counts import FEWEST_REQUESTS, TOO_FEW, sums
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
+from rubyperf_analysis.incidents.parts import (
+    INSIDE,
+    WIDESPREAD,
+)
+from rubyperf_analysis.kinds import series
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.series import pool
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.incidents.case import Case
+    from rubyperf_analysis.incidents.period import Period
 
 ID = "request-queueing"
-MIN_SHARE = 0.40
+MIN_SHARE, SHORTEST_S = 0.40, 0.02
 """Of the upstream time. A healthy threaded server reaches 0.2, since a new request must wait for the GVL."""
-SHORTEST_S = 0.02
-MIN_SATURATED = 0.30
-_FEWEST_SAMPLES = 10
+LEAST_RISE, LEAST_RISE_S = 0.2, 0.01
+"""In an episode, the wait doubles, and rises by this much of the usual request."""
+MIN_SATURATED, IDLE_SATURATED = 0.30, 0.10
+"""The share of Puma's readings without a free thread that shows a queue, and the share that rules one out."""
+LIGHT_LOAD = 0.3
+"""With fewer requests than this in progress on average, hardly any can find even a single thread busy."""
+MORE_TRAFFIC = 1.3
+_FEWEST_READINGS, _FEWEST_MATCHED = 10, 20
 TITLE = "Requests wait for a free thread or worker"
 REMEDY = (
-    "Give the service more capacity: more workers (`WEB_CONCURRENCY`) if the host has cores and memory to spare, or "
-    "more threads (`RAILS_MAX_THREADS`, with a database pool as large) if requests mostly wait on other services. "
-    "Check first whether a setting or the number of hosts has changed."
+    "Check first whether a setting or the number of hosts has changed. Then give the service more capacity: more "
+    "workers (`WEB_CONCURRENCY`) if the host has cores and memory to spare, or more threads (`RAILS_MAX_THREADS`) if "
+    "requests mostly wait on other services. Either needs more database connections, so do it only if the database "
+    "has CPU and connections to spare."
 )
-CONFIRM = "Log `$upstream_response_time` and `$upstream_http_x_runtime` in nginx, and save Puma's stats each second."
+_WAITED = pl.col("queue_s").fill_null(0) + pl.col("outside_s").fill_null(0)
+_IS_MEASURED = pl.col("queue_s").is_not_null() | pl.col("outside_s").is_not_null()
 
 
-def is_long(waited_s: float, upstream_s: float) -> bool:
-    """Both are means for one request."""
-    return waited_s >= max(SHORTEST_S, MIN_SHARE * upstream_s)
+def _describe_times(waited_s: float, upstream_s: float) -> str:
+    inside = units.duration(upstream_s - waited_s)
+    return f"The mean request took {units.duration(upstream_s)} as the proxy saw it, and only {inside} inside the application."
 
 
-def from_times(waited_s: float, upstream_s: float) -> Finding:
-    share = waited_s / upstream_s
-    return Finding(
-        id=ID,
-        confidence="confirmed",
-        title=TITLE,
-        evidence=f"The mean request took {units.duration(upstream_s)} as nginx saw it, and only "
-        f"{units.duration(upstream_s - waited_s)} inside the application.",
-        cost=f"{units.duration(waited_s)} a request, {units.percent(share)} of the time.",
-        remedy=REMEDY,
-        share=share,
-    )
+def _describe_pool(pool: series.Pool) -> str:
+    share = units.percent(pool.saturated_share)
+    return f"Puma has {units.counted(pool.max_threads, 'thread')}, and requests found none free in {share} of the readings."
 
 
 def _in_log(summary: Summary) -> Detection:
@@ -49,27 +66,149 @@ def _in_log(summary: Summary) -> Detection:
     if (count := seen["runtime_us_known"]) < FEWEST_REQUESTS:
         return TOO_FEW
     upstream_s, inside_s = (seen[name] / count / 1e6 for name in ("runtime_upstream_us", "runtime_us"))
-    return from_times(upstream_s - inside_s, upstream_s) if is_long(upstream_s - inside_s, upstream_s) else None
+    if (waited_s := upstream_s - inside_s) < max(SHORTEST_S, MIN_SHARE * upstream_s):
+        return None
+    cost = f"{units.duration(waited_s)} a request, {units.percent(waited_s / upstream_s)} of the time."
+    found = Finding(ID, "confirmed", TITLE, _describe_times(waited_s, upstream_s), cost, REMEDY, waited_s / upstream_s)
+    first, last = summary.tables["span"].select("first_us", "last_us").row(0)
+    if first is not None and seen["upstream_us"] < LIGHT_LOAD * (last - first):
+        return doubted(found, "Requests seldom overlap, so the time may go into a streamed body.", PUMA_STATS)
+    return found
 
 
 def _in_stats(summary: Summary) -> Detection:
-    if (threads := pool(summary)) is None:
+    pools = [pool for part in series.each_capture(summary) if (pool := series.pool(part))]
+    if not pools:
         return CannotTell("this needs Puma's stats")
-    if summary.tables["captures"]["samples"].sum() < _FEWEST_SAMPLES:
-        return CannotTell(f"this needs at least {_FEWEST_SAMPLES} readings of Puma's stats")
-    if threads.saturated_share < MIN_SATURATED:
+    pool = max(pools, key=lambda each: each.saturated_share)
+    if pool.observations < _FEWEST_READINGS:
+        return CannotTell(f"this needs {_FEWEST_READINGS} readings of Puma's stats, and a cluster gives one in 5 s")
+    if pool.saturated_share < MIN_SATURATED:
         return None
-    found = Finding(
-        id=ID,
-        confidence="confirmed",
-        title=TITLE,
-        evidence=f"Puma has {units.counted(threads.max_threads, 'thread')}, and none was free in "
-        f"{units.percent(threads.saturated_share)} of the readings.",
-        cost="Every request that arrives at such a time waits for another to end.",
-        remedy=REMEDY,
-        share=threads.saturated_share,
+    cost = "Every request that arrives at such a time waits for another to end."
+    found = Finding(ID, "confirmed", TITLE, _describe_pool(pool), cost, REMEDY, pool.saturated_share)
+    return found if pool.backlog_max else doubted(found, "The stats do not show how long requests waited.", PUMA_STATS)
+
+
+def _fullest_pool(period: "Period") -> series.Pool | None:
+    return max(period.readings.pools().values(), key=lambda pool: pool.saturated_share, default=None)
+
+
+def _mean_wait(rows: pl.DataFrame) -> float | None:
+    measured = rows.filter(_IS_MEASURED)
+    return (
+        float(measured.select(_WAITED.mean()).item())
+        if measured.height >= min(_FEWEST_MATCHED, max(rows.height, 1)) / 2
+        else None
     )
-    return found if threads.backlog_max else doubted(found, "The stats do not show how long requests waited.", CONFIRM)
 
 
-DETECTOR = Detector(ID, {"requests": _in_log, "series": _in_stats})
+def has_free_threads(case: "Case") -> bool:
+    """No request can have waited long for a thread."""
+    pools = case.now.readings.pools()
+    if pools and len(pools) >= case.rows["host"].drop_nulls().n_unique():
+        return all(pool.saturated_share < IDLE_SATURATED for pool in pools.values())
+    # In a queue, some requests are lucky. Middleware takes about as long for all.
+    lucky, usual = case.rows.filter(_IS_MEASURED).select(_WAITED.quantile(0.1), usual=_WAITED.mean()).row(0)
+    is_even = usual is not None and lucky >= usual / 2
+    return is_even and float(case.rows["latency_s"].sum()) < LIGHT_LOAD * (case.now.seconds or 0)
+
+
+def describe_queue_rise(case: "Case") -> str:
+    """Empty unless the time between the proxy and the action rose by enough to matter."""
+    was, now = _mean_wait(case.reference), _mean_wait(case.rows)
+    if was is None or now is None:
+        return ""
+    usual_s = case.reference.select(pl.mean("latency_s")).item()
+    if now - was < max(LEAST_RISE_S, LEAST_RISE * usual_s, was):
+        return ""
+    return (
+        f"The time between the proxy and the action went from {units.duration(was)} to {units.duration(now)} a request."
+    )
+
+
+def _doubt(case: "Case") -> Doubt | None:
+    """Time before the action is only surely a queue where something tells it from middleware and from the client."""
+    pool = _fullest_pool(case.now)
+    if pool and pool.saturated_share >= MIN_SATURATED:
+        return None
+    if not case.rows["queue_s"].count():
+        return Doubt("The proxy logs no upstream time, so slow clients would look the same.", PUMA_STATS)
+    lucky, usual = case.rows.select(pl.col("queue_s").quantile(0.1), usual=pl.mean("queue_s")).row(0)
+    # Middleware takes no longer for there being more requests, and a streamed body is of a few endpoints.
+    is_overloaded = (case.traffic or 0) >= MORE_TRAFFIC
+    by_endpoint = case.rows.group_by("endpoint").agg(pl.mean("queue_s"), pl.len()).filter(pl.col("len") >= 5)["queue_s"]
+    if by_endpoint.len() and (by_endpoint >= usual / 5).mean() < 0.5:
+        return Doubt("Only a few endpoints have that time, so it may go into a streamed body.", PUMA_STATS)
+    return None if lucky < usual / 2 or is_overloaded else Doubt("Slow middleware would look the same.", PUMA_STATS)
+
+
+def _claim(case: "Case", evidence: list[str]) -> Claim:
+    pool = _fullest_pool(case.now)
+    return Claim(
+        Subject("service"),
+        Stage.OUTCOME,
+        TITLE,
+        [*evidence, _describe_pool(pool) if pool else ""],
+        (*case.sources(), *case.now.readings.table.drop_nulls("saturated")["file"].unique(maintain_order=True)),
+        parts=("queue_s", "outside_s"),
+        is_shown=True,
+        follows_load=True,
+        doubt=_doubt(case),
+    )
+
+
+def _describe_capacity(case: "Case") -> str:
+    assert case.was
+    was, now = _fullest_pool(case.was), _fullest_pool(case.now)
+    said = [f"Puma had {was.max_threads} threads before."] if was and now and now.max_threads < was.max_threads else []
+    hosts = [rows["host"].drop_nulls().n_unique() for rows in (case.reference, case.rows)]
+    if 0 < hosts[1] < hosts[0]:
+        said.append(f"{units.counted(hosts[1], 'host')} served requests, where {hosts[0]} had.")
+    if case.rates:
+        said.append(f"Traffic went from {case.rates[0]:,.1f} to {case.rates[1]:,.1f} requests a second.")
+    return " ".join(said)
+
+
+def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
+    if case.now.stream != "web" or not case.rows.height:
+        return
+    if (rise := describe_queue_rise(case)) and not has_free_threads(case):
+        was, now = (units.duration(rows.select(pl.mean("inside_s")).item()) for rows in (case.reference, case.rows))
+        yield _claim(case, [rise, f"Inside the application it went from {was} to {now}.", _describe_capacity(case)])
+    elif (waited_s := _mean_wait(case.rows)) is not None and not rise:
+        yield Dismissal(f"The mean request waited {units.duration(waited_s)} before its action.")
+    if case.drift < WIDESPREAD and (case.knows_queue or not is_additive(case)):
+        return
+    pool = _fullest_pool(case.now)
+    is_full = not case.knows_queue and pool is not None and pool.saturated_share >= MIN_SATURATED
+    if (case.traffic or 0) >= MORE_TRAFFIC or is_full or (not case.knows_queue and is_additive(case)):
+        rival = (
+            "Threads that share a process also wait for each other's turn with the GVL."
+            if case.knows_queue
+            else "A slow call that every request makes would look the same."
+        )
+        evidence = [f"Nearly every endpoint is slower, by about {times(case.drift)}.", _describe_capacity(case)]
+        guess = replace(_claim(case, evidence), parts=INSIDE, is_shown=False, stage=Stage.CAPACITY)
+        yield replace(guess, doubt=Doubt(rival, PUMA_STATS if case.knows_queue else RAILS_LOG))
+
+
+def _inspect(case: "Case") -> Iterator[Claim | Dismissal]:
+    if case.now.stream != "web" or (waited_s := _mean_wait(case.rows)) is None:
+        return
+    upstream_s = case.rows.filter(_IS_MEASURED).select((_WAITED + pl.col("inside_s")).mean()).item() or 0
+    if waited_s >= max(SHORTEST_S, MIN_SHARE * upstream_s) and not has_free_threads(case):
+        yield _claim(case, [_describe_times(waited_s, upstream_s)])
+    else:
+        yield Dismissal(f"The mean request waited {units.duration(waited_s)} before its action.")
+
+
+CAUSE = Cause(
+    ID,
+    {"requests": _in_log, "series": _in_stats},
+    _explain,
+    _inspect,
+    ("requests", "series"),
+    REMEDY,
+    alert="the mean time between the proxy and the action is above 100 ms for five minutes",
+)

@@ -1,7 +1,6 @@
 """Files that nginx could send itself go through the application."""
 
-from rubyperf_analysis.causes.base import Detection, Detector
-from rubyperf_analysis.causes.doubts import doubted
+from rubyperf_analysis.causes.base import Cause, Detection, doubted
 from rubyperf_analysis.causes.request_counts import FEWEST_REQUESTS, TOO_FEW, lacking, leading, sums
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
@@ -49,4 +48,4 @@ def _check(summary: Summary) -> Detection:
     return doubted(found, why, "Log `$request_time` at the busiest hour, when a request may wait for a free thread.")
 
 
-DETECTOR = Detector(ID, {"requests": _check})
+CAUSE = Cause(ID, {"requests": _check})

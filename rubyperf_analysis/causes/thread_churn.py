@@ -1,7 +1,7 @@
 """A new thread is started for each small piece of work."""
 
 from rubyperf_analysis.causes import call_counts as counts
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Detection
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Confidence, Finding
 from rubyperf_analysis.kinds.base import Summary
@@ -91,4 +91,4 @@ def _finding(
     )
 
 
-DETECTOR = Detector(ID, {"calls": _check})
+CAUSE = Cause(ID, {"calls": _check})

@@ -3,7 +3,7 @@
 import polars as pl
 
 from rubyperf_analysis.causes import call_counts as counts
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Detection
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Confidence, Finding
 from rubyperf_analysis.kinds.base import Summary
@@ -133,4 +133,4 @@ def _check_profile(summary: Summary) -> Detection:
     return _finding("suspected", evidence, f"Up to {units.percent(stat.share)} of the profile.", stat.share)
 
 
-DETECTOR = Detector(ID, {"calls": _check_calls, "profile": _check_profile})
+CAUSE = Cause(ID, {"calls": _check_calls, "profile": _check_profile})

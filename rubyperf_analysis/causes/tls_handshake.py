@@ -3,7 +3,7 @@
 import polars as pl
 
 from rubyperf_analysis.causes import profiles
-from rubyperf_analysis.causes.base import Detection, Detector
+from rubyperf_analysis.causes.base import Cause, Detection
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.kinds.base import Summary
@@ -51,4 +51,4 @@ def _check(summary: Summary) -> Detection:
     )
 
 
-DETECTOR = Detector(ID, {"profile": _check})
+CAUSE = Cause(ID, {"profile": _check})

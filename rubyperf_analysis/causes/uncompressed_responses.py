@@ -1,7 +1,6 @@
 """Text goes out without compression."""
 
-from rubyperf_analysis.causes.base import Detection, Detector
-from rubyperf_analysis.causes.doubts import doubted
+from rubyperf_analysis.causes.base import Cause, Detection, doubted
 from rubyperf_analysis.causes.request_counts import FEWEST_REQUESTS, TOO_FEW, lacking, leading, sums
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
@@ -50,4 +49,4 @@ def _check(summary: Summary) -> Detection:
     return doubted(found, "They are a small part of what is sent, so this may not matter.", confirm)
 
 
-DETECTOR = Detector(ID, {"requests": _check})
+CAUSE = Cause(ID, {"requests": _check})

@@ -1,10 +1,18 @@
 """nginx fails on one upstream and tries the next."""
 
-from rubyperf_analysis.causes.base import Detection, Detector
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from rubyperf_analysis.causes.base import Cause, Detection, Dismissal
 from rubyperf_analysis.causes.request_counts import FEWEST_REQUESTS, TOO_FEW, lacking, leading, sums
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.kinds.base import Summary
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.incidents.case import Case
 
 ID = "upstream-retries"
 _FEWEST = 3
@@ -39,4 +47,10 @@ def _check(summary: Summary) -> Detection:
     )
 
 
-DETECTOR = Detector(ID, {"requests": _check})
+def _inspect(case: "Case") -> Iterator[Dismissal]:
+    """Retries within an episode are its effect, and were not there all along."""
+    if not case.now.is_whole and (share := case.rows.select((pl.col("retries") > 0).mean()).item() or 0) < _SHARE:
+        yield Dismissal(f"Outside the episodes, {units.percent(share)} of the requests were tried again.")
+
+
+CAUSE = Cause(ID, {"requests": _check}, inspect=_inspect, overrules=("requests",))

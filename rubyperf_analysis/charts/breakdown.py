@@ -17,18 +17,19 @@ from rubyperf_analysis.charts.drawing import (
     take_top_rows,
 )
 from rubyperf_analysis.common import units
-from rubyperf_analysis.explaining.account import PARTS
-from rubyperf_analysis.explaining.explanation import Explanation
-from rubyperf_analysis.explaining.telling import part_words
+from rubyperf_analysis.diagnosis.explanation import Explanation
+from rubyperf_analysis.diagnosis.sentences import part_words, side_names
+from rubyperf_analysis.incidents.breakdown import PARTS
 
 _ACTIONS, _METHODS = 5, 6
 
 
 def parts(explanation: Explanation, view: View) -> Drawing:
-    table, words = explanation.breakdown, part_words(explanation.account)
+    table, words = explanation.breakdown, part_words(explanation.lead.case)
     names = table.select("endpoint").unique(maintain_order=True)
     shown = take_top_rows(names, view, "it takes a log of requests with their times", top=_ACTIONS)["endpoint"]
-    sides = {"before_s": ": before", "mean_s": ": after"} if "before_s" in table.columns else {"mean_s": ""}
+    names_of_sides = {column: f": {side}" for column, side in side_names(explanation).items()}
+    sides = names_of_sides if "before_s" in table.columns else {"mean_s": ""}
     bars = [
         {"name": fit_name(name, 38) + side, "action": name, **dict(own.select("part", column).rows())}
         for name in shown
@@ -49,7 +50,7 @@ def parts(explanation: Explanation, view: View) -> Drawing:
     unit, factor = time_unit(longest := highest(rows["total"]))
     return Drawing(
         _title(rows.filter(action=shown[0]), words),
-        [describe_top(shown.len(), names.height, "action" if explanation.account.roles.logs else "endpoint")],
+        [describe_top(shown.len(), names.height, "action" if explanation.lead.case.knows_actions else "endpoint")],
         from_zero(f"mean time of a request ({unit})", longest * factor),
         Rows(rows["name"].to_list(), list(map(units.duration, rows["total"]))),
         stack_bars(rows, [(part, palette.PARTS[part], words[part]) for part in known], factor),
@@ -72,7 +73,7 @@ def _title(bars: pl.DataFrame, words: dict[str, str]) -> str:
 
 def methods(explanation: Explanation, view: View) -> Drawing:
     """The method that a cause names, its callers, and others that moved."""
-    profiles = explanation.profiles
+    profiles = explanation.lead.case.profiles
     if profiles is None:
         raise Unavailable("it takes a profile with stacks. Record stackprof with `raw: true`")
     subjects = [name for cause in (*explanation.causes, *explanation.fixed) for name in cause.subject.split(", ")[::-1]]

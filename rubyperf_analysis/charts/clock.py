@@ -21,8 +21,8 @@ from rubyperf_analysis.charts.drawing import (
     vertical_line,
 )
 from rubyperf_analysis.common import units
-from rubyperf_analysis.explaining.explanation import Explanation
-from rubyperf_analysis.explaining.roles import Roles, roles_of
+from rubyperf_analysis.diagnosis.explanation import Explanation
+from rubyperf_analysis.incidents.recording import Recording
 from rubyperf_analysis.loading.captures import Capture
 
 _FILLED, _GAP, _BAND_PIXELS = 0.7, 0.04, 95
@@ -46,7 +46,7 @@ class _Curve:
 def incident(explanation: Explanation, _: View) -> Drawing:
     now, was = explanation.incident, explanation.incident.before
     sides = {"before": was.captures, "after": now.captures} if was else {"": now.captures}
-    roles = {side: roles_of(captures) for side, captures in sides.items()}
+    roles = {side: Recording(captures) for side, captures in sides.items()}
     curves = {side: list(_curves(each)) for side, each in roles.items()}
     bands = [band for band in _BANDS if any(each.band == band for side in curves.values() for each in side)]
     spans = {side: pl.concat(each.points["at"] for each in found) for side, found in curves.items()}
@@ -97,18 +97,18 @@ def incident(explanation: Explanation, _: View) -> Drawing:
     )
 
 
-def _left_out(roles: Sequence[Roles], bands: list[str]) -> Iterator[str]:
-    if any(each.series for each in roles) and not {"CPU", "memory"} & set(bands):
+def _left_out(roles: Sequence[Recording], bands: list[str]) -> Iterator[str]:
+    if any(each.of_kind("series") for each in roles) and not {"CPU", "memory"} & set(bands):
         yield "The host's readings have no clock, or are not of the log's minutes."
 
 
-def _log(roles: Roles) -> Capture:
-    if not (log := roles.front or next(iter(roles.logs), None)):
+def _log(roles: Recording) -> Capture:
+    if not (log := next(iter(roles.of_kind("requests")), None)):
         raise Unavailable("it takes a log of requests")
     return log
 
 
-def _curves(roles: Roles) -> Iterator[_Curve]:
+def _curves(roles: Recording) -> Iterator[_Curve]:
     log = _log(roles)
     requests = over_time.requests_of(log, View())
     steps, width = over_time.stepped(requests)
@@ -120,7 +120,7 @@ def _curves(roles: Roles) -> Iterator[_Curve]:
     first, last = steps["second"][0] - width, steps["second"][-1] + width
     offset = over_time.zone_of(log).utcoffset(None).total_seconds()
     found: dict[str, _Curve] = {}
-    for capture in roles.series:
+    for capture in roles.of_kind("series"):
         cpu, of_what = resources.cpu_curves(capture)
         for band, curves in (("CPU", cpu), ("memory", resources.memory_curves(capture))):
             for name, curve in list(curves.items())[:1]:

@@ -6,7 +6,17 @@ PALE_BLUE, PALE_ORANGE = "#B5DDF5", "#F7DDA3"
 INK, QUIET, GREY, PALE, GRID, PAPER = "#1F2328", "#59636E", "#9AA3AD", "#D3D8DE", "#E9ECEF", "#FFFFFF"
 GREEN = "#009E73"
 
-PARTS = {"client": PALE, "queue": VERMILION, "db": ORANGE, "view": SKY, "gc": PURPLE, "wait": GREEN, "app": BLUE}
+PARTS = {
+    "client": PALE,
+    "outside": GREY,
+    "body": PALE_BLUE,
+    "queue": VERMILION,
+    "db": ORANGE,
+    "view": SKY,
+    "gc": PURPLE,
+    "wait": GREEN,
+    "app": BLUE,
+}
 SIDES = {"before": ORANGE, "after": BLUE}
 VERDICTS = {"worse": VERMILION, "better": BLUE, "same": INK, "inconclusive": GREY}
 STATES = {"running": BLUE, "wants_gvl": ORANGE, "gc": PURPLE, "waiting": PALE, "sleeping": PALE_BLUE}

@@ -2,21 +2,19 @@
 
 from collections.abc import Callable
 
-from rubyperf_analysis.causes import cpu_starvation, latency_shift, memory_growth, slow_query
+from rubyperf_analysis.causes import cpu_starvation, memory_growth, slow_query
 from rubyperf_analysis.charts import breakdown, clock
-from rubyperf_analysis.charts.catalog import Subject, choose_drawing
+from rubyperf_analysis.charts.catalog import Subject, choose_drawing, refuse_options
 from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
-from rubyperf_analysis.explaining.explanation import Explanation
-from rubyperf_analysis.explaining.roles import roles_of
-from rubyperf_analysis.loading.captures import Capture
+from rubyperf_analysis.diagnosis.explanation import Explanation
 
-_OF_A_CAPTURE = {memory_growth.ID: "memory", cpu_starvation.ID: "cpu", latency_shift.ID: "over-time"}
+_OF_A_CAPTURE = {memory_growth.ID: "memory", cpu_starvation.ID: "cpu"}
 
 
 def proof(explanation: Explanation, view: View) -> Drawing:
     """The first that can be drawn of the charts that show the leading cause, or else the verdict."""
-    incident, whole = explanation.incident, explanation.split or explanation
+    incident, case = explanation.incident, explanation.lead.case
     lead = next(iter((*explanation.fixed, *explanation.causes)), None)
     changes = incident.comparison.changes if incident.comparison else ()
     by_verdict = sorted(changes, key=lambda change: change.verdict != explanation.verdict)
@@ -31,12 +29,12 @@ def proof(explanation: Explanation, view: View) -> Drawing:
         lead
         # A profile of CPU time barely sees the wait for a database, and the log has it whole.
         and lead.id != slow_query.ID
-        and (profiles := explanation.profiles)
+        and (profiles := explanation.lead.case.profiles)
         and lead.subject.split(", ")[-1] in profiles.shares()["name"]
-        and lead.subject not in explanation.account.actions
+        and lead.subject not in case.actions_now
     ):
         attempts.append(lambda: breakdown.methods(explanation, view))
-    if whole.account.roles.logs and (not lead or sources & {each.name for each in _logs(explanation)}):
+    if case.knows_actions and (not lead or sources & set(case.sources())):
         attempts.append(lambda: breakdown.parts(explanation, view))
     for attempt in attempts:
         try:
@@ -44,11 +42,6 @@ def proof(explanation: Explanation, view: View) -> Drawing:
         except RubyperfError:
             continue
     return choose_drawing(ranked, None, view)
-
-
-def _logs(explanation: Explanation) -> list[Capture]:
-    sides = (explanation.incident, explanation.incident.before)
-    return [log for side in sides if side for log in roles_of(side.captures).logs]
 
 
 CHARTS: dict[str, Callable[[Explanation, View], Drawing]] = {
@@ -63,6 +56,7 @@ def named(explanation: Explanation, name: str | None, view: View) -> Drawing:
     if (name or "cause") not in CHARTS:
         choices = ", ".join(map(repr, CHARTS))
         raise UsageError(f"An incident has no chart {name!r}. Choose from {choices}, or plot one of its `traces`.")
+    refuse_options(name or "cause", view, () if name == "clock" else ("top",))
     try:
         return CHARTS[name or "cause"](explanation, view)
     except Unavailable as why:

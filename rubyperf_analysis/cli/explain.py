@@ -18,27 +18,41 @@ from rubyperf_analysis.source.options import ReadOptions
 @before_option
 @click.option("--json", "json", is_flag=True, help="JSON, for programs.")
 @click.option("--markdown", is_flag=True, help="Markdown, for a ticket or a postmortem.")
+@click.option(
+    "--show-private", is_flag=True, help="Keep clients' addresses, user agents and fields' values in JSON and Markdown."
+)
 @policy_options
 @read_options
 def command(
-    paths: tuple[str, ...], before: tuple[str, ...], json: bool, markdown: bool, policy: Policy, options: ReadOptions
+    paths: tuple[str, ...],
+    before: tuple[str, ...],
+    json: bool,
+    markdown: bool,
+    show_private: bool,
+    policy: Policy,
+    options: ReadOptions,
 ) -> None:
-    """Say where the time went, and name the cause.
+    """Say when the service was slow, for whom, where the time went, and why.
 
-    All the PATHs are captures of one incident: access logs, Rails logs, profiles, traces and host metrics. Any of them
-    will do, and more tell more. With --before, the causes are those of the change between the two sides.
+    All the PATHs are captures of one service: access logs, Rails and job logs, the database's logs, host metrics,
+    profiles and traces, from any number of hosts. Any of them will do, and more tell more. With --before, the causes
+    are those of the change between the two sides.
 
     \b
     Examples:
+      rubyperf explain logs/
+      rubyperf explain logs/ --since 14:05 --until 14:20
       rubyperf explain after/ --before before/
-      rubyperf explain log/production.log
     """
-    from rubyperf_analysis.explaining.explanation import Explanation  # SciPy is too slow for --help.
+    from rubyperf_analysis.diagnosis.explanation import Explanation  # SciPy is too slow for --help.
     from rubyperf_analysis.outputs import explanation_page
 
     if json and markdown:
         raise UsageError("--json and --markdown exclude each other. Choose one.")
-    explanation = Explanation(read_incident(inputs(paths), inputs(before) if before else [], policy, options))
+    incident = read_incident(inputs(paths), inputs(before) if before else [], policy, options)
+    # On a terminal, people look at their own logs.
+    is_private = show_private or not (json or markdown)
+    explanation = Explanation(incident if is_private else incident.shareable(), is_private)
     if json:
         click.echo(as_json.line(as_json.of_explanation(explanation)))
     elif markdown:
@@ -46,4 +60,4 @@ def command(
         click.echo(as_markdown(explanation_page.page(explanation) + warnings), nl=False)
     else:
         terminal.show(explanation_page.page(explanation), terminal.console_for(sys.stdout))
-    warn(explanation.warnings())
+    warn(explanation.warnings(quoting=True))

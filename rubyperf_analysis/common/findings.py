@@ -28,6 +28,12 @@ class Finding:
     """The frame, action, query or pids that it is about. Empty if it is about the whole service."""
     sources: tuple[str, ...] = ()
     """The captures that show it. They are filled in when captures are put together."""
+    added_s: float | None = None
+    """Of a cause of an episode: the time that it adds to the mean request while it lasts."""
+    until: str | None = None
+    """The end of its episode, or None if that goes on."""
+    effects: tuple[str, ...] | None = None
+    """Of a cause of an episode: the ids of the problems that follow from it."""
 
     def to_dict(self) -> dict[str, Any]:
         values = {**vars(self), "share": round(self.share, 6), "sources": list(self.sources)}

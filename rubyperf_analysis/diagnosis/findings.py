@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from weakref import WeakKeyDictionary
 
-from rubyperf_analysis.causes import DETECTORS
+from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.common.findings import CannotTell, Diagnosis, Finding, worst_first
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading.captures import Capture
@@ -31,10 +31,13 @@ def diagnosis_of(capture: Capture) -> Diagnosis:
 def _run_detectors(summary: Summary) -> Diagnosis:
     if summary.stored_diagnoses:
         return _of_saved(summary)
-    outcomes = {each.id: each.checks[summary.kind](summary) for each in DETECTORS if summary.kind in each.checks}
+    outcomes = {
+        name: each.checks[summary.kind](summary) for name, each in CAUSES.items() if summary.kind in each.checks
+    }
+    lists = [[found] if isinstance(found, Finding) else found for found in outcomes.values()]
     return Diagnosis(
-        tuple(sorted((found for found in outcomes.values() if isinstance(found, Finding)), key=worst_first)),
-        frozenset(name for name, outcome in outcomes.items() if outcome is None),
+        tuple(sorted((each for found in lists if isinstance(found, list) for each in found), key=worst_first)),
+        frozenset(name for name, outcome in outcomes.items() if not outcome),
         {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, CannotTell)},
     )
 

@@ -72,7 +72,7 @@ class Incident:
         later = (diagnosis_of(each) for each in self.captures if each.summary.kind in kinds)
         return any(name in each.ruled_out or name in (found.id for found in each.findings) for each in later)
 
-    def warnings(self, *, quoting: bool = True) -> list[str]:
+    def warnings(self, *, quoting: bool = False) -> list[str]:
         read = (text for capture in self.captures for text in capture.warnings(quoting=quoting))
         return list(dict.fromkeys((*read, *(self.comparison.warnings(quoting=quoting) if self.comparison else ()))))
 

@@ -8,7 +8,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from rubyperf_analysis.causes import DETECTORS
+from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
@@ -93,7 +93,7 @@ def check_of(keys: Mapping[str, Any], folder: Path) -> Check:
         raise UsageError("This check names no capture. Give it a trace.")
     if not (budgets or forbid or baseline):
         raise UsageError("This check asserts nothing, so it could never fail. Give it max, min, forbid or baseline.")
-    ids = sorted(detector.id for detector in DETECTORS)
+    ids = sorted(CAUSES)
     if unknown := [name for name in (*forbid, *allow_new) if name not in ids]:
         raise UsageError(f"There is no finding {unknown[0]!r}.{choices(unknown[0], ids)}")
     if both := [name for name in allow_new if name in forbid]:

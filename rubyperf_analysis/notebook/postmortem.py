@@ -20,9 +20,9 @@ from rubyperf_analysis.charts.drawing import View
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import RubyperfError
 from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.findings import Cause, diagnosis_of
 from rubyperf_analysis.diagnosis.incident import Incident
-from rubyperf_analysis.explaining.explanation import Explanation
 from rubyperf_analysis.gate import suggestion
 from rubyperf_analysis.kinds import profile
 from rubyperf_analysis.loading.captures import Capture
@@ -88,7 +88,7 @@ def postmortem(incident: Incident, home: Home) -> NotebookNode:
         *(_code(f"# {_QUESTIONS[name]}\nincident.plot({name!r})") for name in charts),
         *(
             [_code("# The same figures, as a DataFrame.\nincident.breakdown.head(12)")]
-            if explanation.account.roles.logs
+            if explanation.lead.case.knows_actions
             else []
         ),
         _text(_CLOSER),

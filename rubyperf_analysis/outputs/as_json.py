@@ -12,7 +12,7 @@ from rubyperf_analysis.kinds.base import Extra
 from rubyperf_analysis.loading.captures import Capture
 
 if TYPE_CHECKING:
-    from rubyperf_analysis.explaining.explanation import Explanation
+    from rubyperf_analysis.diagnosis.explanation import Account, Explanation
 
 SCHEMA = 1
 
@@ -79,15 +79,37 @@ def comparison(incident: Incident) -> dict[str, Any]:
 
 
 def of_explanation(explanation: "Explanation") -> dict[str, Any]:
-    from rubyperf_analysis.explaining import telling
+    from rubyperf_analysis.diagnosis import sentences
 
     return {
         "schema": SCHEMA,
         "verdict": explanation.verdict,
-        "sentence": telling.sentence(explanation),
-        **{name: [each.to_dict() for each in getattr(explanation, name)] for name in ("causes", "standing", "fixed")},
+        "sentence": sentences.headline(explanation),
+        "episodes": [_episode(each) for each in explanation.episodes],
+        "causes": [{"added_s": None, "until": None, "effects": []} | each.to_dict() for each in explanation.causes],
+        **{name: [each.to_dict() for each in getattr(explanation, name)] for name in ("standing", "fixed")},
         "breakdown": records(explanation.breakdown),
-        "remarks": list(telling.remarks(explanation)),
-        "next_capture": telling.next_capture(explanation) or None,
-        "warnings": explanation.warnings(),
+        "remarks": list(sentences.remarks(explanation)),
+        "next_capture": sentences.next_capture(explanation) or None,
+        "warnings": explanation.warnings(quoting=False),
+    }
+
+
+def _episode(account: "Account") -> dict[str, Any]:
+    case, (start, end) = account.case, account.times
+    return {
+        "start": start.isoformat(),
+        "end": end and end.isoformat(),
+        **account.figures,
+        "slices": [
+            {
+                "field": each.field,
+                "value": case.label(each.field, each.value),
+                "excess_share": round(each.excess_share, 4),
+                "traffic_share": round(each.traffic_share, 4),
+            }
+            for each in case.slices
+        ],
+        "causes": [each.id for each in account.causes],
+        "ruled_out": account.dismissals,
     }

@@ -15,9 +15,9 @@ from rubyperf_analysis.charts.catalog import Subject, draw_all
 from rubyperf_analysis.charts.drawing import Drawing
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.findings import Cause
 from rubyperf_analysis.diagnosis.incident import Incident
-from rubyperf_analysis.explaining.explanation import Explanation
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import comparison_page, explanation_page, figures, html, story_page, summary_page
 from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph, grid, with_extremes
@@ -108,7 +108,7 @@ def _fold_details(explanation: Explanation, drawn: set[Hashable], show_private: 
             parts.append(
                 Folded(side + capture.title, _file_name(capture), _capture_items(capture, charts, show_private))
             )
-    if explanation.account.roles.logs:
+    if explanation.lead.case.knows_actions:
         parts.insert(
             0,
             Folded(
@@ -119,7 +119,7 @@ def _fold_details(explanation: Explanation, drawn: set[Hashable], show_private: 
         )
     # With one capture or one pair, there is nothing to choose from.
     return [
-        replace(part, is_open=len(incident.captures) == 1 and index == bool(explanation.account.roles.logs))
+        replace(part, is_open=len(incident.captures) == 1 and index == bool(explanation.lead.case.knows_actions))
         for index, part in enumerate(parts)
     ]
 

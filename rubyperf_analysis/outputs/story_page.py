@@ -2,9 +2,9 @@
 
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.diagnosis import sentences
+from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.findings import Cause
-from rubyperf_analysis.explaining import telling
-from rubyperf_analysis.explaining.explanation import Explanation
 from rubyperf_analysis.outputs import summary_page
 from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph
 
@@ -19,12 +19,12 @@ def opening(explanation: Explanation) -> tuple[list[Block | Cause], list[Block |
         for each in explanation.fixed
     ]
     told: list[Block | Cause] = [*fixed, *causes]
-    rest = [*told[1:], *map(Paragraph, telling.remarks(explanation))]
-    if step := telling.next_capture(explanation):
+    rest = [*told[1:], *map(Paragraph, sentences.remarks(explanation))]
+    if step := sentences.next_capture(explanation):
         rest.append(Paragraph(f"Next: {step}"))
     if explanation.standing:
         rest += [
-            Heading("On both sides, and so no cause of the change"),
+            Heading(sentences.standing_title(explanation)),
             *(_with_sightings(each, explanation) for each in explanation.standing),
         ]
     fates = explanation.incident.fates.findings()
@@ -44,7 +44,7 @@ def _as_it_was(finding: Finding, explanation: Explanation) -> str:
 
 
 def _verdict(explanation: Explanation) -> Paragraph:
-    causes, sentence = explanation.causes, telling.sentence(explanation)
+    causes, sentence = explanation.causes, sentences.headline(explanation)
     if explanation.verdict or causes:
         return Paragraph(sentence, explanation.verdict or causes[0].confidence)
     if ruled_out := sorted(explanation.incident.diagnosis.ruled_out):
@@ -67,9 +67,9 @@ def warnings(explanation: Explanation, *, show_private: bool) -> tuple[list[Bloc
         for side in sides
         for capture in side.captures
         if capture.summary.partial or capture.summary.skipped_lines > _MANY_SKIPPED * capture.summary.lines_read
-        for text in capture.warnings(quoting=show_private)
+        for text in capture.warnings()
     }
-    texts = sorted(explanation.warnings(quoting=show_private), key=lambda text: text not in grave)
+    texts = sorted(explanation.warnings(), key=lambda text: text not in grave)
     blocks = summary_page.warnings(texts if show_private else list(map(masked, texts)))
     count = len(grave.intersection(texts))
     return blocks[:count], blocks[count:]

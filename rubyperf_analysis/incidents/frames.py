@@ -1,18 +1,24 @@
-"""Follows a growth in cost down to the application's own code."""
+"""Follows a growth in a profile down to the application's own code."""
 
 import math
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
+from typing import Literal
 
 import polars as pl
 
-from rubyperf_analysis.comparing.profile import stable_name
-from rubyperf_analysis.explaining.roles import Roles, sees_waiting
-from rubyperf_analysis.kinds.profile import app_stacks, is_querying
+from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.profile import app_stacks, idle_warning, is_querying, knows_callers, sample_count
 from rubyperf_analysis.loading.captures import Capture
 
-_MOST = 0.6
+WAITING_SHARE, QUERYING_SHARE = 0.5, 0.4
+"""Of a frame's growth: in waiting, and in building and sending queries."""
+_FEWEST_SAMPLES = 100
+_NOT_TIME = r"^(?:object|custom|retained|memory|allocations|bytes)$|fault|miss|branch|switch|migration|^\w+:\w{4,}$"
+_HELD_SHARE = 0.6
 """The part of a growth that a frame must hold to be named for it."""
 _NEARLY_AS_NEW = 0.85
 _SURE_Z = 4.0
@@ -33,13 +39,23 @@ class Growth:
     beneath: str | None
     waiting: float
     querying: float
-    """These two are parts of the frame's growth."""
+    in_database: float
+    """These three are parts of the frame's growth."""
     added: float
     """The growth, as a share of the later profile."""
     now: float
     was: float | None
     """The frame's share of each profile."""
     sources: tuple[str, ...]
+
+    @property
+    def nature(self) -> Literal["database", "waiting", "querying", "computing"]:
+        if self.layer == "database":
+            return "database"
+        if self.waiting >= WAITING_SHARE:
+            return "waiting"
+        # Reading an association that is loaded already passes through the same frames, but sends nothing.
+        return "querying" if self.querying >= QUERYING_SHARE and self.in_database > 0.01 else "computing"
 
     @property
     def located(self) -> str:
@@ -60,7 +76,7 @@ class Profiles:
 
     @property
     def sees_waiting(self) -> bool:
-        return sees_waiting(self.now)
+        return _sees_waiting(self.now)
 
     @cached_property
     def _stacks(self) -> pl.DataFrame:
@@ -117,7 +133,7 @@ class Profiles:
         grown = _NOW - _EXPECTED
         frames = long.group_by("frames").agg(*_SUMS, depth=(pl.col("depth") * _NOW).sum() / _NOW.sum())
         frames = frames.filter(grown > _SURE_Z * (_NOW + _EXPECTED).sqrt(), _NOW > 1.3 * _EXPECTED)
-        frames = frames.filter(grown >= _MOST * grown.max())
+        frames = frames.filter(grown >= _HELD_SHARE * grown.max())
         frames = frames.filter(grown / _NOW >= _NEARLY_AS_NEW * (grown / _NOW).max())
         if frames.is_empty():
             return None
@@ -131,7 +147,7 @@ class Profiles:
             found: str | None = rows.group_by(column).agg(grown).sort("now", column)[column][-1]
             return found
 
-        def part(test: str) -> float:
+        def part(test: str | pl.Expr) -> float:
             return min(max(float(stacks.filter(test).select(grown).item()) / total, 0), 1)
 
         total, layer = float(stacks.select(grown).item()), leading(stacks, "layer")
@@ -146,6 +162,7 @@ class Profiles:
             beneath=leading(stacks.filter(layer=layer), "beneath"),
             waiting=part("is_waiting"),
             querying=part("is_querying"),
+            in_database=part(pl.col("layer") == "database"),
             added=total / whole,
             now=float(stacks["now"].sum()) / whole,
             was=float(stacks["earlier"].sum()) / float(earlier) if earlier else None,
@@ -170,16 +187,34 @@ class Profiles:
         return dict(shares.filter(pl.col("all") >= 2 * _FEWEST_FOR_SCALE).select("action", "share").rows())
 
 
-def profiles_of(was: Roles | None, now: Roles, traffic: Mapping[str, float]) -> Profiles | None:
-    """A pair of like profiles if there is one, and else the later one alone."""
-    for later in now.profiles:
-        for earlier in was.profiles if was else ():
-            if (earlier.summary.format, earlier.summary.basis) == (later.summary.format, later.summary.basis):
-                return Profiles(earlier, later, traffic)
-    return Profiles(None, now.profiles[0], traffic) if now.profiles else None
+def pair_profiles(was: Sequence[Capture], now: Sequence[Capture], traffic: Mapping[str, float]) -> Profiles | None:
+    """A pair of like profiles if there is one, and else a later one alone. Wall profiles come first."""
+    earlier, later = (sorted(filter(_is_usable, side), key=lambda each: not _sees_waiting(each)) for side in (was, now))
+    for new, old in product(later, earlier):
+        if (old.summary.format, old.summary.basis) == (new.summary.format, new.summary.basis):
+            return Profiles(old, new, traffic)
+    return Profiles(None, later[0], traffic) if later else None
+
+
+def is_of_time(summary: Summary) -> bool:
+    return not re.search(_NOT_TIME, summary.basis)
+
+
+def _is_usable(profile: Capture) -> bool:
+    summary = profile.summary
+    is_large = (sample_count(summary) or _FEWEST_SAMPLES) >= _FEWEST_SAMPLES and summary.tables["totals"][
+        "weight"
+    ].item()
+    return bool(is_large and is_of_time(summary) and knows_callers(summary) and not idle_warning(summary))
+
+
+def _sees_waiting(profile: Capture) -> bool:
+    return profile.summary.basis in ("wall", "")
 
 
 def _working(profile: Capture) -> pl.DataFrame:
+    from rubyperf_analysis.comparing.profile import stable_name  # SciPy is too slow to import for `summarize`.
+
     stacks, querying = app_stacks(profile.summary), is_querying(profile.summary)
     assert stacks is not None
     # Weights tell more than counts, since a long C call swallows samples. Counts tell how sure a figure is.

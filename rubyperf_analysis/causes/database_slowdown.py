@@ -1,0 +1,168 @@
+"""The database answers every statement more slowly."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from rubyperf_analysis.causes.base import Cause, Claim, Dismissal, Doubt, Stage, Subject
+from rubyperf_analysis.causes.evidence import (
+    DATABASE_LOG,
+    RAILS_LOG,
+    STATEMENT_COUNTS,
+    quote_statement,
+    times,
+)
+from rubyperf_analysis.common import units
+from rubyperf_analysis.incidents.parts import (
+    INSIDE,
+    share_ending_together,
+    share_of_excess,
+)
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.incidents.case import Case
+
+ID = "database-slowdown"
+LEAST_RATIO, SURE_RATIO = 1.5, 2.0
+"""Of the quicker requests' database time, beyond the ratio of their time in Ruby."""
+ACTIONS_SHARE, FEWEST_ACTIONS = 0.7, 3
+FOREIGN_LOAD = 0.3
+"""Statements of another program count if they run for this share of the episode."""
+FOREIGN_DB_SHARE = 0.2
+"""And if this much of the time that requests added is the database's. Where it shares their host, Ruby slows too."""
+STEADY_RUBY = 1.3
+REMEDY = (
+    "Look at the database's host and at what else runs on it: reports, backups, a vacuum, a batch job. Move those to a "
+    "replica or to the night. If the database's own times did not rise, look at the network and at any proxy between."
+)
+_TITLE = "The database answers every action more slowly"
+_DB, _RUBY = pl.col("db_s"), pl.col("inside_s") - pl.col("db_s")
+
+
+def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
+    if not case.rows.height:
+        return
+    db = case.ratios(_DB).filter(pl.col("was") >= 0.0005)
+    ruby = max(case.usual_ratio(_RUBY) or 1, 1)
+    slower = db.filter(pl.col("ratio") >= LEAST_RATIO * ruby)
+    is_general = slower.height >= max(ACTIONS_SHARE * db.height, min(FEWEST_ACTIONS, max(db.height, 2)))
+    if claim := _foreign_load(case):
+        yield claim
+    elif is_general and (case.usual_ratio(pl.col("queries"), 0.5) or 1) < LEAST_RATIO:
+        yield _of_actions(case, db, slower.height, ruby)
+    elif claim := _of_totals(case):
+        yield claim
+    elif db.height >= FEWEST_ACTIONS:
+        yield Dismissal(f"Database time rose by half in {slower.height} of {db.height} actions.")
+
+
+def _describe_rise(case: "Case") -> str:
+    if not case.knows_database:
+        return ""
+    was, now = (units.duration(rows.select(_DB.fill_null(0).mean()).item()) for rows in (case.reference, case.rows))
+    return f"Database time went from {was} to {now} a {case.noun}."
+
+
+def _foreign_load(case: "Case") -> Claim | None:
+    """The statements of another program, which the database logged or was seen running."""
+    running = case.now.database_events.filter(
+        case.now.recording.database.is_foreign,
+        pl.col("duration_s") >= 1,
+        ~pl.col("waits_for_lock").fill_null(False),
+        event="session",
+        state="active",
+    )
+    logged = case.statements.filter("is_foreign", pl.col("added_s") >= pl.col("total_s") / 2)
+    logged = logged.filter(~(pl.col("lock_s") >= pl.col("total_s") / 2).fill_null(False))
+    load_s = float(logged["added_s"].sum())
+    if load_s < FOREIGN_LOAD * (case.now.seconds or 1e9) and running.is_empty():
+        return None
+    if case.knows_database and share_of_excess(case.rows, ("db_s",), INSIDE) < FOREIGN_DB_SHARE:
+        return None
+    row = (logged if logged.height else running).row(0, named=True)
+    who = " as ".join(filter(None, (row["application"], row["user"] and f"user {row['user']}"))) or "another program"
+    ran = (
+        f"{units.counted(round(logged['count'].sum()), 'statement')} ran for {units.duration(load_s)} in all"
+        if logged.height
+        else f"{units.counted(running['pid'].n_unique(), 'session')} had run for up to {units.duration(running.select(pl.max('duration_s')).item())}"
+    )
+    is_general = (case.usual_ratio(_DB if case.knows_database else pl.col("inside_s"), 0.5) or 1) >= 1.2
+    is_blocking = (
+        share_ending_together(
+            case.rows.filter("is_slow", pl.col("inside_s") >= 0.5).select("at", "end", seconds="inside_s")
+        )
+        >= 0.4
+    )
+    return Claim(
+        Subject("statement", row["query"]),
+        Stage.ORIGIN,
+        f"The database is loaded by {who}",
+        [f"Its {ran}, above all {quote_statement(row['query'])}.", _describe_rise(case)],
+        case.sources("queries"),
+        parts=INSIDE,
+        is_shown=is_general and not is_blocking,
+        follows_load=True,
+        doubt=None if is_general and not is_blocking else Doubt("It may hold a lock, or be a bystander.", DATABASE_LOG),
+    )
+
+
+def _of_actions(case: "Case", db: pl.DataFrame, slower: int, ruby: float) -> Claim:
+    ratio = float(db["ratio"][db.height // 2])
+    third = max(db.height // 3, 1)
+    added = db.sort("was").select(pl.col("now") - pl.col("was")).to_series()
+    # One slow statement that every request runs adds the same to each. Load and distance cost the heavy ones more.
+    is_uneven = float(added.tail(third).sum()) >= 1.5 * float(added.head(third).sum())
+    doubt = None
+    if not is_uneven:
+        doubt = Doubt("One slow statement that every request runs would look the same.", STATEMENT_COUNTS)
+    elif ratio < SURE_RATIO * ruby or ruby > STEADY_RUBY or ((case.traffic or 1) >= 2 and case.is_across_recordings):
+        doubt = Doubt("Rails also counts a thread's wait for the GVL as database time.", STATEMENT_COUNTS)
+    own = _ratio_of_totals(case)
+    where = "" if own is None else f"By the database's own count the usual statement takes {times(own)} as long"
+    where += "" if own is None else ", so the time is lost on the way to it." if own < 1.3 else "."
+    return Claim(
+        Subject("service", "the database"),
+        Stage.CAPACITY,
+        _TITLE,
+        [
+            _describe_rise(case),
+            f"It rose in {slower} of {db.height} actions, by about {times(ratio)}, and their time in Ruby by {times(ruby)}.",
+            where,
+        ],
+        case.sources(),
+        parts=("db_s",),
+        follows_load=True,
+        doubt=doubt,
+        next_capture="" if case.now.recording.database.captures else f"{DATABASE_LOG} That shows what loads it.",
+    )
+
+
+def _ratio_of_totals(case: "Case") -> float | None:
+    common = (
+        case.statements.filter(pl.col("count") >= 10, pl.col("was_count") >= 10) if case.counts_statements else None
+    )
+    if common is None or common.height < 5:
+        return None
+    return float(common.select((pl.col("mean_s") / pl.col("was_mean_s")).median()).item())
+
+
+def _of_totals(case: "Case") -> Claim | None:
+    ratio = _ratio_of_totals(case)
+    if case.knows_database or (ratio or 0) < SURE_RATIO or case.statements["added_s"].sum() < case.excess_s / 5:
+        return None
+    return Claim(
+        Subject("service", "the database"),
+        Stage.CAPACITY,
+        _TITLE,
+        [f"By the database's own count, the usual statement takes {times(ratio or 0)} as long as it did."],
+        case.sources("queries"),
+        parts=INSIDE,
+        follows_load=True,
+        doubt=Doubt("A host that is slower as a whole would look the same.", RAILS_LOG),
+    )
+
+
+CAUSE = Cause(
+    ID, {}, _explain, remedy=REMEDY, alert="the median database time of a request is twice its usual for five minutes"
+)

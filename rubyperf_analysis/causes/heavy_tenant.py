@@ -1,0 +1,159 @@
+"""The requests of one customer, or of one value of any field, are slow where the others' are not."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from rubyperf_analysis.causes.base import Cause, Claim, Dismissal, Doubt, Stage, Subject
+from rubyperf_analysis.causes.evidence import (
+    DATABASE_LOG,
+    HELD,
+    WALL_PROFILE,
+    commonest,
+    describe_growth,
+    list_names,
+)
+from rubyperf_analysis.common import units
+from rubyperf_analysis.incidents.parts import (
+    INSIDE,
+    PART_WORDS,
+    share_ending_together,
+)
+from rubyperf_analysis.incidents.slices import rows_of, slice_by, surprise
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.incidents.case import Case
+
+ID = "heavy-tenant"
+SLOW_RATIO, SLOW_MARGIN_S = 2.5, 0.02
+"""A request is slow if it takes this much longer inside the application than its endpoint usually does."""
+SLOW_SHARE = 0.3
+"""This share of the tenant's requests are slow."""
+BEYOND_OTHERS, LEAST_SURPRISE = 3.0, 6.0
+"""That is this many times the share among the other requests to the same endpoints, and no chance."""
+FEWEST_SLOW = 4
+WORK_SHARE, COSTLY_RATIO = 0.35, 2.0
+"""Or one value has this much of the added work, and its requests cost this many times what others' do."""
+STANDING_SHARE = 0.25
+"""With no healthy time, its excess over the others is this share of all the time."""
+REMEDY = (
+    "This customer has more data than the code expects. Run one of its slow requests on a copy of its data, and look "
+    "for a list without a limit, a count over all its rows, or an index that does not begin with its key. Until that "
+    "is fixed, limit its rate, so that it cannot hold every thread."
+)
+
+
+def _slow_values(case: "Case", field: str) -> tuple[list[str], float] | None:
+    """The values that hold most of the slow requests' time, and how sure it is that chance did not choose them."""
+    is_slow = _is_slow(case)
+    harm = pl.when(is_slow).then(pl.col("inside_s") - pl.col("usual_inside_s")).otherwise(0)
+    if not (slices := slice_by(field, case.rows, case.reference, harm, is_slow)):
+        return None
+    own, others = case.rows.filter(rows_of(slices)), case.rows.filter(~rows_of(slices))
+    # An endpoint that nobody else asks for cannot tell a slow customer from a slow action.
+    rates = others.group_by("endpoint").agg(rate=(is_slow.sum() + 0.25) / (pl.len() + 0.5), count=pl.len())
+    matched = own.join(rates.filter(pl.col("count") >= 2), on="endpoint")
+    slow, due = matched.select(is_slow.sum(), pl.sum("rate")).row(0)
+    if slow < max(FEWEST_SLOW, SLOW_SHARE * own.height, BEYOND_OTHERS * due):
+        return None
+    certainty = surprise(slow, matched.height, due / matched.height)
+    return ([each.value for each in slices], certainty) if certainty >= LEAST_SURPRISE else None
+
+
+def _is_slow(case: "Case") -> pl.Expr:
+    usual = max(case.drift, 1) * pl.col("usual_inside_s")
+    return (pl.col("inside_s") > SLOW_RATIO * usual + SLOW_MARGIN_S).fill_null(False)
+
+
+def _costly_value(case: "Case", field: str) -> tuple[list[str], float] | None:
+    """The value that added most work, if its requests cost far more than others' to the same endpoints.
+
+    In a threaded server its victims are slow too, and may hide it from `_slow_values`.
+    """
+    if not case.reference.height:
+        return None
+    inside, scale = pl.col("inside_s"), case.rows.height / case.reference.height
+    usual = case.reference.group_by(field).agg(usual_s=inside.sum() * scale * case.drift)
+    values = case.rows.drop_nulls(field).group_by(field).agg(work_s=inside.sum(), count=pl.len())
+    values = values.join(usual, on=field, how="left").with_columns(
+        added_s=pl.col("work_s") - pl.col("usual_s").fill_null(0)
+    )
+    value, count, added_s = values.sort("added_s").select(field, "count", "added_s").row(-1)
+    share = added_s / max(case.inside_s - float(usual["usual_s"].sum()), 0.1 * case.inside_s)
+    if share < max(WORK_SHARE, 2 * count / case.rows.height) or count < 2 * FEWEST_SLOW:
+        return None
+    is_own = (pl.col(field) == value).fill_null(False)
+    now, was = (
+        rows.filter(~is_own).group_by("endpoint").agg(peer_s=inside.median(), count=pl.len())
+        for rows in (case.rows, case.reference)
+    )
+    peers = pl.concat([now.filter(pl.col("count") >= 2), was]).unique("endpoint", keep="first")
+    matched = case.rows.filter(is_own).join(peers, on="endpoint")
+    own_s, peer_s, slower = matched.select(
+        inside.sum(), pl.sum("peer_s"), slower=(inside > pl.col("peer_s")).sum()
+    ).row(0)
+    is_costly = own_s >= COSTLY_RATIO * peer_s and slower >= 0.7 * count
+    return ([value], 0.0) if is_costly else None
+
+
+def _of_field(case: "Case", field: str) -> tuple[float, Claim] | None:
+    if not (found := _slow_values(case, field) or _costly_value(case, field)):
+        return None
+    (values, certainty), is_slow = found, _is_slow(case)
+    is_own, harm = pl.col(field).is_in(values).fill_null(False), (pl.col("inside_s") - pl.col("usual_inside_s")).clip(0)
+    own, others = (
+        case.rows.filter(is_own),
+        pl.concat([rows.filter(~is_own).select("endpoint", "inside_s") for rows in (case.rows, case.reference)]),
+    )
+    extra_s = float(own.select(harm.sum()).item())
+    if not case.was and extra_s < STANDING_SHARE * case.inside_s:
+        return None
+    names = [f"{field}={case.label(field, value)}" for value in values]
+    endpoint = commonest(own.join(others, on="endpoint", how="semi"), "endpoint", harm)
+    theirs, rest = (
+        units.duration(rows.filter(endpoint=endpoint).select(pl.median("inside_s")).item()) for rows in (own, others)
+    )
+    part = max(INSIDE, key=lambda name: own[f"excess {name}"].sum())
+    is_blocked = share_ending_together(own.filter(is_slow).select("at", "end", seconds="inside_s")) >= 0.4
+    doubt = None
+    if is_blocked:
+        doubt = Doubt("They end together, as they would behind a lock on that customer's rows.", DATABASE_LOG)
+    elif field == "client" or not case.was or not certainty:
+        doubt = Doubt("It may just ask for larger pages than the others do.", WALL_PROFILE)
+    growth = next((each.growth for each in case.slowdowns if each.growth), None)
+    return (certainty + 1) * (0.5 if field == "client" else 1), Claim(
+        Subject("value", ", ".join(names)),
+        Stage.SLICE,
+        f"The {case.noun}s of {list_names(names)} are slow, and the others' are not",
+        [
+            f"They are {units.percent(own.height / case.rows.height)} of the traffic, and have "
+            f"{units.percent(float(own['inside_s'].sum()) / case.inside_s)} of the time in the application.",
+            f"{endpoint} takes {theirs} for them, and {rest} for the others.",
+            f"Most of their added time is in {PART_WORDS[part.removesuffix('_s')]}."
+            if case.knows_database and case.was
+            else "",
+            describe_growth(growth),
+        ],
+        case.sources(),
+        rows=is_own,
+        parts=HELD if case.was else INSIDE,
+        at_most_s=None if case.was else extra_s,
+        load_s=float(own["expected_s"].sum()) * (not certainty),
+        is_shown=not is_blocked and field != "client",
+        doubt=doubt,
+    )
+
+
+def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
+    fields = [field for field in (*case.fields, "client") if case.rows[field].drop_nulls().n_unique() > 1]
+    found = [each for field in fields if (each := _of_field(case, field))]
+    if found:
+        yield max(found, key=lambda each: each[0])[1]
+    elif tags := [field for field in fields if field != "client"]:
+        yield Dismissal(f"No value of {list_names(tags)} has most of the slow {case.noun}s.")
+
+
+CAUSE = Cause(
+    ID, {}, _explain, _explain, remedy=REMEDY, alert="one account's p95 is five times the service's for ten minutes"
+)

@@ -1,0 +1,131 @@
+"""A host or a process completes nothing for a while, though requests are waiting for it."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from rubyperf_analysis.causes.base import Cause, Claim, Dismissal, Doubt, Stage, Subject
+from rubyperf_analysis.causes.evidence import (
+    DATABASE_LOG,
+)
+from rubyperf_analysis.common import units
+from rubyperf_analysis.incidents.parts import (
+    AT,
+    END,
+    INSIDE,
+    IS_FAILURE,
+    NETWORK,
+    share_of_excess,
+)
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.incidents.case import Case
+
+ID = "stall"
+SHORTEST_S, DUE_REQUESTS = 2.0, 8
+"""Nothing completed for this long, in which this many requests were due."""
+HELD_SHARE = 0.3
+"""The requests that waited through it hold this much of the excess."""
+OTHERS_WELL = 0.4
+"""It is sure if the other hosts or processes kept this much of their pace meanwhile."""
+REMEDY = (
+    "Look at that host at that moment: `dmesg`, swap, a full disk, a backup or snapshot, a paused VM or container, or "
+    "one thread that held the GVL in C code. Give the balancer a health check with a short timeout, so that it stops "
+    "sending requests to a host that does not answer."
+)
+_COMPLETED = pl.col("finished") & (pl.col("status").fill_null(200) < 499) & pl.col("latency_s").is_not_null()
+_MOST_PROCESSES = 20
+
+
+def _silences(rows: pl.DataFrame, start: float, end: float) -> pl.DataFrame:
+    """The gaps between these completions, as `at` and `end`, that lie in the episode."""
+    ends = rows.filter(_COMPLETED).select((END - pl.sum_horizontal(NETWORK)).sort().alias("at"))
+    usual_gap = ends.select(AT.diff().mean()).item() or 1e9
+    gaps = ends.with_columns(end=AT.shift(-1)).filter(END > start, AT < end)
+    return gaps.filter(END - AT >= max(SHORTEST_S, DUE_REQUESTS * usual_gap)).top_k(20, by=END - AT)
+
+
+def _of_place(case: "Case", near: pl.DataFrame, place: pl.Expr, subject: Subject) -> Claim | None:
+    assert case.now.span
+    own = near.filter(place)
+    gaps = _silences(own, *case.now.span)
+    if gaps.is_empty():
+        return None
+    # nginx gives up on a frozen host and tries another, so such a request is logged under that one.
+    is_sent = place | (pl.col("retries") > 0).fill_null(False) | (IS_FAILURE & pl.col("host").is_null())
+    waited = pl.any_horizontal((AT < end) & (END > start + min(1, (end - start) / 2)) for start, end in gaps.rows())
+    stuck = case.rows.filter(is_sent, waited)
+    start, end = gaps.sort(END - AT).row(-1)
+    pids = [set(own.filter(test)["pid"].drop_nulls()) for test in (END <= start + 0.5, END >= end - 0.5)]
+    is_restarted = all(pids) and not pids[0] & pids[1]
+    fewest = 2 if subject.kind == "process" else 1
+    if stuck.height < fewest or case.share_of_harm(is_sent & waited) < HELD_SHARE or is_restarted:
+        return None
+    others = near.filter(~place, _COMPLETED)
+    span_s = near.select(END.max() - AT.min()).item()
+    due, done = others.height * (end - start) / span_s, others.filter(END.is_between(start, end)).height
+    # Threads that block one by one, on a lock or a service, were already waiting long before the last of them did.
+    entered = END - pl.sum_horizontal(NETWORK) - pl.col("inside_s")
+    is_filling = stuck.filter(place, entered < start - 1, pl.col("action_s").is_not_null()).height >= 2
+    in_database = (
+        share_of_excess(stuck, ("db_s",), INSIDE) >= 0.8
+        and stuck.filter(pl.col("db_s") > (end - start) / 2).height >= 3
+    )
+    is_alone = due >= DUE_REQUESTS / 2 and done >= OTHERS_WELL * due and not is_filling and not in_database
+    when = case.now.recording.moment(start)
+    return Claim(
+        subject,
+        Stage.PROCESS if is_alone else Stage.CAPACITY,
+        f"{subject.name or 'The service'} completed nothing for {units.duration(end - start)}",
+        [
+            f"From {when:%T}, {units.counted(stuck.height, case.noun)} waited for it, for up to {units.duration(stuck.select(pl.max('latency_s')).item())}.",
+            f"That happened {gaps.height} times." if gaps.height > 1 else "",
+            f"The others completed {done:,} meanwhile." if done else "",
+        ],
+        case.sources(),
+        rows=is_sent,
+        is_shown=is_alone,
+        follows_load=True,
+        doubt=None
+        if is_alone
+        else Doubt(
+            "Every thread may have been waiting for one lock or service.",
+            f"{DATABASE_LOG} Add what the server printed, too.",
+        ),
+    )
+
+
+def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
+    if case.now.span is None or not case.rows.height:
+        return
+    start, end = case.now.span
+    margin = max(end - start, 30)
+    near = case.now.recording.served(case.now.stream).filter(END > start - margin, AT < end + margin)
+    worst = case.rows.group_by("host", "pid").agg(harm=case.harm.sum()).sort("harm", "pid", descending=True)
+    hosts: Iterable[str] = (
+        worst["host"].drop_nulls().unique(maintain_order=True).head(3)
+        if near["host"].drop_nulls().n_unique() > 1
+        else []
+    )
+    places = [
+        (pl.lit(True), Subject("service")),
+        *(((pl.col("host") == host).fill_null(False), Subject("host", host)) for host in hosts),
+        *(
+            (
+                (pl.col("pid") == pid).fill_null(False) & pl.col("host").cast(pl.String).eq_missing(host),
+                Subject("process", f"Pid {pid}{f' on {host}' if host else ''}"),
+            )
+            for host, pid, _ in worst.drop_nulls("pid").head(2).rows()
+        ),
+    ]
+    claims = (_of_place(case, near, place, subject) for place, subject in places)
+    if claim := next(filter(None, claims), None):
+        yield claim
+    elif gap := case.rows.filter(_COMPLETED).select(END.sort().diff().max()).item():
+        yield Dismissal(f"The longest time in which nothing completed was {units.duration(gap)}.")
+
+
+CAUSE = Cause(
+    ID, {}, _explain, remedy=REMEDY, alert="a host that is in the balancer completes no request for five seconds"
+)

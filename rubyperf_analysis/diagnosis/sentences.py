@@ -1,0 +1,299 @@
+"""The sentences around an explanation's causes: when, who, what cannot be told, and what to capture next."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import groupby
+
+import polars as pl
+
+from rubyperf_analysis.causes.evidence import (
+    DATABASE_LOG,
+    HOST_METRICS,
+    PUMA_STATS,
+    RAILS_LOG,
+    WALL_PROFILE,
+    list_names,
+    quote_statement,
+)
+from rubyperf_analysis.common import units
+from rubyperf_analysis.diagnosis.explanation import Account, Explanation
+from rubyperf_analysis.incidents.case import Case
+from rubyperf_analysis.incidents.parts import INSIDE, IS_FAILURE, PART_WORDS, TIMES, WIDESPREAD, share_of_excess
+from rubyperf_analysis.incidents.slices import Slice, rows_of
+
+_NAMED = 3
+_VISIBLE_RISE = 1.3
+"""A figure of the whole service leads the headline only if it rose this far. Otherwise that of the slice does."""
+_MINUTES_FROM_S = 1800
+"""In a recording this long, times are told to the minute, unless the episode is very short."""
+_NOUNS = {"endpoint": "action", "user_agent": "user agent", "job_queue": "queue"}
+
+
+def headline(explanation: Explanation) -> str:
+    lead, comparison = explanation.lead, explanation.incident.comparison
+    if lead.case.now.within and lead.episode:
+        told = f"{describe_when(lead)} {describe_who(lead.case)}"
+        return f"Worse. {told}" if explanation.verdict == "worse" else told
+    if comparison is None:
+        return _describe_one_side(explanation)
+    has_errors = any(each.rows.filter(metric="error_rate", verdict="worse").height for each in comparison.changes)
+    if comparison.verdict == "worse" and not has_errors and (change := _describe_change(explanation)):
+        return f"Worse: {change}"
+    if explanation.causes and not explanation.is_worse:
+        cause = explanation.causes[0]
+        times = "Requests got faster" if comparison.verdict == "better" else "The times prove no change"
+        return f"{cause.title}{'' if cause.confidence == 'confirmed' else ', it seems'}. {times}."
+    return comparison.sentence
+
+
+def standing_title(explanation: Explanation) -> str:
+    if explanation.incident.before:
+        return "On both sides, and so no cause of the change"
+    return "There all along, and so no cause of the episode"
+
+
+def side_names(explanation: Explanation) -> dict[str, str]:
+    """What the columns of the breakdown are called."""
+    was, now = ("usual", "during") if explanation.lead.case.now.within else ("before", "after")
+    return {"before_s": was, "mean_s": now}
+
+
+def describe_span(account: Account) -> str:
+    """Such as `from 14:02 to 14:41 UTC`."""
+    episode, recording = account.episode, account.case.now.recording
+    assert episode
+    start, end = recording.moment(episode.start), recording.moment(episode.end)
+    first, last = recording.span or (episode.start, episode.end)
+
+    def clock(moment: datetime) -> str:
+        day = f"{moment:%b %d} " if last - first > 25 * 3600 else ""
+        return day + (
+            f"{moment:%H:%M}" if last - first >= _MINUTES_FROM_S and episode.seconds >= 180 else f"{moment:%T}"
+        )
+
+    if episode.goes_on:
+        return f"from {clock(start)} {start:%Z} to the end of the logs"
+    return f"from {clock(start)} to {clock(end)} {end:%Z}"
+
+
+def lead_figure(account: Account) -> tuple[str, str, str]:
+    """The figure that shows an episode best: what it is, and its value in the reference and in the episode."""
+    case = account.case
+    assert account.episode
+    sides = case.reference, case.rows
+
+    def of(value: pl.Expr, rows: pl.Expr | None = None) -> list[float]:
+        return [(side if rows is None else side.filter(rows)).select(value).item() or 0.0 for side in sides]
+
+    failing = of(IS_FAILURE.mean())
+    if (failing[1] - failing[0]) * case.failure_s * case.rows.height > case.excess_s:
+        return f"the share of {case.noun}s that fail", units.percent(failing[0]), units.percent(failing[1])
+    if share_of_excess(case.rows, ("delay_s",)) > 0.5:
+        was, now = map(units.duration, of(pl.mean("delay_s")))
+        return "the mean wait of a job in its queue", was, now
+    if account.episode.signal == "throughput" and case.rates and case.rates[1] < case.rates[0] / 2:
+        return f"the {case.noun}s a second", units.number(case.rates[0]), units.number(case.rates[1])
+    latency, jobs = pl.col("latency_s"), " of jobs" * (case.noun == "job")
+    choices = [(f"the p95{jobs}", of(nearest_rank(latency, 0.95)))]
+    if outer := [each for each in case.slices if each.field == case.slices[0].field]:
+        choices.append((f"the p95 of {_name_values(case, outer)}", of(nearest_rank(latency, 0.95), rows_of(outer))))
+    choices += [(f"the mean {case.noun}", of(latency.mean())), (f"the longest {case.noun}", of(latency.max()))]
+    visible = (each for each in choices if each[1][1] >= _VISIBLE_RISE * each[1][0] > 0)
+    what, (before, during) = next(visible, choices[-2])
+    return what, units.duration(before), units.duration(during)
+
+
+def nearest_rank(values: pl.Expr, quantile: float) -> pl.Expr:
+    """The percentile as summaries give it."""
+    return values.quantile(quantile, "equiprobable")
+
+
+def describe_when(account: Account) -> str:
+    case, span = account.case, describe_span(account)
+    what, was, now = lead_figure(account)
+    hit = int(case.rows["is_hit"].sum())
+    were = f"{units.counted(hit, case.noun)} {'was' if hit == 1 else 'were'} hit"
+    share = f" {were}, {hit / case.rows.height:.0%} of those in that time." if hit else ""
+    return f"{span[0].upper()}{span[1:]}, {what} went from {was} to {now}.{share}"
+
+
+def name_slice(case: Case, part: Slice) -> str:
+    label = case.label(part.field, part.value)
+    return label if part.field in ("endpoint", "host", "client", "user_agent") else f"{part.field}={label}"
+
+
+def _name_values(case: Case, slices: list[Slice]) -> str:
+    return list_names([name_slice(case, each) for each in slices])
+
+
+def describe_who(case: Case) -> str:
+    what = "failures" if case.excess_s < case.rows.select(case.harm.sum()).item() / 2 else "added time"
+    if not case.slices:
+        return f"It was everywhere: no action, host or client has most of the {what}."
+    said: list[str] = []
+    for field, group in groupby(case.slices, key=lambda each: each.field):
+        slices = list(group)
+        noun = "job class" if (field, case.noun) == ("endpoint", "job") else _NOUNS.get(field, field)
+        held, traffic, usual = (
+            sum(getattr(each, f"{name}_share") for each in slices) for name in ("excess", "traffic", "usual")
+        )
+        has = f"{_name_values(case, slices)} {'have' if slices[1:] else 'has'} {min(held, 1):.0%} of the {what}"
+        surge = f", up from {usual:.0%}" if traffic >= 3 * usual and traffic >= 0.05 else ""
+        count = units.counted(len(slices), noun) if slices[1:] else f"one {noun}"
+        said.append(
+            f"Within that, {has}." if said else f"It was {count}: {has}, and {traffic:.0%} of the traffic{surge}."
+        )
+    return " ".join(said)
+
+
+def part_words(case: Case) -> dict[str, str]:
+    if case.knows_database:
+        return PART_WORDS
+    return PART_WORDS | {"app": "the application" if case.knows_queue else "the application or its queue"}
+
+
+def describe_where(case: Case) -> str:
+    """Empty where the captures split no time."""
+    known = [part for part in TIMES if case.rows[part].count()]
+    if len(known) < 2 or case.excess_s <= 0:
+        return ""
+    words = part_words(case) | {"delay": "the job's queue"}
+    shares = sorted(((share_of_excess(case.rows, (part,), TIMES), words[part[:-2]]) for part in known), reverse=True)
+    return (
+        f"Of the added time, {' and '.join(f'{share:.0%} is in {name}' for share, name in shares[:2] if share >= 0.1)}."
+    )
+
+
+def _went(explanation: Explanation, name: str) -> str:
+    """By the breakdown, so that the headline and the table agree."""
+    own = explanation.breakdown.filter(pl.col("part").is_in([part[:-2] for part in INSIDE]), endpoint=name)
+    was, now = (units.duration(float(own[side].sum())) for side in ("before_s", "mean_s"))
+    return f"{name} went from {was} to {now}" if own["before_s"].count() else f"{name} is new, and takes {now}"
+
+
+def _describe_change(explanation: Explanation) -> str:
+    case = explanation.lead.case
+    if not (case.rows.height and case.reference.height):
+        return ""
+    slower, what = case.slowdowns, "action" if case.knows_actions else "job" if case.noun == "job" else "endpoint"
+    means = [rows.select(pl.mean("latency_s")).item() or 0 for rows in (case.reference, case.rows)]
+    mean = f"the mean {case.noun} went from {units.duration(means[0])} to {units.duration(means[1])}"
+    is_glaring = bool(slower and slower[0].ratio >= 2)
+    if means[1] > means[0] and case.drift >= WIDESPREAD:
+        return f"nearly every {what} is slower, and {mean}." + (
+            f" Beyond that, {_went(explanation, slower[0].name)}." if is_glaring else ""
+        )
+    if means[1] > means[0] and share_of_excess(case.rows, ("queue_s", "outside_s")) > 0.5 and not is_glaring:
+        return f"{mean}, and most of that is added before it reaches its action."
+    if not slower:
+        return ""
+    went = _went(explanation, slower[0].name)
+    if slower[1:]:
+        return f"{went}, and {units.counted(len(slower) - 1, f'other {what}')} got slower too."
+    if len(case.actions_now) == 1:
+        return f"{went}."
+    rest = "did not move" if abs(case.drift - 1) < 0.15 else f"moved together, by about {case.drift:.1f}x"
+    return f"{went}. The other {what}s {rest}."
+
+
+def _describe_one_side(explanation: Explanation) -> str:
+    case, causes = explanation.lead.case, explanation.causes
+    sure = sum(each.confidence == "confirmed" for each in causes)
+    counts = [
+        f"{units.counted(count, 'problem')} {'is' if count == 1 else 'are'} {word}"
+        for count, word in ((sure, "confirmed"), (len(causes) - sure, "suspected"))
+        if count
+    ]
+    found = f"{' and '.join(counts)}." if causes else "No cause stands out."
+    if explanation.breakdown.is_empty() or not (whole_s := float(case.rows["latency_s"].sum())):
+        return found
+    name = explanation.breakdown["endpoint"][0]
+    parts = explanation.breakdown.filter(endpoint=name).sort("mean_s", "part")
+    share = float(case.rows.filter(endpoint=name)["latency_s"].sum()) / whole_s
+    largest = f", of which {units.duration(parts['mean_s'][-1])} is in {part_words(case)[parts['part'][-1]]}"
+    each = f"{units.duration(float(parts['mean_s'].sum()))} a {case.noun}{largest if parts.height > 1 else ''}"
+    return f"{found} {name} takes {share:.0%} of the time, at {each}." if share else f"{found} {name} takes {each}."
+
+
+def remarks(explanation: Explanation) -> Iterator[str]:
+    """What follows from the causes, what they leave open, and the other episodes."""
+    lead = explanation.lead
+    if lead.case.was and (lead in explanation.episodes or explanation.is_worse):
+        yield from _on_account(lead, explanation)
+    for account in (each for each in explanation.episodes if each is not lead and each.case.now.within):
+        causes = list_names([each.id for each in account.causes])
+        why = (
+            f"The {'causes are' if account.causes[1:] else 'cause is'} {causes}."
+            if causes
+            else "Its cause is not known."
+        )
+        yield f"Another episode: {describe_when(account)} {describe_who(account.case)} {why}"
+    if lead.case.was is None:
+        yield from _on_costs(lead.case)
+    if explanation.incident.before is None and (span := explanation.recording.span):
+        length = describe_length(span[1] - span[0])
+        yield (
+            f"Nothing else stands out in the {length}."
+            if explanation.episodes
+            else f"No stretch of the {length} is worse than the rest."
+        )
+
+
+def describe_length(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return units.counted(round(seconds / length), unit)
+    return units.counted(round(seconds), "second")
+
+
+def _on_account(account: Account, explanation: Explanation) -> Iterator[str]:
+    case, ranking = account.case, account.ranking
+    if not account.causes and case.now.within and (where := describe_where(case)):
+        yield where
+    if ranking.following and account.causes:
+        names = list_names([each.name for each in ranking.following])
+        yield f"Also slower, with no sign of a cause of their own: {names}. They share the process and the host."
+    for each in ranking.unexplained[:_NAMED]:
+        where = part_words(case)[each.largest_part[:-2]]
+        yield f"Not explained: {_went(explanation, each.name)}, mostly in {where}. These captures cannot tell why."
+    if not explanation.causes and not ranking.unexplained:
+        yield "These captures show the change, but not its cause."
+    if case.new_messages.height:
+        said = (
+            f"{row['pattern']} ({row['writer']}, {row['count']:,}x)"
+            for row in case.new_messages.head(_NAMED).to_dicts()
+        )
+        yield f"New in the logs: {'; '.join(said)}."
+
+
+def _on_costs(case: Case) -> Iterator[str]:
+    """With no healthy time: what a tuner would look at next."""
+    for table, word in (("statements", "query"), ("templates", "template")):
+        rows = case.now.details(table).group_by("name").agg(pl.sum("seconds")).sort("seconds", "name").tail(1)
+        for name, seconds in rows.filter(pl.col("seconds") >= case.inside_s / 10).rows():
+            shown = quote_statement(name) if word == "query" else name
+            yield f"The costliest {word} is {shown}, with {min(seconds / case.inside_s, 1):.0%} of the time."
+    for account_of in case.now.recording.streams:
+        lost = case.now.recording.requests.filter(~pl.col("finished"), stream=account_of)["endpoint"].drop_nulls()
+        if lost.len():
+            names = list_names(lost.cast(pl.String).value_counts(sort=True)["endpoint"].to_list())
+            yield f"{units.counted(lost.len(), 'job' if account_of == 'job' else 'request')} began and never ended, in {names}."
+
+
+def next_capture(explanation: Explanation) -> str:
+    """The one capture that would tell most. Empty if nothing is left open."""
+    causes, lead = explanation.causes, explanation.lead
+    case = lead.case
+    if (causes and causes[0].confirm) or explanation.verdict not in (None, "worse", "mixed"):
+        return ""
+    if causes and not lead.ranking.unexplained:
+        return next((award.claim.next_capture for award in lead.ranking.awards[:1]), "")
+    if not case.knows_actions and case.noun == "request":
+        return RAILS_LOG
+    if case.was is None:
+        return "Take the same captures of a time when all was well, and give them with --before."
+    if share_of_excess(case.rows, ("db_s",)) >= 0.5 and not case.now.recording.database.captures:
+        return DATABASE_LOG
+    if case.drift >= WIDESPREAD and not case.now.readings.machines():
+        return HOST_METRICS
+    return WALL_PROFILE if case.slowdowns or case.rows["queue_s"].count() else PUMA_STATS

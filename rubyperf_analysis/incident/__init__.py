@@ -1,1 +1,0 @@
-"""Answers when, who and where. It knows no cause by name."""

@@ -1,0 +1,361 @@
+"""When: the stretches of time in which a service was not itself.
+
+Each request gets a score, such as the logarithm of its time over its endpoint's usual time, so that a change of mix
+scores nothing. For the whole service and for each large slice, the stretch whose scores stand highest above the rest
+is found by their running sum. It counts if it is large, begins or ends sharply, and stands out from how much other
+stretches vary. The strongest is set aside, and the search runs again on what is left.
+
+This misses a slow creep of under three times, and whatever lasts for the whole recording.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import combinations, pairwise
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rubyperf_analysis.incidents.parts import AT, END
+from rubyperf_analysis.incidents.period import LASTING_S, SAME_EPISODE_SHARE, Episode
+from rubyperf_analysis.incidents.recording import Recording
+
+Floats = NDArray[np.float64]
+Positions = NDArray[np.uint32]
+
+MOST_EPISODES = 8
+FEWEST_REQUESTS = 40
+SHORTEST_S, SHORTEST_SHARE = 8.0, 1 / 500
+"""Threads that collide slow each other for a few seconds in any healthy service, and a long log has longer bursts."""
+EXCESS_SHARE, EXCESS_OF_S = 0.05, 120.0
+"""An episode adds this share of all request time, or as much as the service spends in this many seconds."""
+EDGE_SHARE = 0.45
+"""This much of a rise must happen right at its start or end. A daily curve reaches 0.3."""
+GLARING_RATIO = 3.0
+"""A smaller rise needs a sharp edge, and is taken for warming up if the recording begins with it."""
+HANG_RATIO, HANG_OF_MEDIAN, HANG_S = 10.0, 25.0, (1.0, 5.0)
+"""A request hangs if it takes this many times its endpoint's and the service's median, the latter within bounds."""
+FEWEST_HANGS, HANGS_STAND_OUT = 3, 4.0
+SILENT_REQUESTS, SHORTEST_SILENCE_S = 30, 5.0
+"""With random arrivals, a pause in which 30 requests were due comes once in 10^13."""
+LONG_STATEMENT_S, SHORTEST_BUSY_S = 1.0, 5.0
+SHARED_Z = 2.0
+"""Added to the bar for a rise that all requests of a host share, because a busy machine does that now and then."""
+_VALUES_SCANNED = 30
+_BLOCKS, _MOST_SLOTS, _REQUESTS_IN_SLOT, _SHORTEST_SLOT_S = 4000, 720, 20, 2.0
+_NO_RECOVERY = 3.0
+"""A log-likelihood ratio. With less, the requests after a stretch do not show that it ended."""
+
+
+@dataclass(frozen=True)
+class _Signal:
+    name: str
+    column: str
+    floor: float = 0.0
+    """Added before the logarithm, so that 1 ms becoming 3 ms is no news. Zero for a signal that is yes or no."""
+    least_ratio: float = 5.0
+    fewest: int = 4
+
+
+_SIGNALS = (
+    _Signal("latency", "latency_s", floor=0.005, least_ratio=1.4, fewest=8),
+    _Signal("latency", "db_logged_s", floor=0.003, least_ratio=2.0, fewest=8),
+    _Signal("latency", "queries", floor=2.0, least_ratio=1.5, fewest=8),
+    _Signal("job delay", "delay_s", floor=1.0, least_ratio=3.0, fewest=8),
+    _Signal("tail", "is_slow", fewest=8),
+    _Signal("errors", "is_troubled"),
+)
+
+
+def find_episodes(recording: Recording) -> list[Episode]:
+    """In order of time."""
+    found: list[Episode] = []
+    for stream in recording.streams:
+        rows = recording.served(stream).filter(AT.is_not_null())
+        if rows.height >= FEWEST_REQUESTS and rows["at"].n_unique() > SHORTEST_S:
+            found += _Scan(stream, _with_scores(rows, recording.slicing_fields), recording).episodes()
+    return sorted(found, key=lambda episode: episode.start)
+
+
+def _with_scores(rows: pl.DataFrame, fields: Sequence[str]) -> pl.DataFrame:
+    latency, is_sound = pl.col("latency_s"), ~pl.col("is_failure")
+    rows = rows.with_columns(usual_s=latency.filter(is_sound).median().over("endpoint"))
+    # A request that fails at once says nothing of speed.
+    is_timed = is_sound | (latency > pl.col("usual_s"))
+    scores = {}
+    for signal in _SIGNALS:
+        if signal.floor and rows[signal.column].count():
+            level = pl.when(is_timed).then((pl.col(signal.column) + signal.floor).log().cast(pl.Float32))
+            usual = level.median() if signal.column == "delay_s" else level.median().over("endpoint")
+            scores[f"score {signal.column}"] = level - usual
+    scores["score is_slow"] = latency > 4 * pl.col("usual_s") + 0.1
+    scores["score is_troubled"] = pl.col("is_failure") | (pl.col("retries") > 0).fill_null(False)
+    waited = (latency + pl.col("delay_s").fill_null(0)).fill_null(0)
+    return rows.select("at", "end", "latency_s", "usual_s", "file", "pid", *fields, waited_s=waited, **scores)
+
+
+class _Scan:
+    """The search within one stream."""
+
+    def __init__(self, stream: str, rows: pl.DataFrame, recording: Recording) -> None:
+        self.stream, self.rows, self.recording = stream, rows, recording
+        self.first, self.last = rows.select(AT.min(), last=AT.max()).row(0)
+        span, total_s = self.last - self.first, float(rows["latency_s"].sum())
+        self.shortest_s = max(SHORTEST_S, SHORTEST_SHARE * span)
+        self.least_excess_s = total_s * min(EXCESS_SHARE, EXCESS_OF_S / span)
+        # The more places a stretch could lie in, the higher chance alone reaches.
+        self.least_z = 1.7 + math.sqrt(2 * math.log(rows.height))
+        self.slots = max(min(_MOST_SLOTS, rows.height // _REQUESTS_IN_SLOT, int(span / _SHORTEST_SLOT_S)), 8)
+
+    def episodes(self) -> list[Episode]:
+        shifts = self._merge(list(self._peel()))
+        for outer in [each for each in shifts if each.seconds >= LASTING_S]:
+            others = (~each.rows for each in shifts if each is not outer and not each.holds(outer))
+            inner = max(self._candidates(self.rows.filter(outer.rows, *others)).values(), key=_strength, default=None)
+            shifts += [inner] if inner and outer.holds(inner) else []
+        return self._merge([*shifts, *self._hangs(), *self._silences(), *self._busy_database()])
+
+    def _peel(self) -> Iterator[Episode]:
+        rows, uncut = self.rows, None
+        for _ in range(MOST_EPISODES):
+            if rows.height < FEWEST_REQUESTS or not (found := self._candidates(rows)):
+                return
+            uncut = uncut or found
+            key = max(found, key=lambda each: found[each].strength)
+            best = found[key]
+            # What was set aside may have taken a piece of this one with it.
+            if (whole := uncut.get(key)) and whole.overlap(best) >= SAME_EPISODE_SHARE * best.seconds:
+                best = replace(best, start=min(whole.start, best.start), end=max(whole.end, best.end))
+            if best.seconds < LASTING_S:
+                touching = (each for each in found.values() if each.seconds < LASTING_S and each.overlap(best) > 0)
+                touching = (
+                    each for each in touching if each.strength >= best.strength / 2 or each.signal != best.signal
+                )
+                best = reduce(_join, touching, best)
+            yield best
+            rows = rows.filter(~best.rows)
+
+    def _merge(self, episodes: list[Episode]) -> list[Episode]:
+        for one, other in combinations(episodes, 2):
+            if not one.is_apart_from(other, self.shortest_s):
+                return self._merge([_join(one, other) if e is one else e for e in episodes if e is not other])
+        return episodes
+
+    def _candidates(self, rows: pl.DataFrame) -> dict[tuple[str, str, object], Episode]:
+        """By the signal's column, and the slice's field and value."""
+        at, end, waited = (rows[name].to_numpy() for name in ("at", "end", "waited_s"))
+        slices = dict(self._slices(rows))
+        found = {}
+        for signal in _SIGNALS:
+            if (name := f"score {signal.column}") not in rows.columns:
+                continue
+            scores = rows[name].cast(pl.Float64).to_numpy()
+            is_known = ~np.isnan(scores)
+            for (field, value), members in slices.items():
+                own = members[is_known[members]]
+                if not (stretch := self._judge(signal, scores[own], at, waited, own)):
+                    continue
+                inside = own[stretch.first : stretch.stop]
+                is_shared = field in ("", "host") or _rise_of_others(scores, inside, members) > stretch.rise / 2
+                if signal.name != "errors" and is_shared and stretch.z < self.least_z + SHARED_Z:
+                    continue
+                start, last = float(at[inside[0]]), max(float(end[inside].max()), self.last * stretch.goes_on)
+                episode = Episode(self.stream, start, last, signal.name, stretch.goes_on, stretch.z)
+                found[signal.column, field, value] = episode
+        return found
+
+    def _slices(self, rows: pl.DataFrame) -> Iterator[tuple[tuple[str, object], Positions]]:
+        """The positions of all rows, and of those with each of the costliest values of each field."""
+        yield ("", None), np.arange(rows.height, dtype=np.uint32)
+        numbered = rows.with_row_index("position")
+        for field in self.recording.slicing_fields:
+            groups = numbered.filter(pl.col(field).is_not_null()).group_by(field).agg("position", pl.sum("waited_s"))
+            groups = groups.filter(pl.col("position").list.len().is_between(FEWEST_REQUESTS // 2, rows.height - 1))
+            largest = groups.top_k(_VALUES_SCANNED, by=["waited_s", pl.col("position").list.first()])
+            for value, positions in zip(largest[field], largest["position"], strict=True):
+                yield (field, value), positions.to_numpy()
+
+    def _judge(
+        self, signal: _Signal, scores: Floats, at: Floats, waited: Floats, positions: Positions
+    ) -> "_Stretch | None":
+        if scores.size < FEWEST_REQUESTS // 2 or not (bounds := _highest_stretch(scores)):
+            return None
+        first, stop = bounds
+        inside, outside = scores[first:stop], np.concatenate([scores[:first], scores[stop:]])
+        rise = float(inside.mean() - outside.mean()) if outside.size >= signal.fewest else 0.0
+        if rise <= 0 or (inside.size if signal.floor else inside.sum()) < signal.fewest:
+            return None
+        variance = max(_variance_of_runs(outside, scores.size // self.slots), float(np.var(outside)), 1e-3)
+        if signal.floor:
+            ratio = math.exp(min(float(np.median(inside) - np.median(outside)), 1.5 * rise))
+            z = rise / math.sqrt(variance * (1 / inside.size + 1 / outside.size))
+        else:
+            ratio = float(inside.mean() / max(outside.mean(), 1e-9))
+            z = math.sqrt(2 * _surprise(inside, outside) * max(float(np.var(outside)), 1e-3) / variance)
+        if z < self.least_z - (signal.name == "errors") or ratio < signal.least_ratio:
+            return None
+        times = waited[positions]
+        usual_s = (times.sum() - times[first:stop].sum()) / outside.size
+        is_brief = at[positions[stop - 1]] - at[positions[first]] < self.shortest_s
+        if signal.name != "errors" and (is_brief or (times[first:stop] - usual_s).sum() < self.least_excess_s):
+            return None
+        middle = float(inside.mean()) - rise / 2
+        noise = variance if signal.floor else float(inside.mean())
+        began, ended = (
+            float((middle - part).sum()) * rise / noise >= _NO_RECOVERY for part in (scores[:first], scores[stop:])
+        )
+        is_sharp = _edge(scores, first, stop) >= EDGE_SHARE * rise
+        if signal.name != "errors" and not (began and is_sharp) and (ratio < GLARING_RATIO or not signal.floor):
+            return None
+        return _Stretch(first, stop, rise, z, goes_on=not ended)
+
+    @property
+    def _hanging(self) -> pl.DataFrame:
+        median = float(self.rows.select(pl.median("latency_s")).item() or 0)
+        least = min(max(HANG_OF_MEDIAN * median, HANG_S[0]), HANG_S[1])
+        return self.rows.filter(pl.col("latency_s") >= pl.max_horizontal(least, HANG_RATIO * pl.col("usual_s")))
+
+    def _hangs(self) -> Iterator[Episode]:
+        """A few requests that take far longer than any others, as behind a lock. They are too few for statistics."""
+        is_new = (AT - END.cum_max().shift() > SHORTEST_S).fill_null(True)
+        clusters = (
+            self._hanging.group_by(is_new.cum_sum())
+            .agg(start=AT.min(), end=END.max(), count=pl.len(), excess_s=pl.sum("latency_s"))
+            .sort("excess_s", "start", descending=True)
+            .drop("at")
+        )
+        sizes = [*clusters["excess_s"].head(MOST_EPISODES // 2 + 1), 0.0][: MOST_EPISODES // 2 + 1]
+        kept = max((n for n, (a, b) in enumerate(pairwise(sizes), 1) if a >= HANGS_STAND_OUT * b), default=0)
+        found = [
+            (Episode(self.stream, start, end, "tail", goes_on=end >= self.last), excess_s / count)
+            for start, end, count, excess_s in clusters.head(kept).rows()
+            if count >= FEWEST_HANGS and excess_s >= 2 * self.least_excess_s
+        ]
+        rest = self.rows.filter(True, *(~episode.rows for episode, _ in found))["latency_s"].drop_nulls()
+        if rest.len() >= FEWEST_REQUESTS:
+            yield from (episode for episode, mean_s in found if mean_s >= GLARING_RATIO * (rest.quantile(0.99) or 0))
+
+    def _silences(self) -> Iterator[Episode]:
+        """Nothing completes where much was due. On one host or among jobs, some work must also have been waiting."""
+        ended = self.rows.filter(pl.col("latency_s").is_not_null()).select("at", "end", "file", "host").sort("end")
+        hosts = ended.partition_by("host") if ended["host"].n_unique() > 1 else []
+        for rows in (ended, *hosts):
+            around = 2 * SILENT_REQUESTS
+            pace = pl.max_horizontal(END - END.shift(around), END.shift(-around - 1) - END.shift(-1), 1e-3) / around
+            gap = END.shift(-1) - END
+            was_waiting = AT.cum_min(reverse=True).shift(-1) < END + gap / 4
+            # A pause between two files is one between two recordings.
+            is_within_file = END.max().over("file") > END
+            is_outage = was_waiting | (is_within_file & pl.lit(rows is ended and self.stream == "web"))
+            is_surrounded = END.shift(around).is_not_null() & END.shift(-around - 1).is_not_null()
+            is_long = (gap >= SHORTEST_SILENCE_S) & (gap >= SILENT_REQUESTS * pace)
+            silences = rows.select("end", gap=gap, found=is_long & is_surrounded & is_outage).filter("found")
+            if silences.height <= MOST_EPISODES // 2:
+                yield from (Episode(self.stream, at, at + gap, "throughput") for at, gap, _ in silences.rows())
+
+    def _busy_database(self) -> Iterator[Episode]:
+        """The database's log says when to look, so a far smaller rise is enough to show that requests suffered."""
+        long = self.recording.database.events.filter(END - AT >= LONG_STATEMENT_S).sort("at")
+        is_new = (AT - END.cum_max().shift() > SHORTEST_BUSY_S).fill_null(True)
+        spells = long.group_by(is_new.cum_sum().alias("spell")).agg(AT.min(), END.max())
+        spells = spells.filter(END - AT >= SHORTEST_BUSY_S).top_k(MOST_EPISODES, by=END - AT)
+        name = "score db_logged_s" if "score db_logged_s" in self.rows.columns else "score latency_s"
+        if name not in self.rows.columns:
+            return
+        for _, start, end in spells.rows():
+            episode = Episode(self.stream, max(start, self.first), end, "latency", goes_on=end >= self.last)
+            inside, outside = (
+                self.rows.filter(test)[name].drop_nulls().to_numpy() for test in (episode.rows, ~episode.rows)
+            )
+            if min(inside.size, outside.size) < FEWEST_REQUESTS // 2:
+                continue
+            rise = float(inside.mean() - outside.mean())
+            z = rise / math.sqrt(max(float(np.var(outside)), 1e-3) * (1 / inside.size + 1 / outside.size))
+            is_felt = z >= 2 + math.sqrt(2 * math.log(1 + spells.height)) and rise >= math.log(1.2)
+            if is_felt or self._hanging.filter(episode.rows).height >= FEWEST_HANGS - 1:
+                yield episode
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    first: int
+    stop: int
+    rise: float
+    z: float
+    goes_on: bool
+
+
+def _strength(episode: Episode) -> float:
+    return episode.strength
+
+
+def _join(one: Episode, other: Episode) -> Episode:
+    """It keeps the signal of the first."""
+    start, end = min(one.start, other.start), max(one.end, other.end)
+    return replace(one, start=start, end=end, goes_on=one.goes_on or other.goes_on)
+
+
+def _rise_of_others(scores: Floats, inside: Positions, members: Positions) -> float:
+    """How the requests outside a slice fared during its stretch."""
+    others = scores.copy()
+    others[members] = np.nan
+    during = others[inside[0] : inside[-1] + 1]
+    counts = int((~np.isnan(during)).sum()), int((~np.isnan(others)).sum())
+    if not 0 < counts[0] < counts[1]:
+        return 0.0
+    return float(np.nansum(during) / counts[0] - (np.nansum(others) - np.nansum(during)) / (counts[1] - counts[0]))
+
+
+def _highest_stretch(scores: Floats) -> tuple[int, int] | None:
+    """The run of scores that differs most from the rest. Each guess at its level is refined to the midpoint."""
+    edges = np.unique(np.linspace(0, scores.size, min(scores.size, _BLOCKS) + 1).astype(int))
+    mean = float(scores.mean())
+    sums = np.concatenate([[0.0], np.cumsum(np.add.reduceat(scores, edges[:-1]))]) - mean * edges
+    best, found = 0.0, None
+    for above in (0.0, 0.05, 0.5):
+        for _ in range(3):
+            running = sums - above * edges
+            stop = int(np.argmax(running - np.minimum.accumulate(running)))
+            first = int(np.argmin(running[: stop + 1]))
+            count, excess = int(edges[stop] - edges[first]), float(sums[stop] - sums[first])
+            if not 0 < count < scores.size:
+                break
+            above = (excess / count - excess / (scores.size - count)) / 2
+            if (contrast := excess / math.sqrt(count * (scores.size - count))) > best:
+                best, found = contrast, (int(edges[first]), int(edges[stop]))
+    return found
+
+
+def _variance_of_runs(scores: Floats, length: int) -> float:
+    """The variance of one score that would give runs of scores their spread. Neighbours are slow together."""
+    runs = scores.size // max(length, 1)
+    if length < 2 or runs < 4:
+        return 0.0
+    means = scores[: runs * length].reshape(runs, length).mean(axis=1)
+    means = means - means.mean()
+    spread = float(means @ means)
+    alike = min(max(float(means[1:] @ means[:-1]) / max(spread, 1e-12), 0.0), 0.5)
+    return length * spread / (runs - 1) * (1 + alike) / (1 - alike)
+
+
+def _surprise(inside: Floats, outside: Floats) -> float:
+    """The log-likelihood ratio of two rates against one."""
+
+    def likelihood(hits: float, count: int) -> float:
+        return sum(each * math.log(each / count) for each in (hits, count - hits) if each > 0)
+
+    hits = float(inside.sum()), float(outside.sum())
+    apart = likelihood(hits[0], inside.size) + likelihood(hits[1], outside.size)
+    return max(apart - likelihood(sum(hits), inside.size + outside.size), 0.0)
+
+
+def _edge(scores: Floats, first: int, stop: int) -> float:
+    """The larger of the steps at a stretch's two ends."""
+    width = max((stop - first) // 8, min(stop - first, _REQUESTS_IN_SLOT))
+    pairs = (
+        (scores[first : first + width], scores[max(first - width, 0) : first]),
+        (scores[stop - width : stop], scores[stop : stop + width]),
+    )
+    return max(float(near.mean() - far.mean()) for near, far in pairs if far.size)

@@ -1,0 +1,149 @@
+"""The captures of one side of an incident, as tables on one clock. Each table is built when it is first asked for."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from functools import cached_property
+
+import polars as pl
+
+from rubyperf_analysis.incidents.database import Database
+from rubyperf_analysis.incidents.hosts import Readings, read_hosts
+from rubyperf_analysis.incidents.parts import AT, END, INSIDE
+from rubyperf_analysis.incidents.saved_requests import table_of_summaries
+from rubyperf_analysis.loading.captures import Capture
+from rubyperf_analysis.loading.messages import messages_of
+from rubyperf_analysis.loading.request_table import PARTS, RequestTable, request_table
+
+_NAMES = ("stream", "host", "endpoint", "route", "error", "client", "user_agent", "job_queue", "wait_on", "file")
+_FIGURES = ("latency_s", *PARTS, "delay_s", "action_s", "db_logged_s", "gc_logged_s", "allocations")
+_MOST_FIELDS = 20
+_CLIENT_GAVE_UP, _WEBSOCKET = 499, 101
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    captures: tuple[Capture, ...]
+
+    def of_kind(self, kind: str) -> list[Capture]:
+        """Largest first, less the empty ones."""
+        found = (each for each in self.captures if each.summary.kind == kind and each.kind.size(each.summary))
+        return sorted(found, key=lambda each: -each.kind.size(each.summary))
+
+    def of_time(self, kind: str) -> list[Capture]:
+        """Less those that were taken at another time than the logs."""
+        strays = set(self.readings.of_other_times)
+        return [each for each in self.of_kind(kind) if not strays.issuperset(each.summary.files)]
+
+    @cached_property
+    def table(self) -> RequestTable:
+        logs = self.of_kind("requests")
+        return table_of_summaries(logs) if any(each.is_saved for each in logs) else request_table(self.captures)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.table.fields[:_MOST_FIELDS]
+
+    @property
+    def slicing_fields(self) -> tuple[str, ...]:
+        """The columns by whose values a service may be hit in part."""
+        return ("endpoint", "host", *self.fields)
+
+    @cached_property
+    def requests(self) -> pl.DataFrame:
+        """The request table in narrow types, with `at`, `end`, `inside_s` and `is_failure`.
+
+        `queries` leaves out hits in the query cache, which never reach the database.
+        """
+        at = pl.col("time").dt.epoch("us") / 1e6
+        rows = (
+            self.table.rows.filter(pl.col("stream") != "cable", pl.col("status").ne_missing(_WEBSOCKET))
+            .with_columns(host=pl.coalesce("host", "upstream"))
+            .select(
+                "row",
+                *("status", "failed", "finished", "retries", "proxied"),
+                pl.col(*_NAMES, *self.fields).cast(pl.Categorical),
+                pl.col(_FIGURES).cast(pl.Float32),
+                pl.col("pid").cast(pl.Int32, strict=False),
+                queries=(pl.col("queries") - pl.col("cached_queries").fill_null(0)).cast(pl.Float32),
+                inside_s=pl.when(pl.col("app_s").is_not_null()).then(pl.sum_horizontal(INSIDE)).cast(pl.Float32),
+                at=at,
+                end=at + pl.col("latency_s").fill_null(0),
+            )
+            .collect(engine="streaming")
+        )
+        # A log that is cut leaves the requests of its last moments unfinished, and nothing was wrong with those.
+        longest = pl.col("latency_s").quantile(0.999).fill_null(0).clip(1)
+        is_lost = ~pl.col("finished") & (AT < END.max().over("file") - 2 * longest)
+        is_failure = (
+            pl.col("failed") | (pl.col("status") == _CLIENT_GAVE_UP).fill_null(False) | is_lost.fill_null(False)
+        )
+        rows = rows.with_columns(is_failure=is_failure).filter(pl.col("finished") | pl.col("is_failure"))
+        rows = rows.sort("at", maintain_order=True)
+        return self._with_job_delays(rows)
+
+    def _with_job_delays(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Few job logs say how long a job waited. The queue's latency at the moment that it began is that wait."""
+        if "job" not in rows["stream"] or not rows["at"].count():
+            return rows
+        queues = read_hosts(self.captures, _span(rows)).table.drop_nulls(["at", "queue_latency_s"])
+        if queues.is_empty() or rows["at"].has_nulls():
+            return rows
+        latency = queues.group_by("at").agg(pl.max("queue_latency_s")).sort("at")
+        step = float(latency.select(AT.diff().median()).item() or 1)
+        joined = rows.join_asof(latency, on="at", strategy="nearest", tolerance=2 * step)
+        measured = pl.when(stream="job").then(pl.col("queue_latency_s").cast(pl.Float32))
+        return joined.with_columns(delay_s=pl.coalesce("delay_s", measured)).drop("queue_latency_s")
+
+    @cached_property
+    def span(self) -> tuple[float, float] | None:
+        return _span(self.requests)
+
+    @cached_property
+    def streams(self) -> list[str]:
+        """Web requests come before jobs."""
+        found = self.requests.filter(pl.col("latency_s").is_not_null() | pl.col("is_failure"))["stream"].unique()
+        return [stream for stream in ("web", "job") if stream in found]
+
+    def served(self, stream: str) -> pl.DataFrame:
+        """The work of one stream that was meant for the application, unless the proxy answered everything itself."""
+        return self._streams.get((stream, True), self._streams.get((stream, False), self.requests.clear()))
+
+    def answered_by_proxy(self, stream: str) -> pl.DataFrame:
+        """What `served` leaves out."""
+        return (
+            self._streams.get((stream, False), self.requests.clear())
+            if (stream, True) in self._streams
+            else self.requests.clear()
+        )
+
+    @cached_property
+    def _streams(self) -> dict[tuple[object, ...], pl.DataFrame]:
+        rows = self.requests.with_columns(is_served=pl.col("proxied").fill_null(True) | pl.col("is_failure"))
+        keys = rows.select("stream", "is_served").unique().rows()
+        # Most logs are of one part, which then needs no copy.
+        return {keys[0]: rows} if len(keys) == 1 else rows.partition_by("stream", "is_served", as_dict=True)
+
+    @cached_property
+    def readings(self) -> Readings:
+        return read_hosts(self.captures, self.span)
+
+    @cached_property
+    def database(self) -> Database:
+        return Database(tuple(each for each in self.captures if each.summary.kind == "queries"))
+
+    @cached_property
+    def messages(self) -> pl.DataFrame:
+        found = messages_of(self.captures)
+        return found.with_columns(pl.col("topic").cast(pl.String), at=pl.col("time").dt.epoch("us") / 1e6)
+
+    def moment(self, at: float) -> datetime:
+        """To the second, in the zone of the logs."""
+        return datetime.fromtimestamp(round(at), timezone(timedelta(seconds=self.table.utc_offset_s)))
+
+    def sources(self, *kinds: str) -> tuple[str, ...]:
+        return tuple(each.name for kind in kinds for each in self.of_kind(kind))
+
+
+def _span(requests: pl.DataFrame) -> tuple[float, float] | None:
+    first, last = requests.select(AT.min(), END.max()).row(0)
+    return None if first is None else (first, last)

@@ -1,0 +1,329 @@
+"""The actions that got slower by themselves, each with the query, template or method that holds its added time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from rubyperf_analysis.incidents.frames import Growth
+from rubyperf_analysis.incidents.parts import INSIDE, IS_FAILURE, excess_of
+
+if TYPE_CHECKING:
+    from rubyperf_analysis.incidents.case import Case
+
+LEAST_RISE, LEAST_RISE_S, SURE_Z = 1.2, 0.002, 3.0
+"""An action is slower if its median rose by this much beyond the drift, and by this many standard errors."""
+TAIL_RATIO, TAIL_MARGIN_S, TAIL_SHARE = 5.0, 0.5, 0.15
+"""Or if requests that take this much longer than its median are new, and hold this share of the excess."""
+NEW_ACTION_RATIO, NEW_ACTION_SHARE = 5.0, 0.3
+"""An action that the reference lacks counts if it takes this many mean requests, and this share of all the time."""
+MORE_QUERIES, FEWEST_MORE_QUERIES = 1.5, 5
+MORE_ALLOCATIONS, ALLOCATING_SHARE = 1.15, 0.1
+"""Allocations rose by this ratio, and by this share of the rise in time."""
+WAITING_CPU_SHARE, COMPUTING_CPU_SHARE = 0.25, 0.5
+"""Of the added time, as CPU time."""
+GROWTH_SHARE = 0.25
+"""A frame that grew by less than this part of its action's added time is a bystander."""
+_FEWEST_REQUESTS, _MOST_SLOWDOWNS = 3, 20
+_COUNTS = ("queries", "allocations")
+
+
+@dataclass(frozen=True)
+class Figures:
+    """One request of an action. Its time is that inside the application, in seconds."""
+
+    count: int
+    mean_s: float
+    median_s: float
+    low_s: float
+    high_s: float
+    """The quartiles."""
+    level: float
+    spread: float
+    """The mean and the variance of the times' logarithms."""
+    means: dict[str, float]
+    medians: dict[str, float]
+    """Of each known part, and of `queries` and `allocations`."""
+    alone_s: float | None
+    own_allocations: float | None
+    """These two are medians among requests that had their process to themselves. Ruby counts for the whole process."""
+
+
+def figures_by_endpoint(rows: pl.DataFrame) -> dict[str, Figures]:
+    inside, level = pl.col("inside_s").cast(pl.Float64), (pl.col("inside_s").cast(pl.Float64) + 0.002).log()
+    known = [name for name in (*INSIDE, "gc_logged_s", *_COUNTS) if rows[name].count() or name == "app_s"]
+    value = {name: pl.col(name) if name in _COUNTS else pl.col(name).fill_null(0) for name in known}
+    alone = pl.col("allocations").filter("is_alone")
+    table = (
+        rows.drop_nulls(["inside_s", "endpoint"])
+        .group_by("endpoint")
+        .agg(
+            count=pl.len(),
+            mean_s=inside.mean(),
+            median_s=inside.median(),
+            low_s=inside.quantile(0.25, "linear"),
+            high_s=inside.quantile(0.75, "linear"),
+            level=level.mean(),
+            spread=level.var().fill_null(1),
+            means=pl.struct(each.cast(pl.Float64).mean() for each in value.values()),
+            medians=pl.struct(each.median() for each in value.values()),
+            alone_s=pl.when(pl.col("is_alone").sum() >= _FEWEST_REQUESTS).then(inside.filter("is_alone").median()),
+            own_allocations=pl.when(alone.count() >= _FEWEST_REQUESTS).then(alone.median()),
+        )
+    )
+
+    def without_unknown(row: dict[str, Any]) -> dict[str, Any]:
+        return row | {key: {k: v for k, v in row[key].items() if v is not None} for key in ("means", "medians")}
+
+    return {row.pop("endpoint"): Figures(**without_unknown(row)) for row in table.sort("count").to_dicts()}
+
+
+@dataclass(frozen=True)
+class Detail:
+    """A statement or a template. The figures are for one request of the action, and None where a side logs none."""
+
+    name: str
+    caller: str | None
+    was_count: float | None
+    now_count: float
+    was_s: float | None
+    now_s: float
+
+
+@dataclass(frozen=True, eq=False)
+class Slowdown:
+    case: "Case"
+    name: str
+    was: Figures
+    now: Figures
+    rows: pl.Expr
+    is_tail: bool = False
+    """Most of the action's requests are as before, and `now` is of the others."""
+    is_new: bool = False
+    """The reference lacks the action, and `was` is the service's mean request."""
+
+    @property
+    def added_s(self) -> float:
+        """What one request takes beyond what it would have on this machine before."""
+        return max(self.now.mean_s - self.case.drift * self.was.mean_s, self.typical_added_s / 2, 1e-6)
+
+    @property
+    def typical_added_s(self) -> float:
+        return max(self.now.median_s - self.case.drift * self.was.median_s, 1e-6)
+
+    @property
+    def total_s(self) -> float:
+        return self.added_s * self.now.count
+
+    @property
+    def ratio(self) -> float:
+        """Of the medians, net of drift."""
+        return self.now.median_s / max(self.case.drift * self.was.median_s, 1e-4)
+
+    def share(self, *parts: str) -> float:
+        """How much of the typical request's added time lies in these parts."""
+        rises = {
+            part: max(self.now.medians.get(part, 0) - self.case.drift * self.was.medians.get(part, 0), 0)
+            for part in INSIDE
+        }
+        return sum(rises[part] for part in parts) / max(sum(rises.values()), 1e-9)
+
+    def part_ratio(self, part: str) -> float:
+        return (self.now.medians.get(part, 0) + 0.001) / (self.was.medians.get(part, 0) + 0.001)
+
+    @property
+    def largest_part(self) -> str:
+        return max(INSIDE, key=self.share)
+
+    @property
+    def counts_queries(self) -> bool:
+        return "queries" in self.was.medians and "queries" in self.now.medians
+
+    @property
+    def added_queries(self) -> float:
+        """Zero unless the log counts surely more."""
+        if not self.counts_queries:
+            return 0.0
+        was, now = self.was.medians["queries"], self.now.medians["queries"]
+        return now - was if now >= max(MORE_QUERIES * was, was + FEWEST_MORE_QUERIES) else 0.0
+
+    @cached_property
+    def allocates_more(self) -> bool | None:
+        """None if the log does not count allocations."""
+        if self.was.own_allocations and self.now.own_allocations:
+            return self.surely_allocates_more
+        was, now = (side.medians.get("allocations") for side in (self.was, self.now))
+        if not (was and now):
+            return None
+        # An action that computes allocates about as fast as it did. One that waits gains only the other threads'.
+        of_others = self.case.allocations_each_second * self.typical_added_s
+        own_pace = was / max(self.was.median_s * self.case.drift, 1e-4) * self.typical_added_s
+        return now >= MORE_ALLOCATIONS * was and now - was > min(1.5 * of_others, (own_pace + of_others) / 2)
+
+    @property
+    def surely_allocates_more(self) -> bool:
+        """By requests that ran alone, or by so much that no other thread could have done it."""
+        least = max(MORE_ALLOCATIONS, 1 + ALLOCATING_SHARE * (self.ratio - 1))
+        if self.was.own_allocations and self.now.own_allocations:
+            return self.now.own_allocations >= least * self.was.own_allocations
+        was, now = (side.medians.get("allocations", 0) for side in (self.was, self.now))
+        return now >= least * was > 0 and now - was > 2 * self.case.allocations_each_second * self.typical_added_s
+
+    @cached_property
+    def process_cpu_share(self) -> float | None:
+        """The part of the added time that the application's processes spent on a CPU, if the host's tools can tell."""
+        was, now = self.case.cpu_for_each_request
+        added = self.total_s / self.case.rows.height
+        if was is None or now is None or added < 0.3 * was:
+            return None
+        return (now - max(self.case.drift, 1) * was) / added
+
+    @cached_property
+    def profiled_cpu_share(self) -> float | None:
+        """At most this part of the added time is CPU time, by a pair of CPU profiles."""
+        profiles = self.case.profiles
+        if not profiles or not profiles.was or profiles.sees_waiting or not (ratio := profiles.ratio(self.name)):
+            return None
+        return (ratio - 1) / max(self.ratio - 1, 1e-3)
+
+    @property
+    def is_computing(self) -> bool:
+        return (self.process_cpu_share or 0) > COMPUTING_CPU_SHARE
+
+    @property
+    def sign_of_waiting(self) -> str:
+        """A sentence on why the added time is not CPU time. Empty if nothing shows that."""
+        if self.is_computing:
+            return ""
+        if (share := self.profiled_cpu_share) is not None:
+            return "Its CPU time in the profile explains little of that." if share < WAITING_CPU_SHARE else ""
+        if (share := self.process_cpu_share) is not None and share < WAITING_CPU_SHARE:
+            return "The process uses hardly more CPU time for a request than it did."
+        return ""
+
+    @cached_property
+    def growth(self) -> Growth | None:
+        """The deepest frame of the application that holds most of the added time."""
+        profiles, lead = self.case.profiles, self.case.slowdowns[0]
+        if profiles is None:
+            return None
+        if not self.case.knows_actions:
+            found = profiles.growth(None) if self is lead and (profiles.was or self.ratio >= 2) else None
+        elif profiles.was is None:
+            # One profile cannot show what grew, unless most of the time that it sees is new.
+            is_mostly_new = self.ratio >= 2 and (profiles.sees_waiting or self.allocates_more or self.is_computing)
+            found = profiles.growth([self.name]) if is_mostly_new else None
+        elif (share := self.profiled_cpu_share) is not None and share < WAITING_CPU_SHARE / 2:
+            found = None
+        elif self is lead:
+            # A callback's stack holds no action, so the actions that slowed most answer for those too.
+            found = profiles.growth([self.name, None])
+        else:
+            is_alike = self.share("app_s") >= 0.5 and self.added_s >= lead.added_s / 2
+            found = profiles.growth([self.name]) or (profiles.growth([None]) if is_alike else None)
+        is_large = found and found.added >= GROWTH_SHARE * self.total_s / self.case.inside_s
+        return found if is_large or (found and found.nature == "database") else None
+
+    @property
+    def nature(self) -> str | None:
+        return self.case.nature_of(self.growth, self if self.counts_queries else None) if self.growth else None
+
+    def repeated_statements(self, fewest: float) -> list[Detail]:
+        """Those that a request runs at least this many more times than it did, most first."""
+        return _details(self._changes("statements").filter(pl.col("more") >= fewest).sort(-pl.col("more"), "name"))
+
+    @cached_property
+    def slower_statement(self) -> Detail | None:
+        rows = self._changes("statements").filter(pl.col("longer") >= 0.3 * self.share("db_s") * self._mean_added_s)
+        return next(iter(_details(rows.sort(-pl.col("longer"), "name"))), None)
+
+    @cached_property
+    def slower_template(self) -> Detail | None:
+        """A template's time includes those within it, so the innermost that holds most of the rise is the smallest."""
+        longer = pl.col("longer")
+        rows = self._changes("templates").filter(longer >= 0.6 * longer.max(), longer >= 0.3 * self._mean_added_s)
+        return next(iter(_details(rows.sort("now_s", "name"))), None) if self.share("view_s") >= 0.25 else None
+
+    @property
+    def _mean_added_s(self) -> float:
+        return self.total_s / self.case.actions_now[self.name].count
+
+    def _changes(self, table: str) -> pl.DataFrame:
+        assert self.case.was
+        earlier, later = (period.details(table) for period in (self.case.was, self.case.now))
+
+        def means(rows: pl.DataFrame, requests: int, side: str) -> pl.DataFrame:
+            figures = {f"{side}_count": pl.col("count") / requests, f"{side}_s": pl.col("seconds") / requests}
+            own = rows.filter(pl.col("endpoint").replace(self.case.renamed) == self.name)
+            return own.select("name", "caller", **figures)
+
+        both = means(later, self.case.actions_now[self.name].count, "now").join(
+            means(earlier, self.was.count, "was").drop("caller"), on="name", how="left"
+        )
+        both = both.with_columns(pl.col("was_count", "was_s").fill_null(0)) if earlier.height else both
+        return both.with_columns(
+            more=pl.col("now_count") - pl.col("was_count").fill_null(0),
+            longer=pl.col("now_s") - self.case.drift * pl.col("was_s").fill_null(0),
+        )
+
+
+def _details(rows: pl.DataFrame) -> list[Detail]:
+    return [Detail(*row) for row in rows.select("name", "caller", "was_count", "now_count", "was_s", "now_s").rows()]
+
+
+def find_slowdowns(case: "Case") -> list[Slowdown]:
+    """Those that added most time come first."""
+    found = {each.name: each for each in (*_new_actions(case), *_tails(case), *_shifts(case))}
+    return sorted(found.values(), key=lambda each: (-each.total_s, each.name))[:_MOST_SLOWDOWNS]
+
+
+def _of(name: str) -> pl.Expr:
+    return pl.col("endpoint") == name
+
+
+def _shifts(case: "Case") -> Iterator[Slowdown]:
+    # In a proxy's log, a queue adds the same wait to every endpoint, and that multiplies the quick ones.
+    added = case.ratios(pl.col("inside_s"), 0.5).select(pl.col("now") - pl.col("was")).to_series()
+    least_s = (
+        LEAST_RISE_S if case.knows_queue or added.len() < 3 else max(LEAST_RISE_S, 2 * (added.quantile(0.25) or 0))
+    )
+    for name, now in case.actions_now.items():
+        was = case.actions_before.get(name)
+        if was is None or min(was.count, now.count) < _FEWEST_REQUESTS:
+            continue
+        slowdown = Slowdown(case, name, was, now, _of(name))
+        error = math.sqrt(max(was.spread, 1e-4) / was.count + max(now.spread, 1e-4) / now.count)
+        z = (now.level - was.level - math.log(case.drift)) / error
+        has_more_work = slowdown.added_queries or (was.own_allocations or math.inf) * 1.5 < (now.own_allocations or 0)
+        is_large = slowdown.ratio >= LEAST_RISE and slowdown.typical_added_s >= least_s
+        # If it is as quick as ever when it has the process to itself, other threads took the time.
+        if was.alone_s and now.alone_s and now.alone_s < 1.1 * case.drift * was.alone_s and not has_more_work:
+            continue
+        if is_large and now.median_s > 1.1 * was.median_s and z >= (SURE_Z / 2 if has_more_work else SURE_Z):
+            yield slowdown
+
+
+def _tails(case: "Case") -> Iterator[Slowdown]:
+    is_extreme = pl.col("inside_s") > TAIL_RATIO * max(case.drift, 1) * pl.col("usual_inside_s") + TAIL_MARGIN_S
+    rates = dict(case.reference.group_by("endpoint").agg(is_extreme.mean()).rows())
+    whole_s = float(case.rows.select(excess_of(*INSIDE).clip(0).sum()).item())
+    for name, now in figures_by_endpoint(case.rows.filter(is_extreme)).items():
+        was = case.actions_before.get(name)
+        if was is None or now.count < _FEWEST_REQUESTS or name not in case.actions_now:
+            continue
+        slowdown = Slowdown(case, name, was, now, _of(name) & is_extreme, is_tail=True)
+        if now.count > 4 * rates[name] * case.actions_now[name].count and slowdown.total_s >= TAIL_SHARE * whole_s:
+            yield slowdown
+
+
+def _new_actions(case: "Case") -> Iterator[Slowdown]:
+    new = {name: now for name, now in case.actions_now.items() if name not in case.actions_before}
+    large = {name: now for name, now in new.items() if now.count * now.mean_s >= NEW_ACTION_SHARE * case.inside_s}
+    everything = case.reference.filter(~IS_FAILURE).with_columns(endpoint=pl.lit("")) if large else case.reference[:0]
+    for was in figures_by_endpoint(everything).values():
+        for name, now in large.items():
+            if now.count >= _FEWEST_REQUESTS and now.median_s >= NEW_ACTION_RATIO * was.mean_s:
+                yield Slowdown(case, name, was, now, _of(name), is_new=True)
