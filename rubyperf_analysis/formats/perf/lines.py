@@ -190,17 +190,18 @@ class Coder:
         # Joining on 64-bit hashes is twice as fast as on text. Two of a million lines collide once in 10^7 files.
         raw_hashes = lines.hash()
         codes = _codes_of(raw_hashes, self._known)
-        unknown = codes.is_null().arg_true()
-        fresh = unknown.filter(raw_hashes.gather(unknown).is_first_distinct())
-        texts = lines.gather(fresh)
+        is_unknown = codes.is_null()
+        unknown = raw_hashes.filter(is_unknown)
+        is_first = unknown.is_first_distinct()
+        texts = lines.filter(is_unknown).filter(is_first)
         if self._layout.is_timed:
             texts = texts.str.replace(TIME, "0.000000:")  # leaves few distinct headers
         hashes = texts.hash()
         distinct = pl.DataFrame({"line": texts, "hash": hashes}).filter(hashes.is_first_distinct())
         parsed, headers = self._parse(distinct)
-        self._known = pl.concat([self._known, parsed.filter(pl.col("code") >= BLANK)], rechunk=True).unique("hash")
-        found = pl.DataFrame({"hash": raw_hashes.gather(fresh), "code": _codes_of(hashes, parsed)})
-        return codes.scatter(unknown, _codes_of(raw_hashes.gather(unknown), found)), headers
+        found = pl.DataFrame({"hash": unknown.filter(is_first), "code": _codes_of(hashes, parsed)})
+        self._known = pl.concat([self._known, found.filter(pl.col("code") >= BLANK)], rechunk=True)
+        return codes.scatter(is_unknown.arg_true(), _codes_of(unknown, found)), headers
 
     def _parse(self, lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         lines = lines.with_columns(

@@ -186,7 +186,7 @@ def _group_samples(lines: pl.DataFrame, reading: Reading, layout: Layout, coder:
     if (depths > limits.STACK_FRAMES).any() or (places.is_empty() and len(frames) > limits.STACK_FRAMES):
         raise too_deep_error(reading)
 
-    found = lines[places].with_columns(code=codes.gather(places), depth=depths)
+    found = lines.filter(starts).with_columns(code=codes.filter(starts), depth=depths)
     # Reversed as a whole, so that each stack is a slice with its root first.
     stacks = slice_lists(frames.reverse(), len(frames) - frames_before - depths, depths)
     found = found.with_columns(stack=stacks)
@@ -199,8 +199,10 @@ def _group_samples(lines: pl.DataFrame, reading: Reading, layout: Layout, coder:
         in_sample = pl.concat([pl.Series([False]), kept]).gather(starts.cum_sum())
         _skip(lines.filter(is_junk | ((is_frame | is_header) & ~in_sample)), reading)
     one_line = (pl.col("depth") == 0) & pl.col("leaf").is_not_null()
-    stack = pl.when(one_line).then(pl.concat_list(pl.col("leaf").cast(pl.UInt32))).otherwise("stack")
-    return found.filter(kept).with_columns(stack=stack).drop("code", "depth", "leaf")
+    if found["leaf"].count():
+        leaf_alone = pl.concat_list(pl.col("leaf").cast(pl.UInt32))
+        found = found.with_columns(stack=pl.when(one_line).then(leaf_alone).otherwise("stack"))
+    return found.filter(kept).drop("code", "depth", "leaf")
 
 
 def _stands_alone(layout: Layout) -> pl.Expr:

@@ -150,6 +150,8 @@ def _layer(*, counts_waiting: bool) -> dict[str, pl.Expr]:
 
 def _own_frames(stacks: Positions, table: pl.DataFrame) -> pl.DataFrame:
     at = stacks.every(_IS_APP)
+    if at.is_empty():  # as in every profile of perf
+        return table.with_columns(stack=[], lines=[], wrappers=0).select("stack", "lines", "wrappers")
     row = stacks.row_of(at)
     running = stacks.aligned(table["lines"], at)
     long = pl.DataFrame({"row": row, "id": stacks.ids.gather(at), "running": running})

@@ -11,6 +11,7 @@ from typing import Literal
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Summary, Table, conform, integers, sum_known
+from rubyperf_analysis.source.ahead import side_by_side
 
 ID = pl.UInt32
 AMOUNTS = ("samples", "weight")
@@ -157,10 +158,11 @@ def _self_and_total(leaves: pl.DataFrame, once_each: pl.DataFrame, *keys: str) -
 def counts_of(stacks: pl.DataFrame) -> pl.DataFrame:
     """Recursion counts once."""
     stack = pl.col("stack")
-    totals = (
-        _sum_amounts(part.select(*AMOUNTS, frame=stack.list.unique()).explode("frame"), "", "frame")
-        for part in _slice_stacks(stacks)
-    )
+
+    def total(part: pl.DataFrame) -> pl.DataFrame:
+        return _sum_amounts(part.select(*AMOUNTS, frame=stack.list.unique()).explode("frame"), "", "frame")
+
+    totals = side_by_side(total, _slice_stacks(stacks))
     whole = pl.concat([pl.DataFrame(schema={**integers(*AMOUNTS), "frame": ID}), *totals], how="diagonal")
     counts = _self_and_total(stacks.select(*AMOUNTS, frame=stack.list.last()), whole.drop_nulls("frame"), "frame")
     return counts.sort("frame")
