@@ -11,6 +11,7 @@ from rubyperf_analysis.causes.changepoints import Step, costliest_step_up, mean
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.requests.folding import as_shown
 from rubyperf_analysis.kinds.requests.tables import KEY
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _SUMS = pl.col("count", "us", "level", "level2").sum()
 
 
 def _check(summary: Summary) -> Detection:
-    trend = summary.tables["trend"]
+    trend = as_shown(summary.tables)["trend"]
     if trend["count"].sum() < _FEWEST_REQUESTS or trend["second"].n_unique() < _FEWEST_BINS:
         return CannotTell(f"it takes {_FEWEST_REQUESTS} timed requests over at least {_FEWEST_BINS} seconds")
     steps = {name: step for name, bins in _series(trend).items() if (step := costliest_step_up(bins))}

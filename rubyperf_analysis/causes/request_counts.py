@@ -29,8 +29,10 @@ def leading(summary: Summary, counter: str, count: int = 3) -> str:
 
 def lacking(summary: Summary, fields: str) -> CannotTell:
     """Advise on a missing field, unless the requests are a load tool's, which cannot log it."""
-    if summary.meta.get("from_server"):
+    if summary.format == "nginx":
         return CannotTell(f"add {fields} to nginx's log_format", tell_user=True)
+    if summary.meta.get("from_server"):
+        return CannotTell("this log does not record it")
     return CannotTell("only the server's own log can show it")
 
 

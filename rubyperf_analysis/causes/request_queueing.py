@@ -103,8 +103,17 @@ def _mean_wait(rows: pl.DataFrame) -> float | None:
     )
 
 
+def _middleware_share(case: "Case") -> float | None:
+    """How much of the time before the action X-Runtime puts in middleware."""
+    known = case.rows.drop_nulls(["middleware_s", "queue_s"])
+    inside, before = known.select(pl.sum("middleware_s", "queue_s")).row(0)
+    return float(inside / before) if before and known.height >= case.rows.height / 2 else None
+
+
 def has_free_threads(case: "Case") -> bool:
     """No request can have waited long for a thread."""
+    if (in_middleware := _middleware_share(case)) is not None:
+        return in_middleware >= 0.5
     pools = case.now.readings.pools()
     if pools and len(pools) >= case.rows["host"].drop_nulls().n_unique():
         return all(pool.saturated_share < IDLE_SATURATED for pool in pools.values())
@@ -132,6 +141,8 @@ def _doubt(case: "Case") -> Doubt | None:
     pool = _fullest_pool(case.now)
     if pool and pool.saturated_share >= MIN_SATURATED:
         return None
+    if (in_middleware := _middleware_share(case)) is not None and in_middleware < 0.5 and case.rows["body_s"].count():
+        return None
     if not case.rows["queue_s"].count():
         return Doubt("The proxy logs no upstream time, so slow clients would look the same.", PUMA_STATS)
     lucky, usual = case.rows.select(pl.col("queue_s").quantile(0.1), usual=pl.mean("queue_s")).row(0)
@@ -140,7 +151,11 @@ def _doubt(case: "Case") -> Doubt | None:
     by_endpoint = case.rows.group_by("endpoint").agg(pl.mean("queue_s"), pl.len()).filter(pl.col("len") >= 5)["queue_s"]
     if by_endpoint.len() and (by_endpoint >= usual / 5).mean() < 0.5:
         return Doubt("Only a few endpoints have that time, so it may go into a streamed body.", PUMA_STATS)
-    return None if lucky < usual / 2 or is_overloaded else Doubt("Slow middleware would look the same.", PUMA_STATS)
+    return (
+        None
+        if lucky < usual / 2 or is_overloaded or in_middleware is not None
+        else Doubt("Slow middleware would look the same.", PUMA_STATS)
+    )
 
 
 def _claim(case: "Case", evidence: list[str]) -> Claim:

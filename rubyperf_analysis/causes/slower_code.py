@@ -57,7 +57,12 @@ def _explain(case: "Case") -> Iterator[Claim]:
             Subject("frame", "middleware"),
             Stage.CAPACITY,
             "Middleware takes longer",
-            [rise, "Threads were free, so it was no queue."],
+            [
+                rise,
+                "X-Runtime puts it in middleware."
+                if case.rows["middleware_s"].count()
+                else "Threads were free, so it was no queue.",
+            ],
             case.sources(),
             parts=("queue_s",),
             follows_load=True,

@@ -256,7 +256,9 @@ class Case:
             .agg(pl.col("topic", "exception", "peer").drop_nulls().sort().first(), count=pl.len(), first=AT.min())
         )
         if self.was:
-            scale = (self.now.seconds or 1) / (self.was.seconds or 1)
+            scale = max(
+                (self.now.seconds or 1) / (self.was.seconds or 1), self.rows.height / max(self.was.requests.height, 1)
+            )
             found = found.join(self.was.messages.group_by(key).len("usual"), on=key, how="left")
             found = found.filter(pl.col("count") > 5 * scale * pl.col("usual").fill_null(0)).drop("usual")
         return found.sort(-pl.col("count").cast(pl.Int64), *key)

@@ -15,7 +15,7 @@ from rubyperf_analysis.loading.messages import messages_of
 from rubyperf_analysis.loading.request_table import PARTS, RequestTable, request_table
 
 _NAMES = ("stream", "host", "endpoint", "route", "error", "client", "user_agent", "job_queue", "wait_on", "file")
-_FIGURES = ("latency_s", *PARTS, "delay_s", "action_s", "db_logged_s", "gc_logged_s", "allocations")
+_FIGURES = ("latency_s", *PARTS, "middleware_s", "delay_s", "action_s", "db_logged_s", "gc_logged_s", "allocations")
 _MOST_FIELDS = 20
 _CLIENT_GAVE_UP, _WEBSOCKET = 499, 101
 
