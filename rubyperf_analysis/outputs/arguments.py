@@ -1,8 +1,9 @@
 """What a notebook or a rubyperf.toml says to read the same captures in the same way, from its own folder."""
 
 import glob
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +14,6 @@ from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.unused_options import that_apply
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.selection import written
-
-_MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,12 @@ class Home:
     def paths(self, capture: Capture) -> list[str]:
         """Files, never their folder, which may come to hold the notebook, a report and later captures."""
         files = [self._path(location) for location in capture.locations]
-        pattern = self._pattern(files) if len(files) > _MOST_LISTED else None
+        pattern = self._pattern(files) if files[1:] else None
         return [pattern] if pattern else files
+
+    def one_or_all(self, captures: Sequence[Capture]) -> str | list[str]:
+        found = list(dict.fromkeys(path for capture in captures for path in self.paths(capture)))
+        return found if found[1:] else found[0]
 
     def _path(self, location: Location) -> str:
         if location.is_url:
@@ -46,8 +49,10 @@ class Home:
 
     def _pattern(self, files: list[str]) -> str | None:
         """A glob that finds these files and no others, if there is a simple one."""
-        start, end = shared_ends(files)
-        pattern = f"{glob.escape(start)}*{glob.escape(end)}"
+        levels = zip(*(file.split("/") for file in files), strict=False)
+        pattern = "/".join(
+            "*".join(map(glob.escape, shared_ends(names) if len(set(names)) > 1 else names[:1])) for names in levels
+        )
         found = glob.glob(pattern, root_dir=self.folder)  # noqa: PTH207 - as `locate` expands it
         return pattern if set(found) == set(files) and not self.file.match(pattern.rpartition("/")[2]) else None
 
@@ -106,6 +111,17 @@ def operations(policy: Policy, capture: Capture) -> dict[str, object]:
 
 def plain(number: float) -> float:
     return int(number) if number == int(number) else number
+
+
+def as_toml(value: object) -> str:
+    if isinstance(value, Mapping):
+        pairs = (
+            f"{key if key.isascii() and key.isidentifier() else as_toml(key)} = {as_toml(each)}"
+            for key, each in value.items()
+        )
+        return f"{{ {', '.join(pairs)} }}"
+    # JSON's strings, numbers and lists are TOML's too, but TOML forbids a bare DEL.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def call(function: str, *expressions: str, keys: Mapping[str, object]) -> str:
