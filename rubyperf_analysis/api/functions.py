@@ -14,7 +14,7 @@ from rubyperf_analysis.comparing.model import policy_of
 from rubyperf_analysis.diagnosis.incident import incident_of
 from rubyperf_analysis.formats import FORMATS, streams
 from rubyperf_analysis.formats.detect import format_named
-from rubyperf_analysis.loading import fleet, splitting
+from rubyperf_analysis.loading import fleet, narrowing
 from rubyperf_analysis.loading.captures import Capture, only
 from rubyperf_analysis.loading.gathering import Reducer, apart, gather
 from rubyperf_analysis.loading.unused_options import that_apply
@@ -68,10 +68,12 @@ def compare(
     if after is not None:
         old, new = _sides(before, after, options, client)
     elif at is None:
-        old, new = splitting.as_pasted(_side(before, options, client))
+        old, new = narrowing.split_paste(_side(before, options, client))
     else:
         log = list(before._capture.locations) if isinstance(before, Trace) else _found(before)
-        old, new = splitting.at_time(lambda each: gather(log, each, _reducer(client)), _options(before, options), at)
+        old, new = narrowing.split_at_time(
+            lambda each: gather(log, each, _reducer(client)), _options(before, options), at
+        )
     return Comparison(incident_of(new, old, policy))
 
 

@@ -11,7 +11,7 @@ from rubyperf_analysis.cli.reading import inputs, read, read_incident, read_opti
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.model import Policy
 from rubyperf_analysis.diagnosis.incident import incident_of
-from rubyperf_analysis.loading import splitting
+from rubyperf_analysis.loading import narrowing
 from rubyperf_analysis.outputs import as_json, incident_page, summary_page, terminal
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.locate import locate
@@ -64,9 +64,9 @@ def command(
         files = inputs([before])
         read_files = partial(read, files, scheduler=scheduler)
         old, new = (
-            splitting.as_pasted(read_files(options))
+            narrowing.split_paste(read_files(options))
             if split_at is None
-            else splitting.at_time(read_files, options, split_at)
+            else narrowing.split_at_time(read_files, options, split_at)
         )
         incident = incident_of(new, old, policy)
     shown = incident.shareable() if json_line or markdown else incident

@@ -49,7 +49,14 @@ def _importance(change: Change, verdict: Verdict) -> tuple[float, ...]:
     is_open = change.verdict not in ("better", "worse", "mixed")
     disagrees = change.verdict != verdict and is_open
     has_counts = change.rows["metric"].is_in(list(COUNTS)).any()
-    return not change.has_say, disagrees, not change.after.kind.is_felt, change.is_quiet, -change.weight, not has_counts
+    return (
+        not change.has_say,
+        disagrees,
+        not change.after.kind.is_user_facing,
+        change.is_quiet,
+        -change.weight,
+        not has_counts,
+    )
 
 
 def _summary_sentence(changes: Sequence[Change], verdict: Verdict, heard: Sequence[Change]) -> str:

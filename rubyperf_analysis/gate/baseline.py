@@ -109,7 +109,7 @@ def _vanished_warning(change: Change, check: Check) -> str:
 def _vanished_rows(change: Change, check: Check) -> pl.DataFrame:
     """The baseline's requests or benchmarks that the trace lacks. A call or a frame that vanishes is just a gain."""
     kind, rows = change.before.kind, change.before.rows
-    if not kind.is_felt or not change.vanished.height or check.allow_absent is True:
+    if not kind.is_user_facing or not change.vanished.height or check.allow_absent is True:
         return rows.clear()
     is_allowed = pl.any_horizontal(name.is_in(check.allow_absent) for name in kind.row_names)
     return rows.join(change.vanished, on=change.vanished.columns, how="semi", maintain_order="left").filter(~is_allowed)

@@ -273,8 +273,8 @@ class _Scan:
                 continue
             rise = float(inside.mean() - outside.mean())
             z = rise / math.sqrt(max(float(np.var(outside)), 1e-3) * (1 / inside.size + 1 / outside.size))
-            is_felt = z >= 2 + math.sqrt(2 * math.log(1 + spells.height)) and rise >= math.log(1.2)
-            if is_felt or self._hanging.filter(episode.rows).height >= FEWEST_HANGS - 1:
+            is_user_facing = z >= 2 + math.sqrt(2 * math.log(1 + spells.height)) and rise >= math.log(1.2)
+            if is_user_facing or self._hanging.filter(episode.rows).height >= FEWEST_HANGS - 1:
                 yield episode
 
 

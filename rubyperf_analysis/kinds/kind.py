@@ -125,7 +125,7 @@ class Kind:
     metric: Callable[[str], Metric] = metric_by_name
     takes_per: bool = True
     """False if its figures are for one operation already."""
-    is_felt: bool = False
+    is_user_facing: bool = False
     """Its rows are what users wait for, so it leads a comparison, and a row that vanishes is news."""
     is_compared: bool = True
     """False if its counts are evidence only, and never decide a verdict."""

@@ -182,7 +182,7 @@ def _headline(summary: Summary) -> dict[str, float]:
 KIND = Kind(
     name="timings",
     columns=COLUMNS,
-    is_felt=True,
+    is_user_facing=True,
     key=("name",),
     shown=(
         *("name", "mean_s", "stddev_s", "iterations", "total_s", "per_second", *PERCENTILES, "max_s"),

@@ -14,7 +14,7 @@ from rubyperf_analysis.kinds import KINDS, requests
 from rubyperf_analysis.kinds.base import Summary, Tables, conform
 from rubyperf_analysis.kinds.kind import Kind
 from rubyperf_analysis.kinds.requests.records import Records
-from rubyperf_analysis.kinds.requests.reducing import prepared
+from rubyperf_analysis.kinds.requests.reducing import prepare_batches
 from rubyperf_analysis.loading import request_logs, saved
 from rubyperf_analysis.source.locate import Location, copy_of
 from rubyperf_analysis.source.options import ReadOptions
@@ -151,7 +151,7 @@ def read_records(location: Location, options: ReadOptions) -> Records:
     records = Records(location.name)
     whole = replace(location, repeated=None)  # the request table tells for itself which record of a request to keep
     with _reading_again(whole, replace(options, keeps_requests=True)) as (_, reading, batches):
-        for batch in prepared(batches, reading):
+        for batch in prepare_batches(batches, reading):
             records.add(batch)
     return records
 
@@ -172,7 +172,11 @@ def _reading_again(location: Location, options: ReadOptions) -> Iterator[tuple[K
         with reporting_damage(reading, format):
             batches = _selected(format, reading)
             is_of_requests = format.kind == requests.KIND.name
-            yield KINDS[format.kind], reading, request_logs.edited(batches, location) if is_of_requests else batches
+            yield (
+                KINDS[format.kind],
+                reading,
+                request_logs.apply_edits(batches, location) if is_of_requests else batches,
+            )
 
 
 def _selected(format: Format, reading: Reading) -> Iterator[pl.DataFrame]:

@@ -36,7 +36,7 @@ Reducer = Callable[[Sequence[Location], ReadOptions], Iterable[FileResult]]
 """Reduces files, here or on a cluster, and yields their results in order."""
 
 _MERGE_BATCH = 16
-_SCRAPS_NAMED = 3
+_SMALL_RUNS_NAMED = 3
 
 
 def result_of(location: Location, options: ReadOptions, progress: Progress | None = None) -> FileResult:
@@ -50,7 +50,7 @@ def local_reducer(progress: Progress | None = None, *, keep_runs: bool = True) -
     def results(locations: Sequence[Location], options: ReadOptions) -> Iterator[FileResult]:
         alike = {files[0]: files for files in bundles.alike_logs(locations, options, across_runs=not keep_runs)}
         done: dict[Location, Summary] = {}
-        for files, summary in bundles.bundled(locations, options):
+        for files, summary in bundles.bundle_small_files(locations, options):
             if summary is None:
                 for file in files:
                     if file in alike:
@@ -106,11 +106,15 @@ def _read_part(whole: Sequence[Capture], options: ReadOptions, reducer: Reducer,
     captures = [replace(capture, table=part.table) for capture in found]
     narrowing.refuse_if_nothing(captures, whole, part.hint)
     unread = [caveat for capture in whole for caveat in capture.summary.caveats if caveat.code == "unread"]
-    return [captures[0].with_caveats([*unread, *narrowing.emptied(captures)]), *captures[1:]]
+    return [captures[0].with_caveats([*unread, *narrowing.warn_of_empty(captures)]), *captures[1:]]
 
 
 def _with_remarks(captures: list[Capture], options: ReadOptions) -> list[Capture]:
-    remarks = [*_unlike(captures), *narrowing.emptied(captures), *unused_options.unmatched_groups(options, captures)]
+    remarks = [
+        *_warn_of_unlike(captures),
+        *narrowing.warn_of_empty(captures),
+        *unused_options.unmatched_groups(options, captures),
+    ]
     return [captures[0].with_caveats(remarks), *captures[1:]]
 
 
@@ -203,7 +207,7 @@ class _Group:
             )
         elif twins:
             earlier = pl.concat(read_ids(each.location, self.options) for each in twins)
-            numbers = request_logs.repeated(earlier, read_ids(location, self.options))["number"].unique()
+            numbers = request_logs.find_repeats(earlier, read_ids(location, self.options))["number"].unique()
             records, location = summary.kept.records, replace(location, repeated=Edit(numbers))
             summary = self._read_again(location, summary)
             summary.kept.records = records
@@ -238,9 +242,9 @@ class _Group:
     def _with_shared_ids(self, near: list[_File], summary: Summary) -> list[_File]:
         if not near or not summary.kept or summary.kept.ids.is_empty():
             return []
-        if request_logs.repeated(pl.concat(file.summary.kept.ids for file in near), summary.kept.ids).is_empty():
+        if request_logs.find_repeats(pl.concat(file.summary.kept.ids for file in near), summary.kept.ids).is_empty():
             return []
-        return [file for file in near if request_logs.repeated(file.summary.kept.ids, summary.kept.ids).height]
+        return [file for file in near if request_logs.find_repeats(file.summary.kept.ids, summary.kept.ids).height]
 
     def _read_again(self, location: Location, summary: Summary) -> Summary:
         stream = summary.format if format_named(summary.format).stream else None
@@ -278,11 +282,13 @@ class _Group:
         ]
         files += other_runs
         sets = runs.by_writer(files, options.runs)
-        facts = [runs.joined([files[number] for number in numbers]) for numbers in sets]
+        facts = [runs.join_pieces([files[number] for number in numbers]) for numbers in sets]
         layout, whole = runs.layout_of(facts, options.runs), merge(self.pending)
         is_part = bool(whole.stored_diagnoses or options.selection.conditions)
-        small = [Caveat(*each) for each in runs.scraps(facts, layout)[:_SCRAPS_NAMED] if not is_part]
-        capture = Capture(whole, (), locations, options, grouping=runs.described(layout, len(locations), options.runs))
+        small = [Caveat(*each) for each in runs.find_small_runs(facts, layout)[:_SMALL_RUNS_NAMED] if not is_part]
+        capture = Capture(
+            whole, (), locations, options, grouping=runs.describe_layout(layout, len(locations), options.runs)
+        )
         lacks = [Caveat(capture.name, text) for text in KINDS[whole.kind].warnings(whole)]
         kept = (file.summary.kept for file in self.files)
         capture = replace(
@@ -353,7 +359,7 @@ def apart(before: Sequence[Location], after: Sequence[Location]) -> tuple[list[L
     )
 
 
-def _unlike(captures: list[Capture]) -> Iterator[Caveat]:
+def _warn_of_unlike(captures: list[Capture]) -> Iterator[Caveat]:
     for format in dict.fromkeys(capture.summary.format for capture in captures):
         alike = (capture for capture in captures if capture.summary.format == format)
         titles = [f"{capture.title}, saved" if capture.is_saved else capture.title for capture in alike]

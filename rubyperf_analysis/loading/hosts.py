@@ -1,6 +1,7 @@
 """Tells which host each file came from, by the part of its path that differs from its siblings'."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import PurePath
@@ -24,10 +25,23 @@ def hosts_of(captures: Sequence[Capture]) -> dict[str, str | None]:
     noted = {location.name: location.host for capture in captures for location in capture.locations}
     if any(noted.values()):
         return noted
-    return {
+    by_path = {
         file: next((host for host in sorted(known, key=lambda host: (-len(host), host)) if _names(file, host)), None)
         or next((folder for folder in folders[file] if not _NO_HOST.fullmatch(folder)), None)
         for file in files
+    }
+    own_names = _own_names(captures, by_path)
+    return {file: host and own_names.get(host, host) for file, host in by_path.items()}
+
+
+def _own_names(captures: Sequence[Capture], by_path: dict[str, str | None]) -> dict[str, str]:
+    """Where the logs in a folder name one machine, and no other folder's do, its metrics are of that machine too."""
+    servers = defaultdict(set)
+    for records in (records for capture in captures for records in capture.records):
+        servers[by_path[records.file]] |= records.servers
+    folders = Counter(server for names in servers.values() for server in names)
+    return {
+        host: min(names) for host, names in servers.items() if host and len(names) == 1 and folders[min(names)] == 1
     }
 
 

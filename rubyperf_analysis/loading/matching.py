@@ -18,11 +18,13 @@ _ROUNDING_US = 5_000
 _WRONG_CLOCK_US = 2 * _SECOND
 """Past this, a log's clock or zone is wrong, and it is set by the outer log's."""
 _FEWEST_FOR_CLOCK = 5
+"""Fewer pairs can lie the same way apart by chance."""
 _UNANSWERED = (499, 502, 503, 504)
 """The proxy's own statuses, which the application never logs for that request."""
 _ROUNDS_BY_START = 3
 """Each round pairs one of the requests for a path that were lost at the same moment."""
 _SURE_SHARE = 0.9
+"""Of a place's pairs, for one host to be taken as the one behind it. A few pairs by path are wrong."""
 _STRAY_SHARE = 0.2
 """A place with so few pairs, beside another place of the same host, was paired by chance."""
 _PAIR = ("outer", "inner")

@@ -5,7 +5,7 @@ when the incident began, or on which day 14:05 was.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, timedelta, timezone
 
@@ -17,13 +17,17 @@ from rubyperf_analysis.common.secrets import private_label
 from rubyperf_analysis.kinds.base import Span
 from rubyperf_analysis.kinds.requests import routes
 from rubyperf_analysis.kinds.requests.records import RequestTable
-from rubyperf_analysis.loading.captures import Capture
+from rubyperf_analysis.loading.captures import Capture, only
 from rubyperf_analysis.loading.files import keeps_records
 from rubyperf_analysis.loading.hosts import hosts_of
 from rubyperf_analysis.loading.request_table import group_columns, log_key, request_table
 from rubyperf_analysis.source.locate import Choice, Location
+from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Caveat
-from rubyperf_analysis.source.selection import Aspect, Condition, Moment, Selection, aspect_of, written
+from rubyperf_analysis.source.selection import Aspect, Condition, Moment, Selection, aspect_of, selection_of, written
+
+Halves = tuple[list[Capture], list[Capture]]
+"""Two sides that were made of one set of files."""
 
 _MOST_SUGGESTED = 2000
 """The commonest values among which a near one is looked for."""
@@ -177,9 +181,11 @@ def _zone(offset_s: int) -> timezone:
 def _span_of(captures: Sequence[Capture]) -> Span | None:
     """Of the logs of requests, or else of any other logs."""
     spans = [
-        (each.kind.is_felt, span) for each in captures if each.kind.span and (span := each.kind.span(each.summary))
+        (each.kind.is_user_facing, span)
+        for each in captures
+        if each.kind.span and (span := each.kind.span(each.summary))
     ]
-    best = [span for is_felt, span in spans if is_felt] or [span for _, span in spans]
+    best = [span for is_user_facing, span in spans if is_user_facing] or [span for _, span in spans]
     return (min(first for first, _ in best), max(last for _, last in best)) if best else None
 
 
@@ -236,7 +242,7 @@ def refuse_if_nothing(captures: Sequence[Capture], whole: Sequence[Capture] = ()
     if any(capture.kind.size(capture.summary) for capture in narrowed):
         return
     named = [*whole, *captures]
-    first = next((each for each in named if each.kind.is_felt), named[0])
+    first = next((each for each in named if each.kind.is_user_facing), named[0])
     selection = captures[0].options.selection if captures else Selection()
     if not hint and selection.moments and (span := _span_of(whole)):
         start, end = (written(datetime.fromtimestamp(us // 1_000_000, _zone_of(whole))) for us in span)
@@ -247,7 +253,40 @@ def refuse_if_nothing(captures: Sequence[Capture], whole: Sequence[Capture] = ()
     raise NothingSelected(f"{first.name}: the selection matches nothing.{hint or ' Choose another part.'}")
 
 
-def emptied(captures: Sequence[Capture]) -> Iterator[Caveat]:
+def warn_of_empty(captures: Sequence[Capture]) -> Iterator[Caveat]:
     for capture in captures:
         if (aspects := capture.options.selection.aspects) and not capture.kind.size(capture.summary):
             yield Caveat(capture.name, f"Nothing in it falls in the chosen {' and '.join(sorted(aspects))}.")
+
+
+def split_at_time(read: Callable[[ReadOptions], list[Capture]], options: ReadOptions, at: Moment | str) -> Halves:
+    """Read the files twice, before and from a time. Each half is one run, and captures without a clock are left out."""
+    sides = []
+    for word, window in (("before", selection_of(until=at)), ("from", selection_of(since=at))):
+        when = written(window.moments[0]) if window.moments else at
+        try:
+            timed = [each for each in read(replace(options.narrowed(window), runs="one")) if not each.ignores_selection]
+        except NothingSelected as error:
+            raise UsageError(f"Nothing is logged {word} {when}. Split at a time within the log. {error}") from error
+        sides.append(
+            [
+                replace(each, summary=replace(each.summary, files=(f"{each.name} {word} {when}",)), grouping="")
+                for each in timed
+            ]
+        )
+    return sides[0], sides[1]
+
+
+def split_paste(captures: Sequence[Capture]) -> Halves:
+    """Of one file that holds the results of before and of after."""
+    capture = only(captures, "Give two sides to compare.")
+    if not (halves := capture.kind.halves(capture.summary)):
+        raise UsageError(
+            f"{capture.name}: this is one side only. Give a before and an after, a log and a time to split it at "
+            "(--split-at), or a benchmark's paste that holds both sides."
+        )
+    before, after = (
+        capture.as_one_run(replace(capture.summary, tables=tables, files=(f"{capture.name} ({word})",)))
+        for word, tables in zip(("before", "after"), halves, strict=True)
+    )
+    return [before], [after]

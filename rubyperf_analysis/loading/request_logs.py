@@ -63,13 +63,13 @@ class Kept:
 
 def reduce(batches: Iterator[pl.DataFrame], reading: Reading, location: Location) -> tuple[Tables, Kept]:
     kept = Kept(Records(location.name) if reading.options.keeps_requests else None)
-    batches = edited(batches, location)
+    batches = apply_edits(batches, location)
     if location.has_siblings:
         batches = _noting_ids(batches if location.mended else _without_halves(batches, kept), kept)
-    return reducing.reduce(_noting_records(reducing.prepared(batches, reading), kept), reading), kept
+    return reducing.reduce(_noting_records(reducing.prepare_batches(batches, reading), kept), reading), kept
 
 
-def edited(batches: Iterator[pl.DataFrame], location: Location) -> Iterator[pl.DataFrame]:
+def apply_edits(batches: Iterator[pl.DataFrame], location: Location) -> Iterator[pl.DataFrame]:
     """A reader's batches, as the other files of the incident have changed them."""
     batches = _with_overdue(batches)
     chosen = location.chosen.numbers if location.chosen else None
@@ -142,7 +142,7 @@ def _noting_records(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.
         yield batch
 
 
-def repeated(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
+def find_repeats(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
     """The later log's ids that the earlier has too. An id that a log has twice is a client's, and proves nothing."""
     keys = ["id", "uri"]
     hopeful = earlier.filter(pl.col("id").is_in(later["id"].implode()))
@@ -186,11 +186,11 @@ def mend(files: Sequence[Rotation]) -> list[Edit]:
     whole = starts.filter(has_id, method=JOB).join(ended, on="id").filter(pl.col("file") != pl.col("other"))
     used = pl.concat([pairs["half"], pairs["half_right"], whole["half"]])
     rest = halves.filter(~keyed["half"].is_in(used.implode()))
-    mended = pl.concat([_joined(halves[pairs["half"]], halves[pairs["half_right"]]), rest], how="diagonal_relaxed")
+    mended = pl.concat([_join_halves(halves[pairs["half"]], halves[pairs["half_right"]]), rest], how="diagonal_relaxed")
     return [Edit(halves.filter(file=at)["number"], mended.filter(file=at).drop("file")) for at in range(len(files))]
 
 
-def _joined(ends: pl.DataFrame, starts: pl.DataFrame) -> pl.DataFrame:
+def _join_halves(ends: pl.DataFrame, starts: pl.DataFrame) -> pl.DataFrame:
     def whole(name: str) -> pl.Expr:
         end, start = pl.col(name), pl.lit(starts[name])
         if name == "action":

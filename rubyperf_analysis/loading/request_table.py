@@ -4,6 +4,7 @@ Matching needs only a few keys of each record. The wide rows are then put togeth
 that memory does not grow with them.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -67,6 +68,8 @@ class _Log:
     """The same for a log and its rotations."""
     host: str | None
     first_row: int
+    names_its_host: bool
+    """False if the logs of several hosts give one name, as `localhost` or a container's."""
 
 
 def request_table(captures: Sequence[Capture]) -> RequestTable:
@@ -110,6 +113,10 @@ def _logs_of(captures: Sequence[Capture]) -> list[_Log]:
         if records.height
     ]
     found = [(records, format) for records, format in found if format.stream] or found
+    hosts_by_name = defaultdict(set)
+    for records, _ in found:
+        if len(records.servers) == 1 and hosts.get(records.file):
+            hosts_by_name[min(records.servers)].add(hosts[records.file])
     writers: dict[tuple[str, str], int] = {}
     return [
         _Log(
@@ -119,6 +126,7 @@ def _logs_of(captures: Sequence[Capture]) -> list[_Log]:
             writers.setdefault((format.name, format.run_of(records.file)), len(writers)),
             hosts.get(records.file),
             first_row,
+            len(records.servers) != 1 or len(hosts_by_name[min(records.servers)]) < 2,
         )
         for (records, format), first_row in zip(
             found, accumulate((each.height for each, _ in found), initial=0), strict=False
@@ -160,6 +168,7 @@ _RECORD: Schema = {
 
 def _facts(log: _Log) -> dict[str, pl.Expr]:
     texts = {"file": log.records.file, "file_host": log.host, "source": log.stream}
+    texts |= {} if log.names_its_host else {"server": log.host}
     texts["key"] = log_key(log.format, log.records.file)
     return {"log": pl.lit(log.writer, pl.UInt32), **{name: pl.lit(text, _TEXT) for name, text in texts.items()}}
 

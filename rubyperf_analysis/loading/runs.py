@@ -21,7 +21,8 @@ _CLOCK_US = 1_000_000
 """Many logs tell only the second."""
 _USUAL_GAPS = 10
 """With random arrivals, one pause in 20,000 is longer than this many times the mean."""
-_SCRAP_SHARE = 0.05
+_SMALL_RUN_SHARE = 0.05
+"""Runs of one workload do not differ twentyfold in their events, unless one was cut short."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def by_writer(files: Sequence[Piece], grouping: Grouping) -> list[list[int]]:
     ]
 
 
-def joined(files: Sequence[Piece]) -> Piece:
+def join_pieces(files: Sequence[Piece]) -> Piece:
     first, spans = files[0], [file.span for file in files if file.span]
     span = (min(start for start, _ in spans), max(end for _, end in spans)) if spans else None
     return Piece(first.name, first.label, span, sum(file.size for file in files), first.is_whole, first.saved_run)
@@ -110,7 +111,7 @@ def _side_by_side(numbers: Sequence[int], pieces: Sequence[Piece]) -> tuple[tupl
     return tuple(map(tuple, ([*first, *untimed], *others)))
 
 
-def described(layout: Layout, files: int, grouping: Grouping) -> str:
+def describe_layout(layout: Layout, files: int, grouping: Grouping) -> str:
     if files == 1:
         return ""
     runs = "one run" if len(layout) == 1 else f"{len(layout):,} repeated runs"
@@ -123,7 +124,7 @@ def described(layout: Layout, files: int, grouping: Grouping) -> str:
     return f"The {files:,} files count as {runs}, because {why}. To change that, pass --runs files or --runs folders."
 
 
-def scraps(pieces: Sequence[Piece], layout: Layout) -> list[tuple[str, str]]:
+def find_small_runs(pieces: Sequence[Piece], layout: Layout) -> list[tuple[str, str]]:
     """The name of each run that is far smaller than the others, and a sentence on it."""
     sizes = [sum(pieces[number].size for part in run for number in part) for run in layout]
     usual = sorted(sizes)[len(sizes) // 2]
@@ -134,5 +135,5 @@ def scraps(pieces: Sequence[Piece], layout: Layout) -> list[tuple[str, str]]:
             f"It holds {units.counted(int(size), 'event')}, and a usual run {usual:,.0f}. {advice}",
         )
         for run, size in zip(layout, sizes, strict=True)
-        if size < _SCRAP_SHARE * usual
+        if size < _SMALL_RUN_SHARE * usual
     ]

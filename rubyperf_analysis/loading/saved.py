@@ -71,7 +71,7 @@ def dumps(captures: Sequence[Stored]) -> str:
             for each in captures
         ],
     }
-    return _laid_out(document, 0) + "\n"
+    return _format_json(document, 0) + "\n"
 
 
 def _numbered(capture: Stored) -> list[Summary]:
@@ -108,14 +108,14 @@ def _table_to_dict(table: pl.DataFrame, spec: Table) -> dict[str, Any]:
     return {"columns": tuple(table.columns), "rows": table.rows()}
 
 
-def _laid_out(value: Any, depth: int) -> str:
+def _format_json(value: Any, depth: int) -> str:
     """Indented JSON in which a tuple, and so a table's row, stays on one line."""
     if not value or not isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     if isinstance(value, dict):
-        items, brackets = [f"{json.dumps(key)}: {_laid_out(item, depth + 1)}" for key, item in value.items()], "{}"
+        items, brackets = [f"{json.dumps(key)}: {_format_json(item, depth + 1)}" for key, item in value.items()], "{}"
     else:
-        items, brackets = [_laid_out(item, depth + 1) for item in value], "[]"
+        items, brackets = [_format_json(item, depth + 1) for item in value], "[]"
     indent = "\n" + " " * depth
     return f"{brackets[0]}{indent} {f',{indent} '.join(items)}{indent}{brackets[1]}"
 
@@ -134,7 +134,7 @@ def read(source: Source, options: ReadOptions) -> list[Summary]:
         detail = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0][:200]
         cause = f"this saved summary is damaged ({detail.rstrip('.')})"
         raise CaptureError(source.name, cause, "Restore it from version control, or save it again.") from error
-    return [_under(options, summary) for summary in summaries]
+    return [_warn_of_idle_options(options, summary) for summary in summaries]
 
 
 def _document_in(text: str) -> Any:
@@ -279,7 +279,7 @@ def _column(path: str, values: list[Any], spec: Table) -> pl.Series:
     return column
 
 
-def _under(options: ReadOptions, summary: Summary) -> Summary:
+def _warn_of_idle_options(options: ReadOptions, summary: Summary) -> Summary:
     """Its events and endpoints were settled when it was saved, and no option must seem to change them."""
     name, unused = summary.files[0], KINDS[summary.kind].unused_groups
     caveats = []

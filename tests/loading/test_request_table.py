@@ -185,3 +185,17 @@ def test_a_job_that_two_files_log_is_one_row(tmp_path):
         rows_of(tmp_path).select("endpoint", "job_queue").rows()
         == [("SyncJob", "low")] * 5 + [("PlainWorker", None)] * 2
     )
+
+
+@pytest.mark.parametrize(
+    ("logged", "hosts"), [(("ip-1", "ip-2"), ["ip-1", "ip-2"]), (("app", "app"), ["web1", "web2"])]
+)
+def test_the_logs_and_the_other_files_of_a_folder_have_one_host(logged, hosts, tmp_path):
+    """Synthetic."""
+    pairs = "method=GET path=/ controller=HomeController action=index status=200 duration=3.00 host={} request_id={}\n"
+    for number, name in enumerate(logged, 1):
+        write(tmp_path / f"web{number}/production.log", [pairs.format(name, f"{number:032x}")])
+        write(tmp_path / f"web{number}/access.log", [line(f"/{name}", second=number)])
+    captures = captures_at(tmp_path, ReadOptions(keeps_requests=True))
+    assert sorted(host for file, host in hosts_of(captures).items() if "access" in file) == hosts
+    assert request_table(captures).rows.filter(route="GET /").collect()["host"].sort().to_list() == hosts

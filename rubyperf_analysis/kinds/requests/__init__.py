@@ -16,8 +16,18 @@ from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, first_known
 from rubyperf_analysis.kinds.requests import budgets, folding, inside
 from rubyperf_analysis.kinds.requests.endpoints import MALFORMED
 from rubyperf_analysis.kinds.requests.records import FIELD
-from rubyperf_analysis.kinds.requests.reducing import merge, prepared, reduce
-from rubyperf_analysis.kinds.requests.tables import ACTION, FAILED, JOB, KEY, NAMES, REFUSED, TABLES, UPGRADED, finished
+from rubyperf_analysis.kinds.requests.reducing import merge, prepare_batches, reduce
+from rubyperf_analysis.kinds.requests.tables import (
+    ACTION,
+    FAILED,
+    JOB,
+    KEY,
+    NAMES,
+    REFUSED,
+    TABLES,
+    UPGRADED,
+    keep_finished,
+)
 from rubyperf_analysis.source.reading import Reading
 
 PERCENTILES = (50, 95, 99)
@@ -129,8 +139,8 @@ def _warnings(summary: Summary) -> list[str]:
 
 
 def _events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
-    for batch in prepared(batches, reading):
-        events = finished(batch).drop("static", "number", strict=False)
+    for batch in prepare_batches(batches, reading):
+        events = keep_finished(batch).drop("static", "number", strict=False)
         plain = {name: name.removeprefix(FIELD) for name in events.columns}
         events = events.rename({name: own for name, own in plain.items() if own not in (*events.columns, *COLUMNS)})
         if "time" in events.columns and (grain_s := reading.meta.get("clock_grain_s")):
@@ -172,11 +182,11 @@ def _slowest(events: Callable[[], pl.DataFrame]) -> Extra:
 KIND = Kind(
     name="requests",
     columns=COLUMNS,
-    is_felt=True,
+    is_user_facing=True,
     key=KEY,
     shown=(*KEY, "count", "total_s", "time_share", "mean_s", "p50_s", "p95_s", "p99_s", "max_s", "errors"),
     tables=TABLES,
-    reduce=lambda batches, reading: reduce(prepared(batches, reading), reading),
+    reduce=lambda batches, reading: reduce(prepare_batches(batches, reading), reading),
     merge=merge,
     totals=_totals,
     rows=lambda summary: _rows(folding.as_shown(summary.tables)),

@@ -43,7 +43,7 @@ def _each(requests: pl.LazyFrame, column: str) -> pl.LazyFrame:
     return requests.select("request", *KEY, column).drop_nulls(column).explode(column).unnest(column)
 
 
-def bounded(tables: Tables) -> Tables:
+def bound_details(tables: Tables) -> Tables:
     """Put the rarest rows of an overlong table of details together, so that its sums still hold."""
     result = dict(tables)
     for name, columns in _DETAILS.items():

@@ -46,6 +46,8 @@ class Records:
 
     file: str
     height: int = 0
+    servers: set[str] = field(default_factory=set)
+    """The machines that its lines name."""
     requests: list[Spooled] = field(default_factory=list)
     templates: list[Spooled] = field(default_factory=list)
     statements: list[Spooled] = field(default_factory=list)
@@ -54,6 +56,7 @@ class Records:
         """Take a batch whose endpoints have been named."""
         if batch.is_empty():
             return
+        self.servers.update(batch.get_column("server", default=pl.Series()).drop_nulls().unique())
         self.requests.append(Spooled(_narrow(batch)))
         for column, schema, kept in (
             ("templates", TEMPLATE, self.templates),

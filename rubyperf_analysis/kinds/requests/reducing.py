@@ -12,7 +12,15 @@ from rubyperf_analysis.kinds.base import Summary, Table, Tables, conform
 from rubyperf_analysis.kinds.requests import folding, inside
 from rubyperf_analysis.kinds.requests.endpoints import Endpoints
 from rubyperf_analysis.kinds.requests.sampling import SAMPLED, Sampler
-from rubyperf_analysis.kinds.requests.tables import JOB, KEY, TABLES, finished, tables_of, unfinished_of, with_status
+from rubyperf_analysis.kinds.requests.tables import (
+    JOB,
+    KEY,
+    TABLES,
+    count_unfinished,
+    keep_finished,
+    tables_of,
+    with_status,
+)
 from rubyperf_analysis.kinds.selecting import Window
 from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.reading import Reading
@@ -23,7 +31,7 @@ _SPILLS_AT_ONCE = 3
 _SPILLED = ("latencies", "endpoints")
 
 
-def prepared(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+def prepare_batches(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
     """Keep the chosen time, name each request's endpoint, and say which of its times stands for it."""
     endpoints = Endpoints(reading.options.group)
     window = Window(reading)
@@ -31,10 +39,10 @@ def prepared(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.D
         instant = pl.col("time").cast(pl.Int64) if "time" in batch.columns else pl.lit(None, pl.Int64)
         times = [name for name in ("request_s", "upstream_s") if name in batch.columns]
         latency = pl.coalesce(times) if times else pl.lit(None, pl.Float64)
-        yield _named(window.within(batch, instant, dated=True), endpoints).with_columns(latency_s=latency)
+        yield _add_endpoints(window.within(batch, instant, dated=True), endpoints).with_columns(latency_s=latency)
 
 
-def _named(batch: pl.DataFrame, endpoints: Endpoints) -> pl.DataFrame:
+def _add_endpoints(batch: pl.DataFrame, endpoints: Endpoints) -> pl.DataFrame:
     """Where the log names an action or a job, that is the endpoint, and the folded path is its `route`."""
     named = endpoints.added_to(batch)
     if "action" not in batch.columns:
@@ -49,7 +57,7 @@ def _named(batch: pl.DataFrame, endpoints: Endpoints) -> pl.DataFrame:
 
 
 def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
-    """Add up `prepared` batches.
+    """Add up the batches of `prepare_batches`.
 
     Past MOST_ENDPOINTS, the rarest go to disk. They are read back at the end, so each named row is still exact.
     """
@@ -60,30 +68,30 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     with contextlib.ExitStack() as stack:
         for whole in batches:
             if "finished" in whole.columns:
-                pending["unfinished"].append(unfinished_of(whole))
-            batch = with_status(finished(whole))
+                pending["unfinished"].append(count_unfinished(whole))
+            batch = with_status(keep_finished(whole))
             if reading.options.keeps_sample:
                 sampler.add(batch)
             for name, table in (tables_of(batch, bin_s) | inside.details_of(batch)).items():
                 pending[name].append(table)
             if not _is_crowded(pending):
                 continue
-            tables = _added(pending)
+            tables = _add_pending(pending)
             if tables["endpoints"].height > folding.MOST_ENDPOINTS:
                 folder = (
                     spills[0].parent if spills else stack.enter_context(tempfile.TemporaryDirectory(prefix="rubyperf-"))
                 )
                 spills.append(Path(folder, str(len(spills))))
                 tables = _spill(tables, spills[-1], reading)
-            tables = _coarsened(inside.bounded(tables))
+            tables = _coarsen_trend(inside.bound_details(tables))
             pending, bin_s = {name: [table] for name, table in tables.items()}, tables["span"]["bin_s"][0]
-        tables = _added(pending) | {"sampled": sampler.table()}
+        tables = _add_pending(pending) | {"sampled": sampler.table()}
         if spills:
             tables = _with_spills(tables, spills)
     is_grouped = pl.col("endpoint").is_in(list(reading.options.group))
     endpoints = tables["endpoints"].with_columns(grouped=is_grouped.cast(pl.Int64))
     tables["endpoints"] = _with_zeros(endpoints, TABLES["endpoints"])
-    return _bounded(
+    return _bound_tables(
         {name: table.sort(*keys) if (keys := TABLES[name].keys) else table for name, table in tables.items()}
     )
 
@@ -97,11 +105,11 @@ def _is_crowded(pending: dict[str, list[pl.DataFrame]]) -> bool:
     )
 
 
-def _added(pending: dict[str, list[pl.DataFrame]]) -> Tables:
-    return {name: _summed(name, parts) for name, parts in pending.items()}
+def _add_pending(pending: dict[str, list[pl.DataFrame]]) -> Tables:
+    return {name: _add_parts(name, parts) for name, parts in pending.items()}
 
 
-def _summed(name: str, parts: list[pl.DataFrame]) -> pl.DataFrame:
+def _add_parts(name: str, parts: list[pl.DataFrame]) -> pl.DataFrame:
     """Most counters of most logs are zero throughout, and carrying them along would take most of the time."""
     spec = TABLES[name]
     if name == "endpoints" and parts:
@@ -135,21 +143,21 @@ def _with_spills(tables: Tables, spills: list[Path]) -> Tables:
     kept = folding.busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4)
     prefixes = folding.families(pl.read_ipc(spills[-1].with_suffix(".endpoints"), columns=list(KEY)))
     whole = tables | {
-        name: _summed(name, [folding.fold(table, kept, prefixes)])
+        name: _add_parts(name, [folding.fold(table, kept, prefixes)])
         for name, table in tables.items()
         if name not in ("trend", "span")
     }
     for name in _SPILLED:
         for group in (spills[at : at + _SPILLS_AT_ONCE] for at in range(0, len(spills), _SPILLS_AT_ONCE)):
             parts = (folding.fold(pl.read_ipc(spill.with_suffix(f".{name}")), kept, prefixes) for spill in group)
-            whole[name] = _summed(name, [whole[name], *parts])
+            whole[name] = _add_parts(name, [whole[name], *parts])
     return whole | {
         "trend": tables["trend"].join(kept, on=KEY, how="semi"),
         "span": tables["span"].with_columns(folded=True),
     }
 
 
-def _coarsened(tables: Tables) -> Tables:
+def _coarsen_trend(tables: Tables) -> Tables:
     """Double the trend's bins until it is small. Bins are powers of two, so the result does not depend on order."""
     if "trend" not in tables:
         return tables
@@ -162,12 +170,12 @@ def _coarsened(tables: Tables) -> Tables:
         width *= 2
 
 
-def _bounded(tables: Tables) -> Tables:
+def _bound_tables(tables: Tables) -> Tables:
     if tables["endpoints"].height > folding.MOST_ENDPOINTS:
         tables = folding.keeping(tables, folding.busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4))
     if "sampled" in tables:
         tables = tables | {"sampled": tables["sampled"].head(SAMPLED)}
-    return _coarsened(inside.bounded(tables))
+    return _coarsen_trend(inside.bound_details(tables))
 
 
 def merge(summaries: Sequence[Summary]) -> Tables:
@@ -177,4 +185,6 @@ def merge(summaries: Sequence[Summary]) -> Tables:
         for name in TABLES
         if all(name in each.tables for each in summaries)
     }
-    return _bounded({name: TABLES[name].combine(parts) if parts[1:] else parts[0] for name, parts in filled.items()})
+    return _bound_tables(
+        {name: TABLES[name].combine(parts) if parts[1:] else parts[0] for name, parts in filled.items()}
+    )

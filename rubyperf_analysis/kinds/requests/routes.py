@@ -16,6 +16,7 @@ SLOTS = range(3)
 _MOST_FIELDS = 30
 """A scanner's guesses would each make a field."""
 _SURE_SHARE = 0.9
+"""Of a route's requests, for one action to be taken as its own. A few end in an error page's action."""
 _FORMAT = r"\.[a-z_]{2,12}$"
 _COUNT = pl.col("count")
 

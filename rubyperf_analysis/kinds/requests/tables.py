@@ -109,7 +109,7 @@ def microseconds(seconds: pl.Expr) -> pl.Expr:
     return (seconds * 1e6 + 0.5).cast(pl.Int64)
 
 
-def finished(requests: pl.DataFrame) -> pl.DataFrame:
+def keep_finished(requests: pl.DataFrame) -> pl.DataFrame:
     has_flag = "finished" in requests.columns
     return (
         requests.filter(pl.col("finished").fill_null(True)).drop("finished", "overdue", strict=False)
@@ -118,7 +118,7 @@ def finished(requests: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def unfinished_of(requests: pl.DataFrame) -> pl.DataFrame:
+def count_unfinished(requests: pl.DataFrame) -> pl.DataFrame:
     return requests.filter(~pl.col("finished")).group_by(KEY).agg(pl.col("overdue").sum(), count=pl.len())
 
 
