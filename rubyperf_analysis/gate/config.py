@@ -21,11 +21,17 @@ _EXAMPLE = 'Begin each check with a line [[check]], then give trace = "PATH" and
 def tables_in(path: Path) -> list[dict[str, Any]]:
     try:
         with path.open("rb") as file:
-            document = tomllib.loads(Source(str(path), file).text())
+            return tables_of(Source(str(path), file).text(), path)
     except OSError as error:
         raise UsageError(
             f"{path}: cannot be read ({error.strerror}). Name the file with --config. {_EXAMPLE}"
         ) from error
+
+
+def tables_of(text: str, path: Path) -> list[dict[str, Any]]:
+    """The checks in a config's text. `path` is what errors call it."""
+    try:
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f"{path}: this is not TOML ({error}). Put quotes around units, and keys with spaces."

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
-from rubyperf_analysis.diagnosis.findings import diagnose, diagnosis_of
+from rubyperf_analysis.diagnosis.findings import diagnose
 from rubyperf_analysis.diagnosis.incident import Incident, incident_of
-from rubyperf_analysis.gate import baseline, budgets, sources
+from rubyperf_analysis.gate import baseline, budgets, forbidden, sources
 from rubyperf_analysis.gate.check import Check
 from rubyperf_analysis.gate.outcome import Outcome, Ruling
 from rubyperf_analysis.loading import saved
@@ -44,27 +44,7 @@ def _judge_trace(incident: Incident, check: Check) -> Iterator[Ruling]:
             yield from budgets.judge(budget, incident.captures, check)
         except RubyperfError as error:
             yield Ruling("error", str(error))
-    for name in check.forbid:
-        yield _judge_forbidden(name, incident)
-
-
-def _judge_forbidden(name: str, incident: Incident) -> Ruling:
-    if found := next((finding for finding in incident.diagnosis.findings if finding.id == name), None):
-        return Ruling("failed", f"{name} is forbidden, and is {found.confidence} in {', '.join(found.sources)}.")
-    if name in incident.diagnosis.ruled_out:
-        return Ruling("passed", f"{name} is ruled out.")
-    captures = incident.captures
-    capture = next((each for each in captures if name in diagnosis_of(each).not_checked), captures[0])
-    if why := diagnosis_of(capture).not_checked.get(name):
-        cause = f"{why.reason}. Use a capture that could, or take it out of forbid"
-    else:
-        can = ", ".join(
-            sorted({*diagnosis_of(capture).ruled_out, *(each.id for each in diagnosis_of(capture).findings)})
-        )
-        cause = f"it is not looked for in this {capture.title}. Use another capture" + (
-            f", or forbid {can}" if can else ""
-        )
-    return Ruling("error", f"{capture.name}: this capture could not show {name}: {cause}.")
+    yield from forbidden.judge(check.forbid, incident)
 
 
 def _refuse_partial(captures: Sequence[Capture], check: Check) -> None:

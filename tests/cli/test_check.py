@@ -84,7 +84,7 @@ def test_a_missing_config(tmp_path):
 
 def test_toml_times_select_requests(config):
     text = f"[[check]]\ntrace = '{DATA}/nginx/combined.log'\nuntil = 2001-01-01T00:00:00Z\nmax = {{ requests = 1 }}"
-    assert "empty in the chosen time" in refusal("check", "--config", config(text))
+    assert "matches nothing" in refusal("check", "--config", config(text))
 
 
 def test_junit_has_a_case_for_each_check(config, tmp_path):

@@ -31,7 +31,7 @@ def rails_log(path, *, killed=(), jobs=0):
 @pytest.mark.parametrize(("log", "status"), [("test-log-with-includes", 0), ("test-log-with-n-plus-one", 1)])
 def test_the_first_recipe_on_a_real_test_log(tmp_path, log, status):
     recipe = re.search(r"```toml\n(.*?)```", (ROOT / "docs/gate.md").read_text(), re.DOTALL)[1]
-    (tmp_path / "rubyperf.toml").write_text(recipe.replace("30", "10"))  # for a list of twelve rows
+    (tmp_path / "rubyperf.toml").write_text(recipe)
     (tmp_path / "log").mkdir()
     (tmp_path / "log/test.log").write_bytes(gzip.decompress((DATA / f"rails/{log}.log.gz").read_bytes()))
     assert run("check", "--config", tmp_path / "rubyperf.toml").exit_code == status
@@ -66,3 +66,16 @@ def test_jobs_in_a_log_of_requests_are_judged_only_by_name(ruled, tmp_path):
     assert ruled(log, max={"p95": "600ms"}, min={"requests": 200})[0] == "passed"
     assert ruled(log, max={"MailJob.p95": "600ms"})[0] == "failed"
     assert ruled(log, baseline=rails_log(tmp_path / "before.log"))[0] == "passed"
+
+
+def test_forbid_names_a_cause_that_only_several_captures_show(ruled):
+    status, text = ruled("production/pg-02/during", forbid=["stall", "pool-exhaustion"])
+    assert status == "failed"
+    assert all(part in text for part in ("stall is forbidden", "web-1", "pool-exhaustion is ruled out"))
+
+
+def test_a_healthy_service_rules_such_causes_out_and_a_short_log_does_not(ruled):
+    assert ruled("production/pg-10/during", forbid=["stall", "noisy-client", "bad-host"])[0] == "passed"
+    for name in ("stall", "bad-host"):
+        status, text = ruled("rails/test-log-with-includes.log.gz", forbid=name)
+        assert (status, f"could not show {name}" in text) == ("error", True)
