@@ -10,7 +10,7 @@ from rubyperf_analysis.api.findings import Finding, shown
 from rubyperf_analysis.api.trace import Trace
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.model import Verdict
-from rubyperf_analysis.diagnosis import incident, sentences
+from rubyperf_analysis.diagnosis import incident, sentences, story, timeline
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.loading.gathering import narrowed
 from rubyperf_analysis.loading.request_table import request_table
@@ -31,6 +31,12 @@ _EPISODES = pl.Schema(
         **dict.fromkeys(("slices", "causes"), pl.List(pl.String)),
     }
 )
+
+
+def _to_pandas(table: pl.DataFrame) -> "pd.DataFrame":
+    from rubyperf_analysis.api.dataframes import to_pandas  # pandas is slow to import.
+
+    return to_pandas(table)
 
 
 class Incident:
@@ -54,6 +60,11 @@ class Incident:
         return sentences.headline(self._explanation)
 
     @property
+    def summary(self) -> str:
+        """What happened and when, to whom, and why."""
+        return story.write_summary(self._explanation)
+
+    @property
     def causes(self) -> list[Finding]:
         """Likeliest first: those of the episodes, or of the change since `before`, or else what was wrong all along."""
         return shown(self._explanation.causes)
@@ -75,8 +86,6 @@ class Incident:
         slices       Who was hit, as a list of `field=value`. It is empty if that was everyone.
         causes       A list of ids.
         """
-        from rubyperf_analysis.api.dataframes import to_pandas
-
         rows = [
             {
                 **dict(zip(("start", "end"), each.times, strict=True)),
@@ -86,7 +95,60 @@ class Incident:
             }
             for each in self._explanation.episodes
         ]
-        return to_pandas(pl.DataFrame(rows, _EPISODES))
+        return _to_pandas(pl.DataFrame(rows, _EPISODES))
+
+    @property
+    def impact(self) -> "pd.DataFrame":
+        """What each episode cost. It is empty in health, and for saved summaries.
+
+        start, end, duration_s   `end` is missing if the episode lasts to the end of the logs.
+        stream, requests         web or job, and how many began in the episode.
+        slow, failed             A slow one took over twice its action's usual time, and did not fail.
+        usual_slow_share, usual_failed_share   The same shares in the quiet time, or on the earlier side.
+        added_s                  The waiting that it added, over all requests.
+        clients, clients_hit     How many sent a request, and how many met a slow or failed one.
+        accounts, accounts_hit   The same for the values of `account_field`, a tag such as account or user_id.
+        """
+        return _to_pandas(story.measure_impact(self._explanation))
+
+    @property
+    def timeline(self) -> "pd.DataFrame":
+        """What happened when, from the evidence.
+
+        time, until   In UTC. `until` is the last of several like events that share a row.
+        event         onset, first error, deploy, restart, lock taken, lock wait, lock freed, new message, recovery
+                      or end of the logs.
+        host, text    Where it happened, if that is known, and what.
+        count         How often it happened, or how often the message came.
+        """
+        return _to_pandas(timeline.build_timeline(self._explanation))
+
+    @property
+    def slices(self) -> "pd.DataFrame":
+        """Those who were hit in the costliest episode, beside the rest. It is empty if that was everyone.
+
+        slice, field     A client or a tag's value is a label unless `show_private`. `where` takes either.
+        requests         Its requests in the episode, which are `traffic_share` of all.
+        harm_share       Its share of the added time and the failures.
+        p95_s, failed_share, delay_s   `delay_s` is the mean wait of a job in its queue.
+        usual_...        The same in the quiet time, or on the earlier side.
+        """
+        return _to_pandas(story.compare_slices(self._explanation))
+
+    @property
+    def ruled_out(self) -> "pd.DataFrame":
+        """The rivals of the cause: each one's `id`, and the `reason` that rules it out."""
+        return _to_pandas(story.list_ruled_out(self._explanation))
+
+    @property
+    def examples(self) -> "pd.DataFrame":
+        """A few requests of the leading cause, to look up in the logs by `request_id`, or by `file` and `line`.
+
+        example   first failure, last failure, slowest, typical, or usual: one of the same action in the quiet time.
+
+        The other columns are those of `requests`.
+        """
+        return _to_pandas(story.pick_examples(self._explanation))
 
     @property
     def requests(self) -> "pd.DataFrame":
@@ -121,9 +183,7 @@ class Incident:
         mean_s     In the costliest episode, or on the later side.
         before_s   In the quiet time around that episode, or on the earlier side. Absent if there is neither.
         """
-        from rubyperf_analysis.api.dataframes import to_pandas
-
-        return to_pandas(self._explanation.breakdown)
+        return _to_pandas(self._explanation.breakdown)
 
     @cached_property
     def traces(self) -> list[Trace]:
@@ -175,16 +235,19 @@ class Incident:
     ) -> Any:
         """Return a matplotlib Figure, or with `interactive` a plotly one.
 
-        cause      The chart that shows the leading cause best. This is the default.
+        overview   The whole period: a heatmap of latency, with traffic, failures, CPU and memory. Also named clock.
+        who        Those who were hit, beside the rest.
         breakdown  Where the time of each action goes.
-        clock      Latency, throughput, CPU and memory on one clock.
         methods    The application's own methods in the profile.
+        cause      The chart that shows the leading cause best.
+
+        The default is the overview where the logs hold an episode, and otherwise the cause.
         """
-        from rubyperf_analysis.charts import story
         from rubyperf_analysis.charts.catalog import parse_view
+        from rubyperf_analysis.charts.story import named
         from rubyperf_analysis.outputs.figures import make_figure
 
-        return make_figure(story.named(self._explanation, chart, parse_view(top, **others)), interactive=interactive)
+        return make_figure(named(self._explanation, chart, parse_view(top, **others)), interactive=interactive)
 
     def _page(self) -> list[Block]:
         warnings = summary_page.warnings(self._explanation.warnings(quoting=False))

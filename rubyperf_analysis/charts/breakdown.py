@@ -1,4 +1,4 @@
-"""Where the time of each action goes, and which of the application's methods grew."""
+"""Who was hit, where the time of each action goes, and which of the application's methods grew."""
 
 import polars as pl
 
@@ -19,12 +19,48 @@ from rubyperf_analysis.charts.drawing import (
 from rubyperf_analysis.common import units
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.sentences import part_words, side_names
+from rubyperf_analysis.diagnosis.story import compare_slices
 from rubyperf_analysis.incidents.breakdown import PARTS
+from rubyperf_analysis.incidents.parts import share_of_excess
 
 _ACTIONS, _METHODS = 5, 6
+_STANDARD_ERRORS, _LEAST_MOVE = 3, 0.2
+"""A title names a mean that moved by this many standard errors, and by more than two healthy runs differ."""
 
 
-def parts(explanation: Explanation, view: View) -> Drawing:
+def draw_slices(explanation: Explanation, view: View) -> Drawing:
+    """By the figure that did the harm: failures, a job's wait in its queue, or else the p95."""
+    lead, table = explanation.lead, compare_slices(explanation)
+    case, shown = lead.case, take_top_rows(table, view, "no action, host, client or tag was hit more than the rest")
+    if case.excess_s < lead.harm / 2:
+        column, words, show = "failed_share", f"share of {case.noun}s that fail", units.percent
+    elif share_of_excess(case.rows, ("delay_s",)) > 0.5:
+        column, words, show = "delay_s", "mean wait in the queue", units.duration
+    else:
+        column, words, show = "p95_s", "p95", units.duration
+    sides = dict(zip((f"usual_{column}", column), side_names(explanation).values(), strict=True))
+    rows = shown.unpivot(list(sides), index=["y", "slice"]).sort("y", maintain_order=True)
+    hover = hover_column([name, f"{sides[side]}: {show(value)}"] for _, name, side, value in rows.rows())
+    rows = rows.with_columns(hover, y=pl.int_range(pl.len()))
+    unit, factor = ("%", 100.0) if column == "failed_share" else time_unit(highest(rows["value"]))
+    name, was, now = shown.select("slice", *sides).row(0)
+    return Drawing(
+        f"In {fit_name(name, 70)}, the {words} {'is' if was is None else f'went from {show(was)} to'} {show(now)}",
+        [],
+        from_zero(f"{words} ({unit})", highest(rows["value"]) * factor),
+        Rows(
+            [name * (side != column) for name, side in rows.select("slice", "variable").rows()],
+            list(map(show, rows["value"])),
+        ),
+        [
+            box
+            for (side, name), colour in zip(sides.items(), palette.SIDES.values(), strict=True)
+            for box in stack_bars(rows.filter(variable=side), [("value", colour, name)], factor)
+        ],
+    )
+
+
+def draw_parts(explanation: Explanation, view: View) -> Drawing:
     table, words = explanation.breakdown, part_words(explanation.lead.case)
     names = table.select("endpoint").unique(maintain_order=True)
     shown = take_top_rows(names, view, "it takes a log of requests with their times", top=_ACTIONS)["endpoint"]
@@ -49,29 +85,52 @@ def parts(explanation: Explanation, view: View) -> Drawing:
     rows = rows.with_columns(hover, total=pl.sum_horizontal(PARTS), y=pl.int_range(pl.len()))
     unit, factor = time_unit(longest := highest(rows["total"]))
     return Drawing(
-        _title(rows.filter(action=shown[0]), words),
-        [describe_top(shown.len(), names.height, "action" if explanation.lead.case.knows_actions else "endpoint")],
-        from_zero(f"mean time of a request ({unit})", longest * factor),
+        _write_title(explanation, rows.filter(action=shown[0]), words),
+        [describe_top(shown.len(), names.height, _name_rows(explanation))],
+        from_zero(f"mean time of a {explanation.lead.case.noun} ({unit})", longest * factor),
         Rows(rows["name"].to_list(), list(map(units.duration, rows["total"]))),
         stack_bars(rows, [(part, palette.PARTS[part], words[part]) for part in known], factor),
         is_dull=len(known) < 2 and len(sides) < 2,
     )
 
 
-def _title(bars: pl.DataFrame, words: dict[str, str]) -> str:
+def _write_title(explanation: Explanation, bars: pl.DataFrame, words: dict[str, str]) -> str:
     *earlier, now = bars.fill_null(0).to_dicts()
     name = fit_name(now["action"])
     if not earlier:
         part = max(PARTS, key=lambda each: now[each])
-        return (
-            f"{name} takes {units.duration(now['total'])} a request, with {units.duration(now[part])} in {words[part]}"
-        )
-    part = max(PARTS, key=lambda each: abs(now[each] - earlier[0][each]))
-    was, later = (units.duration(side[part]) for side in (earlier[0], now))
-    return f"In {name}, the time in {words[part]} went from {was} to {later} a request"
+        return f"{name} takes {units.duration(now['total'])} a {explanation.lead.case.noun}, with {units.duration(now[part])} in {words[part]}"
+    was = earlier[0]
+    if not _has_moved(explanation, now["action"]):
+        return f"Where the time of the mean {explanation.lead.case.noun} goes, in each {_name_rows(explanation)}"
+    went = f"{name} went from {units.duration(was['total'])} to {units.duration(now['total'])}"
+    change = now["total"] - was["total"]
+    part = max(PARTS, key=lambda each: (now[each] - was[each]) * change)
+    if abs(now[part] - was[part]) < abs(change) / 2 or now[part] == now["total"]:
+        return went
+    return f"{went}, and its time in {words[part]} from {units.duration(was[part])} to {units.duration(now[part])}"
 
 
-def methods(explanation: Explanation, view: View) -> Drawing:
+def _name_rows(explanation: Explanation) -> str:
+    case = explanation.lead.case
+    return "job class" if case.noun == "job" else "action" if case.knows_actions else "endpoint"
+
+
+def _has_moved(explanation: Explanation, name: str) -> bool:
+    """Whether the headline tells of a change, and this action's mean moved beyond the noise of its requests."""
+    case = explanation.lead.case
+    if not (case.now.within or explanation.causes or explanation.verdict in ("better", "worse", "mixed")):
+        return False
+    seconds = pl.col("latency_s")
+    (was, was_error), (now, error) = (
+        rows.filter(endpoint=name).select(seconds.mean(), error=seconds.var() / seconds.count()).fill_null(0).row(0)
+        for rows in (case.reference, case.rows)
+    )
+    is_clear = abs(now - was) > max(_STANDARD_ERRORS * (was_error + error) ** 0.5, _LEAST_MOVE * min(was, now))
+    return is_clear or name in (each.name for each in case.slowdowns)
+
+
+def draw_methods(explanation: Explanation, view: View) -> Drawing:
     """The method that a cause names, its callers, and others that moved."""
     profiles = explanation.lead.case.profiles
     if profiles is None:

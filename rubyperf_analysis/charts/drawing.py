@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
@@ -18,6 +20,10 @@ from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable, shortened
 
 _DEFAULT_ROWS = 15
+FAINTEST_CELL, SPAN_OPACITY = 0.2, 0.16
+"""The opacity of a heatmap's cell that counts one, and of a shaded span."""
+
+Shape = Literal["circle", "diamond", "square", "ring"]
 
 
 class Unavailable(UsageError):
@@ -75,11 +81,12 @@ class Boxes:
 @dataclass(frozen=True, eq=False)
 class Line:
     table: pl.DataFrame
-    """`x` and `y`, where a null lifts the pen. With `hover`, the points are marked."""
+    """`x` and `y`, where a null lifts the pen. With `hover`, the points are marked unless `marks_points` is off."""
     colour: str
     name: str = ""
     dash: Literal["solid", "dash", "dot"] = "solid"
     width: float = 1.5
+    marks_points: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +95,32 @@ class Dots:
     """`x`, `y` and `hover`."""
     colour: str
     name: str = ""
-    shape: Literal["circle", "diamond", "square", "ring"] = "circle"
+    shape: Shape = "circle"
+
+
+@dataclass(frozen=True, eq=False)
+class Heatmap:
+    """Counts in cells between edges. The colour's strength follows their logarithm, so that a lone one still shows."""
+
+    x: Sequence[float | datetime]
+    y: Sequence[float]
+    counts: NDArray[np.float64]
+    """A row for each step of `y`."""
+    fullest: float
+    """The count that has the full colour."""
+    row_names: Sequence[str]
+    colour: str
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """A stretch of the horizontal axis, shaded behind the other marks."""
+
+    x0: float | datetime
+    x1: float | datetime
+    colour: str
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -100,7 +132,7 @@ class Label:
     leftwards: bool = False
 
 
-Mark = Boxes | Line | Dots | Label
+Mark = Boxes | Line | Dots | Heatmap | Span | Label
 
 
 @dataclass(frozen=True, eq=False)

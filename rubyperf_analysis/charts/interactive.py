@@ -11,11 +11,25 @@ import polars as pl
 from rich.cells import cell_len
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.drawing import Axis, Boxes, Dots, Drawing, Label, Mark, Rows, fit_name, wrap_text
+from rubyperf_analysis.charts.drawing import (
+    FAINTEST_CELL,
+    SPAN_OPACITY,
+    Axis,
+    Boxes,
+    Dots,
+    Drawing,
+    Heatmap,
+    Label,
+    Mark,
+    Rows,
+    Span,
+    fit_name,
+    wrap_text,
+)
 from rubyperf_analysis.common.printable import printable
 
 _TITLE_LINE, _NOTE_LINE, _LEGEND, _BELOW = 21, 17, 28, 56
-_HOVER_COLUMNS = 110
+_HOVER_COLUMNS, _COLOUR_STOPS = 110, 8
 _ZOOMED_TICKS = 4
 """With more, plotly labels every digit of a log axis, and the labels run together."""
 _SI_PREFIXES = {-3: "n", -2: "µ", -1: "m", 1: "k", 2: "M", 3: "G", 4: "T"}
@@ -76,6 +90,7 @@ def plotly_figure(drawing: Drawing, *, bare: bool = False) -> go.Figure:
         "uniformtext": {"mode": "hide", "minsize": 10},
         "xaxis": _zoomable_axis(drawing.x, bare=bare),
         "yaxis": _rows(drawing.y) if isinstance(drawing.y, Rows) else _axis(drawing.y) | {"fixedrange": True},
+        "shapes": [_shade(mark, drawing) for mark in drawing.marks if isinstance(mark, Span)],
         "annotations": [
             *(_label(mark, drawing) for mark in drawing.marks if isinstance(mark, Label)),
             *(_figure_beside(row, text) for row, text in enumerate(figures)),
@@ -85,7 +100,38 @@ def plotly_figure(drawing: Drawing, *, bare: bool = False) -> go.Figure:
 
 
 def plotly_traces(drawing: Drawing, marks: Sequence[Mark]) -> list[Any]:
-    return [_trace(mark, drawing) for mark in marks if not isinstance(mark, Label)]
+    return [_trace(mark, drawing) for mark in marks if not isinstance(mark, Label | Span)]
+
+
+def _shade(span: Span, drawing: Drawing) -> dict[str, Any]:
+    """Its outline keeps a span of a few seconds visible in a day."""
+    place = {"type": "rect", "x0": span.x0, "x1": span.x1, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
+    look = {"fillcolor": _with_opacity(span.colour, SPAN_OPACITY), "line": {"color": span.colour, "width": 0.5}}
+    return place | look | {"name": _escape(span.name), "showlegend": drawing.legend.get(span.name) is span}
+
+
+def _heatmap(mark: Heatmap) -> go.Heatmap:
+    """Plotly has no logarithmic scale of colour, so the scale's stops are placed at powers."""
+    fullest = max(mark.fullest, 2)
+    stops = [
+        ((fullest**part - 1) / (fullest - 1), _with_opacity(mark.colour, FAINTEST_CELL + (1 - FAINTEST_CELL) * part))
+        for part in (step / _COLOUR_STOPS for step in range(_COLOUR_STOPS + 1))
+    ]
+    counts = [[int(count) or None for count in row] for row in mark.counts]
+    return go.Heatmap(
+        x=list(mark.x),
+        y=list(mark.y),
+        z=counts,
+        text=[
+            [_escape(name) if count else "" for count in row] for name, row in zip(mark.row_names, counts, strict=True)
+        ],
+        hovertemplate="%{z:,} took %{text}<br>%{x}<extra></extra>",
+        hoverongaps=False,
+        colorscale=stops,
+        zmin=1,
+        zmax=fullest,
+        showscale=False,
+    )
 
 
 def _icicle(drawing: Drawing) -> go.Icicle:
@@ -195,7 +241,9 @@ def _figure_beside(row: int, text: str) -> dict[str, Any]:
 
 
 def _trace(mark: Mark, drawing: Drawing) -> Any:
-    assert not isinstance(mark, Label)
+    assert not isinstance(mark, Label | Span)
+    if isinstance(mark, Heatmap):
+        return _heatmap(mark)
     table = mark.table
     is_listed = drawing.legend.get(mark.name) is mark
     shared = {
@@ -206,7 +254,11 @@ def _trace(mark: Mark, drawing: Drawing) -> Any:
     }
     if isinstance(mark, Boxes):
         x0, x1, y0, y1 = (table[name].cast(pl.Float64).to_numpy() for name in ("x0", "x1", "y0", "y1"))
-        marker = {"color": _nearly_opaque(mark.colour), "line": {"color": palette.PAPER, "width": 0.5 * mark.outlined}}
+        # Plotly widens an opaque bar to a whole pixel, which would make a microsecond's wait look like a long one.
+        marker = {
+            "color": _with_opacity(mark.colour, 0.99),
+            "line": {"color": palette.PAPER, "width": 0.5 * mark.outlined},
+        }
         placed = {
             "orientation": "h",
             "base": x0,
@@ -221,9 +273,13 @@ def _trace(mark: Mark, drawing: Drawing) -> Any:
             mode="markers", marker={"color": mark.colour, "symbol": _SHAPES[mark.shape], "size": size}, **shared
         )
     line = {"color": mark.colour, "dash": mark.dash, "width": mark.width * 1.3}
-    return go.Scatter(mode="lines+markers" if "hover" in table else "lines", line=line, marker={"size": 4}, **shared)
+    return go.Scatter(
+        mode="lines+markers" if mark.marks_points and "hover" in table else "lines",
+        line=line,
+        marker={"size": 4},
+        **shared,
+    )
 
 
-def _nearly_opaque(colour: str) -> str:
-    """Plotly widens an opaque bar to a whole pixel, which would make a microsecond's wait look like a long one."""
-    return "rgba({}, {}, {}, 0.99)".format(*bytes.fromhex(colour[1:]))
+def _with_opacity(colour: str, opacity: float) -> str:
+    return "rgba({}, {}, {}, {:.3g})".format(*bytes.fromhex(colour[1:]), opacity)

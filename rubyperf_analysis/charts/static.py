@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from matplotlib import dates, font_manager, ticker
+from matplotlib import colors, dates, font_manager, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as DrawnAxis
@@ -19,7 +19,21 @@ from matplotlib.transforms import Bbox, TransformedBbox
 from rich.cells import cell_len
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.drawing import Axis, Boxes, Dots, Drawing, Label, Line, Mark, Rows, fit_name, wrap_text
+from rubyperf_analysis.charts.drawing import (
+    FAINTEST_CELL,
+    SPAN_OPACITY,
+    Axis,
+    Boxes,
+    Dots,
+    Drawing,
+    Heatmap,
+    Label,
+    Mark,
+    Rows,
+    Span,
+    fit_name,
+    wrap_text,
+)
 
 _WIDTH, _DPI = 1000, 100
 _TITLE_LINE, _NOTE_LINE, _LEGEND, _BELOW = 23, 16, 26, 56
@@ -103,6 +117,13 @@ def _draw_mark(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
         )
     if isinstance(mark, Boxes):
         return _draw_boxes(axes, mark, drawing.x)
+    if isinstance(mark, Span):
+        ends: Any = (mark.x0, mark.x1)
+        return axes.axvspan(*ends, color=mark.colour, alpha=SPAN_OPACITY, linewidth=0.5, zorder=0.6)
+    if isinstance(mark, Heatmap):
+        shades = colors.LinearSegmentedColormap.from_list("", [(mark.colour, FAINTEST_CELL), (mark.colour, 1)])
+        norm = colors.LogNorm(1, max(mark.fullest, 2))
+        return axes.pcolormesh(np.array(mark.x), mark.y, mark.counts, cmap=shades, norm=norm)
     style: dict[str, Any]
     if isinstance(mark, Dots):
         face = palette.PAPER if mark.shape == "ring" else mark.colour
@@ -110,7 +131,7 @@ def _draw_mark(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
         style = {"linestyle": "", "marker": _SHAPES[mark.shape], "markersize": size, "markerfacecolor": face}
     else:
         style = {"linestyle": _DASHES[mark.dash], "linewidth": mark.width, "markersize": 3}
-        style["marker"] = "o" if isinstance(mark, Line) and "hover" in mark.table else ""
+        style["marker"] = "o" if mark.marks_points and "hover" in mark.table else ""
     return axes.plot(mark.table["x"].to_numpy(), mark.table["y"].to_numpy(), color=mark.colour, **style)[0]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rubyperf_analysis.causes import cpu_starvation, memory_growth, slow_query
-from rubyperf_analysis.charts import breakdown, clock
+from rubyperf_analysis.charts import breakdown, overview
 from rubyperf_analysis.charts.catalog import Subject, choose_drawing, refuse_options
 from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
@@ -12,7 +12,7 @@ from rubyperf_analysis.diagnosis.explanation import Explanation
 _OF_A_CAPTURE = {memory_growth.ID: "memory", cpu_starvation.ID: "cpu"}
 
 
-def proof(explanation: Explanation, view: View) -> Drawing:
+def draw_proof(explanation: Explanation, view: View) -> Drawing:
     """The first that can be drawn of the charts that show the leading cause, or else the verdict."""
     incident, case = explanation.incident, explanation.lead.case
     lead = next(iter((*explanation.fixed, *explanation.causes)), None)
@@ -33,9 +33,9 @@ def proof(explanation: Explanation, view: View) -> Drawing:
         and lead.subject.split(", ")[-1] in profiles.shares()["name"]
         and lead.subject not in case.actions_now
     ):
-        attempts.append(lambda: breakdown.methods(explanation, view))
-    if case.knows_actions and (not lead or sources & set(case.sources())):
-        attempts.append(lambda: breakdown.parts(explanation, view))
+        attempts.append(lambda: breakdown.draw_methods(explanation, view))
+    if case.rows.height and (not lead or sources & set(case.sources())):
+        attempts.append(lambda: breakdown.draw_parts(explanation, view))
     for attempt in attempts:
         try:
             return attempt()
@@ -45,34 +45,47 @@ def proof(explanation: Explanation, view: View) -> Drawing:
 
 
 CHARTS: dict[str, Callable[[Explanation, View], Drawing]] = {
-    "cause": proof,
-    "breakdown": breakdown.parts,
-    "clock": clock.incident,
-    "methods": breakdown.methods,
+    "overview": overview.draw_overview,
+    "who": breakdown.draw_slices,
+    "breakdown": breakdown.draw_parts,
+    "methods": breakdown.draw_methods,
+    "cause": draw_proof,
+    "clock": overview.draw_overview,
 }
 
 
 def named(explanation: Explanation, name: str | None, view: View) -> Drawing:
-    if (name or "cause") not in CHARTS:
+    """With no name, it is the overview of an episode, and otherwise the chart of the cause."""
+    chosen = name or ("overview" if explanation.lead.case.now.within and not view.asked else "cause")
+    if chosen not in CHARTS:
         choices = ", ".join(map(repr, CHARTS))
         raise UsageError(f"An incident has no chart {name!r}. Choose from {choices}, or plot one of its `traces`.")
-    refuse_options(name or "cause", view, () if name == "clock" else ("top",))
+    refuse_options(chosen, view, () if CHARTS[chosen] is overview.draw_overview else ("top",))
     try:
-        return CHARTS[name or "cause"](explanation, view)
+        return CHARTS[chosen](explanation, view)
     except Unavailable as why:
         raise Unavailable(
-            f"No {name!r} chart can be drawn, because {why}." if name not in (None, "cause") else str(why)
+            str(why) if chosen == "cause" else f"No {name!r} chart can be drawn, because {why}."
         ) from None
 
 
 def telling(explanation: Explanation) -> dict[str, Drawing]:
-    """The charts that tell the incident, in order and each once."""
+    return {name.replace("overview", "clock"): each for name, each in choose_charts(explanation).items() if name != "who"}
+
+
+def choose_charts(explanation: Explanation) -> dict[str, Drawing]:
+    """The charts that tell the incident, each once. The first shows the headline's figures."""
+    case = explanation.lead.case
+    is_quiet = not (explanation.causes or explanation.verdict)
+    first = "overview" if case.now.within or is_quiet else "breakdown" if case.rows.height else "cause"
     found: dict[str, Drawing] = {}
-    for name in ("cause", "breakdown", "clock"):
+    for name in dict.fromkeys((first, "who", "breakdown", "cause", "overview")):
+        if name == "cause" and found and not (explanation.causes or explanation.fixed):
+            continue
         try:
             drawn = CHARTS[name](explanation, View())
         except RubyperfError:
             continue
-        if (name == "cause" or not drawn.is_dull) and drawn.title not in (each.title for each in found.values()):
+        if (name == "cause" or not drawn.is_dull) and drawn.key not in (each.key for each in found.values()):
             found[name] = drawn
     return found

@@ -20,10 +20,10 @@ def page(explanation: Explanation) -> list[Block]:
         Paragraph(sentences.headline(explanation), explanation.verdict or "plain"),
         *causes[:_IN_FULL],
     ]
-    blocks += _listed("Less likely" if explanation.verdict else "Also found", causes[_IN_FULL:])
-    blocks += _listed("Fixed", explanation.fixed)
+    blocks += list_findings("Less likely" if explanation.verdict else "Also found", causes[_IN_FULL:])
+    blocks += list_findings("Fixed", explanation.fixed)
     blocks += map(Paragraph, sentences.remarks(explanation))
-    blocks += _listed(sentences.standing_title(explanation), explanation.standing)
+    blocks += list_findings(sentences.standing_title(explanation), explanation.standing)
     return [
         *blocks,
         *where_time_went(explanation),
@@ -31,7 +31,7 @@ def page(explanation: Explanation) -> list[Block]:
     ]
 
 
-def _listed(heading: str, findings: list[Finding]) -> list[Block]:
+def list_findings(heading: str, findings: list[Finding]) -> list[Block]:
     told = "; ".join(f"{each.title} ({each.id}, {each.confidence})" for each in findings)
     return [Paragraph(f"{heading}: {told}.")] if findings else []
 

@@ -16,7 +16,6 @@ from rubyperf_analysis.charts.drawing import Drawing
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.model import Change
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.findings import Cause
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import comparison_page, explanation_page, figures, html, story_page, summary_page
@@ -44,7 +43,7 @@ class Folded:
     is_open: bool = False
 
 
-Item = Block | Cause | Drawing | Folded
+Item = Block | Drawing | Folded
 
 
 def report(title: str, sections: Sequence[Section], *, show_private: bool = False) -> str:
@@ -69,27 +68,20 @@ def _list_items(section: Section, *, show_private: bool) -> list[Item]:
     if not section.incident:
         return list(section.lead)
     incident = section.incident if show_private else section.incident.shareable()
-    explanation = Explanation(incident)
-    charts = story.telling(explanation)
-    grave, slight = (
-        [each for each in warnings if each not in section.lead]
-        for warnings in story_page.warnings(explanation, show_private=show_private)
-    )
-    first, rest = story_page.opening(explanation)
-    items: list[Item] = [
-        *section.lead,
-        *first[:1],
-        *grave,
-        *first[1:],
-        *([charts["cause"]] if "cause" in charts else []),
-        *rest,
-    ]
-    items += [chart for name, chart in charts.items() if name != "cause"]
+    explanation = Explanation(incident, show_private)
+    charts = story.choose_charts(explanation)
+    items: list[Item] = list(section.lead)
+    for chapter in story_page.tell_story(explanation, list(charts)):
+        items += [Heading(chapter.title)] if chapter.name != "summary" else []
+        items += [each for each in chapter.blocks if each not in section.lead]
+        items += [*(charts[name] for name in chapter.charts), *chapter.tables]
+    _, slight = story_page.warnings(explanation, show_private=show_private)
+    slight = [each for each in slight if each not in section.lead]
     if slight:
         items.append(Folded(f"{units.counted(len(slight), 'warning')} about the captures", "", slight, "warnings"))
     return [
         *items,
-        Heading("The details"),
+        Heading("Appendix"),
         *_fold_details(explanation, {each.key for each in charts.values()}, show_private),
     ]
 

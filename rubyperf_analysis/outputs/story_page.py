@@ -1,14 +1,258 @@
-"""The words with which a report and a notebook open."""
+"""The story of an incident, chapter by chapter, as the report, the notebook and Markdown tell it."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import polars as pl
+
+from rubyperf_analysis.causes import CAUSES
+from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
+from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.common.secrets import masked
-from rubyperf_analysis.diagnosis import sentences
+from rubyperf_analysis.diagnosis import sentences, story
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.findings import Cause
-from rubyperf_analysis.outputs import summary_page
-from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph
+from rubyperf_analysis.diagnosis.timeline import build_timeline
+from rubyperf_analysis.outputs import explanation_page, summary_page
+from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, grid
 
 _MANY_SKIPPED = 0.02
+_IN_FULL = 3
+"""Further causes are only listed."""
+
+
+@dataclass(frozen=True)
+class Chapter:
+    name: str
+    """summary, impact, timeline, who, where, why, examples or remedy."""
+    title: str
+    blocks: Sequence[Block]
+    charts: Sequence[str] = ()
+    """By their names in `incident.plot`. They stand between `blocks` and `tables`."""
+    tables: Sequence[Block] = ()
+
+
+def tell_story(explanation: Explanation, charts: Sequence[str] = (), gate: Sequence[Block] = ()) -> list[Chapter]:
+    """The chapters that have something to say.
+
+    `charts` are the keys of `charts.story.choose_charts`. `gate` takes the place of the alert's condition at the end.
+    """
+    grave, _ = warnings(explanation, show_private=explanation.show_private)
+    summary = _state_summary(explanation)
+
+    def own(name: str) -> list[str]:
+        return [name] if name in charts[1:] else []
+
+    causes, rivals = _tell_causes(explanation, summary.text), list(_tell_rivals(explanation))
+    # With no requests to picture, the chart is the cause's evidence, and follows its words.
+    is_proof_first = "cause" in charts[:1] and bool(causes[0])
+    chapters = [
+        Chapter("summary", "Summary", [summary, *grave], () if is_proof_first else charts[:1]),
+        Chapter("impact", "Impact", list(_tell_impact(explanation))),
+        Chapter("timeline", "Timeline", (), own("overview"), list(_tell_timeline(explanation))),
+        Chapter("who", "Who was hit", list(_tell_who(explanation)), own("who"), list(_tell_slices(explanation))),
+        Chapter(
+            "where",
+            "Where the time went",
+            list(_tell_where(explanation)),
+            own("breakdown"),
+            explanation_page.where_time_went(explanation),
+        ),
+        Chapter("why", "Why", causes[0], ["cause"] if is_proof_first else own("cause"), [*causes[1], *rivals]),
+        Chapter("examples", "Examples", (), (), list(_tell_examples(explanation))),
+        Chapter("remedy", "What to do", [*_tell_remedies(explanation), *(gate or _tell_alert(explanation))]),
+    ]
+    return [each for each in chapters if each.blocks or each.charts or each.tables]
+
+
+def page(explanation: Explanation, gate: Sequence[Block] = ()) -> list[Block]:
+    """The whole story without charts, for Markdown."""
+    chapters = tell_story(explanation, gate=gate)
+    _, slight = warnings(explanation, show_private=explanation.show_private)
+    return [*(block for each in chapters for block in (Heading(each.title), *each.blocks, *each.tables)), *slight]
+
+
+def _state_summary(explanation: Explanation) -> Paragraph:
+    causes, text = explanation.causes, story.write_summary(explanation)
+    if explanation.verdict or causes:
+        return Paragraph(text, explanation.verdict or causes[0].confidence)
+    if explanation.episodes:
+        return Paragraph(text, "suspected")
+    if story.list_ruled_out(explanation).height:
+        return Paragraph(text, "same")
+    return Paragraph(f"{text} No known problem could be ruled out either.", "inconclusive")
+
+
+def _show_time(explanation: Explanation, moment: datetime | None) -> str:
+    """In the zone of the logs, with the day if they span more than one."""
+    recording = explanation.recording
+    if moment is None:
+        return ""
+    local = recording.moment(moment.timestamp())
+    days = {recording.moment(at).date() for at in (*(recording.span or ()), moment.timestamp())}
+    return f"{local:%b %d %T}" if len(days) > 1 else f"{local:%T}"
+
+
+def _tell_impact(explanation: Explanation) -> Iterator[Block]:
+    table = story.measure_impact(explanation)
+    for row in table.to_dicts():
+        noun, whole = "jobs" if row["stream"] == "job" else "requests", row["requests"]
+        facts = [("from", _show_time(explanation, row["start"]))] if table.height > 1 and row["start"] else []
+        if row["duration_s"] is not None:
+            facts.append(("lasted", "at least " * (row["end"] is None) + sentences.describe_length(row["duration_s"])))
+        facts.append((noun, f"{whole:,}"))
+        for name in ("slow", "failed"):
+            usual = row[f"usual_{name}_share"]
+            shares = f" ({units.percent(row[name] / whole)}, usually {units.percent(usual)})" if row[name] else ""
+            facts.append((name, f"{row[name]:,}{shares}"))
+        # Behind a proxy that hides them, all clients have one address.
+        met = (("clients", "clients"), ("accounts", f"values of {row['account_field']}"))
+        facts += [
+            (f"{words} hit", f"{row[f'{name}_hit']:,} of {row[name]:,}") for name, words in met if (row[name] or 0) > 1
+        ]
+        yield Facts([*facts, ("waiting added in all", units.duration(row["added_s"]))])
+    if table.height:
+        yield Paragraph("Slow means over twice the usual time of the same action. Hit means slow or failed.", "quiet")
+
+
+def _tell_timeline(explanation: Explanation) -> Iterator[Block]:
+    table = build_timeline(explanation)
+    if table.is_empty():
+        return
+    rows = [
+        {
+            "time": _show_time(explanation, row["time"]),
+            "event": row["event"],
+            "host": row["host"],
+            "what": row["text"]
+            + (f" ({row['count']:,} times" if row["count"] > 1 else "")
+            + (f", until {_show_time(explanation, row['until'])}" if row["until"] else "")
+            + ")" * (row["count"] > 1),
+        }
+        for row in table.to_dicts()
+    ]
+    first = explanation.recording.moment(table["time"][0].timestamp())
+    yield grid(f"From {first:%F}, in {first:%Z}", pl.DataFrame(rows, infer_schema_length=None), list(rows[0]))
+
+
+def _tell_who(explanation: Explanation) -> Iterator[Block]:
+    if explanation.lead in story.list_harmed(explanation) and explanation.lead.harm > 0:
+        yield Paragraph(sentences.describe_who(explanation.lead.case))
+
+
+def _tell_slices(explanation: Explanation) -> Iterator[Block]:
+    table = story.compare_slices(explanation)
+    figures = {
+        "traffic_share": "of the traffic",
+        "p95_s": "p95",
+        "delay_s": "wait in the queue",
+        "failed_share": "failed",
+    }
+    shown = [name for name in figures if table[name].sum() or table[f"usual_{name}"].sum()]
+    rows = table.to_dicts()
+    cells = [
+        [
+            printable(row["slice"]),
+            f"{row['requests']:,}",
+            *(" → ".join(units.human(name, row[side + name]) for side in ("usual_", "")) for name in shown),
+        ]
+        for row in rows
+    ]
+    if cells:
+        labels = ["who", f"{explanation.lead.case.noun}s", *(figures[name] for name in shown)]
+        title = " → ".join(sentences.side_names(explanation).values()).capitalize()
+        values = table.select("slice", "requests", *shown).rows()
+        yield Grid(title, labels, [False] + [True] * (len(labels) - 1), cells, values)
+
+
+def _tell_where(explanation: Explanation) -> Iterator[Block]:
+    lead = explanation.lead
+    if lead in story.list_harmed(explanation) and lead.case.excess_s >= lead.harm / 2:
+        yield from map(Paragraph, filter(None, [sentences.describe_where(lead.case)]))
+
+
+def _tell_causes(explanation: Explanation, summary: str) -> tuple[list[Block], list[Block]]:
+    """Return the leading cause, and what comes after the chart that shows it."""
+    fixed: list[list[Block]] = [
+        [Paragraph(f"Fixed: {each.title} ({each.id}). {_as_it_was(each, explanation)}".strip(), "fixed")]
+        for each in explanation.fixed
+    ]
+    told = [*fixed, *(list(_tell_finding(each, explanation)) for each in explanation.causes[:_IN_FULL])]
+    rest = [block for each in told[1:] for block in each]
+    rest += explanation_page.list_findings("Also found", explanation.causes[_IN_FULL:])
+    where = sentences.describe_where(explanation.lead.case)
+    rest += [Paragraph(text) for text in sentences.remarks(explanation) if text != where and text not in summary]
+    if explanation.standing:
+        rest.append(Paragraph(f"{sentences.standing_title(explanation)}:"))
+        rest += [block for each in explanation.standing for block in _tell_finding(each, explanation, with_remedy=True)]
+    fates, named = (
+        explanation.incident.fates.findings(),
+        {each.id for each in (*explanation.fixed, *explanation.causes, *explanation.standing)},
+    )
+    for fate, words in (
+        ("gone", "No longer seen"),
+        ("unverified", "Seen before, and the later captures could not show it"),
+    ):
+        if others := [each for each in fates[fate] if each.id not in named]:
+            rest.append(Paragraph(f"{words}: {'; '.join(f'{each.title} ({each.id})' for each in others)}."))
+    return told[0] if told else [], rest
+
+
+def _tell_finding(finding: Finding, explanation: Explanation, *, with_remedy: bool = False) -> Iterator[Block]:
+    """A problem that several captures show is told once, with the evidence of each."""
+    cause = next((each for each in explanation.incident.findings if each.lead == finding and each.sightings[1:]), None)
+    if cause:
+        seen = (f"In {each.capture}: {each.finding.evidence}" for each in cause.sightings)
+        finding = replace(finding, evidence=" ".join(filter(None, (cause.agreement, *seen))))
+    yield finding if with_remedy else replace(finding, remedy="")
+
+
+def _tell_rivals(explanation: Explanation) -> Iterator[Block]:
+    table = story.list_ruled_out(explanation)
+    if story.UNSEEN in table["reason"]:
+        yield from (
+            [] if explanation.causes or explanation.fixed else [Paragraph(f"Ruled out: {', '.join(table['id'])}.")]
+        )
+    elif table.height and (explanation.causes or story.list_harmed(explanation) or not explanation.verdict):
+        yield grid("Ruled out", table.rename({"id": "rival", "reason": "because"}), ("rival", "because"))
+
+
+def _tell_examples(explanation: Explanation) -> Iterator[Block]:
+    table = story.pick_examples(explanation)
+    if table.height:
+        times = pl.Series("time", [_show_time(explanation, each) or None for each in table["time"]], pl.String)
+        # The last folder tells the host or the side.
+        place = pl.format("{}:{}", pl.col("file").str.extract(r"((?:[^/]+/)?[^/]+)$"), "line")
+        shown = table.with_columns(times, pl.col("status").cast(pl.String), logged_at=place)
+        columns = (
+            "example",
+            "time",
+            "endpoint",
+            "status",
+            "error",
+            "latency_s",
+            "delay_s",
+            "db_s",
+            "request_id",
+            "logged_at",
+        )
+        yield grid("", shown, columns)
+
+
+def _tell_remedies(explanation: Explanation) -> Iterator[Block]:
+    remedies = {each.remedy: each.title for each in reversed(explanation.causes[:_IN_FULL])}
+    for remedy, title in reversed(remedies.items()):
+        yield Paragraph(f"{title}. {remedy}" if len(remedies) > 1 else remedy)
+    if step := sentences.next_capture(explanation):
+        yield Paragraph(f"Next: {step}")
+
+
+def _tell_alert(explanation: Explanation) -> Iterator[Block]:
+    for cause in explanation.causes[:1]:
+        if cause.id in CAUSES and (alert := CAUSES[cause.id].alert):
+            yield Paragraph(f"This is no regression of code, so no gate in CI can catch it. Alert when {alert}.")
 
 
 def opening(explanation: Explanation) -> tuple[list[Block | Cause], list[Block | Cause]]:

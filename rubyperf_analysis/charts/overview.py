@@ -1,0 +1,288 @@
+"""The whole period in one picture: a heatmap of latency above the traffic, the failures, the CPU and the memory.
+
+The bands share one vertical axis, on which each has a stretch and ticks of its own.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from rubyperf_analysis.charts import palette
+from rubyperf_analysis.charts.axes import round_down
+from rubyperf_analysis.charts.drawing import (
+    Axis,
+    Dots,
+    Drawing,
+    Heatmap,
+    Label,
+    Line,
+    Mark,
+    Shape,
+    Span,
+    Unavailable,
+    View,
+    fit_name,
+    highest,
+    hover_column,
+)
+from rubyperf_analysis.common import units
+from rubyperf_analysis.diagnosis import sentences
+from rubyperf_analysis.diagnosis.explanation import Explanation
+from rubyperf_analysis.diagnosis.story import REST, WAITED, group_slices
+from rubyperf_analysis.diagnosis.timeline import list_events
+from rubyperf_analysis.incidents.parts import AT, IS_FAILURE, share_of_excess
+from rubyperf_analysis.incidents.recording import Recording
+
+_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+_MOST_STEPS, _FEWEST_STEPS = 300, 30
+_REQUESTS_IN_STEP = 15
+"""With fewer in the usual step, the traffic's line is mostly noise."""
+_HEAT_ROWS, _MOST_HOST_LANES = 20, 4
+_SHORTEST_S = 0.001
+"""Logs round to a millisecond, and zero has no logarithm."""
+_HEAT_PIXELS, _LEAST_LANE_PIXELS, _CURVE_PIXELS, _LABEL_PIXELS, _EVENT_PIXELS, _TICK_PIXELS = 170, 66, 32, 26, 18, 16
+_P95 = sentences.nearest_rank(pl.col("latency_s"), 0.95)
+_BUSY = 1 - pl.sum_horizontal("idle_share", "iowait_share", "steal_share")
+_EVENT_MARKS: dict[str, tuple[str, Shape]] = {
+    "deploy": (palette.GREEN, "diamond"),
+    "restart": (palette.PURPLE, "diamond"),
+    "lock": (palette.INK, "square"),
+    "new message": (palette.VERMILION, "ring"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """A recording on the horizontal axis. Two sides are of different times, so both then count from their start."""
+
+    name: str
+    recording: Recording
+    start: float
+    step_s: int
+    steps: int
+    unit_s: int | None
+    """Seconds to a unit of the axis, or None for the time of day."""
+
+    @property
+    def step(self) -> pl.Expr:
+        return ((AT - self.start) // self.step_s).cast(pl.Int64).alias("step")
+
+    def place(self, at: float) -> float | datetime:
+        if self.unit_s:
+            return (at - self.start) / self.unit_s
+        return datetime.fromtimestamp(at, self.recording.moment(at).tzinfo).replace(tzinfo=None)
+
+    @property
+    def edges(self) -> list[float | datetime]:
+        return [self.place(self.start + step * self.step_s) for step in range(self.steps + 1)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Lane:
+    name: str
+    side: _Side
+    rows: pl.DataFrame
+    figures: str = ""
+
+
+@dataclass
+class _Stack:
+    """Bands from the top down. The vertical axis is in pixels, with zero on top."""
+
+    marks: list[Mark] = field(default_factory=list)
+    ticks: list[tuple[float, str]] = field(default_factory=list)
+    floor: float = 0.0
+
+    def add_band(self, label: str, left: float | datetime, pixels: float) -> float:
+        """Return the band's floor."""
+        self.marks.append(Label(left, self.floor - 0.62 * _LABEL_PIXELS, label, palette.INK))
+        self.floor -= _LABEL_PIXELS + pixels
+        return self.floor
+
+
+def draw_overview(explanation: Explanation, _: View) -> Drawing:
+    sides, case = _lay_out_sides(explanation), explanation.lead.case
+    now, stack = sides[-1], _Stack()
+    x = Axis(_describe_axis(now), now.edges[0], max(sides, key=lambda each: each.steps).edges[-1])
+    episodes = [each.episode for each in explanation.episodes if each.episode and each.case.now.within]
+    stack.marks += [Span(now.place(each.start), now.place(each.end), palette.ORANGE, "episode") for each in episodes]
+    _add_events(stack, explanation, now)
+    is_queued = share_of_excess(case.rows, ("delay_s",)) > 0.5
+    lanes = list(_list_lanes(explanation, sides, with_figures=not is_queued))
+    _add_heatmaps(stack, lanes, WAITED if is_queued else pl.col("latency_s"), x.low)
+    _add_curves(stack, sides, case.now.stream, case.noun, x.low)
+    starts = (f"{each.name} at {each.recording.moment(each.start):%F %T %Z}" for each in sides)
+    notes = [
+        f"The stronger a cell's blue, the more {case.noun}s began then and took that long"
+        f"{', with their wait in the queue' * is_queued}. A step is {units.duration(now.step_s)}.",
+        f"The logs begin: {', '.join(starts)}." if now.unit_s else "",
+        "The hosts' readings have no clock, or are not of the logs' minutes."
+        if now.recording.of_kind("series") and not now.recording.readings.table["at"].count()
+        else "",
+    ]
+    y = Axis("", stack.floor - 4, 0.0, ticks=stack.ticks)
+    return Drawing(_write_title(explanation), notes, x, y, stack.marks, round(-stack.floor) + 4)
+
+
+def _write_title(explanation: Explanation) -> str:
+    lead, span = explanation.lead, explanation.recording.span
+    if lead.case.now.within:
+        what, was, now = sentences.lead_figure(lead)
+        return f"{what[0].upper()}{what[1:]} went from {was} to {now}, {sentences.describe_span(lead)}"
+    if explanation.incident.before or not span:
+        return "Both sides, as their logs go on"
+    return f"No stretch of the {sentences.describe_length(span[1] - span[0])} is worse than the rest"
+
+
+def _describe_axis(side: _Side) -> str:
+    if side.unit_s:
+        return f"time since each side's logs began ({'s' if side.unit_s == 1 else 'min'})"
+    return f"time of day ({side.recording.moment(side.start):%Z})"
+
+
+def _lay_out_sides(explanation: Explanation) -> list[_Side]:
+    was, now = explanation.recordings
+    if now.span is None:
+        raise Unavailable("it takes a log of requests or jobs with their times of day, and not a saved summary")
+    named = {"before": was, "after": now} if was and was.span else {"": now}
+    spans = {name: each.span for name, each in named.items() if each.span}
+    longest_s = max(end - start for start, end in spans.values())
+    steps = min(
+        max(now.served(explanation.lead.case.now.stream).height / _REQUESTS_IN_STEP, _FEWEST_STEPS), _MOST_STEPS
+    )
+    step_s = next((each for each in _STEPS_S if each * steps >= longest_s), math.ceil(longest_s / steps))
+    unit_s = None if len(named) == 1 else 1 if longest_s <= 600 else 60
+    sides = []
+    for name, (first, last) in spans.items():
+        start = math.floor(first) if unit_s else first // step_s * step_s
+        sides.append(_Side(name, named[name], start, step_s, int((last - start) // step_s) + 1, unit_s))
+    return sides
+
+
+def _list_lanes(explanation: Explanation, sides: Sequence[_Side], *, with_figures: bool) -> Iterator[_Lane]:
+    case, now = explanation.lead.case, sides[-1]
+    stream = case.now.stream
+    yield from (_Lane(each.name, each, each.recording.served(stream)) for each in sides[:-1])
+    for name, rows in _split_rows(explanation).items():
+        was, during = (side.filter(rows).select(_P95).item() for side in (case.reference, case.rows))
+        has_figures = with_figures and case.now.within and None not in (was, during)
+        figures = f": p95 {units.duration(was)} → {units.duration(during)}" if has_figures else ""
+        own = now.recording.served(stream).filter(rows)
+        yield _Lane(", ".join(filter(None, (now.name, name))) or f"all {case.noun}s", now, own, figures)
+    for other in sorted({each.case.now.stream for each in explanation.episodes} - {stream}):
+        yield _Lane("jobs" if other == "job" else "requests", now, now.recording.served(other))
+
+
+def _split_rows(explanation: Explanation) -> dict[str, pl.Expr]:
+    """Each host where hosts differ, or else those who were hit beside the rest."""
+    lead, host = explanation.lead, pl.col("host")
+    case = lead.case
+    hosts = case.now.recording.served(case.now.stream)["host"].drop_nulls().unique().cast(pl.String).sort().to_list()
+    blamed = {name for each in lead.causes for name in each.subject.split(", ")}
+    blamed |= {each.value for each in case.slices if each.field == "host" and case.now.within}
+    if hosts[1:] and blamed & set(hosts):
+        shown = hosts
+        if len(hosts) > _MOST_HOST_LANES:
+            shown = [each for each in hosts if each in blamed][: _MOST_HOST_LANES - 1]
+        others = {"the other hosts": ~host.is_in(shown)} if shown != hosts else {}
+        return {name: host == name for name in shown} | others
+    groups = group_slices(case) if case.now.within else {}
+    return {name: groups[name][1] for name in (next(iter(groups)), REST)} if groups else {"": pl.lit(True)}
+
+
+def _add_events(stack: _Stack, explanation: Explanation, side: _Side) -> None:
+    """Like events of one step share a mark. Each sort has a line of its own, so that none hides another."""
+    events = list_events(explanation)
+    for name, (colour, shape) in _EVENT_MARKS.items():
+        by_step: dict[float, tuple[float, dict[str, None]]] = {}
+        for event in (each for each in events if each.name.startswith(name)):
+            said = f"{side.recording.moment(event.at):%T} {event.host or ''} {event.text}"
+            by_step.setdefault((event.at - side.start) // side.step_s, (event.at, {}))[1][said] = None
+        if by_step:
+            places = [side.place(at) for at, _ in by_step.values()]
+            hover = hover_column(list(said)[:_MOST_HOST_LANES] for _, said in by_step.values())
+            table = pl.DataFrame({"x": places, "y": stack.floor - _EVENT_PIXELS / 2, "hover": hover})
+            stack.marks.append(Dots(table, colour, name, shape))
+            stack.floor -= _EVENT_PIXELS
+
+
+def _add_heatmaps(stack: _Stack, lanes: Sequence[_Lane], seconds: pl.Expr, left: float | datetime) -> None:
+    """All lanes have one scale of time and one of colour."""
+    power = seconds.cast(pl.Float64).clip(_SHORTEST_S).log10().alias("power")
+    timed = {lane: rows for lane in lanes if (rows := lane.rows.select(lane.side.step, power).drop_nulls()).height}
+    if not timed:
+        return
+    least, most = pl.concat(timed.values()).select(pl.col("power").quantile(0.001, "lower"), top=pl.max("power")).row(0)
+    # At least one power of ten lies within the scale, and so it has a tick.
+    low = min(least, math.floor(most)) - 0.05
+    powers = np.linspace(low, max(most, low + 1) + 0.05, _HEAT_ROWS + 1)
+    counts = {
+        lane: np.histogram2d(rows["power"].clip(low), rows["step"], (powers, np.arange(lane.side.steps + 1)))[0]
+        for lane, rows in timed.items()
+    }
+    names = [f"{units.duration(10**a)} to {units.duration(10**b)}" for a, b in pairwise(powers)]
+    pixels, fullest = max(_HEAT_PIXELS / len(counts), _LEAST_LANE_PIXELS), max(each.max() for each in counts.values())
+    decade = pixels / (powers[-1] - low)
+    ticks = range(math.floor(powers[-1]), math.ceil(low) - 1, -math.ceil(_TICK_PIXELS / decade))
+    for lane, cells in counts.items():
+        floor = stack.add_band(fit_name(lane.name, 46 - len(lane.figures)) + lane.figures, left, pixels)
+        stack.ticks += [(floor + (each - low) * decade, units.duration(10.0**each)) for each in ticks]
+        heights = (floor + (powers - low) * decade).tolist()
+        stack.marks.append(Heatmap(lane.side.edges, heights, cells, fullest, names, palette.BLUE))
+
+
+def _add_curves(stack: _Stack, sides: Sequence[_Side], stream: str, noun: str, left: float | datetime) -> None:
+    bands: dict[str, dict[_Side, pl.DataFrame]] = {}
+    shows: dict[str, Callable[[float], str]] = {}
+    for side in sides:
+        for label, show, points in _measure_curves(side, stream, noun):
+            if points["y"].count() > 1:
+                bands.setdefault(label, {})[side], shows[label] = points, show
+    for label, curves in bands.items():
+        if not (top := max(highest(each["y"]) for each in curves.values())):
+            continue
+        floor, show = stack.add_band(label, left, _CURVE_PIXELS), shows[label]
+        stack.ticks += [(floor, "0"), (floor + round_down(top) / top * _CURVE_PIXELS, show(round_down(top)))]
+        for side, points in curves.items():
+            middles = [side.start + (step + 0.5) * side.step_s for step in points["step"]]
+            hover = hover_column(
+                [f"{label}: {'none' if y is None else show(y)}", f"{side.recording.moment(at):%F %T}"]
+                for at, y in zip(middles, points["y"], strict=True)
+            )
+            table = pl.DataFrame({"x": list(map(side.place, middles)), "y": floor + points["y"] / top * _CURVE_PIXELS})
+            colour = palette.SIDES.get(side.name, palette.VERMILION if "fail" in label else palette.BLUE)
+            stack.marks.append(Line(table.with_columns(hover), colour, side.name, width=1.1, marks_points=False))
+
+
+def _measure_curves(side: _Side, stream: str, noun: str) -> Iterator[tuple[str, Callable[[float], str], pl.DataFrame]]:
+    """For each band its label, how its values read, and `y` by `step`."""
+    steps = pl.select(step=pl.int_range(side.steps))
+    served = side.recording.served(stream)
+    counted = served.group_by(side.step).agg(pl.len(), failed=IS_FAILURE.mean())
+    counted = steps.join(counted, on="step", how="left", maintain_order="left")
+    # The logs cover only a part of their first step, and of the one in which the last request began.
+    whole = counted.filter(
+        pl.col("step").is_between(*served.select(side.step.min(), last=side.step.max()).row(0), closed="none")
+    )
+    yield f"{noun}s a second", units.number, whole.select("step", y=pl.col("len").fill_null(0) / side.step_s)
+    yield f"share of {noun}s that fail", _show_share, counted.select("step", y="failed")
+    readings = side.recording.readings.table.with_columns(side.step).join(steps, on="step", how="semi")
+
+    def of_highest(value: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
+        means = rows.group_by("step", "host", "pid").agg(y=value.mean())
+        return means.group_by("step").agg(pl.max("y")).drop_nulls().sort("step")
+
+    if (hosts := readings.drop_nulls("idle_share")).height:
+        yield f"CPU of the {'busiest ' * (hosts['host'].n_unique() > 1)}host", _show_share, of_highest(_BUSY, hosts)
+    else:
+        yield "CPU of the busiest process, of one core", _show_share, of_highest(pl.col("cpu_cores"), readings)
+    yield "memory of the largest Ruby process", units.size, of_highest(pl.col("rss_bytes"), readings.filter("is_ruby"))
+
+
+def _show_share(share: float) -> str:
+    return f"{units.number(100 * share)}%"
