@@ -99,7 +99,8 @@ def _write_title(explanation: Explanation, bars: pl.DataFrame, words: dict[str, 
     name = fit_name(now["action"])
     if not earlier:
         part = max(PARTS, key=lambda each: now[each])
-        return f"{name} takes {units.duration(now['total'])} a {explanation.lead.case.noun}, with {units.duration(now[part])} in {words[part]}"
+        largest = f", with {units.duration(now[part])} in {words[part]}" if now[part] < now["total"] else ""
+        return f"{name} takes {units.duration(now['total'])} a {explanation.lead.case.noun}{largest}"
     was = earlier[0]
     if not _has_moved(explanation, now["action"]):
         return f"Where the time of the mean {explanation.lead.case.noun} goes, in each {_name_rows(explanation)}"

@@ -39,10 +39,10 @@ from rubyperf_analysis.incidents.parts import AT, IS_FAILURE, share_of_excess
 from rubyperf_analysis.incidents.recording import Recording
 
 _STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
-_MOST_STEPS, _FEWEST_STEPS = 300, 30
+_MOST_STEPS, _FEWEST_STEPS = 300, 50
 _REQUESTS_IN_STEP = 15
 """With fewer in the usual step, the traffic's line is mostly noise."""
-_HEAT_ROWS, _MOST_HOST_LANES = 20, 4
+_HEAT_ROWS, _MOST_HOST_LANES = 16, 4
 _SHORTEST_S = 0.001
 """Logs round to a millisecond, and zero has no logarithm."""
 _HEAT_PIXELS, _LEAST_LANE_PIXELS, _CURVE_PIXELS, _LABEL_PIXELS, _EVENT_PIXELS, _TICK_PIXELS = 170, 66, 32, 26, 18, 16
@@ -182,10 +182,13 @@ def _split_rows(explanation: Explanation) -> dict[str, pl.Expr]:
     """Each host where hosts differ, or else those who were hit beside the rest."""
     lead, host = explanation.lead, pl.col("host")
     case = lead.case
-    hosts = case.now.recording.served(case.now.stream)["host"].drop_nulls().unique().cast(pl.String).sort().to_list()
+    served = case.now.recording.served(case.now.stream)
+    hosts = sorted(served["host"].drop_nulls().unique())
     blamed = {name for each in lead.causes for name in each.subject.split(", ")}
     blamed |= {each.value for each in case.slices if each.field == "host" and case.now.within}
-    if hosts[1:] and blamed & set(hosts):
+    # A proxy that reaches no host logs the name of their group in its place.
+    working = set(served.filter(~IS_FAILURE)["host"].drop_nulls().unique())
+    if blamed & set(hosts) and working - blamed:
         shown = hosts
         if len(hosts) > _MOST_HOST_LANES:
             shown = [each for each in hosts if each in blamed][: _MOST_HOST_LANES - 1]

@@ -70,7 +70,9 @@ def named(explanation: Explanation, name: str | None, view: View) -> Drawing:
 
 
 def telling(explanation: Explanation) -> dict[str, Drawing]:
-    return {name.replace("overview", "clock"): each for name, each in choose_charts(explanation).items() if name != "who"}
+    return {
+        name.replace("overview", "clock"): each for name, each in choose_charts(explanation).items() if name != "who"
+    }
 
 
 def choose_charts(explanation: Explanation) -> dict[str, Drawing]:

@@ -31,6 +31,8 @@ _MOST_LIKE_ROWS = 5
 """Like events that would take more rows than this share one, with their count."""
 _FEWEST_OF_PROCESS = 20
 """Two workers that each served this many requests, and never in turn, did not run side by side."""
+_FEWEST_READINGS = 3
+"""pidstat leaves an idle process out, so a reading or two do not tell when it began."""
 _MOST_NEW_MESSAGES = 4
 _SCHEMA = pl.Schema(
     {
@@ -121,11 +123,13 @@ def _find_restarts(recording: Recording) -> list[Event]:
     assert recording.span
     logged = recording.messages.filter(pl.col("topic").is_in(list(_OF_PROCESSES)), AT.is_between(*recording.span))
     boots = pl.col("topic") == Topic.worker_boot
+    listed = recording.readings.table.filter(pl.col("role").is_in(["web", "jobs"]), AT.is_between(*recording.span))
     told: list[Event] = []
     for found in (
         _word_messages(logged.filter(~boots)),
         _word_messages(logged.filter(boots)),
-        _find_successors(recording),
+        _find_successors(_list_lives(listed, "role", _FEWEST_READINGS)),
+        _find_successors(_list_lives(recording.requests, "stream", _FEWEST_OF_PROCESS)),
     ):
         # Each restart covers the stretch of time around it, on its own host or on one that is not known.
         covered = {(each.host, int(each.at // _SAME_RESTART_S) + step) for each in told for step in (-1, 0, 1)}
@@ -143,12 +147,12 @@ def _word_messages(messages: pl.DataFrame) -> list[Event]:
     return [Event(at, *_OF_PROCESSES[topic], host) for at, topic, host in once.select("at", "topic", "host").rows()]
 
 
-def _find_successors(recording: Recording) -> list[Event]:
-    """The processes that began to serve only once another of their host had served its last request."""
-    lives = (
-        recording.requests.drop_nulls(["pid", "at"])
-        .group_by("stream", "host", "pid")
-        .agg(AT.min(), END.max(), pl.len())
-    )
-    lives = lives.filter(pl.col("len") >= _FEWEST_OF_PROCESS).filter(END.min().over("stream", "host") < AT)
-    return [Event(at, "restart", "A new process takes over.", host) for at, host in lives.select("at", "host").rows()]
+def _find_successors(lives: pl.DataFrame) -> list[Event]:
+    """The processes that were first seen only after another of their host and sort was last seen."""
+    successors = lives.filter(END.min().over("sort", "host") < AT).select("at", "host")
+    return [Event(at, "restart", "A new process takes over.", host) for at, host in successors.rows()]
+
+
+def _list_lives(sightings: pl.DataFrame, sort: str, fewest: int) -> pl.DataFrame:
+    processes = sightings.drop_nulls(["pid", "at"]).group_by("host", "pid", sort=sort)
+    return processes.agg(AT.min(), pl.len(), end=AT.max()).filter(pl.col("len") >= fewest)

@@ -311,9 +311,9 @@ def warnings(explanation: Explanation, *, show_private: bool) -> tuple[list[Bloc
         for side in sides
         for capture in side.captures
         if capture.summary.partial or capture.summary.skipped_lines > _MANY_SKIPPED * capture.summary.lines_read
-        for text in capture.warnings()
+        for text in capture.warnings(quoting=show_private)
     }
-    texts = sorted(explanation.warnings(), key=lambda text: text not in grave)
+    texts = sorted(explanation.warnings(quoting=show_private), key=lambda text: text not in grave)
     blocks = summary_page.warnings(texts if show_private else list(map(masked, texts)))
     count = len(grave.intersection(texts))
     return blocks[:count], blocks[count:]
