@@ -1,0 +1,41 @@
+"""A gate, tried from Python."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rubyperf_analysis.gate import config
+from rubyperf_analysis.gate.outcome import WORST_FIRST, Outcome, Status, ruling_blocks, tally_block
+from rubyperf_analysis.outputs.blocks import Block, Heading
+from rubyperf_analysis.outputs.html import as_html
+from rubyperf_analysis.outputs.terminal import as_text
+
+
+class GateResult:
+    """What each check said. Made by `try_gate`."""
+
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self._outcomes = outcomes
+
+    @property
+    def status(self) -> Status:
+        """The worst of the checks': passed, inconclusive, failed or error."""
+        return min((each.status for each in self._outcomes), key=WORST_FIRST.index)
+
+    def _page(self) -> list[Block]:
+        sections = ([Heading(f"{each.status.upper()}: {each.name}"), *ruling_blocks(each)] for each in self._outcomes)
+        return [*(block for section in sections for block in section), tally_block(self._outcomes)]
+
+    def __repr__(self) -> str:
+        return as_text(self._page())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._page())
+
+
+def try_gate(toml: str) -> GateResult:
+    """Run the text of a `rubyperf.toml` as `rubyperf check` would. Its paths start from the working directory.
+
+    A failed check raises nothing, so in a test use the pytest fixture instead.
+    """
+    path = Path("rubyperf.toml")
+    return GateResult(list(config.outcomes_of(config.tables_of(toml, path), path)))
