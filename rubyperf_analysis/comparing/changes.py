@@ -34,7 +34,6 @@ _SHOWN = ("metric", "before", "after", "ratio", "ratio_low", "ratio_high", "verd
 _CHANGED = pl.col("verdict").is_in(["better", "worse"])
 _IS_RATE = pl.col("metric").str.ends_with("_rate")
 _IS_COUNT = pl.col("metric").is_in(list(COUNTS))
-_MINOR_COST = 0.05
 
 
 def compare_captures(sides: Sides, policy: Policy, *, alone: bool = True) -> Change:
@@ -51,19 +50,19 @@ def compare_captures(sides: Sides, policy: Policy, *, alone: bool = True) -> Cha
 
 def _compare(sides: Sides, by_host: Sides | None, policy: Policy, *, alone: bool) -> Change:
     repeated = by_host or sides
-    evidence = _after_deaths(_EVIDENCE[sides[0].summary.kind](repeated, policy), sides)
+    evidence = _bar_after_deaths(_EVIDENCE[sides[0].summary.kind](repeated, policy), sides)
     key, in_turns = evidence.key, took_turns(repeated)
     table = evidence.runs.with_columns(votes=True) if alone and evidence.all_vote_alone else evidence.runs
     table = level_hosts(table, key, by_host) if by_host else table
     found = judge(table, key, policy.min_effect, lasting=0 if in_turns else drift.LASTING)
-    judged = _without_hollow_gains(_settled_by_counts(found.rows, key), key)
-    judged = _ranked(
+    judged = _without_hollow_gains(_settle_by_counts(found.rows, key), key)
+    judged = _rank_rows(
         judged.with_columns(pl.col("verdict").replace(dict.fromkeys(evidence.barred, "inconclusive"))), key
     )
     runs = (len(repeated[0].runs), len(repeated[1].runs))
     odd = tuple(odd_runs(repeated, evidence))
     is_measured = bool(judged.filter(~_IS_RATE).height)
-    if is_measured and not evidence.regression and _identical(sides) and len(set(policy.per or [1])) == 1:
+    if is_measured and not evidence.regression and _are_identical(sides) and len(set(policy.per or [1])) == 1:
         judged = judged.with_columns(verdict=pl.lit("same"))
         verdict: Verdict = "same"
         lead, told = "Same: ", "the two sides hold identical figures, as when a capture is compared with itself."
@@ -103,7 +102,7 @@ def _compare(sides: Sides, by_host: Sides | None, policy: Policy, *, alone: bool
     )
 
 
-def _after_deaths(evidence: Evidence, sides: Sides) -> Evidence:
+def _bar_after_deaths(evidence: Evidence, sides: Sides) -> Evidence:
     """A workload that died did less work, which is no gain."""
     deaths = [next((end for run in side.runs if (end := run.meta.get("died"))), None) for side in sides]
     if deaths[0] == deaths[1]:
@@ -114,7 +113,7 @@ def _after_deaths(evidence: Evidence, sides: Sides) -> Evidence:
     return replace(evidence, warnings=(warning, *evidence.warnings), barred=barred)
 
 
-def _settled_by_counts(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
+def _settle_by_counts(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
     """A count that surely moved has a vote, unless the time stayed as it was or went the other way."""
     ratio = pl.col("ratio").filter(pl.col("metric") == "mean_s", "matters").first().over(key)
     agrees = pl.when(verdict="worse").then(ratio > 1).when(verdict="better").then(ratio < 1).fill_null(False)
@@ -125,7 +124,7 @@ def _settled_by_counts(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFra
 
 def _weight(judged: pl.DataFrame) -> float:
     size = pl.col("ratio").fill_null(100).clip(0.01, 100).log().abs()
-    part = pl.when("overall").then(1).otherwise(pl.col("cost").clip(_MINOR_COST, 1))
+    part = pl.when("overall").then(1).otherwise(pl.col("cost").clip(wording.MAJOR_COST_SHARE, 1))
     return float(judged.filter(_CHANGED, "votes").select((size * part).max()).item() or 0)
 
 
@@ -136,7 +135,7 @@ def _without_hollow_gains(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.Data
     return judged.with_columns(verdict=pl.when(hollow).then(pl.lit("inconclusive")).otherwise("verdict"))
 
 
-def _ranked(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
+def _rank_rows(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
     """Rows that changed come first, each group by its part in the change. A row's metrics stay together."""
     key = (*key, "of_application")
     judged = judged.with_columns(of_application=wording.IS_OF_APPLICATION)
@@ -165,7 +164,9 @@ def _verdict(judged: pl.DataFrame, evidence: Evidence) -> Verdict:
         return overall
     # Doubt about a total's parts, a minor row, a tail or a rare error does not undo what the whole rules out.
     central = ~_IS_RATE & ~pl.col("metric").is_in(wording.TAILS)
-    weighty = pl.col("overall") | ((pl.col("cost") >= _MINOR_COST) & central & (not evidence.total_decides))
+    weighty = pl.col("overall") | (
+        (pl.col("cost") >= wording.MAJOR_COST_SHARE) & central & (not evidence.total_decides)
+    )
     verdict = combine_verdicts(judged.filter(pl.col("votes") & (_CHANGED | weighty))["verdict"])
     is_open = evidence.incomplete or bool(
         judged.filter("votes", weighty, "negligible", pl.col("ratio").log().abs() > wording.STRIKING).height
@@ -173,7 +174,7 @@ def _verdict(judged: pl.DataFrame, evidence: Evidence) -> Verdict:
     return "inconclusive" if verdict in evidence.barred or (verdict == "same" and is_open) else verdict
 
 
-def _identical(sides: Sides) -> bool:
+def _are_identical(sides: Sides) -> bool:
     before, after = ([side.kind.for_saving(run) for run in side.runs] for side in sides)
     specs = {name: spec for name, spec in sides[0].kind.tables.items() if spec.saved and not spec.optional}
     return len(before) == len(after) and all(

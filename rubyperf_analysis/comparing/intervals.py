@@ -42,6 +42,8 @@ def bounds(runs: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     repeated = runs.filter(~pl.col("bursty"), pl.len().over("row") > 2).join(
         rows.filter("matters"), on="row", how="semi"
     )
+    if repeated.is_empty():
+        return found[0]
     closest_first = pl.col("value") * (2 * pl.col("side") - 1)
     for name, order in (("low", closest_first), ("high", -closest_first)):
         found.append(_interval_of(_pair_sides(_running_sums(repeated, order)).join(rows, on="row")).select("row", name))
@@ -61,9 +63,8 @@ def runs_to_reach(sides: pl.DataFrame, gap: Array) -> pl.Series:
                 had == 1, now["noise"] ** 2 + now["sampling" + side], now["scatter" + side]
             )
             then["runs" + side] = np.full(sides.height, float(runs))
-            then["per_event" + side] = now["per_event" + side] / growth
-            then |= {name + side: now[name + side] * growth for name in ("freedom", "events")}
-        needed = np.where((_half_widths(then)[2] < gap) & (runs > fewest), runs, needed)
+            then["freedom" + side] = now["freedom" + side] * growth
+        needed = np.where((_half_widths(then)[0] < gap) & (runs > fewest), runs, needed)
     return pl.Series(needed).fill_nan(None).cast(pl.Int64)
 
 
@@ -106,13 +107,19 @@ def _as_arrays(sides: pl.DataFrame) -> Columns:
 
 
 def _interval_of(sides: pl.DataFrame) -> pl.DataFrame:
-    below, above, _ = _half_widths(_as_arrays(sides))
+    """For a count of events, exact bounds take the place of the sampling error."""
+    column = _as_arrays(sides)
+    plain, from_noise = _half_widths(column)
+    low, high = _exact_bounds(column, column["alpha"])
+    effect = np.log((column["mean1"] + column["offset"]) / (column["mean0"] + column["offset"]))
+    counted = ~np.isnan(column["events0"] + column["events1"])
+    below = np.where(counted, np.hypot(np.maximum(effect - low, 0), from_noise), plain)
+    above = np.where(counted, np.hypot(np.maximum(high - effect, 0), from_noise), plain)
     return sides.select("row", low=pl.col("effect") - pl.Series(below), high=pl.col("effect") + pl.Series(above))
 
 
-def _half_widths(column: Columns) -> tuple[Array, Array, Array]:
-    """Return how far the interval of the logarithm of the ratio reaches below and above, and its plain half width."""
-    alpha = column["alpha"]
+def _half_widths(column: Columns) -> tuple[Array, Array]:
+    """Half the interval of the logarithm of the ratio, and what it would be from the noise between runs alone."""
     noise, parts, freedoms = [], [], []
     seen = np.maximum(*(np.maximum(column[f"scatter{side}"] - column[f"sampling{side}"], 0) for side in "01"))
     for side in "01":
@@ -126,15 +133,8 @@ def _half_widths(column: Columns) -> tuple[Array, Array, Array]:
         parts.append(variance / runs)
         freedoms.append(np.minimum(np.where(runs == 1, _MANY_DEGREES, prior_runs + runs - 1), from_few))
     freedom = (parts[0] + parts[1]) ** 2 / (parts[0] ** 2 / freedoms[0] + parts[1] ** 2 / freedoms[1])
-    quantile = -special.stdtrit(freedom, alpha / 2)
-    plain = quantile * np.sqrt(parts[0] + parts[1])
-    from_noise = quantile * np.sqrt(noise[0] + noise[1])
-    low, high = _exact_bounds(column, alpha)
-    effect = np.log((column["mean1"] + column["offset"]) / (column["mean0"] + column["offset"]))
-    counted = ~np.isnan(column["events0"] + column["events1"])
-    below = np.where(counted, np.hypot(np.maximum(effect - low, 0), from_noise), plain)
-    above = np.where(counted, np.hypot(np.maximum(high - effect, 0), from_noise), plain)
-    return below, above, plain
+    quantile = -special.stdtrit(freedom, column["alpha"] / 2)
+    return quantile * np.sqrt(parts[0] + parts[1]), quantile * np.sqrt(noise[0] + noise[1])
 
 
 def _exact_bounds(column: Columns, alpha: Array) -> tuple[Array, Array]:

@@ -102,9 +102,9 @@ def _lines(text: str, count: int) -> list[str]:
 
 
 def sniff(head: Head) -> Match:
-    if not _HINT.search(head.text):
-        return Match.NO
     lines = _lines(head.text, 100)
+    if not any(map(_HINT.search, lines)):
+        return Match.NO
     words = [" ".join(line.split()) for line in lines]
     for line, following in zip(words, [*words[1:], ""], strict=False):
         timed = _TIMED_LINE.search(line)
