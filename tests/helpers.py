@@ -1,5 +1,6 @@
 """Shared by the tests: where the captures are, and the command line run in this process."""
 
+import functools
 import gzip
 import json
 from pathlib import Path
@@ -44,6 +45,12 @@ def run_json(*args, stdin=None):
 
 def summarize(*args, stdin=None):
     return run_json("summarize", *args, stdin=stdin)
+
+
+@functools.cache
+def summary_of(capture):
+    """For the many tests that set an edited capture beside the clean one. Do not change the result."""
+    return summarize(capture)
 
 
 def refusal(*args, stdin=None):

@@ -47,8 +47,8 @@ def test_a_capture_gives_its_answer_and_its_saved_summary_stands_for_it(path, tm
 def test_a_capture_cut_at_any_byte_gives_a_result_or_our_error(path, tmp_path):
     data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     draw, cut = random.Random(short_name(path)), tmp_path / "input"
-    for _ in range(3):
-        cut.write_bytes(data[: draw.randint(0, draw.choice([400, len(data)]))])
+    for latest_end in (400, len(data)):
+        cut.write_bytes(data[: draw.randint(0, latest_end)])
         try:
             assert str(cut) in repr(rp.load(cut))
         except rp.RubyperfError as error:
@@ -83,20 +83,20 @@ def assert_answer(got, want):
     assert got["warnings"] or not want.get("warns")
 
 
-def text_of(capture):
+def saved_text(capture):
     return saved.dumps([capture.stored(diagnose(capture.summary))])
 
 
 def assert_stands_for(saved_path, capture):
     text = saved_path.read_text()
-    assert text_of(capture) == text, "it depends on the file's name or place"
+    assert saved_text(capture) == text, "it depends on the file's name or place"
     (loaded,) = captures_at(saved_path, ReadOptions())
     assert loaded.totals == capture.totals
     assert diagnose(loaded.summary).to_dict() == diagnose(capture.summary).to_dict()
     # The query strings in the names of timings are masked.
     masked = ["name"] if capture.summary.kind == "timings" else []
     assert loaded.rows.drop(masked).equals(capture.rows.drop(masked))
-    assert text_of(loaded) == text
+    assert saved_text(loaded) == text
     if capture.summary.kind == "requests":
         assert not re.search(r"(?<![\w.-])\d{1,3}(?:\.\d{1,3}){3}(?![\w.])|\?\w+=", text)
 

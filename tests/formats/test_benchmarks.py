@@ -11,7 +11,7 @@ from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head, Source
-from tests.helpers import CAPTURES, DATA, answer_for, refusal, row, short_name, summarize
+from tests.helpers import CAPTURES, DATA, answer_for, refusal, row, short_name, summarize, summary_of
 
 TIMINGS = DATA / "timings"
 READABLE = [each for each in CAPTURES if each.parent == TIMINGS and not answer_for(each).get("error")]
@@ -37,7 +37,7 @@ def means(text):
 
 @pytest.mark.parametrize("capture", READABLE, ids=short_name)
 def test_a_paste_gives_the_same_as_the_file(capture):
-    clean = summarize(capture)
+    clean = summary_of(capture)
     for name, paste in PASTES.items():
         pasted = read(paste(capture.read_text()))
         for key in ("format", "rows", "totals", "skipped_lines", "partial"):
@@ -46,7 +46,7 @@ def test_a_paste_gives_the_same_as_the_file(capture):
 
 @pytest.mark.parametrize("capture", [each for each in READABLE if each.stat().st_size < 2000], ids=short_name)
 def test_a_cut_file_gives_no_figure_that_the_whole_one_lacks(capture):
-    format = format_named(summarize(capture)["format"])
+    format = format_named(summary_of(capture)["format"])
 
     def figures(data):
         (batch,) = format.read(Reading(Source("cut", io.BytesIO(data)), ReadOptions()))

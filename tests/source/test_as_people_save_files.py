@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from rubyperf_analysis.source import stream
-from tests.helpers import DATA, refusal, run, summarize
+from tests.helpers import DATA, refusal, run, summarize, summary_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -53,7 +53,7 @@ def figures(summary):
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
 @pytest.mark.parametrize("way", WAYS)
 def test_it_changes_nothing(sample, way):
-    assert figures(summarize("-", stdin=WAYS[way](sample.read_bytes()))) == figures(summarize(sample))
+    assert figures(summarize("-", stdin=WAYS[way](sample.read_bytes()))) == figures(summary_of(sample))
 
 
 @pytest.mark.parametrize("chunk_bytes", [997, 4096])

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import rubyperf_analysis as rp
-from tests.helpers import DATA, refusal, row, summarize
+from tests.helpers import DATA, refusal, row, summarize, summary_of
 
 OLD = (DATA / "strace/summary-v4.26-old-total-line.txt").read_text()
 TABLES = [
@@ -29,7 +29,7 @@ PASTES = {
 @pytest.mark.parametrize("paste", PASTES)
 @pytest.mark.parametrize("name", TABLES)
 def test_pasting_changes_nothing(name, paste):
-    clean, pasted = summarize(DATA / name), summarize("-", stdin=PASTES[paste]((DATA / name).read_text()))
+    clean, pasted = summary_of(DATA / name), summarize("-", stdin=PASTES[paste]((DATA / name).read_text()))
     for key in ("format", "rows", "partial", "skipped_lines"):
         assert pasted[key] == clean[key]
 
