@@ -66,7 +66,7 @@ def measurements(summary: Summary) -> pl.DataFrame:
     )
 
 
-def _renamed(table: pl.DataFrame, change: Callable[[str], str]) -> pl.DataFrame:
+def _rename(table: pl.DataFrame, change: Callable[[str], str]) -> pl.DataFrame:
     return table.with_columns(name=pl.Series(map(change, table["name"]), dtype=pl.String))
 
 
@@ -74,8 +74,8 @@ def _reduce(batches: Iterator[pl.DataFrame], _: Reading) -> Tables:
     parts = [conform(batch, {**COLUMNS, **SIDES}).with_columns(repeats=1) for batch in batches]
     paired = (part.drop_nulls("side").with_columns(name="paired_name") for part in parts)
     return {
-        "measurements": _MEASUREMENTS.combine(_renamed(part, without_credentials) for part in parts),
-        "halves": _HALVES.combine(_renamed(part, without_credentials) for part in paired),
+        "measurements": _MEASUREMENTS.combine(_rename(part, without_credentials) for part in parts),
+        "halves": _HALVES.combine(_rename(part, without_credentials) for part in paired),
     }
 
 
@@ -164,7 +164,11 @@ def _notes(summary: Summary) -> list[str]:
 
 
 def _for_sharing(summary: Summary) -> Tables:
-    return {"measurements": _renamed(summary.tables["measurements"], masked)}
+    return {"measurements": _rename(summary.tables["measurements"], lambda name: masked(name, keep_paging=True))}
+
+
+def _for_saving(summary: Summary) -> Tables:
+    return {"measurements": _rename(summary.tables["measurements"], masked)}
 
 
 def _metric(column: str) -> Metric:
@@ -200,6 +204,7 @@ KIND = Kind(
     events=lambda batches, _: (batch.drop(*SIDES, strict=False) for batch in batches),
     halves=_halves,
     for_sharing=_for_sharing,
+    for_saving=_for_saving,
     metric=_metric,
     headline=Headline(_headline),
 )
