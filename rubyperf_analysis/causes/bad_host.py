@@ -9,6 +9,7 @@ from rubyperf_analysis.causes.base import Cause, Claim, Dismissal, Doubt, Stage,
 from rubyperf_analysis.causes.evidence import (
     HOST_METRICS,
     PUMA_STATS,
+    RAILS_LOG,
     commonest,
     list_names,
     times,
@@ -17,6 +18,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.incidents.parts import (
     FAILURES,
     IS_FAILURE,
+    ratio_to_usual,
 )
 
 if TYPE_CHECKING:
@@ -71,6 +73,10 @@ def _slow_host(case: "Case", host: str) -> Claim | None:
         )
     elif not is_inside:
         doubt = Doubt("The time is added before the action, as by too few threads there or by its network.", PUMA_STATS)
+    elif (rest.select(ratio_to_usual("inside").median()).item() or 1) >= LEAST_RATIO and case.was:
+        doubt = Doubt("The other hosts are slower too, so it may only be hit hardest.", HOST_METRICS)
+    elif not case.knows_queue and ratio < 2 * LEAST_RATIO:
+        doubt = Doubt("A queue that happened to build there would look the same.", RAILS_LOG)
     elif ratios.height < 3 or ratios["count"].sum() < 2 * FEWEST_REQUESTS:
         doubt = Doubt("So few requests may have been slowed by one of them.", HOST_METRICS)
     parts = ", ".join(

@@ -310,7 +310,9 @@ class Explanation:
         if self.incident.before is None:
             if not self.accounts:
                 return self.findings
-            return named if any(each.has_own_cause for each in self.accounts) else [*self._lack_of_room(), *named]
+            if any(each.has_own_cause for each in self.accounts):
+                return named
+            return sorted([*self._lack_of_room(), *named], key=lambda each: each.confidence != "confirmed")
         has_requests = any(each.case.rows.height for each in self.accounts)
         if not self.is_worse or (named and has_requests):
             return named

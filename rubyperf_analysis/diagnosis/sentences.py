@@ -185,6 +185,9 @@ def _describe_change(explanation: Explanation) -> str:
         )
     if means[1] > means[0] and share_of_excess(case.rows, ("queue_s", "outside_s")) > 0.5 and not is_glaring:
         return f"{mean}, and most of that is added before it reaches its action."
+    awards = explanation.lead.ranking.awards
+    if means[1] > means[0] and awards and awards[0].claim.subject.kind in ("service", "host", "table", "value"):
+        return f"{mean}. {describe_who(case)}"
     if not slower:
         return ""
     went = _went(explanation, slower[0].name)

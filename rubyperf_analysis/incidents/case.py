@@ -222,7 +222,7 @@ class Case:
         assert later is not None
         scale = self.rows.height / was.requests.height if was and was.requests.height else 1.0
         longest_s = now.recording.requests.select(pl.max("latency_s")).item()
-        return compare_statements(later, earlier, scale, longest_s, now.recording.database)
+        return compare_statements(later, earlier, scale, longest_s, now.recording.database, is_view=self._has_totals)
 
     @cached_property
     def service_s(self) -> float:

@@ -95,7 +95,13 @@ def sum_statements(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def compare_statements(
-    now: pl.DataFrame, was: pl.DataFrame | None, scale: float, longest_request_s: float | None, database: Database
+    now: pl.DataFrame,
+    was: pl.DataFrame | None,
+    scale: float,
+    longest_request_s: float | None,
+    database: Database,
+    *,
+    is_view: bool,
 ) -> pl.DataFrame:
     """`now` with `mean_s`, `was_count`, `was_mean_s`, `added_s` and `is_foreign`. `scale` is the ratio of requests."""
     mean = pl.col("total_s") / pl.col("count")
@@ -106,9 +112,12 @@ def compare_statements(
     both = now.filter(pl.col("count") > 0).join(earlier, on="query", how="left").with_columns(mean_s=mean)
     # No request can have run a statement that took longer than the longest of them.
     is_too_long = pl.col("mean_s") > 1.1 * longest_request_s if longest_request_s else pl.lit(False)
+    # People save only the costliest rows of a view, so a statement that it lacks may have cost as much as its least.
+    unlisted_s = (earlier["was_s"].quantile(0.25) or 0) if is_view else 0
+    unlisted = pl.min_horizontal("total_s", pl.lit(unlisted_s))
     return both.with_columns(
-        pl.col("was_count").fill_null(0),
-        added_s=pl.col("total_s") - pl.col("was_s").fill_null(0),
+        pl.col("was_count").fill_null((unlisted / mean).fill_nan(0)),
+        added_s=pl.col("total_s") - pl.col("was_s").fill_null(unlisted),
         is_foreign=database.is_foreign | is_too_long,
     ).sort(-pl.col("added_s"), "query")
 
