@@ -35,6 +35,9 @@ REMEDY = (
     "Take the host out of the balancer, if the others have room. Then compare it with them: its release, its settings, "
     "its instance type, its disk, and what else runs on it."
 )
+RESTART_S = 120.0
+"""A host that is away for less than this may only be restarting."""
+_SERVER_OUTPUT = "Add nginx's error log, and what the server printed on that host."
 _HOST = pl.col("host")
 
 
@@ -130,17 +133,42 @@ def _failing_host(case: "Case", host: str) -> Claim | None:
         rows=_HOST == host,
         parts=(FAILURES,),
         is_shown=True,
-        doubt=None
-        if error
-        else Doubt(
-            "A restart there would look the same.", "Add nginx's error log, and what the server printed on that host."
-        ),
+        doubt=None if error else Doubt("A restart there would look the same.", _SERVER_OUTPUT),
     )
+
+
+def _absent_hosts(case: "Case") -> Iterator[Claim]:
+    """A host that is drained for a deploy loses no request. One that is down has them fail, or sent to another."""
+    is_harmed = IS_FAILURE | (pl.col("retries") > 0).fill_null(False)
+    was, now = (
+        rows.filter(~is_harmed).drop_nulls("host").group_by("host").len() for rows in (case.reference, case.rows)
+    )
+    harmed = case.rows.filter(is_harmed).height
+    if was.height < 2 or now.is_empty() or harmed < FEWEST_FAILURES - 2:
+        return
+    served = dict(now.rows())
+    for host, count in was.sort(_HOST.cast(pl.String)).rows():
+        due = count / case.reference.height * case.rows.height
+        if due >= FEWEST_REQUESTS and served.get(host, 0) <= due / 5:
+            is_long = (case.now.seconds or 0) >= RESTART_S
+            yield Claim(
+                Subject("host", host),
+                Stage.SLICE,
+                f"{host} stopped answering",
+                [
+                    f"It served {served.get(host, 0):,} requests, where {due:,.0f} were due. {harmed:,} failed or were sent again."
+                ],
+                case.sources(),
+                is_shown=True,
+                follows_load=True,
+                doubt=None if is_long else Doubt("A restart would look the same.", _SERVER_OUTPUT),
+            )
 
 
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     hosts = case.rows.drop_nulls("host").group_by("host").agg(pl.len(), harm=case.harm.mean())
     hosts = hosts.filter(pl.col("len") >= (FEWEST_REQUESTS if case.was else STANDING_REQUESTS))
+    yield from _absent_hosts(case)
     if hosts.height < 2:
         return
     worst = hosts.sort("harm", _HOST.cast(pl.String), descending=True)["host"].head(min(max(hosts.height // 2, 1), 3))

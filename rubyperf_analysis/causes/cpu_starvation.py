@@ -16,6 +16,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding, worst_first
 from rubyperf_analysis.incidents.parts import (
     INSIDE,
+    MORE_TRAFFIC,
     WIDESPREAD,
     ratio_to_usual,
     share_of_excess,
@@ -138,7 +139,7 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     idle = [machine for machine in machines if machine.busy_share is not None]
     if idle and (busiest := max(machine.busy_share or 0 for machine in idle)) < MIN_BUSY:
         yield Dismissal(f"The CPUs of the busiest host were {busiest:.0%} busy.")
-    elif not idle and case.drift >= WIDESPREAD and (case.traffic or 0) < 1.3 and _is_even(case):
+    elif not idle and case.drift >= WIDESPREAD and (case.traffic or 0) < MORE_TRAFFIC and _is_even(case):
         evidence = [f"Nearly every action is slower, by about {times(case.drift)}."]
         doubt = Doubt("A busy host does that, but no capture shows the host as a whole.", HOST_METRICS)
         yield Claim(Subject("service"), Stage.CAPACITY, TITLE, evidence, case.sources(), follows_load=True, doubt=doubt)

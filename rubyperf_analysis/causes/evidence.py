@@ -37,8 +37,8 @@ PUMA_STATS = "Log `$upstream_response_time` and `$upstream_http_x_runtime` in ng
 
 OWN_RATIO = 2.0
 """A smaller rise, with nothing else to show for it, may be time that other threads of the process took."""
-LEAST_GROWTH = 0.1
-"""Without a log, a frame must have grown by this share of the profile."""
+LEAST_GROWTH, GROWN_SHARE_RATIO = 0.1, 1.5
+"""Without a slower action, a frame must have grown by this share of the profile, and its own share by this ratio."""
 _NAMED, _STATEMENT_CHARACTERS = 3, 160
 _LAYERS = {
     "orm": "Active Record",
@@ -154,6 +154,8 @@ def claim_growths(case: "Case", nature: str) -> Iterator[tuple["Growth", Claim]]
         return
     if case.rows.height:
         found = [] if any(each.growth for each in case.slowdowns) else [profiles.growth(None)]
+        # With no slower action to bear it out, a frame that only kept its share grew with the machine.
+        found = [each for each in found if each and each.now >= GROWN_SHARE_RATIO * (each.was or 0)]
     else:
         found = [profiles.growth([action]) for action in profiles.actions()[:_NAMED]]
     for growth in {each.frame: each for each in found if each and each.added >= LEAST_GROWTH}.values():
@@ -183,9 +185,27 @@ def join_widespread(case: "Case", claims: list[Claim], title: str) -> list[Claim
     return [wide, *(each for each in claims if each not in vague)]
 
 
+def describe_totals(case: "Case", column: str, least: float) -> str:
+    """The statement with most `count` or `total_s`, or that gained most, by the database's totals.
+
+    Totals have no clock, so without an earlier side they are of the whole recording, and only a hint.
+    """
+    gain = pl.col("count") - pl.col("was_count") if column == "count" else pl.col("added_s")
+    rows = (
+        case.statements.with_columns(gain=gain)
+        if case.counts_statements
+        else case.now.recording.database.totals.with_columns(gain=column)
+    )
+    for row in rows.filter(pl.col("gain") >= least).sort("gain", "query").tail(1).to_dicts():
+        most = "ran most often" if column == "count" else "spent most time on"
+        figures = f"{row['count']:,.0f} times, for {units.duration(row['total_s'])} in all"
+        return f"The database {most} {quote_statement(row['query'])}: {figures}."
+    return ""
+
+
 def is_additive(case: "Case") -> bool:
     """A wait adds the same time to quick and slow endpoints, where a slow machine multiplies."""
-    moves = case.ratios(pl.col("inside_s"), 0.5).filter(pl.col("count") >= 10, pl.col("was") >= 0.002).sort("was")
+    moves = case.median_moves.filter(pl.col("count") >= 10, pl.col("was") >= 0.002).sort("was")
     if moves.height < 2 or moves["was"][-1] < 1.5 * moves["was"][0]:
         return False
     added = moves["now"] - moves["was"]

@@ -146,9 +146,13 @@ def _in_action(slowdown: "Slowdown") -> Claim | None:
         or may_query_more(slowdown)
     ):
         return None
-    if not sign and (slowdown.allocates_more or not case.knows_database):
-        return None
-    if not sign and slowdown.allocates_more is None and slowdown.share("app_s") < 0.6:
+    is_spared = slowdown.holds_gvl is False
+    is_outside = case.knows_database and (slowdown.allocates_more is False or slowdown.share("app_s") >= 0.6)
+    if (
+        not sign
+        and (slowdown.surely_allocates_more or not is_spared)
+        and (slowdown.allocates_more or slowdown.holds_gvl or not is_outside)
+    ):
         return None
     doubt = None
     if not case.knows_database:
@@ -164,7 +168,7 @@ def _in_action(slowdown: "Slowdown") -> Claim | None:
     claim = claim_action(
         slowdown,
         f"{name} waits for something" + " other than the database" * case.knows_database,
-        [describe_part(slowdown, slowdown.largest_part), sign],
+        [describe_part(slowdown, slowdown.largest_part), sign, "Other threads are no slower beside it." * is_spared],
         is_shown=False,
         doubt=doubt,
         next_capture="" if has_profile else WALL_PROFILE,

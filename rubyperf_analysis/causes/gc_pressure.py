@@ -152,6 +152,13 @@ def describe_gc_rise(case: "Case") -> str:
     was, now = (rows.select(pl.mean("gc_logged_s")).item() for rows in (case.reference, case.rows))
     if was is not None and now is not None and (now - was) * case.rows.height >= ADDED_SHARE * added_s:
         return f"GC time went from {units.duration(was)} to {units.duration(now)} a {case.noun}."
+    rates = [period.readings.gain_each_second("gc_s") for period in (case.was, case.now) if period]
+    if (
+        case.now.seconds
+        and rates[0] is not None
+        and (rates[-1] or 0) - rates[0] >= PROFILED_SHARE * added_s / case.now.seconds
+    ):
+        return f"By GC.stat, it went from {units.duration(rates[0])} to {units.duration(rates[-1])} in each second."
     shares = case.profiles.gc() if case.profiles else None
     if shares and shares[1] - shares[0] >= PROFILED_SHARE * added_s / case.inside_s:
         return f"GC went from {units.percent(shares[0])} to {units.percent(shares[1])} of the profile."

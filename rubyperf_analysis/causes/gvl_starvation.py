@@ -12,7 +12,7 @@ from rubyperf_analysis.causes.evidence import (
 from rubyperf_analysis.causes.gvl_traces import HELD_NS, SHORTEST_NS, TOO_BRIEF, thread_label, time, worst_trace
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.incidents.parts import END, INSIDE
+from rubyperf_analysis.incidents.parts import INSIDE
 from rubyperf_analysis.kinds.base import Tables
 from rubyperf_analysis.kinds.timeline import STATES
 from rubyperf_analysis.kinds.timeline.contention import timeslice
@@ -27,6 +27,8 @@ LEAST_SHARE = 0.2
 SHORT_TIMESLICE_NS = 20_000_000
 MORE_OFTEN, SHORTEST_HOG_S = 3.0, 0.2
 """In a log: an action or job that is new or this many times as frequent, and runs for two timeslices or more."""
+HOG_SHARE = 0.15
+"""It has this much of all the time in the application."""
 LEAST_ADDED_S = 0.05
 """Others take this much longer beside it, and not without it."""
 BUSY_CORES = 0.6
@@ -110,7 +112,14 @@ def _find_hog(case: "Case") -> tuple[str, bool] | None:
         was = case.actions_before.get(name)
         is_more = was is None or now.count / case.rows.height >= MORE_OFTEN * was.count / case.reference.height
         is_as_slow = was is None or now.low_s < 3 * was.low_s
-        if is_more and is_as_slow and now.median_s >= SHORTEST_HOG_S and now.means.get("db_s", 0) < now.mean_s / 2:
+        is_large = now.count * now.mean_s >= HOG_SHARE * case.inside_s
+        if (
+            is_more
+            and is_large
+            and is_as_slow
+            and now.median_s >= SHORTEST_HOG_S
+            and now.means.get("db_s", 0) < now.mean_s / 2
+        ):
             # The episode is dated by its victims, so the first runs may lie just before it.
             earlier = case.reference.filter(endpoint=name)["at"]
             is_new = case.now.span is not None and not (earlier < case.now.span[0] - 10).any()
@@ -122,21 +131,10 @@ def _explain(case: "Case") -> Iterator[Claim]:
     if not case.rows["pid"].count() or not case.now.seconds or not (found := _find_hog(case)):
         return
     hog, is_new = found
-    timed = case.rows.drop_nulls(["at", "pid", "inside_s"]).with_columns(process=pl.struct("host", "pid").hash())
-    runs = timed.filter(endpoint=hog).select("process", began="at", until=END.cum_max().over("process"))
-    others = timed.filter(pl.col("endpoint") != hog).sort("end")
-    others = others.join_asof(runs, left_on="end", right_on="began", by="process", check_sortedness=False)
-    is_beside = (pl.col("until") > END - pl.col("inside_s")).fill_null(False)
-    beside, alone = (others.filter(test) for test in (is_beside, ~is_beside))
-    added = (pl.col("inside_s") - pl.col("usual_inside_s")).median()
-    beside_s, alone_s = (rows.select(added).item() or 0 for rows in (beside, alone))
-    if beside.height < FEWEST_STALLS or beside_s < max(LEAST_ADDED_S, 3 * alone_s):
+    beside = case.neighbours_of(pl.col("endpoint") == hog)
+    if beside is None or beside.count < FEWEST_STALLS or beside.added_s < max(LEAST_ADDED_S, 3 * beside.apart_added_s):
         return
-    busiest = case.now.readings.busiest("web", "jobs", "ruby")
-    duty = runs.select(
-        (pl.col("until") - pl.max_horizontal("began", pl.col("until").shift().over("process"))).clip(0).sum()
-    ).item()
-    duty /= case.now.seconds * runs["process"].n_unique()
+    busiest, duty = case.now.readings.busiest("web", "jobs", "ruby"), beside.duty
     if busiest and busiest[1] < duty / 3:
         return
     is_sure = bool(busiest and is_new and busiest[1] >= max(BUSY_CORES * duty, 0.3))
@@ -147,8 +145,7 @@ def _explain(case: "Case") -> Iterator[Claim]:
         f"{hog} holds the GVL, and the other threads of its process wait for it",
         [
             f"It {'is new' if is_new else 'runs more often'}, and ran {now.count:,} times for {units.duration(now.mean_s)} each.",
-            f"The usual {case.noun} beside it took {units.duration(beside_s)} longer than before"
-            + (f", and one without it {units.duration(max(alone_s, 0))}." if alone.height else "."),
+            f"The usual {case.noun} beside it took {units.duration(beside.added_s)} longer than before.",
             f"The process used {busiest[1]:.0%} of a CPU." if busiest else "",
         ],
         case.sources("series"),

@@ -94,12 +94,14 @@ def _explain(case: "Case") -> Iterator[Claim]:
     for finding, source in _growing(case.now)[: pids[1] <= 2 * pids[0]]:
         keeper, hint = _find_keeper(case)
         # The heap also grows to hold one large page, and stays so. Only a busy stretch of GC is laid to a leak.
-        is_new = case.is_across_recordings and any(steady) and keeper is not None and _is_small(case)
-        is_sure = finding.confidence == "confirmed" and (case.is_across_recordings or not case.slowdowns)
+        is_new = (
+            case.is_across_recordings and any(steady) and keeper is not None and all(map(_is_slight, case.slowdowns))
+        )
+        is_sure = finding.confidence == "confirmed" and all(map(_is_slight, case.slowdowns))
         facts = finding.evidence.removesuffix(f" {WARMING_UP}")
         gc = describe_gc_rise(case)
         # Keeping data costs the action a little time too, which needs no second cause.
-        own = [each for each in case.slowdowns if is_new and each.name == keeper and _is_slight(each)]
+        own = [each for each in case.slowdowns if is_new and each.name == keeper]
         yield Claim(
             Subject("process", finding.subject + (f", {keeper}" if keeper else "")),
             Stage.ORIGIN,
@@ -116,12 +118,8 @@ def _explain(case: "Case") -> Iterator[Claim]:
 
 
 def _is_slight(slowdown: "Slowdown") -> bool:
+    """An action that does much more also makes the heap grow, until it fits."""
     return slowdown.ratio < OWN_RATIO and not slowdown.growth and slowdown.share("db_s") < 0.25
-
-
-def _is_small(case: "Case") -> bool:
-    """A process that is overloaded holds more requests at once, and grows for that alone."""
-    return case.excess_s < case.inside_s * 0.6
 
 
 def _find_keeper(case: "Case") -> tuple[str | None, str]:

@@ -15,6 +15,7 @@ from rubyperf_analysis.causes.evidence import (
     describe_counts,
     describe_growth,
     describe_part,
+    describe_totals,
     join_widespread,
     list_names,
     quote_statement,
@@ -121,7 +122,7 @@ def _in_action(slowdown: "Slowdown", *, guess: bool) -> Claim | None:
         evidence += [
             describe_counts(slowdown),
             describe_part(slowdown, "db_s"),
-            "" if repeated else describe_growth(growth),
+            "" if repeated else describe_growth(growth) or _describe_commonest(slowdown),
         ]
         does = "queries once for each row"
         title = title_of_growth(growth, name, does) if growth else f"{name} {does}"
@@ -135,12 +136,16 @@ def _in_action(slowdown: "Slowdown", *, guess: bool) -> Claim | None:
             slowdown, title, [describe_growth(growth), building], is_shown=True, doubt=_doubt_of(growth)
         )
     if guess and may_query_more(slowdown):
-        evidence = [describe_part(slowdown, "db_s"), describe_counts(slowdown)]
+        evidence = [describe_part(slowdown, "db_s"), describe_counts(slowdown), _describe_commonest(slowdown)]
         doubt = Doubt(
             "This log does not count queries, and one that returns many rows looks the same.", STATEMENT_COUNTS
         )
         return claim_action(slowdown, f"{name} seems to make many more queries", evidence, is_shown=False, doubt=doubt)
     return None
+
+
+def _describe_commonest(slowdown: "Slowdown") -> str:
+    return describe_totals(slowdown.case, "count", FEWEST_REPEATS * slowdown.now.count)
 
 
 def _doubt_of(growth: "Growth") -> Doubt | None:
@@ -152,8 +157,11 @@ def may_query_more(slowdown: "Slowdown") -> bool:
     """Many small queries cost Ruby as much as the database. One slow query allocates nothing."""
     if slowdown.counts_queries or slowdown.growth or slowdown.case.counts_statements or not slowdown.allocates_more:
         return False
+    was, now = slowdown.was.own_allocations, slowdown.now.own_allocations
+    # Among busy threads each query also waits for the GVL, so nearly all of the time may look like the database's.
+    most = 1.0 if was and now and now / was >= max(1.5, slowdown.ratio / 3) else 0.65
     return (
-        GUESSED_DB_SHARE <= slowdown.share("db_s") < 0.65 and slowdown.part_ratio("db_s") >= 1.5 * slowdown.case.drift
+        GUESSED_DB_SHARE <= slowdown.share("db_s") <= most and slowdown.part_ratio("db_s") >= 1.5 * slowdown.case.drift
     )
 
 
@@ -190,6 +198,12 @@ def _counted_by_database(case: "Case") -> Claim | None:
     )
 
 
+def _are_of_these_requests(case: "Case") -> bool:
+    """One snapshot counts from its last reset. If that was long ago, most statements ran more often than the requests."""
+    usual = case.statements.top_k(10, by="count").select(pl.median("count")).item() or 0
+    return not case.now.recording.database.is_cumulative or usual <= 2 * case.rows.height
+
+
 def _inspect(case: "Case") -> Iterator[Claim]:
     has_sql = case.now.details("statements").height
     for name, now in case.actions_now.items():
@@ -206,7 +220,7 @@ def _inspect(case: "Case") -> Iterator[Claim]:
                 parts=("db_s",),
                 doubt=Doubt("The log does not show whether they are the same query.", STATEMENT_COUNTS),
             )
-    if case.counts_statements and case.rows.height and not case.now.recording.database.is_cumulative:
+    if case.counts_statements and case.rows.height and _are_of_these_requests(case):
         often = case.statements.filter(_IS_SELECT, pl.col("count") >= FEWEST_REPEATS / 2 * case.rows.height)
         if often.height:
             row = often.row(0, named=True)

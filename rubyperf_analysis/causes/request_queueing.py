@@ -18,6 +18,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.incidents.parts import (
     INSIDE,
+    MORE_TRAFFIC,
     WIDESPREAD,
 )
 from rubyperf_analysis.kinds import series
@@ -36,7 +37,6 @@ MIN_SATURATED, IDLE_SATURATED = 0.30, 0.10
 """The share of Puma's readings without a free thread that shows a queue, and the share that rules one out."""
 LIGHT_LOAD = 0.3
 """With fewer requests than this in progress on average, hardly any can find even a single thread busy."""
-MORE_TRAFFIC = 1.3
 _FEWEST_READINGS, _FEWEST_MATCHED = 10, 20
 TITLE = "Requests wait for a free thread or worker"
 REMEDY = (

@@ -15,6 +15,7 @@ from rubyperf_analysis.causes.evidence import (
     describe_counts,
     describe_growth,
     describe_part,
+    describe_totals,
     list_names,
     quote_statement,
     slowest_endpoints,
@@ -214,7 +215,8 @@ def _in_action(slowdown: "Slowdown", logged: dict[str, Any] | None) -> Claim:
         evidence.append(
             f"{statement} takes {units.duration(query.now_s)} a request{'' if query.was_s is None else was}."
         )
-    evidence.append(_describe(logged) if logged else "" if query else describe_growth(growth))
+    hint = describe_totals(slowdown.case, "total_s", STATEMENT_SHARE * slowdown.total_s)
+    evidence.append(_describe(logged) if logged else "" if query else describe_growth(growth) or hint)
     name_of_query = query.name if query else logged["query"] if logged else None
     where = f", in {growth.located}" if growth and growth.frame != name else ""
     return claim_action(
@@ -247,6 +249,9 @@ def _doubt(slowdown: "Slowdown", *, is_named: bool, is_scan: bool) -> Doubt | No
         and slowdown.share("db_s") < 0.85
     ):
         return Doubt("Many small queries would look the same, and this log does not count them.", STATEMENT_COUNTS)
+    calm = case.ratios(pl.col("db_s")).filter(endpoint=slowdown.name)["ratio"]
+    if not is_named and not (calm >= 1.5 * max(case.drift, 1)).any():
+        return Doubt("Rails also counts a thread's wait for the GVL as database time.", DATABASE_LOG)
     if not is_named and len(case.actions_now) < 3:
         return Doubt("With so few actions, a slower database would look the same.", DATABASE_LOG)
     return None

@@ -101,16 +101,21 @@ def _in_action(slowdown: "Slowdown") -> Claim | None:
     is_viewing = slowdown.share("view_s") >= 0.6 and slowdown.allocates_more is None
     if slowdown.sign_of_waiting or slowdown.share("gc_s") >= 0.5 or may_query_more(slowdown):
         return None
-    if not (slowdown.allocates_more or (slowdown.is_computing and not describe_gc_rise(case)) or is_viewing):
+    is_busy = (slowdown.is_computing or slowdown.holds_gvl) and not describe_gc_rise(case)
+    is_likely = (slowdown.allocates_more or is_viewing) and slowdown.holds_gvl is not False
+    if not (slowdown.surely_allocates_more or is_busy or is_likely):
         return None
     doubt = None
-    if not case.knows_database or (not slowdown.counts_queries and slowdown.part_ratio("db_s") >= 2 * case.drift):
+    if not case.knows_database or (not slowdown.counts_queries and slowdown.part_ratio("db_s") >= 1.5 * case.drift):
         doubt = Doubt("A query for each row would look the same, and this log does not count them.", STATEMENT_COUNTS)
     elif not slowdown.allocates_more and not slowdown.is_computing:
-        doubt = Doubt("A view that waits for a cache or a service would look the same.", WALL_PROFILE)
+        doubt = Doubt("A wait for a cache, a service or a lock could look the same.", WALL_PROFILE)
     elif slowdown.allocates_more and not slowdown.is_computing and not slowdown.surely_allocates_more:
         doubt = Doubt("Rails charges a waiting request with what other threads allocate.", WALL_PROFILE)
     computing = "The process uses that much more CPU time." if slowdown.is_computing else ""
+    computing = computing or (
+        "Other threads are slower beside it, as when it holds the GVL." if slowdown.holds_gvl else ""
+    )
     return claim_action(
         slowdown,
         f"{template.name} does more work in {name}" if template else f"{name} does more work",

@@ -13,9 +13,10 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.incidents.parts import (
     AT,
     END,
+    ENTERED,
     INSIDE,
     IS_FAILURE,
-    NETWORK,
+    LEFT,
     share_of_excess,
 )
 
@@ -40,7 +41,7 @@ _MOST_PROCESSES = 20
 
 def _silences(rows: pl.DataFrame, start: float, end: float) -> pl.DataFrame:
     """The gaps between these completions, as `at` and `end`, that lie in the episode."""
-    ends = rows.filter(_COMPLETED).select((END - pl.sum_horizontal(NETWORK)).sort().alias("at"))
+    ends = rows.filter(_COMPLETED).select(LEFT.sort().alias("at"))
     usual_gap = ends.select(AT.diff().mean()).item() or 1e9
     gaps = ends.with_columns(end=AT.shift(-1)).filter(END > start, AT < end)
     return gaps.filter(END - AT >= max(SHORTEST_S, DUE_REQUESTS * usual_gap)).top_k(20, by=END - AT)
@@ -66,8 +67,7 @@ def _of_place(case: "Case", near: pl.DataFrame, place: pl.Expr, subject: Subject
     span_s = near.select(END.max() - AT.min()).item()
     due, done = others.height * (end - start) / span_s, others.filter(END.is_between(start, end)).height
     # Threads that block one by one, on a lock or a service, were already waiting long before the last of them did.
-    entered = END - pl.sum_horizontal(NETWORK) - pl.col("inside_s")
-    is_filling = stuck.filter(place, entered < start - 1, pl.col("action_s").is_not_null()).height >= 2
+    is_filling = stuck.filter(place, ENTERED < start - 1, pl.col("action_s").is_not_null()).height >= 2
     in_database = (
         share_of_excess(stuck, ("db_s",), INSIDE) >= 0.8
         and stuck.filter(pl.col("db_s") > (end - start) / 2).height >= 3

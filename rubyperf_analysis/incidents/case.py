@@ -9,14 +9,16 @@ from rubyperf_analysis.common.secrets import private_label
 from rubyperf_analysis.incidents import parts
 from rubyperf_analysis.incidents.database import compare_statements
 from rubyperf_analysis.incidents.frames import Growth, Profiles, pair_profiles
-from rubyperf_analysis.incidents.parts import AT, END, EXCESS, IS_FAILURE, IS_HIT
+from rubyperf_analysis.incidents.parts import AT, ENTERED, EXCESS, IS_FAILURE, IS_HIT, LEFT
 from rubyperf_analysis.incidents.period import Period
 from rubyperf_analysis.incidents.slices import Slice, find_slices
 from rubyperf_analysis.incidents.slowdowns import (
     FEWEST_MORE_QUERIES,
     Figures,
+    Neighbours,
     Slowdown,
     figures_by_endpoint,
+    find_neighbours,
     find_slowdowns,
 )
 
@@ -118,13 +120,25 @@ class Case:
         """If not, the time inside the application may include a queue."""
         return self.now.stream == "job" or 2 * self.rows["action_s"].count() > self.rows["latency_s"].count()
 
+    @staticmethod
+    def timed(rows: pl.DataFrame) -> pl.DataFrame:
+        """A request that fails at once says nothing of speed."""
+        return rows.filter(~IS_FAILURE | pl.col("is_slow"))
+
+    def neighbours_of(self, chosen: pl.Expr) -> Neighbours | None:
+        return find_neighbours(self.rows, chosen.fill_null(False), self.now.seconds) if self.now.seconds else None
+
+    @cached_property
+    def median_moves(self) -> pl.DataFrame:
+        return self.ratios(pl.col("inside_s"), 0.5)
+
     @cached_property
     def actions_now(self) -> dict[str, Figures]:
-        return figures_by_endpoint(self.rows.filter(~IS_FAILURE | pl.col("is_slow")))
+        return figures_by_endpoint(self.timed(self.rows))
 
     @cached_property
     def actions_before(self) -> dict[str, Figures]:
-        return figures_by_endpoint(self.reference.filter(~IS_FAILURE))
+        return figures_by_endpoint(self.timed(self.reference))
 
     @cached_property
     def slowdowns(self) -> list[Slowdown]:
@@ -271,8 +285,6 @@ def _with_solitude(rows: pl.DataFrame) -> pl.DataFrame:
     """Add `is_alone`: no other request of its process ran at the same time."""
     if not rows["action_s"].count():
         return rows.with_columns(is_alone=False)
-    left = END - pl.sum_horizontal(parts.NETWORK)
-    entered = left - pl.col("inside_s").fill_null(0)
-    is_alone = (entered >= left.cum_max().shift()).fill_null(True) & (left <= entered.shift(-1)).fill_null(True)
-    is_alone = is_alone.over("host", "pid", order_by=entered)
+    is_alone = (ENTERED >= LEFT.cum_max().shift()).fill_null(True) & (LEFT <= ENTERED.shift(-1)).fill_null(True)
+    is_alone = is_alone.over("host", "pid", order_by=ENTERED)
     return rows.with_columns(is_alone=is_alone & AT.is_not_null())

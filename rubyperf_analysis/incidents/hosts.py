@@ -54,6 +54,18 @@ class Readings:
         found: float | None = self.table.filter(pl.col("pid").is_null()).select(pl.mean(column)).item()
         return found
 
+    def gain_each_second(self, counter: str) -> float | None:
+        """Of a counter of each process, over all of them. Gaps in the readings are left out."""
+        key, seconds = ("file", "pid"), pl.col("at").diff()
+        steps = (
+            self.table.drop_nulls(["at", counter])
+            .sort("at")
+            .select(*key, gain=pl.col(counter).diff().over(key), seconds=seconds.over(key))
+        )
+        steps = steps.filter(pl.col("gain") >= 0, pl.col("seconds") <= 2 * pl.median("seconds"))
+        rates = steps.group_by(key).agg(pl.sum("gain") / pl.sum("seconds"))["gain"]
+        return float(rates.sum()) if rates.len() else None
+
     def cores(self, *roles: str, column: str = "cpu_cores") -> float | None:
         """Used by the processes of these roles, on all hosts together. None if no tool lists one of them."""
         by_file = (

@@ -13,6 +13,9 @@ NETWORK = ("client_s", "body_s")
 WAITING = ("queue_s", "outside_s", "delay_s")
 INSIDE = ("db_s", "view_s", "wait_s", "gc_s", "app_s")
 """The parts during which a request holds a thread of the application."""
+LEFT = END - pl.sum_horizontal(NETWORK)
+ENTERED = LEFT - pl.col("inside_s").fill_null(0)
+"""When a request left the application, and when it entered it."""
 TIMES = (*NETWORK, *WAITING, *INSIDE)
 FAILURES = "failures"
 EVERY_PART = (*TIMES, FAILURES)
@@ -32,6 +35,7 @@ PART_WORDS = {
 
 WIDESPREAD = 1.4
 """Two recordings of one machine differ by up to this ratio. Beyond it, a shift of everything is a problem itself."""
+MORE_TRAFFIC = 1.3
 HIT_RATIO, HIT_MARGIN_S = 2.0, 0.02
 """A request was hit if it took this much longer than its endpoint's median, and longer than nine in ten used to."""
 _FEWEST_FOR_DRIFT, _SHORTEST_PART_S, _FEWEST_RATIOS = 5, 0.001, 6

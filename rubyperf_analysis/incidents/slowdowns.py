@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rubyperf_analysis.incidents.frames import Growth
-from rubyperf_analysis.incidents.parts import INSIDE, IS_FAILURE, excess_of
+from rubyperf_analysis.incidents.parts import ENTERED, INSIDE, IS_FAILURE, LEFT, MORE_TRAFFIC, excess_of
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
@@ -27,7 +27,9 @@ WAITING_CPU_SHARE, COMPUTING_CPU_SHARE = 0.25, 0.5
 """Of the added time, as CPU time."""
 GROWTH_SHARE = 0.25
 """A frame that grew by less than this part of its action's added time is a bystander."""
-_FEWEST_REQUESTS, _MOST_SLOWDOWNS = 3, 20
+FEWEST_NEIGHBOURS, SPARED_S, DELAYED_S = 8, 0.015, 0.05
+"""Other threads' requests beside a slow action take this much longer if it waits, and if it holds the GVL."""
+_FEWEST_REQUESTS, _MOST_SLOWDOWNS, _MOST_VARIANTS = 3, 20, 4
 _COUNTS = ("queries", "allocations")
 
 
@@ -79,6 +81,49 @@ def figures_by_endpoint(rows: pl.DataFrame) -> dict[str, Figures]:
         return row | {key: {k: v for k, v in row[key].items() if v is not None} for key in ("means", "medians")}
 
     return {row.pop("endpoint"): Figures(**without_unknown(row)) for row in table.sort("count").to_dicts()}
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """How the other requests of a process fared, as medians of their added time."""
+
+    count: int
+    added_s: float
+    """Of those that ran beside the chosen ones."""
+    apart_added_s: float
+    duty: float
+    """The share of the time in which one of the chosen ones ran, in the mean process that ran any."""
+
+
+def find_neighbours(rows: pl.DataFrame, chosen: pl.Expr, seconds: float) -> Neighbours | None:
+    timed = rows.drop_nulls(["at", "pid", "action_s", "inside_s"]).select(
+        "inside_s",
+        "usual_inside_s",
+        is_chosen=chosen,
+        process=pl.struct("host", "pid").hash(),
+        began=ENTERED,
+        left=LEFT,
+    )
+    runs = (
+        timed.filter("is_chosen")
+        .sort("began")
+        .select("process", start="began", until=pl.col("left").cum_max().over("process"))
+    )
+    if runs.is_empty():
+        return None
+    others = timed.filter(~pl.col("is_chosen")).sort("left")
+    others = others.join_asof(runs, left_on="left", right_on="start", by="process", check_sortedness=False)
+    is_beside, added = (
+        (pl.col("until") > pl.col("began")).fill_null(False),
+        pl.col("inside_s") - pl.col("usual_inside_s"),
+    )
+    count, beside_s, apart_s = others.select(
+        is_beside.sum(), a=added.filter(is_beside).median(), b=added.filter(~is_beside).median()
+    ).row(0)
+    busy = (pl.col("until") - pl.max_horizontal("start", pl.col("until").shift().over("process"))).clip(0).sum()
+    return Neighbours(
+        count, beside_s or 0, max(apart_s or 0, 0), runs.select(busy / pl.n_unique("process")).item() / seconds
+    )
 
 
 @dataclass(frozen=True)
@@ -205,6 +250,16 @@ class Slowdown:
         return ""
 
     @cached_property
+    def holds_gvl(self) -> bool | None:
+        """By how the other threads of its process fared beside it. None if the log cannot tell."""
+        beside = self.case.neighbours_of(self.rows) if self.typical_added_s >= 2 * DELAYED_S else None
+        if beside is None or beside.count < FEWEST_NEIGHBOURS:
+            return None
+        if beside.added_s >= max(DELAYED_S, 3 * beside.apart_added_s):
+            return True
+        return False if beside.added_s < SPARED_S else None
+
+    @cached_property
     def growth(self) -> Growth | None:
         """The deepest frame of the application that holds most of the added time."""
         profiles, lead = self.case.profiles, self.case.slowdowns[0]
@@ -285,25 +340,49 @@ def _of(name: str) -> pl.Expr:
 
 
 def _shifts(case: "Case") -> Iterator[Slowdown]:
-    # In a proxy's log, a queue adds the same wait to every endpoint, and that multiplies the quick ones.
-    added = case.ratios(pl.col("inside_s"), 0.5).select(pl.col("now") - pl.col("was")).to_series()
-    least_s = (
-        LEAST_RISE_S if case.knows_queue or added.len() < 3 else max(LEAST_RISE_S, 2 * (added.quantile(0.25) or 0))
-    )
-    for name, now in case.actions_now.items():
-        was = case.actions_before.get(name)
+    """An action is judged whole, and then in each of its routes, since a page may be slower while its JSON is not."""
+    variants = [figures_by_endpoint(_by_variant(case.timed(rows))) for rows in (case.reference, case.rows)]
+    pairs = [(name, None, case.actions_before.get(name), now) for name, now in case.actions_now.items()]
+    pairs += [(*key.split("\n"), variants[0].get(key), now) for key, now in variants[1].items()]
+    found: dict[str, Slowdown] = {}
+    for name, route, was, now in pairs:
         if was is None or min(was.count, now.count) < _FEWEST_REQUESTS:
             continue
-        slowdown = Slowdown(case, name, was, now, _of(name))
-        error = math.sqrt(max(was.spread, 1e-4) / was.count + max(now.spread, 1e-4) / now.count)
-        z = (now.level - was.level - math.log(case.drift)) / error
-        has_more_work = slowdown.added_queries or (was.own_allocations or math.inf) * 1.5 < (now.own_allocations or 0)
-        is_large = slowdown.ratio >= LEAST_RISE and slowdown.typical_added_s >= least_s
+        slowdown = Slowdown(case, name, was, now, _of(name) & (pl.col("route") == route if route else True))
+        whole = found.get(name)
+        is_sharper = not whole or (slowdown.ratio >= 1.5 * whole.ratio and slowdown.total_s >= 0.7 * whole.total_s)
+        if is_sharper and _is_slower(slowdown):
+            found[name] = slowdown
+    yield from found.values()
+
+
+def _by_variant(rows: pl.DataFrame) -> pl.DataFrame:
+    counts = rows.group_by("endpoint", "route").len().drop_nulls().filter(pl.col("len") >= _FEWEST_REQUESTS)
+    varied = counts.filter(pl.len().over("endpoint").is_between(2, _MOST_VARIANTS))
+    names = varied.select("endpoint", "route", name=pl.concat_str("endpoint", "route", separator="\n"))
+    return rows.join(names, on=["endpoint", "route"]).with_columns(endpoint="name")
+
+
+def _is_slower(slowdown: Slowdown) -> bool:
+    case, was, now = slowdown.case, slowdown.was, slowdown.now
+    has_more_work = slowdown.added_queries or (was.own_allocations or math.inf) * 1.5 < (now.own_allocations or 0)
+    error = math.sqrt(max(was.spread, 1e-4) / was.count + max(now.spread, 1e-4) / now.count)
+    if (now.level - was.level - math.log(case.drift)) / error < (SURE_Z / 2 if has_more_work else SURE_Z):
+        return False
+    if slowdown.ratio < LEAST_RISE or slowdown.typical_added_s < LEAST_RISE_S or now.median_s < 1.1 * was.median_s:
+        return False
+    if has_more_work:
+        return True
+    if was.alone_s and now.alone_s:
         # If it is as quick as ever when it has the process to itself, other threads took the time.
-        if was.alone_s and now.alone_s and now.alone_s < 1.1 * case.drift * was.alone_s and not has_more_work:
-            continue
-        if is_large and now.median_s > 1.1 * was.median_s and z >= (SURE_Z / 2 if has_more_work else SURE_Z):
-            yield slowdown
+        return now.alone_s >= 1.1 * case.drift * was.alone_s
+    # More traffic slows every action, and in a proxy's log so does any queue. One must stand out from that crowd.
+    crowd = case.median_moves
+    if crowd.height < 3 or (case.knows_queue and (case.traffic or 1) < MORE_TRAFFIC):
+        return True
+    added_s, ratio = crowd.select((pl.col("now") - pl.col("was")).quantile(0.25), pl.median("ratio")).row(0)
+    is_beyond = not case.knows_queue or slowdown.ratio * case.drift >= LEAST_RISE * ratio
+    return bool(slowdown.typical_added_s >= 2 * added_s and is_beyond)
 
 
 def _tails(case: "Case") -> Iterator[Slowdown]:
