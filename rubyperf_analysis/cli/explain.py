@@ -1,6 +1,7 @@
 """`rubyperf explain`."""
 
 import sys
+from dataclasses import replace
 
 import click
 
@@ -49,7 +50,9 @@ def command(
 
     if json and markdown:
         raise UsageError("--json and --markdown exclude each other. Choose one.")
-    incident = read_incident(inputs(paths), inputs(before) if before else [], policy, options)
+    incident = read_incident(
+        inputs(paths), inputs(before) if before else [], policy, replace(options, keeps_sample=False)
+    )
     # On a terminal, people look at their own logs.
     is_private = show_private or not (json or markdown)
     explanation = Explanation(incident if is_private else incident.shareable(), is_private)

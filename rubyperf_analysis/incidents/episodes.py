@@ -41,7 +41,7 @@ FEWEST_HANGS, HANGS_STAND_OUT = 3, 4.0
 SILENT_REQUESTS, SHORTEST_SILENCE_S = 30, 5.0
 """With random arrivals, a pause in which 30 requests were due comes once in 10^13."""
 LONG_STATEMENT_S, SHORTEST_BUSY_S = 1.0, 5.0
-SHARED_Z = 2.0
+SHARED_Z = 1.2
 """Added to the bar for a rise that all requests of a host share, because a busy machine does that now and then."""
 _VALUES_SCANNED = 30
 _BLOCKS, _MOST_SLOTS, _REQUESTS_IN_SLOT, _SHORTEST_SLOT_S = 4000, 720, 20, 2.0
@@ -106,7 +106,7 @@ class _Scan:
         self.shortest_s = max(SHORTEST_S, SHORTEST_SHARE * span)
         self.least_excess_s = total_s * min(EXCESS_SHARE, EXCESS_OF_S / span)
         # The more places a stretch could lie in, the higher chance alone reaches.
-        self.least_z = 1.7 + math.sqrt(2 * math.log(rows.height))
+        self.least_z = 2.5 + math.sqrt(2 * math.log(rows.height))
         self.slots = max(min(_MOST_SLOTS, rows.height // _REQUESTS_IN_SLOT, int(span / _SHORTEST_SLOT_S)), 8)
 
     def episodes(self) -> list[Episode]:
@@ -194,7 +194,7 @@ class _Scan:
         else:
             ratio = float(inside.mean() / max(outside.mean(), 1e-9))
             z = math.sqrt(2 * _surprise(inside, outside) * max(float(np.var(outside)), 1e-3) / variance)
-        if z < self.least_z - (signal.name == "errors") or ratio < signal.least_ratio:
+        if z < self.least_z - 1.8 * (signal.name == "errors") or ratio < signal.least_ratio:
             return None
         times = waited[positions]
         usual_s = (times.sum() - times[first:stop].sum()) / outside.size
