@@ -69,7 +69,7 @@ def _slow_host(case: "Case", host: str) -> Claim | None:
     others = list_names(sorted(set(case.rows["host"].drop_nulls()) - {host}))
     own, rest = (case.rows.filter(test) for test in (_HOST == host, _HOST != host))
     share = own.height / max(rest.height / rest["host"].n_unique(), 1)
-    doubt = None
+    which, doubt = "Every action" if slower == ratios.height else "Most actions", None
     if share >= 1.6:
         doubt = Doubt(
             f"It also gets {times(share)} the traffic of another, which may be all that is wrong.", HOST_METRICS
@@ -90,7 +90,7 @@ def _slow_host(case: "Case", host: str) -> Claim | None:
     return Claim(
         Subject("host", host),
         Stage.SLICE,
-        f"{'Every action' if slower == ratios.height else 'Most actions'} on {host} ran {times(ratio)} as long as on {others}",
+        f"{which} on {host} ran {times(ratio)} as long as on {others}",
         [
             f"That holds for {slower} of {units.counted(ratios.height, 'action')}, at the same time.",
             f"By part: {parts}." if parts else "",
@@ -156,7 +156,8 @@ def _absent_hosts(case: "Case") -> Iterator[Claim]:
                 Stage.SLICE,
                 f"{host} stopped answering",
                 [
-                    f"It served {served.get(host, 0):,} requests, where {due:,.0f} were due. {harmed:,} failed or were sent again."
+                    f"It served {served.get(host, 0):,} requests, where {due:,.0f} were due.",
+                    f"{harmed:,} failed or were sent again.",
                 ],
                 case.sources(),
                 is_shown=True,

@@ -87,6 +87,8 @@ class Claim:
     """With `share`, what it costs."""
     remedy: str = ""
     """If not the cause's usual one."""
+    moments: Sequence[tuple[float, str, str]] = ()
+    """For the timeline: when, the event's name, and a sentence."""
     next_capture: str = ""
     """What would tell more, though the cause is sure."""
 

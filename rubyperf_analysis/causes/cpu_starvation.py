@@ -101,7 +101,8 @@ def _kept_waiting(now: "Machine", was: "Machine | None") -> _Starvation | None:
     """pidstat has no figures of the whole host, but may list the program that took its CPUs."""
     if was is None or not now.ruby_cores or (now.other_cores or 0) < (was.other_cores or 0) + OTHER_CORES:
         return None
-    others = f"Other programs, above all {now.busiest_other}, used {now.other_cores:.1f} cores, up from {was.other_cores or 0:.1f}."
+    cores = f"{now.other_cores:.1f} cores, up from {was.other_cores or 0:.1f}"
+    others = f"Other programs, above all {now.busiest_other}, used {cores}."
     waited = now.ruby_wait_cores or 0
     if waited >= WAIT_RATIO * now.ruby_cores:
         return _Starvation(f"{others} Ruby waited {waited / now.ruby_cores:.1f} s for each second that it ran.", 0.5)

@@ -41,9 +41,9 @@ FEW_ROWS, SLOW_WRITE_S = 100, 0.1
 """MariaDB does not log the wait for a row. A write that examines so few rows has little other reason to be slow."""
 FEWEST_WAITS = 3
 REMEDY = (
-    "See what the holder is before you end it: `pg_terminate_backend` and `KILL` roll its work back, which in MySQL can "
-    "take as long as the work did. Then keep transactions short, change many rows in batches, and give migrations a "
-    "`lock_timeout`. In PostgreSQL, `idle_in_transaction_session_timeout` ends a transaction that was forgotten."
+    "See what the holder is before you end it: `pg_terminate_backend` and `KILL` roll its work back, which in MySQL "
+    "can take as long as the work did. Then keep transactions short, change many rows in batches, and give "
+    "migrations a `lock_timeout`. In PostgreSQL, `idle_in_transaction_session_timeout` ends a forgotten transaction."
 )
 _CONFIRM = (
     f"{DATABASE_LOG} While it lasts, pg_stat_activity with `pg_blocking_pids(pid)`, or MySQL's "
@@ -78,13 +78,30 @@ def _unlabelled_waits(events: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
     return (writes if writes.height >= FEWEST_WAITS else stuck.sort("seconds").unique("pid", keep="last")), False
 
 
+def _find_holder(waits: pl.DataFrame, events: pl.DataFrame) -> int | None:
+    """The one that the database names, or else the oldest transaction that does nothing."""
+    idle = events.filter(pl.col("state").str.starts_with("idle in"), pl.col("transaction_s") >= 2, event="session")
+    pid: int | None = commonest(waits, "holder_pid", _SECONDS) or commonest(idle, "pid", pl.col("transaction_s"))
+    return pid
+
+
+def _list_moments(case: "Case", waits: pl.DataFrame) -> list[tuple[float, str, str]]:
+    first, last = waits.select(AT.min(), END.max()).row(0)
+    if first is None:
+        return []
+    pid = _find_holder(waits, case.now.database_events)
+    holder = case.now.database_events.filter(pl.col("pid") == (pid or -1), AT <= last)
+    began = holder.select((END - pl.coalesce("transaction_s", "duration_s")).min()).item()
+    moments = [(first, "lock wait", "The first statement waits for the lock.")]
+    if began and began <= first + 1:
+        moments.insert(0, (began, "lock taken", f"Pid {pid} begins the work that holds the lock."))
+    if case.now.within and not case.now.within.goes_on:
+        moments.append((last, "lock freed", "The last wait for the lock ends."))
+    return moments
+
+
 def _describe_holder(waits: pl.DataFrame, events: pl.DataFrame) -> str:
-    pid = commonest(waits, "holder_pid", _SECONDS)
-    sessions = events.filter(event="session")
-    if pid is None:
-        idle = sessions.filter(pl.col("state").str.starts_with("idle in"), pl.col("transaction_s") >= 2)
-        pid = commonest(idle, "pid", pl.col("transaction_s"))
-    if pid is None:
+    if (pid := _find_holder(waits, events)) is None:
         return ""
     own = events.filter(pl.col("pid") == pid).sort(pl.col("event") == "session", "end")
     user, program, state = (commonest(own, name) for name in ("user", "application", "state"))
@@ -92,7 +109,8 @@ def _describe_holder(waits: pl.DataFrame, events: pl.DataFrame) -> str:
         iter(own["query"].drop_nulls().tail(1)), None
     )
     who = ", ".join(filter(None, (user and f"user {user}", program, state)))
-    said = f"The holder was pid {pid}{f' ({who})' if who else ''}{f', which ran {quote_statement(query)}' if query else ''}."
+    ran = f", which ran {quote_statement(query)}" if query else ""
+    said = f"The holder was pid {pid}{f' ({who})' if who else ''}{ran}."
     first = waits.filter(
         pl.col("pid") == commonest(waits, "first_waiter_pid"),
         pl.col("query").str.contains("^(?:ALTER|LOCK|DROP|TRUNCATE|CREATE)"),
@@ -124,6 +142,7 @@ def _of_waits(case: "Case", waits: pl.DataFrame, sign: str, doubt: Doubt | None)
         at_most_s=None if case.was else float(waits["seconds"].sum()),
         is_shown=True,
         doubt=doubt,
+        moments=_list_moments(case, waits),
     )
 
 
@@ -181,13 +200,15 @@ def _from_requests(case: "Case", slow: pl.DataFrame) -> Claim | None:
     longest = long.top_k(FEWEST_WAITS, by="seconds")["route"].cast(pl.String)
     if not case.knows_database and longest.str.starts_with("GET ").any():
         return None
+    longest_s = units.duration(long.select(_SECONDS.max()).item())
     where = "in the database " if case.knows_database else ""
     return Claim(
         Subject("table"),
         Stage.ORIGIN,
-        f"{list_names(slowest_endpoints(case)) or 'The application'} seems to wait for a lock in the database",
+        f"{case.noun.capitalize()}s seem to wait for a lock in the database",
         [
-            f"{units.counted(long.height, case.noun)} waited {where}for up to {units.duration(long.select(_SECONDS.max()).item())}.",
+            f"{units.counted(long.height, case.noun)} waited {where}for up to {longest_s}.",
+            f"Most were of {list_names(names)}." if (names := slowest_endpoints(case)) else "",
             "They began at different times, and ended together.",
         ],
         case.sources(),

@@ -53,8 +53,10 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
         yield _of_actions(case, db, slower.height, ruby)
     elif claim := _of_totals(case):
         yield claim
-    elif db.height >= FEWEST_ACTIONS:
-        yield Dismissal(f"Database time rose by half in {slower.height} of {db.height} actions.")
+    elif db.height >= FEWEST_ACTIONS and slower.height <= db.height / 3:
+        yield Dismissal(
+            f"In {db.height - slower.height} of {db.height} actions, database time rose no more than the rest."
+        )
 
 
 def _describe_rise(case: "Case") -> str:
@@ -82,10 +84,11 @@ def _foreign_load(case: "Case") -> Claim | None:
         return None
     row = (logged if logged.height else running).row(0, named=True)
     who = " as ".join(filter(None, (row["application"], row["user"] and f"user {row['user']}"))) or "another program"
+    longest = units.duration(running.select(pl.max("duration_s")).item())
     ran = (
         f"{units.counted(round(logged['count'].sum()), 'statement')} ran for {units.duration(load_s)} in all"
         if logged.height
-        else f"{units.counted(running['pid'].n_unique(), 'session')} had run for up to {units.duration(running.select(pl.max('duration_s')).item())}"
+        else f"{units.counted(running['pid'].n_unique(), 'session')} had run for up to {longest}"
     )
     is_general = (case.usual_ratio(_DB if case.knows_database else pl.col("inside_s"), 0.5) or 1) >= 1.2
     is_blocking = (
@@ -127,7 +130,8 @@ def _of_actions(case: "Case", db: pl.DataFrame, slower: int, ruby: float) -> Cla
         _TITLE,
         [
             _describe_rise(case),
-            f"It rose in {slower} of {db.height} actions, by about {times(ratio)}, and their time in Ruby by {times(ruby)}.",
+            f"It rose in {slower} of {db.height} actions, to about {times(ratio)} what it was.",
+            f"Their time in Ruby is {times(ruby)} what it was.",
             where,
         ],
         case.sources(),

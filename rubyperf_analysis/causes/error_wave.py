@@ -69,6 +69,7 @@ def _wave(case: "Case", error: str | None, status: int | None) -> Claim | None:
     how = " and ".join(filter(None, (f"status {status}" if status else None, error))) or "no end in the log"
     who = f"{list_names(names)} {'fail' if names[1:] else 'fails'}" if is_narrow else f"{case.noun.capitalize()}s fail"
     before = f" Before, {units.percent(was.filter(is_own).height / was.height)} did." if was.height else ""
+    rate = units.percent(count / now.height)
     took = failed.select(pl.median("latency_s")).item()
     peer = commonest(told, "peer")
     return Claim(
@@ -76,7 +77,7 @@ def _wave(case: "Case", error: str | None, status: int | None) -> Claim | None:
         Stage.OUTCOME if gave_up else Stage.WORK,
         f"{who} with {how}",
         [
-            f"{count:,} of {units.counted(now.height, case.noun)} failed so ({units.percent(count / now.height)}).{before}",
+            f"{count:,} of {units.counted(now.height, case.noun)} failed that way, or {rate}.{before}",
             f"A failure took {units.duration(took)}." if took is not None else "",
             f"The error names {peer}." if peer else "",
         ],
@@ -101,7 +102,9 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     largest = groups.filter(pl.col("len") >= FEWEST_FAILURES).sort("len", *_KEY, descending=True).head(_MOST_WAVES)
     claims = [claim for error, status, _ in largest.rows() if (claim := _wave(case, error, status))]
     yield from claims
-    if case.was and not claims and case.rows.height and case.reference.height:
+    if not case.was and not claims and case.rows.height and (case.rows["status"].count() or case.noun == "job"):
+        yield Dismissal(f"{units.percent(case.rows.select(IS_FAILURE.mean()).item())} of the {case.noun}s failed.")
+    elif not claims and case.rows.height and case.reference.height:
         now, was = (units.percent(rows.select(IS_FAILURE.mean()).item()) for rows in (case.rows, case.reference))
         yield Dismissal(f"{now} of the {case.noun}s failed, and {was} before.")
 

@@ -189,14 +189,14 @@ def _timeouts(case: "Case") -> Iterator[Claim]:
     if found.height < FEWEST_TIMEOUTS or slow.is_empty() or share_of_excess(slow, among, INSIDE) < 0.5:
         return
     peer, pattern, writer = (commonest(found, column) for column in ("peer", "pattern", "writer"))
-    names = slowest_endpoints(case)
+    names, mean = slowest_endpoints(case), units.duration(slow.select(pl.mean("latency_s")).item())
     yield Claim(
         Subject("peer", peer or pattern),
         Stage.ORIGIN,
         f"The application waits for {peer or 'a service'}, which does not answer in time",
         [
             f"The log has {units.counted(found.height, 'timeout')} from {writer.capitalize()}: {pattern}.",
-            f"{units.counted(slow.height, f'slow {case.noun}')} took {units.duration(slow.select(pl.mean('latency_s')).item())} on average"
+            f"{units.counted(slow.height, f'slow {case.noun}')} took {mean} on average"
             + (f", most of all in {list_names(names)}." if names else "."),
         ],
         case.sources("messages"),

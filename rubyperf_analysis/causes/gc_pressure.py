@@ -48,7 +48,8 @@ _COLLECTING = (
 )
 _INTERPRETER = r"^(?:vm_exec_core|vm_call_\w+|vm_sendish)"
 _REMEDY = (
-    "Allocate less: in a test or on staging, `StackProf.run(mode: :object)` names the code. On Ruby 3.3+, call `Process.warmup` once after boot "
+    "Allocate less: in a test or on staging, `StackProf.run(mode: :object)` names the code. On Ruby 3.3+, call "
+    "`Process.warmup` once after boot "
     "(in Puma's `before_fork`, with `preload_app!`). If memory allows, start with a larger heap, so that it collects "
     "less often: `RUBY_GC_HEAP_0_INIT_SLOTS` to `RUBY_GC_HEAP_4_INIT_SLOTS` on Ruby 3.3+, `RUBY_GC_HEAP_INIT_SLOTS` "
     "before. Do not use `GC.disable`: each worker then grows by all that it allocates."

@@ -144,7 +144,8 @@ def _explain(case: "Case") -> Iterator[Claim]:
         Stage.PROCESS,
         f"{hog} holds the GVL, and the other threads of its process wait for it",
         [
-            f"It {'is new' if is_new else 'runs more often'}, and ran {now.count:,} times for {units.duration(now.mean_s)} each.",
+            f"It {'is new' if is_new else 'runs more often'}.",
+            f"It ran {now.count:,} times, for {units.duration(now.mean_s)} each.",
             f"The usual {case.noun} beside it took {units.duration(beside.added_s)} longer than before.",
             f"The process used {busiest[1]:.0%} of a CPU." if busiest else "",
         ],

@@ -10,7 +10,6 @@ from rubyperf_analysis.causes.evidence import (
     DATABASE_LOG,
     HELD,
     WALL_PROFILE,
-    commonest,
     describe_growth,
     list_names,
 )
@@ -20,7 +19,7 @@ from rubyperf_analysis.incidents.parts import (
     PART_WORDS,
     share_ending_together,
 )
-from rubyperf_analysis.incidents.slices import rows_of, slice_by, surprise
+from rubyperf_analysis.incidents.slices import find_costly_value, rows_of, slice_by, surprise, with_peers
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
@@ -33,8 +32,6 @@ SLOW_SHARE = 0.3
 BEYOND_OTHERS, LEAST_SURPRISE = 3.0, 6.0
 """That is this many times the share among the other requests to the same endpoints, and no chance."""
 FEWEST_SLOW = 4
-WORK_SHARE, COSTLY_RATIO = 0.35, 2.0
-"""Or one value has this much of the added work, and its requests cost this many times what others' do."""
 STANDING_SHARE = 0.25
 """With no healthy time, its excess over the others is this share of all the time."""
 REMEDY = (
@@ -66,54 +63,21 @@ def _is_slow(case: "Case") -> pl.Expr:
     return (pl.col("inside_s") > SLOW_RATIO * usual + SLOW_MARGIN_S).fill_null(False)
 
 
-def _costly_value(case: "Case", field: str) -> tuple[list[str], float] | None:
-    """The value that added most work, if its requests cost far more than others' to the same endpoints.
-
-    In a threaded server its victims are slow too, and may hide it from `_slow_values`.
-    """
-    if not case.reference.height:
-        return None
-    inside, scale = pl.col("inside_s"), case.rows.height / case.reference.height
-    usual = case.reference.group_by(field).agg(usual_s=inside.sum() * scale * case.drift)
-    values = case.rows.drop_nulls(field).group_by(field).agg(work_s=inside.sum(), count=pl.len())
-    values = values.join(usual, on=field, how="left").with_columns(
-        added_s=pl.col("work_s") - pl.col("usual_s").fill_null(0)
-    )
-    value, count, added_s = values.sort("added_s").select(field, "count", "added_s").row(-1)
-    share = added_s / max(case.inside_s - float(usual["usual_s"].sum()), 0.1 * case.inside_s)
-    if share < max(WORK_SHARE, 2 * count / case.rows.height) or count < 2 * FEWEST_SLOW:
-        return None
-    is_own = (pl.col(field) == value).fill_null(False)
-    now, was = (
-        rows.filter(~is_own).group_by("endpoint").agg(peer_s=inside.median(), count=pl.len())
-        for rows in (case.rows, case.reference)
-    )
-    peers = pl.concat([now.filter(pl.col("count") >= 2), was]).unique("endpoint", keep="first")
-    matched = case.rows.filter(is_own).join(peers, on="endpoint")
-    own_s, peer_s, slower = matched.select(
-        inside.sum(), pl.sum("peer_s"), slower=(inside > pl.col("peer_s")).sum()
-    ).row(0)
-    is_costly = own_s >= COSTLY_RATIO * peer_s and slower >= 0.7 * count
-    return ([value], 0.0) if is_costly else None
-
-
 def _of_field(case: "Case", field: str) -> tuple[float, Claim] | None:
-    if not (found := _slow_values(case, field) or _costly_value(case, field)):
+    found = _slow_values(case, field)
+    if found is None and (costly := find_costly_value(field, case.rows, case.reference, case.drift)):
+        found = [costly.value], 0.0
+    if found is None:
         return None
     (values, certainty), is_slow = found, _is_slow(case)
     is_own, harm = pl.col(field).is_in(values).fill_null(False), (pl.col("inside_s") - pl.col("usual_inside_s")).clip(0)
-    own, others = (
-        case.rows.filter(is_own),
-        pl.concat([rows.filter(~is_own).select("endpoint", "inside_s") for rows in (case.rows, case.reference)]),
-    )
+    own, matched = case.rows.filter(is_own), with_peers(is_own, case.rows, case.reference)
     extra_s = float(own.select(harm.sum()).item())
     if not case.was and extra_s < STANDING_SHARE * case.inside_s:
         return None
     names = [f"{field}={case.label(field, value)}" for value in values]
-    endpoint = commonest(own.join(others, on="endpoint", how="semi"), "endpoint", harm)
-    theirs, rest = (
-        units.duration(rows.filter(endpoint=endpoint).select(pl.median("inside_s")).item()) for rows in (own, others)
-    )
+    gaps = matched.group_by("endpoint").agg(pl.median("inside_s"), pl.first("peer_s"), pl.len())
+    endpoint, theirs, rest, _ = gaps.sort((pl.col("inside_s") - pl.col("peer_s")) * pl.col("len")).row(-1)
     part = max(INSIDE, key=lambda name: own[f"excess {name}"].sum())
     is_blocked = share_ending_together(own.filter(is_slow).select("at", "end", seconds="inside_s")) >= 0.4
     doubt = None
@@ -129,7 +93,7 @@ def _of_field(case: "Case", field: str) -> tuple[float, Claim] | None:
         [
             f"They are {units.percent(own.height / case.rows.height)} of the traffic, and have "
             f"{units.percent(float(own['inside_s'].sum()) / case.inside_s)} of the time in the application.",
-            f"{endpoint} takes {theirs} for them, and {rest} for the others.",
+            f"{endpoint} takes {units.duration(theirs)} for them, and {units.duration(rest)} for the others.",
             f"Most of their added time is in {PART_WORDS[part.removesuffix('_s')]}."
             if case.knows_database and case.was
             else "",

@@ -199,7 +199,7 @@ def _counted_by_database(case: "Case") -> Claim | None:
 
 
 def _are_of_these_requests(case: "Case") -> bool:
-    """One snapshot counts from its last reset. If that was long ago, most statements ran more often than the requests."""
+    """One snapshot counts from its last reset. If that was long ago, most statements outnumber the requests."""
     usual = case.statements.top_k(10, by="count").select(pl.median("count")).item() or 0
     return not case.now.recording.database.is_cumulative or usual <= 2 * case.rows.height
 

@@ -61,11 +61,12 @@ def _surge(case: "Case", field: str) -> Claim | None:
     was = (
         f"Before, it had {units.percent(before / case.reference.height)} of them." if before else "It sent none before."
     )
+    targets = list_names(slowest_endpoints(case, is_own) or [commonest(own, "endpoint")])
     is_flood = count >= SURE_REQUEST_SHARE * case.rows.height
     return Claim(
         Subject("value", f"{field}={label}"),
         Stage.ORIGIN if is_flood else Stage.WORK,
-        f"{_FIELDS[field].capitalize()} {label} floods {list_names(slowest_endpoints(case, is_own) or [commonest(own, 'endpoint')])}",
+        f"{_FIELDS[field].capitalize()} {label} floods {targets}",
         [
             f"It sent {count:,} requests{rate}: {units.percent(1 - others_share)} of all, with "
             f"{units.percent(work_s / case.inside_s)} of the time in the application.",

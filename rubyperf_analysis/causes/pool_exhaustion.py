@@ -30,9 +30,9 @@ DB_SHARE = 0.3
 APP_SHARE, ACTIONS_SHARE, STEADY = 0.7, 0.6, 1.3
 """With no timeout: the added time is outside queries and views, in most actions, and spares their quicker requests."""
 REMEDY = (
-    "Make `pool` in config/database.yml at least as large as the process's threads, if the database has the connections "
-    "to spare: count every process on every host against its limit. If the pool is large enough already, look for "
-    "threads of your own that never give theirs back, and for transactions that are open during a slow call."
+    "Make `pool` in config/database.yml at least as large as the process's threads, if the database has the "
+    "connections to spare: count every process on every host against its limit. If the pool is large enough "
+    "already, look for threads of your own that never give theirs back, and for transactions open during a slow call."
 )
 _LIMIT_REMEDY = (
     "Count the threads of every process on every host, and keep that under the database's `max_connections`. Look for "
@@ -47,9 +47,8 @@ def _from_errors(case: "Case", topic: Topic, title: str, remedy: str) -> Claim |
     if max(found.height, refused.height) < max(FEWEST_TIMEOUTS, 3 * usual):
         return None
     exception = commonest(found, "exception")
-    evidence = [
-        f"The log has {units.counted(max(found.height, refused.height), 'error')}: {commonest(found, 'pattern') or 'too many connections'}."
-    ]
+    pattern = commonest(found, "pattern") or "too many connections"
+    evidence = [f"The log has {units.counted(max(found.height, refused.height), 'error')}: {pattern}."]
     sessions = case.now.database_events.filter(event="session").group_by("snapshot").len()
     pools = case.now.readings.pools()
     if topic == Topic.pool_timeout and sessions.height and pools:
@@ -130,11 +129,16 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
         yield Dismissal("The log has no timeout of the pool.")
 
 
+def _inspect(case: "Case") -> Iterator[Claim | Dismissal]:
+    claims = _find_errors(case)
+    yield from claims or [Dismissal("The log has no timeout of the pool.")] * case.knows_database
+
+
 CAUSE = Cause(
     ID,
     {},
     _explain,
-    _find_errors,
+    _inspect,
     remedy=REMEDY,
     alert="`ActiveRecord::ConnectionTimeoutError` is raised, or the pool's `waiting` is above zero for a minute",
 )

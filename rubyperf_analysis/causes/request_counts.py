@@ -7,6 +7,7 @@ import polars as pl
 from rubyperf_analysis.common.findings import CannotTell
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests import inside
+from rubyperf_analysis.kinds.requests.folding import as_shown
 from rubyperf_analysis.kinds.requests.tables import KEY
 
 FEWEST_REQUESTS = 50
@@ -21,7 +22,7 @@ def sums(summary: Summary) -> dict[str, Any]:
 
 def leading(summary: Summary, counter: str, count: int = 3) -> str:
     """Name the endpoints with the most of a counter."""
-    rows = summary.tables["endpoints"].filter(pl.col(counter) > 0)
+    rows = as_shown(summary.tables)["endpoints"].filter(pl.col(counter) > 0)
     first = rows.sort(counter, descending=True, maintain_order=True).head(count)
     names = ", ".join(f"{method} {endpoint}" for method, endpoint in first.select("method", "endpoint").rows())
     return names + (f" and {rows.height - count:,} more" if rows.height > count else "")

@@ -51,12 +51,13 @@ _IS_MEASURED = pl.col("queue_s").is_not_null() | pl.col("outside_s").is_not_null
 
 def _describe_times(waited_s: float, upstream_s: float) -> str:
     inside = units.duration(upstream_s - waited_s)
-    return f"The mean request took {units.duration(upstream_s)} as the proxy saw it, and only {inside} inside the application."
+    return f"The mean request took {units.duration(upstream_s)} at the proxy, and only {inside} in the application."
 
 
 def _describe_pool(pool: series.Pool) -> str:
     share = units.percent(pool.saturated_share)
-    return f"Puma has {units.counted(pool.max_threads, 'thread')}, and requests found none free in {share} of the readings."
+    threads = units.counted(pool.max_threads, "thread")
+    return f"Puma has {threads}, and requests found none free in {share} of the readings."
 
 
 def _in_log(summary: Summary) -> Detection:

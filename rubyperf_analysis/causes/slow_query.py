@@ -134,7 +134,7 @@ def _describe(row: dict[str, Any]) -> str:
     said = [f"{statement} took {units.duration(mean_s)} on average{rise}, over {units.counted(round(runs), 'run')}."]
     if row["rows_examined"] is not None and row["rows_sent"] is not None:
         said.append(
-            f"A run examines {row['rows_examined'] / runs:,.0f} rows, and sends {units.number(row['rows_sent'] / runs)}."
+            f"A run examines {row['rows_examined'] / runs:,.0f} rows, and sends {row['rows_sent'] / runs:,.0f}."
         )
     if row["scan"]:
         said.append(f"Its plan has a {row['scan']}.")
@@ -268,7 +268,8 @@ def _inspect(case: "Case") -> Iterator[Claim | Dismissal]:
         table_s=pl.sum("total_s").over("table"), more=pl.len().over("table") - 1
     )
     for row in slow.unique("table", keep="first", maintain_order=True).head(2).to_dicts():
-        more = f"With {units.counted(row['more'], 'other slow statement')} on it, that table takes {units.duration(row['table_s'])} in all."
+        others = units.counted(row["more"], "other slow statement")
+        more = f"With {others} on it, that table takes {units.duration(row['table_s'])} in all."
         yield Claim(
             Subject("table", row["table"] or "", row["action"]),
             Stage.WORK,

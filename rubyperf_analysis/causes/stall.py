@@ -73,13 +73,14 @@ def _of_place(case: "Case", near: pl.DataFrame, place: pl.Expr, subject: Subject
         and stuck.filter(pl.col("db_s") > (end - start) / 2).height >= 3
     )
     is_alone = due >= DUE_REQUESTS / 2 and done >= OTHERS_WELL * due and not is_filling and not in_database
+    longest = units.duration(stuck.select(pl.max("latency_s")).item())
     when = case.now.recording.moment(start)
     return Claim(
         subject,
         Stage.PROCESS if is_alone else Stage.CAPACITY,
         f"{subject.name or 'The service'} completed nothing for {units.duration(end - start)}",
         [
-            f"From {when:%T}, {units.counted(stuck.height, case.noun)} waited for it, for up to {units.duration(stuck.select(pl.max('latency_s')).item())}.",
+            f"From {when:%T}, {units.counted(stuck.height, case.noun)} waited for it, for up to {longest}.",
             f"That happened {gaps.height} times." if gaps.height > 1 else "",
             f"The others completed {done:,} meanwhile." if done else "",
         ],
@@ -122,7 +123,7 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     claims = (_of_place(case, near, place, subject) for place, subject in places)
     if claim := next(filter(None, claims), None):
         yield claim
-    elif gap := case.rows.filter(_COMPLETED).select(END.sort().diff().max()).item():
+    elif 0 < (gap := case.rows.filter(_COMPLETED).select(END.sort().diff().max()).item() or 0) < SHORTEST_S:
         yield Dismissal(f"The longest time in which nothing completed was {units.duration(gap)}.")
 
 

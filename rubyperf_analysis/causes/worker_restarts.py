@@ -31,9 +31,9 @@ RISE = 3.0
 APART_S = 2.0
 """Connections that break this far apart are of separate deaths."""
 REMEDY = (
-    "Find who ends them. `dmesg` shows the kernel's OOM killer, and the server's own output shows a timeout or a worker "
-    "killer. If it is memory, run fewer workers or raise the limit, and then find what grows. If it is a timeout, find "
-    "the request that hangs."
+    "Find who ends them. `dmesg` shows the kernel's OOM killer, and the server's own output shows a timeout or a "
+    "worker killer. If it is memory, run fewer workers or raise the limit, and then find what grows. If it is a "
+    "timeout, find the request that hangs."
 )
 _DEATHS = (Topic.worker_exit, Topic.worker_timeout, Topic.out_of_memory)
 
@@ -108,12 +108,13 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
         if lost.height >= 3 and (lost["endpoint"] == (name := commonest(lost, "endpoint"))).mean() >= 0.7
         else "",
     ]
+    within = f" in {units.duration(case.now.seconds)}" if case.now.seconds else ""
     claim = Claim(
         Subject("host", ", ".join(sorted(hosts))),
         Stage.PROCESS,
         f"Workers die and boot again and again{on}",
         [
-            f"They were replaced {count:,} times{f' in {units.duration(case.now.seconds)}' if case.now.seconds else ''}.",
+            f"They were replaced {count:,} times{within}.",
             *evidence,
         ],
         case.sources("messages"),
@@ -127,10 +128,8 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
         seen = f"nginx lost its connection to the application at {broken} separate moments."
         doubt = Doubt("The logs do not show the workers themselves.", "Add what Puma or Unicorn printed, and `dmesg`.")
         yield replace(claim, evidence=[seen, *evidence], doubt=doubt)
-    elif case.rows["pid"].count():
-        yield Dismissal(
-            f"The {case.noun}s were served by {units.counted(case.rows.select(pl.struct('host', 'pid').filter(pl.col('pid').is_not_null()).n_unique()).item(), 'process')}, and none was replaced twice."
-        )
+    elif processes := case.rows.drop_nulls("pid").select("host", "pid").n_unique():
+        yield Dismissal(f"{units.counted(processes, 'process')} did the work, and none was replaced again and again.")
 
 
 CAUSE = Cause(

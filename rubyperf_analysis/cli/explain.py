@@ -6,10 +6,10 @@ from dataclasses import replace
 import click
 
 from rubyperf_analysis.cli.policy import policy_options
-from rubyperf_analysis.cli.reading import before_option, inputs, read_incident, read_options, warn
+from rubyperf_analysis.cli.reading import before_option, inputs, read_incident, read_options, warn, working
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.model import Policy
-from rubyperf_analysis.outputs import as_json, summary_page, terminal
+from rubyperf_analysis.outputs import as_json, terminal
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.options import ReadOptions
 
@@ -56,11 +56,17 @@ def command(
     # On a terminal, people look at their own logs.
     is_private = show_private or not (json or markdown)
     explanation = Explanation(incident if is_private else incident.shareable(), is_private)
-    if json:
-        click.echo(as_json.line(as_json.of_explanation(explanation)))
-    elif markdown:
-        warnings = summary_page.warnings(explanation.warnings(quoting=False))
-        click.echo(as_markdown(explanation_page.page(explanation) + warnings), nl=False)
+    with working("Explaining"):
+        if json:
+            text = as_json.line(as_json.of_explanation(explanation)) + "\n"
+        elif markdown:
+            from rubyperf_analysis.outputs import story_page
+
+            text = as_markdown(story_page.page(explanation))
+        else:
+            blocks = explanation_page.page(explanation)
+    if json or markdown:
+        click.echo(text, nl=False)
     else:
-        terminal.show(explanation_page.page(explanation), terminal.console_for(sys.stdout))
+        terminal.show(blocks, terminal.console_for(sys.stdout))
     warn(explanation.warnings(quoting=True))

@@ -68,7 +68,11 @@ class Account:
         """Of an episode: how it showed, and how many requests it held, hit and failed."""
         assert self.episode
         rows = self.case.rows
-        counts = {"requests": rows.height, "hit": int(rows["is_hit"].sum()), "failed": int(rows["is_failure"].sum())}
+        counts = {
+            "requests": rows.height,
+            "hit": rows.filter(self.case.hit).height,
+            "failed": int(rows["is_failure"].sum()),
+        }
         added_s = round(self.case.excess_s, 3)
         return {"stream": self.episode.stream, "signal": self.episode.signal, **counts, "excess_s": added_s}
 
@@ -361,7 +365,7 @@ class Explanation:
 
     def warnings(self, *, quoting: bool = False) -> list[str]:
         strays = (
-            f"{name}: It was taken at another time than the logs, so it is no evidence. Take it while the service is slow."
+            f"{name}: It is of another time than the logs, so it is no evidence. Take it while the service is slow."
             for side in self.recordings
             if side
             for name in side.readings.of_other_times

@@ -111,7 +111,7 @@ def nearest_rank(values: pl.Expr, quantile: float) -> pl.Expr:
 def describe_when(account: Account) -> str:
     case, span = account.case, describe_span(account)
     what, was, now = lead_figure(account)
-    hit = int(case.rows["is_hit"].sum())
+    hit = case.rows.filter(case.hit).height
     were = f"{units.counted(hit, case.noun)} {'was' if hit == 1 else 'were'} hit"
     share = f" {were}, {hit / case.rows.height:.0%} of those in that time." if hit else ""
     return f"{span[0].upper()}{span[1:]}, {what} went from {was} to {now}.{share}"
@@ -276,11 +276,12 @@ def _on_costs(case: Case) -> Iterator[str]:
         for name, seconds in rows.filter(pl.col("seconds") >= case.inside_s / 10).rows():
             shown = quote_statement(name) if word == "query" else name
             yield f"The costliest {word} is {shown}, with {min(seconds / case.inside_s, 1):.0%} of the time."
-    for account_of in case.now.recording.streams:
-        lost = case.now.recording.requests.filter(~pl.col("finished"), stream=account_of)["endpoint"].drop_nulls()
+    for stream in case.now.recording.streams:
+        lost = case.now.recording.requests.filter(~pl.col("finished"), stream=stream)["endpoint"].drop_nulls()
         if lost.len():
             names = list_names(lost.cast(pl.String).value_counts(sort=True)["endpoint"].to_list())
-            yield f"{units.counted(lost.len(), 'job' if account_of == 'job' else 'request')} began and never ended, in {names}."
+            count = units.counted(lost.len(), "job" if stream == "job" else "request")
+            yield f"{count} began and never ended, in {names}."
 
 
 def next_capture(explanation: Explanation) -> str:

@@ -16,7 +16,7 @@ _DIGITS = 7
 
 
 def break_down(cases: Sequence[Case]) -> pl.DataFrame:
-    """`endpoint`, `part`, `mean_s`, and with a reference `before_s`. What changed most comes first, else the costliest."""
+    """`endpoint`, `part`, `mean_s`, and with a reference `before_s`. The most changed or costliest is first."""
     table = pl.concat([pl.DataFrame(schema=_SCHEMA), *map(_of_case, cases)]).unique(
         ["endpoint", "part"], maintain_order=True
     )

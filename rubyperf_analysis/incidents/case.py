@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import polars as pl
 
@@ -11,7 +12,7 @@ from rubyperf_analysis.incidents.database import compare_statements
 from rubyperf_analysis.incidents.frames import Growth, Profiles, pair_profiles
 from rubyperf_analysis.incidents.parts import AT, ENTERED, EXCESS, IS_FAILURE, IS_HIT, LEFT
 from rubyperf_analysis.incidents.period import Period
-from rubyperf_analysis.incidents.slices import Slice, find_slices
+from rubyperf_analysis.incidents.slices import Slice, find_costly_value, find_slices, rows_of
 from rubyperf_analysis.incidents.slowdowns import (
     FEWEST_MORE_QUERIES,
     Figures,
@@ -28,6 +29,7 @@ PUBLIC_FIELDS = ("endpoint", "route", "host", "pid", "status", "error", "job_que
 _FEWEST_IN_REFERENCE, _REFERENCE_RATIO = 20_000, 2
 """The reference is the quiet requests nearest in time: this many, or this many times the episode's."""
 _FEWEST_OF_ACTION = 3
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +106,16 @@ class Case:
     @cached_property
     def slices(self) -> list[Slice]:
         fields = ("endpoint", "host", "client", *self.fields, "user_agent", "job_queue")
-        return find_slices(self.rows, self.reference, fields, self.harm, IS_HIT)
+        costly = (find_costly_value(field, self.rows, self.reference, self.drift) for field in self.fields)
+        return find_slices(self.rows, self.reference, fields, self.harm, IS_HIT) or list(
+            islice(filter(None, costly), 1)
+        )
+
+    @property
+    def hit(self) -> pl.Expr:
+        """The requests that the episode hit. Outside a slice that holds nearly all of it, some are slow as ever."""
+        outer = [each for each in self.slices if each.field == self.slices[0].field]
+        return IS_HIT & rows_of(outer) if sum(each.excess_share for each in outer) >= _NEARLY_ALL else IS_HIT
 
     @cached_property
     def knows_actions(self) -> bool:

@@ -149,7 +149,7 @@ def share_of_excess(rows: pl.DataFrame, parts: tuple[str, ...], among: tuple[str
 
 
 def share_ending_together(waits: pl.DataFrame, slack_s: float = 0.5) -> float:
-    """The share of these waits' `seconds` in groups that began at different times and ended at one, as behind a lock."""
+    """The share of these waits' `seconds` in groups that began one by one and ended together, as behind a lock."""
     seconds = pl.col("seconds")
     timed = waits.drop_nulls("end").sort("end")
     if timed.is_empty():

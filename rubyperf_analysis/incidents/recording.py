@@ -55,9 +55,11 @@ class Recording:
         `queries` leaves out hits in the query cache, which never reach the database.
         """
         at = pl.col("time").dt.epoch("us") / 1e6
+        # With no server left to try, nginx logs the name of the whole upstream group.
+        address = pl.when(pl.col("upstream").str.contains(":", literal=True)).then("upstream")
         rows = (
             self.table.rows.filter(pl.col("stream") != "cable", pl.col("status").ne_missing(_WEBSOCKET))
-            .with_columns(host=pl.coalesce("host", "upstream"))
+            .with_columns(host=pl.coalesce("host", address))
             .select(
                 "row",
                 *("status", "failed", "finished", "retries", "proxied"),

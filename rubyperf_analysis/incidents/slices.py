@@ -11,11 +11,13 @@ HELD_SHARE = 0.6
 """A slice holds at least this much of the excess."""
 TRAFFIC_RATIO = 0.6
 """Its share of the traffic is at most this part of its share of the excess."""
-_FEWEST_HITS = 3
+WORK_SHARE, COSTLY_RATIO = 0.35, 2.0
+"""Or one value has this much of the added work, and its requests cost this many times what others' do."""
+_FEWEST_HITS, _FEWEST_COSTLY = 3, 8
 _WORTH_ADDING = 0.08
 """Each further value must hold this much of the excess."""
 _PLAINER_MARGIN = 0.1
-"""A field that comes earlier is kept unless a later one beats it by this. One client may be all of an action's users."""
+"""An earlier field is kept unless a later one beats it by this. One client may be all of an action's users."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Slice:
     traffic_share: float
     """Of the requests during the episode."""
     usual_share: float
-    """Of the requests in the reference. Where it is far lower, the slice sent more requests, and did not only suffer."""
+    """Of the requests in the reference. If that is far lower, the slice sent more, and did not only suffer."""
     requests: int
 
     @property
@@ -52,6 +54,41 @@ def find_slices(
 
 def slice_by(field: str, now: pl.DataFrame, was: pl.DataFrame, harm: pl.Expr, hit: pl.Expr) -> list[Slice]:
     return _best(now, was, [field], harm, hit, _Whole(float(now.select(harm.sum()).item()), now.height, was.height))
+
+
+def find_costly_value(field: str, now: pl.DataFrame, was: pl.DataFrame, drift: float) -> Slice | None:
+    """The value that added most work, if its requests cost far more than others' to the same endpoints.
+
+    In a threaded server its victims are slow too, and may hide it from `find_slices`.
+    """
+    if was.is_empty() or not now[field].count():
+        return None
+    inside, scale = pl.col("inside_s"), drift * now.height / was.height
+    usual = was.group_by(field).agg(usual_s=inside.sum() * scale, usual=pl.len())
+    values = now.drop_nulls(field).group_by(field).agg(work_s=inside.sum(), count=pl.len())
+    values = (
+        values.join(usual, on=field, how="left").fill_null(0).with_columns(added_s=pl.col("work_s") - pl.col("usual_s"))
+    )
+    value, count, added_s, before = values.sort("added_s").select(field, "count", "added_s", "usual").row(-1)
+    whole_s = float(now["inside_s"].sum())
+    share = min(added_s / max(whole_s - float(usual["usual_s"].sum()), 0.1 * whole_s, 1e-9), 1)
+    found = Slice(field, value, share, count / now.height, before / was.height, count)
+    if share < max(WORK_SHARE, 2 * found.traffic_share) or count < _FEWEST_COSTLY:
+        return None
+    matched = with_peers(found.rows, now, was)
+    own_s, peer_s, slower = matched.select(
+        inside.sum(), pl.sum("peer_s"), slower=(inside > pl.col("peer_s")).sum()
+    ).row(0)
+    return found if own_s >= COSTLY_RATIO * peer_s and slower >= 0.7 * count else None
+
+
+def with_peers(chosen: pl.Expr, now: pl.DataFrame, was: pl.DataFrame) -> pl.DataFrame:
+    """The chosen requests, with `peer_s`: the others' median at their endpoint, from the reference if they are few."""
+    later, earlier = (
+        rows.filter(~chosen).group_by("endpoint").agg(pl.len(), peer_s=pl.median("inside_s")) for rows in (now, was)
+    )
+    peers = pl.concat([later.filter(pl.col("len") >= 2), earlier]).unique("endpoint", keep="first")
+    return now.filter(chosen).join(peers.drop("len"), on="endpoint")
 
 
 @dataclass(frozen=True)
