@@ -136,3 +136,16 @@ def test_a_job_has_its_queue_and_its_wait(tags, adapter):
     assert not [name for name in stream.events.columns if name.startswith("field.")]
     in_another_zone = stream_of([line.replace("T00:00:05", "T09:00:05") for line in lines])
     assert in_another_zone.column("waited_s") == [None]
+    beside_a_request = streams_of([*request(2), *(line.replace("T00:00:05", "T09:00:05") for line in lines)])
+    assert beside_a_request["active-job"].only("time", "waited_s") == {"time": "2026-01-01 00:00:05.000", "waited_s": 3}
+
+
+def test_a_job_that_is_performed_inline_is_a_part_of_its_request():
+    def within_job(number):
+        lines = ("Delivered mail 77aa@web1.mail (80.0ms)", '  User Load (0.4ms)  SELECT "users".* FROM "users"')
+        return [f"[ActiveJob] [ReceiptJob] [{id_of(number)}] {line}" for line in lines]
+
+    lines = request(1, within=within_job(8))
+    lines[2:2] = within_job(9)  # on a thread of its own
+    want = {"wait_s": 0.08, "wait_on": "mail", "queries": 1}
+    assert stream_of(lines).only(*want) == want

@@ -39,6 +39,7 @@ _CUT = r"Completed (?:[0-9]{1,3}(?: .*(?:[^s)]|\(.*s|cached\)))?)?$|\(Job ID: .*
 _RAISED = (
     rf"(?:{EXCEPTION}::{EXCEPTION}|{EXCEPTION}(?:Error|Exception|Timeout)) \((?:[^0-9]|.*\):$)|{EXCEPTION} \(.*\):$"
 )
+_STARTED_CLOCK_WIDTH = len("2026-12-25 15:26:25 +0000")
 _WEBSOCKET = '" [WebSocket] for '
 _NO_ROUTE = "ActionController::RoutingError"
 _STARTED, _OPENED = pl.col("started"), pl.col("opened")
@@ -84,6 +85,9 @@ def _classified(lines: pl.DataFrame, *, usual: bool, of_jobs: bool, full: bool) 
         follows_blank = (ROLE == Role.RAISED) & (MESSAGE.shift() == "") & ~HEAD.str.contains(r"[0-9]:[0-9]{2}:")
         lines = lines.with_columns(head=pl.when(follows_blank).then(HEAD.shift()).otherwise(HEAD))
     own = lines.drop("line").drop_nulls("role")
+    if not of_jobs and own["head"].str.contains("] [ActiveJob] ", literal=True).any():
+        # A job that is performed inline has its request's tags before its own, and is a part of that request.
+        own = own.with_columns(HEAD.str.replace(r"(\] )\[ActiveJob\] .*", "$1"))
     return own.with_columns(writer=prefix.writers(own, usual=usual)), lines["role"].is_not_null()
 
 
@@ -102,6 +106,8 @@ class _Reader:
         # Action Cable logs two such lines for a connection, and never completes them.
         starts = own["message"].filter(own["role"] == Role.STARTED)
         self.unfinished += starts.len() - 2 * int(starts.str.contains(_WEBSOCKET, literal=True).sum())
+        if self.of_jobs and "utc_offset_s" not in self.reading.meta:
+            self._note_zone(lines.frame["line"])
         self.logs_sql |= Role.QUERY in own["role"]
         paired = self.pairing.of(own, self.last_number, is_last=is_last)
         ended = paired.requests if self.of_jobs else self._counted(_without_error_pages(paired.requests))
@@ -111,6 +117,13 @@ class _Reader:
         if is_last:
             self._warn()
         return self._with_tags(events.sort("number")), lines.frame.filter(~is_own)
+
+    def _note_zone(self, lines: pl.Series) -> None:
+        """A job's lines name no zone, but the `Started` line of a request beside them does."""
+        started = lines.filter(lines.str.contains(STARTED)).head(1).to_frame("line")
+        began = prefix.clock_in(pl.col("line").str.tail(_STARTED_CLOCK_WIDTH))
+        if (zones := started.select(prefix.offset_us(began)).to_series().drop_nulls()).len():
+            self.reading.meta["utc_offset_s"] = zones[0] // 1_000_000
 
     def _are_usual(self, lines: pl.Series) -> bool:
         sample = lines.gather_every(len(lines) // 2000 * 2 + 1)
@@ -153,7 +166,7 @@ class _Reader:
             "raised",
             words=_STARTED.str.split_exact(" ", 4 if self.reading.full else 2),
             action=_OPENED.str.split_exact(" ", 2).struct[2],
-            began=_STARTED.str.tail(len("2026-12-25 15:26:25 +0000")),
+            began=_STARTED.str.tail(_STARTED_CLOCK_WIDTH),
         )
         words = pl.col("words").struct
         # The status that a `throw` leaves out is no reason to doubt the count of errors.
