@@ -125,8 +125,8 @@ class Prevention:
             if (found := next(filter(None, by_action), [])) or self.healthy.window:
                 return found
         captures = self.healthy.incident.captures
-        felt = [each for each in captures if each.kind.is_felt and not self.faulty]
-        return [budget for each in felt or captures for budget in _headline_budgets(each, self.healthy, self.faulty)]
+        main = [each for each in captures if each.kind.is_user_facing and not self.faulty]
+        return [budget for each in main or captures for budget in _headline_budgets(each, self.healthy, self.faulty)]
 
 
 def plan_prevention(explanation: Explanation) -> Prevention:
