@@ -155,7 +155,9 @@ def _judge_figure(budget: Budget, limit: float, figure: _Figure, check: Check, w
 def _rows_behind(capture: Capture, column: str, rows: pl.DataFrame | None) -> tuple[Block, ...]:
     """The rows that broke a budget, and what the capture knows of why. `rows` is None for a total."""
     kind = capture.kind
-    order, table = kind.drivers.get(column, column), capture.rows if rows is None else rows
+    # A pattern may match paths that the rows fold together, and the names in those are private.
+    table = capture.rows if rows is None else kind.named_as_rows(capture.summary)(rows)
+    order = kind.drivers.get(column, column)
     if order in table.columns:
         table = table.sort(order, descending=True, nulls_last=True, maintain_order=True)
     title = "Largest rows" if rows is None else "Rows of this budget"
