@@ -77,3 +77,8 @@ def test_one_proper_name_in_a_collection_is_a_slug_and_is_not_quoted(name, tmp_p
     log = write(tmp_path / "access.log", [line(f"/users/{name}"), line("/users/new")])
     assert {row["endpoint"] for row in summarize(log)["rows"]} == {"/users/:slug", "/users/new"}
     assert name not in run("summarize", log, "--markdown").stdout
+
+
+def test_a_proper_name_folds_where_it_is_the_only_path(tmp_path):
+    log = write(tmp_path / "access.log", [line("/help/wiki/Ann_Smith")])
+    assert [row["endpoint"] for row in summarize(log)["rows"]] == ["/help/wiki/:slug"]

@@ -94,7 +94,7 @@ def _places(place: Segments, paths: set[Segments]) -> Iterator[Segments]:
         if len(path) > 1:
             below[SLUG if holds_names and path in names else path[0]].add(path[1:])
     for word, rests in below.items():
-        if len(rests) > 1 or any(SLUG in rest for rest in rests):
+        if len(rests) > 1 or any(each == SLUG or _PROPER_NAME.search(each) for rest in rests for each in rest):
             yield from _places((*place, word), rests)
 
 
