@@ -117,6 +117,8 @@ class Cause:
     remedy: str = ""
     names_only_a_frame: bool = False
     """It says where the time is and not why, so the frame that grew between two profiles says more."""
+    names_pids: bool = False
+    """Its subject is a process, which is another one in each recording."""
     alert: str = ""
     """For a cause that is no regression of code, and that no gate in CI can catch: the condition to alert on."""
 

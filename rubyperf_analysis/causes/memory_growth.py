@@ -103,7 +103,7 @@ def _explain(case: "Case") -> Iterator[Claim]:
         # Keeping data costs the action a little time too, which needs no second cause.
         own = [each for each in case.slowdowns if is_new and each.name == keeper]
         yield Claim(
-            Subject("process", finding.subject + (f", {keeper}" if keeper else "")),
+            Subject("process", finding.subject, keeper),
             Stage.ORIGIN,
             finding.title,
             [facts, "It did not grow before." if is_new else "", hint, gc],
@@ -145,5 +145,6 @@ CAUSE = Cause(
     {"series": _in_readings},
     _explain,
     remedy=REMEDY,
+    names_pids=True,
     alert="a worker's memory is still rising an hour after it started",
 )

@@ -16,7 +16,8 @@ from rubyperf_analysis.causes.evidence import (
     quote_statement,
 )
 from rubyperf_analysis.common import units
-from rubyperf_analysis.diagnosis.explanation import Account, Explanation
+from rubyperf_analysis.diagnosis.accounts import Account
+from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.incidents.case import Case
 from rubyperf_analysis.incidents.parts import INSIDE, IS_FAILURE, PART_WORDS, TIMES, WIDESPREAD, share_of_excess
 from rubyperf_analysis.incidents.slices import Slice, rows_of

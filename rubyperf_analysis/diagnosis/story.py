@@ -10,7 +10,8 @@ import polars as pl
 from rubyperf_analysis.causes import latency_shift
 from rubyperf_analysis.causes.evidence import list_names
 from rubyperf_analysis.diagnosis import sentences
-from rubyperf_analysis.diagnosis.explanation import Account, Explanation
+from rubyperf_analysis.diagnosis.accounts import Account
+from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.incidents.case import Case
 from rubyperf_analysis.incidents.parts import IS_FAILURE, IS_HIT
 from rubyperf_analysis.incidents.slices import rows_of

@@ -8,7 +8,8 @@ import polars as pl
 
 from rubyperf_analysis.causes.evidence import list_names
 from rubyperf_analysis.diagnosis import sentences
-from rubyperf_analysis.diagnosis.explanation import Account, Explanation
+from rubyperf_analysis.diagnosis.accounts import Account
+from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.story import list_harmed, list_new_failures
 from rubyperf_analysis.incidents.parts import AT, END
 from rubyperf_analysis.incidents.recording import Recording

@@ -12,7 +12,8 @@ from rubyperf_analysis.kinds.base import Extra
 from rubyperf_analysis.loading.captures import Capture
 
 if TYPE_CHECKING:
-    from rubyperf_analysis.diagnosis.explanation import Account, Explanation
+    from rubyperf_analysis.diagnosis.accounts import Account
+    from rubyperf_analysis.diagnosis.explanation import Explanation
 
 SCHEMA = 1
 

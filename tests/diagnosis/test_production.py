@@ -30,15 +30,17 @@ def sides(name):
     return read._incident.captures, read._incident.before.captures if paired else ()
 
 
-def explained(name, without=None):
+def explained(name):
+    return of_explanation(Explanation(incident_of(*sides(name)), show_private=True))
+
+
+def wrongly_confirmed(name, without=None):
+    ids, _, _, also, *_ = STAGED[name]
     now, was = ([each for each in side if each.summary.format != without] for side in sides(name))
-    return of_explanation(Explanation(incident_of(now, was), show_private=True)) if now else None
-
-
-def wrongly_confirmed(got, ids, also):
+    got = Explanation(incident_of(now, was))
     true = {*ids.split("|"), *also.split("|"), *SET_UP, *(KNOCK_ON if ids != "none" else ())}
-    true |= ALL_ALONG if got["verdict"] is None and not got["episodes"] else set()
-    return [each["id"] for each in got["causes"] if each["confidence"] == "confirmed" and each["id"] not in true]
+    true |= ALL_ALONG if not was and not got.episodes else set()
+    return [each.id for each in got.causes if each.confidence == "confirmed" and each.id not in true]
 
 
 def seconds_apart(one, other):
@@ -49,7 +51,6 @@ def seconds_apart(one, other):
 def test_the_staged_cause_comes_first_and_no_missing_capture_makes_it_wrong(name):
     ids, words, _, also, start, end, _ = STAGED[name]
     got = explained(name)
-    assert wrongly_confirmed(got, ids, also) == []
     if ids == "none":
         assert got["verdict"] or also == "episode" or got["episodes"] == []
     else:
@@ -61,9 +62,9 @@ def test_the_staged_cause_comes_first_and_no_missing_capture_makes_it_wrong(name
         episode = got["episodes"][0]
         assert seconds_apart(episode["start"], start) <= SLACK_S
         assert episode["end"] is None if end == "on" else seconds_apart(episode["end"], end) <= SLACK_S
-    for format in {each.summary.format for each in sides(name)[0]}:
-        weaker = explained(name, without=format)
-        assert not weaker or wrongly_confirmed(weaker, ids, also) == [], f"without {format}"
+    formats = {each.summary.format for each in sides(name)[0]}
+    for format in [None, *(formats if len(formats) > 1 else ())]:
+        assert wrongly_confirmed(name, without=format) == [], f"without {format}"
 
 
 @pytest.mark.parametrize(("one", "other"), itertools.permutations(["pg-01", "pg-09", "pg-16"], 2))
