@@ -35,6 +35,8 @@ WALL_PROFILE = (
 HOST_METRICS = "Run `vmstat -t 1 60` and `pidstat -u -r 1 60` side by side on the host, while the service is slow."
 PUMA_STATS = "Log `$upstream_response_time` and `$upstream_http_x_runtime` in nginx, and save Puma's stats each second."
 
+FEWEST_FOR_SURE = 5
+"""Requests of the action, on each side."""
 OWN_RATIO = 2.0
 """A smaller rise, with nothing else to show for it, may be time that other threads of the process took."""
 LEAST_GROWTH, GROWN_SHARE_RATIO = 0.1, 1.5
@@ -123,6 +125,8 @@ def claim_action(
     growth = slowdown.growth
     if slowdown.is_new and not doubt:
         doubt = Doubt("There is no earlier time of this action to compare with.", STATEMENT_COUNTS)
+    if min(slowdown.was.count, slowdown.now.count) < FEWEST_FOR_SURE and not (doubt or growth):
+        doubt = Doubt("So few requests may just have asked for more.", "Capture for longer.")
     usual = Subject("frame", growth.frame, slowdown.name) if growth else Subject("action", slowdown.name)
     return Claim(
         subject or usual,

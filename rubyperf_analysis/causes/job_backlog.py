@@ -74,7 +74,7 @@ def _claim(case: "Case", sign: str, doubt: Doubt | None = None) -> Claim:
     name, work_s, count, usual_s, before = work.row(-1)
     fills = work_s - usual_s >= 0.3 * case.inside_s
     filling = f"{name} ran {count:,} times, and had {units.percent(work_s / case.inside_s)} of the workers' time."
-    rate = f" In as long a time before, it ran {before:,.0f} times." if case.rates else ""
+    rate = f" In as long a time before, it had {units.counted(round(before), 'run')}." if case.rates else ""
     return Claim(
         Subject("value", ", ".join(filter(None, (queue, name if fills else None)))),
         Stage.OUTCOME,
@@ -105,9 +105,11 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
         0 if case.was else STANDING_DELAY_S
     ):
         before = "" if was is None else f", up from {units.duration(was)}"
-        yield _claim(
-            case, f"The mean job waited {units.duration(now)}{before}, and the longest {units.duration(longest)}."
-        )
+        sign = f"The mean job waited {units.duration(now)}{before}, and the longest {units.duration(longest)}."
+        # Active Job logs when a job was enqueued, so one that was scheduled for later seems to have waited.
+        delayed = case.rows.group_by("endpoint").agg(pl.median("delay_s") >= LEAST_DELAY_S)["delay_s"].sum()
+        is_sure = case.now.readings.table["queue_latency_s"].count() or delayed > 1
+        yield _claim(case, sign, None if is_sure else Doubt("They may have been scheduled for later.", _STATS))
     else:
         yield Dismissal(f"The mean job waited {units.duration(now)} in its queue.")
 

@@ -9,7 +9,7 @@ from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.findings import diagnosis_of
 from rubyperf_analysis.diagnosis.incident import Incident, incident_of
 from rubyperf_analysis.gate.outcome import Ruling
-from rubyperf_analysis.incidents.episodes import FEWEST_REQUESTS, SHORTEST_S
+from rubyperf_analysis.incidents.episodes import can_hold_episodes
 
 
 def judge(names: Sequence[str], incident: Incident) -> Iterator[Ruling]:
@@ -47,8 +47,7 @@ def _is_ruled_out_together(cause: Cause, explanation: Explanation) -> bool:
     if cause.inspect or cause.checks:
         return any(cause.id in account.dismissals for account in explanation.all_along)
     # It shows only as an episode, and a log that is long enough to have one has none.
-    times = (explanation.recording.served(stream)["at"].drop_nulls() for stream in explanation.recording.streams)
-    return any(each.len() >= FEWEST_REQUESTS and each.n_unique() > SHORTEST_S for each in times)
+    return any(can_hold_episodes(explanation.recording.served(stream)) for stream in explanation.recording.streams)
 
 
 def _error_on_silence(cause: Cause, incident: Incident) -> Ruling:

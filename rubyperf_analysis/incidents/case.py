@@ -115,7 +115,12 @@ class Case:
     def hit(self) -> pl.Expr:
         """The requests that the episode hit. Outside a slice that holds nearly all of it, some are slow as ever."""
         outer = [each for each in self.slices if each.field == self.slices[0].field]
-        return IS_HIT & rows_of(outer) if sum(each.excess_share for each in outer) >= _NEARLY_ALL else IS_HIT
+        if sum(each.excess_share for each in outer) < _NEARLY_ALL:
+            return IS_HIT
+        is_unusual = pl.col("latency_s") > pl.max_horizontal("usual_high_s", 1.5 * pl.col("usual_s"))
+        return rows_of(outer) & (
+            IS_HIT | is_unusual.fill_null(False) & (self.now.within is None or self.now.within.signal != "errors")
+        )
 
     @cached_property
     def knows_actions(self) -> bool:

@@ -69,12 +69,18 @@ _SIGNALS = (
 )
 
 
+def can_hold_episodes(rows: pl.DataFrame) -> bool:
+    """There must be room for one, and for quiet time beside it."""
+    count, seconds = rows.select(AT.count(), seconds=AT.floor().n_unique()).row(0)
+    return bool(count >= FEWEST_REQUESTS and seconds >= 2 * SHORTEST_S)
+
+
 def find_episodes(recording: Recording) -> list[Episode]:
     """In order of time."""
     found: list[Episode] = []
     for stream in recording.streams:
         rows = recording.served(stream).filter(AT.is_not_null())
-        if rows.height >= FEWEST_REQUESTS and rows["at"].n_unique() > SHORTEST_S:
+        if can_hold_episodes(rows):
             found += _Scan(stream, _with_scores(rows, recording.slicing_fields), recording).episodes()
     return sorted(found, key=lambda episode: episode.start)
 
