@@ -86,17 +86,21 @@ def incident(
     noise: str | float | None = None,
     per: float | tuple[float, float] | None = None,
     operation: str | None = None,
+    show_private: bool = False,
     client: Any = None,
     **options: Unpack[Options],
 ) -> Incident:
-    """Read the captures of one incident, in any formats. With `before`, the causes are those of the change."""
+    """Read the captures of one incident, in any formats. With `before`, the causes are those of the change.
+
+    Its prose has labels in place of clients and fields' values, unless `show_private`.
+    """
     policy = policy_of(min_effect, min_delta, noise, per, operation)
     old, new = (
         ([], _side(paths, options, client, keeps_requests=True))
         if before is None
         else _sides(before, paths, options, client, keeps_requests=True)
     )
-    return Incident(incident_of(new, old, policy))
+    return Incident(incident_of(new, old, policy), show_private=show_private)
 
 
 def _sides(

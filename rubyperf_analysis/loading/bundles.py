@@ -25,7 +25,6 @@ from rubyperf_analysis.kinds.requests import reducing
 from rubyperf_analysis.kinds.requests.records import Records
 from rubyperf_analysis.loading import request_logs, saved
 from rubyperf_analysis.loading.files import reduce_joined, reporting_damage, summary_of
-from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Lines, Reading
@@ -38,7 +37,7 @@ _LARGEST_LOG = 64 * limits.MIB
 """A larger log gains little, and would cost much to read again if its bundle failed."""
 _ACCESS_LOG = format_named("nginx")
 _MAGIC_BYTES = 16
-_BATCH_LINES = 50_000
+_BATCH_LINES = 30_000
 _NUMBER = pl.col("number")
 
 
@@ -177,11 +176,12 @@ class _JoinedLogs(Reading):
         }
 
     def lines(self, *, unwrap: bool = True, origins: bool = False) -> Iterator[Lines]:
-        return ahead(_in_large_batches(self._lines_of_files(unwrap=unwrap, origins=origins)))
+        return _in_large_batches(self._lines_of_files(unwrap=unwrap, origins=origins))
 
     def _lines_of_files(self, *, unwrap: bool, origins: bool) -> Iterator[Lines]:
         for file in self.files:
             with open_source(file, self.progress) as source:
+                source.largest_chunk = self.source.largest_chunk
                 self.own.append(own := Reading(source, self.options, marking=True))
                 self.starts.append(self.lines_read)
                 for batch in own.lines(unwrap=unwrap, origins=origins):

@@ -5,6 +5,7 @@ Each side is a frame of keys: `row`, `id` and `path` (hashes), `status`, `finish
 the request.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -27,6 +28,7 @@ _SURE_SHARE = 0.9
 """Of a place's pairs, for one host to be taken as the one behind it. A few pairs by path are wrong."""
 _STRAY_SHARE = 0.2
 """A place with so few pairs, beside another place of the same host, was paired by chance."""
+_IDS_AT_ONCE = 200_000
 _PAIR = ("outer", "inner")
 
 
@@ -45,14 +47,12 @@ class Matches:
 def match(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
     outer, inner = outer.rename({"row": "outer"}), inner.rename({"row": "inner", "place": "host"})
     # A client may send one id with all its requests.
-    has_id = outer["id"].is_not_null() & outer["id"].is_unique()
-    # Only these columns, since this join is the peak of memory for a whole day.
-    told = outer.lazy().filter(has_id).select("id", "outer", "place", "status", "end")
-    by_id = candidates = inner.lazy().drop("path").join(told, on="id", suffix="_outer").drop("id").collect()
+    has_id = outer["id"].is_not_null() & ~outer["id"].is_in(repeated_values(outer["id"]).implode())
+    by_id = candidates = pl.concat(_with_same_id(outer, has_id, inner))
     repeats = candidates["inner"].clear()
-    if candidates["outer"].n_unique() < candidates.height:
+    if (shared := repeated_values(candidates["outer"])).len():
         fit = ("finished", pl.col("status") == pl.col("status_outer"), "took")
-        is_shared = candidates["outer"].is_duplicated()
+        is_shared = candidates["outer"].is_in(shared.implode())
         ranked = candidates.filter(is_shared).sort(*fit, "inner", descending=True, nulls_last=True)
         is_best = ranked["outer"].is_first_distinct()
         by_id = pl.concat([candidates.filter(~is_shared), ranked.filter(is_best)])
@@ -86,6 +86,21 @@ def match(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
     return Matches(pl.concat(found), repeats, hosts, clocks)
 
 
+def _with_same_id(outer: pl.DataFrame, has_id: pl.Series, inner: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """A share of the ids at a time, since the join is the peak of memory for a whole day."""
+    shares = outer.height // _IDS_AT_ONCE + 1
+    for share in range(shares):
+        is_due = pl.col("id") % shares == share
+        told = outer.select("id", "outer", "place", "status", "end").filter(has_id, is_due)
+        yield inner.drop("path").filter(is_due).join(told, on="id", suffix="_outer").drop("id")
+
+
+def repeated_values(values: pl.Series) -> pl.Series:
+    """By sorting, which takes less memory than a hash table does."""
+    ordered = values.drop_nulls().sort()
+    return ordered.filter(ordered == ordered.shift())
+
+
 def _on_one_clock(keys: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
     offset = pl.col("log").replace_strict(clocks["log"], clocks["offset"], default=0, return_dtype=pl.Int64)
     return keys.with_columns(pl.col("end") + offset) if clocks.height else keys
@@ -95,6 +110,7 @@ def _clocks(pairs: pl.DataFrame) -> pl.DataFrame:
     """Where most pairs of a log lie the same long way apart."""
     gap = pl.col("end_outer") - pl.col("end")
     agreeing = ((gap - gap.median()).abs() < _WRONG_CLOCK_US).sum()
+    pairs = pairs.gather_every(pairs.height // _IDS_AT_ONCE + 1)
     logs = pairs.filter("finished").group_by("log").agg(offset=gap.median(), agreeing=agreeing, pairs=gap.count())
     is_sure = (pl.col("agreeing") >= _FEWEST_FOR_CLOCK) & (2 * pl.col("agreeing") > pl.col("pairs"))
     whole_seconds = (pl.col("offset") / _SECOND).round().cast(pl.Int64) * _SECOND

@@ -195,9 +195,9 @@ def _keys(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
             "log",
             "status",
             host=host,
-            place=pl.struct(host, "upstream").hash() if is_outer else host,
+            place=_short_hash(host, "upstream") if is_outer else host,
             id=pl.when(pl.col("request_id").is_not_null()).then(pl.col("request_id").hash()),
-            path=pl.when(path.is_not_null() & pl.col("proxied").fill_null(True)).then(pl.struct("method", path).hash()),
+            path=pl.when(path.is_not_null() & pl.col("proxied").fill_null(True)).then(_short_hash("method", path)),
             finished=pl.col("finished").fill_null(True),
             end=pl.col("time") - microseconds((pl.col("latency_s") - took).clip(0)).fill_null(0) // _SECOND * _SECOND,
             took=microseconds(took),
@@ -205,6 +205,11 @@ def _keys(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
         )
         .collect(engine="streaming")
     )
+
+
+def _short_hash(*parts: str | pl.Expr) -> pl.Expr:
+    """Enough for what is compared only within a few seconds."""
+    return pl.struct(*parts).hash().cast(pl.UInt32, wrap_numerical=True)
 
 
 def _once_each(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
@@ -217,11 +222,11 @@ def _once_each(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
             twins = matching.match(kept.drop("host").with_columns(place=0), keys.drop("host").with_columns(place=None))
             keys = keys.filter(~pl.col("row").is_in(twins.pairs["inner"].implode()))
         kept = pl.concat([kept, keys])
-    shared = kept.filter(pl.col("id").is_not_null() & pl.col("id").is_duplicated() & pl.col("finished"))
+    shared = kept.filter(pl.col("id").is_in(matching.repeated_values(kept["id"]).implode()), "finished")
     shared = shared.filter(pl.struct("id", "log").is_unique()).sort("took", "row", descending=[True, False])
     is_near = (pl.col("end") - pl.col("end").first().over("id", "path")).abs() <= SAME_REQUEST_US
     repeats = shared.filter(~pl.struct("id", "path").is_first_distinct(), is_near.fill_null(True))
-    return kept.filter(~pl.col("row").is_in(repeats["row"].implode()))
+    return kept.filter(~pl.col("row").is_in(repeats["row"].implode())) if repeats.height else kept
 
 
 def _pairs(logs: Sequence[_Log]) -> pl.DataFrame:
@@ -235,15 +240,22 @@ def _pairs(logs: Sequence[_Log]) -> pl.DataFrame:
     found = matching.match(outer.drop("host", "start"), inner.drop("host", "start"))
     # A proxy's own host served the request if the application runs there too, or if each host has a proxy.
     is_beside = pl.col("host").is_in(inner["host"].unique().implode()) | (outer["host"].drop_nulls().n_unique() > 1)
-    outer = outer.join(found.hosts.rename({"host": "sent_to"}), on="place", how="left").select(
-        "start", outer="row", sent_to=pl.coalesce("sent_to", pl.when(is_beside).then("host"))
+    behind = pl.col("place").replace_strict(found.hosts["place"], found.hosts["host"], default=None, return_dtype=_TEXT)
+    outer = outer.select("start", outer="row", sent_to=pl.coalesce(behind, pl.when(is_beside).then("host")))
+    offset = pl.col("log").replace_strict(found.clocks["log"], found.clocks["offset"], default=0, return_dtype=pl.Int64)
+    inner = pl.concat([inner, others]).select(start=pl.col("start") + offset, inner="row", offset=offset)
+    # Rows are numbered from 0, so a partner is looked up by its place, with no join.
+    rows = sum(log.records.height for log in logs)
+    partners = pl.repeat(None, rows, dtype=pl.UInt32, eager=True).scatter(found.pairs["outer"], found.pairs["inner"])
+    offsets = pl.zeros(rows, pl.Int64, eager=True).scatter(inner["inner"], inner["offset"])
+    is_taken = pl.repeat(False, rows, eager=True).scatter(pl.concat([found.pairs["inner"], found.repeats]), True)
+    partners = partners.gather(outer["outer"])
+    inner_starts = pl.repeat(None, rows, dtype=pl.Int64, eager=True).scatter(inner["inner"], inner["start"])
+    outer = outer.with_columns(
+        pl.col("start").fill_null(inner_starts.gather(partners)), inner=partners, offset=offsets.gather(partners)
     )
-    inner = pl.concat([inner.filter(~pl.col("row").is_in(found.repeats.implode())), others])
-    inner = inner.join(found.clocks, on="log", how="left").select(
-        "offset", inner="row", inner_start=pl.col("start") + pl.col("offset").fill_null(0)
-    )
-    both = outer.join(found.pairs, on="outer", how="left").join(inner, on="inner", how="full", coalesce=True)
-    return both.sort(pl.coalesce("start", "inner_start"), "outer", "inner").drop("start", "inner_start")
+    both = pl.concat([outer, inner.filter(~is_taken.gather(inner["inner"]))], how="diagonal")
+    return both.sort("start", maintain_order=True).drop("start")
 
 
 def _records(rows: pl.Series, logs: Sequence[_Log], tags: Sequence[str]) -> pl.DataFrame:

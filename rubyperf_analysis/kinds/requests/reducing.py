@@ -26,6 +26,7 @@ from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.reading import Reading
 
 _TREND_CELLS = 100_000
+_WIDEST_BIN_S = 1 << 40
 _PENDING_ROWS = 60_000
 _SPILLS_AT_ONCE = 3
 _SPILLED = ("latencies", "endpoints")
@@ -162,12 +163,14 @@ def _coarsen_trend(tables: Tables) -> Tables:
     if "trend" not in tables:
         return tables
     width, trend = tables["span"]["bin_s"][0] or 1, tables["trend"]
-    while True:
-        if (trend["second"] % width != 0).any():
-            trend = TABLES["trend"].combine([trend.with_columns(pl.col("second") // width * width)])
-        if trend.height <= _TREND_CELLS or width > 1 << 40:
-            return tables | {"trend": trend, "span": tables["span"].with_columns(bin_s=pl.lit(width, pl.Int64))}
-        width *= 2
+    # Counting the cells of a width is several times cheaper than adding them up.
+    cells = trend.select("second", key=pl.struct(KEY).hash())
+    while cells.height > _TREND_CELLS and width <= _WIDEST_BIN_S:
+        cells = cells.with_columns(pl.col("second") // width * width).unique()
+        width *= 2 if cells.height > _TREND_CELLS else 1
+    if (trend["second"] % width != 0).any():
+        trend = TABLES["trend"].combine([trend.with_columns(pl.col("second") // width * width)])
+    return tables | {"trend": trend, "span": tables["span"].with_columns(bin_s=pl.lit(width, pl.Int64))}
 
 
 def _bound_tables(tables: Tables) -> Tables:
