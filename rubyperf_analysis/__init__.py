@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         read_stackprof,
         read_strace,
     )
+    from rubyperf_analysis.api.gate import try_gate
     from rubyperf_analysis.api.incident import Incident
     from rubyperf_analysis.api.trace import Trace
 
@@ -52,6 +53,7 @@ __all__ = [
     "read_series",
     "read_stackprof",
     "read_strace",
+    "try_gate",
 ]
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from rubyperf_analysis.api.comparison import Comparison
 from rubyperf_analysis.api.findings import Finding as Finding
+from rubyperf_analysis.api.gate import try_gate as try_gate
 from rubyperf_analysis.api.incident import Incident
 from rubyperf_analysis.api.trace import Trace, events_of
 from rubyperf_analysis.common.errors import RubyperfWarning, UsageError

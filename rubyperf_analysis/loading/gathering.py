@@ -100,9 +100,7 @@ def narrowed(captures: Sequence[Capture], selection: Selection) -> list[Capture]
 
 def _read_part(whole: Sequence[Capture], options: ReadOptions, reducer: Reducer, *, keep_runs: bool) -> list[Capture]:
     part = narrowing.settle(whole, options.selection)
-    # The table is at hand, so the records need not be kept again.
-    again = replace(options, selection=part.selection, keeps_requests=options.keeps_requests and not part.table)
-    found = _add_up(part.locations, again, reducer, keep_runs=keep_runs) if part.locations else []
+    found = _add_up(part.locations, part.options(options), reducer, keep_runs=keep_runs) if part.locations else []
     captures = [replace(capture, table=part.table) for capture in found]
     narrowing.refuse_if_nothing(captures, whole, part.hint)
     unread = [caveat for capture in whole for caveat in capture.summary.caveats if caveat.code == "unread"]

@@ -15,7 +15,7 @@ from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.common.secrets import private_label
 from rubyperf_analysis.kinds.base import Span
-from rubyperf_analysis.kinds.requests import routes
+from rubyperf_analysis.kinds.requests import routes, slugs
 from rubyperf_analysis.kinds.requests.records import RequestTable
 from rubyperf_analysis.loading.captures import Capture, only
 from rubyperf_analysis.loading.files import keeps_records
@@ -46,6 +46,15 @@ class Part:
     table: RequestTable | None
     hint: str
     """Why no request is chosen, if none is."""
+
+    def options(self, given: ReadOptions) -> ReadOptions:
+        """To read the part with. Where the table is at hand, the records need not be kept again."""
+        if not self.table:
+            return replace(given, selection=self.selection)
+        shown = self.table.rows.select(pl.col("route").unique()).collect(engine="streaming")["route"].drop_nulls()
+        paths = shown.filter(shown.str.contains(slugs.SLUG, literal=True)).str.replace(r"^\S+ ", "")
+        places = frozenset(place for path in paths for place in slugs.places_of(path))
+        return replace(given, selection=self.selection, keeps_requests=False, slug_places=places)
 
 
 def unsettled(selection: Selection) -> list[Condition]:

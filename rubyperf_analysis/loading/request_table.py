@@ -243,7 +243,9 @@ def _pairs(logs: Sequence[_Log]) -> pl.DataFrame:
     behind = pl.col("place").replace_strict(found.hosts["place"], found.hosts["host"], default=None, return_dtype=_TEXT)
     outer = outer.select("start", outer="row", sent_to=pl.coalesce(behind, pl.when(is_beside).then("host")))
     offset = pl.col("log").replace_strict(found.clocks["log"], found.clocks["offset"], default=0, return_dtype=pl.Int64)
-    inner = pl.concat([inner, others]).select(start=pl.col("start") + offset, inner="row", offset=offset)
+    inner = pl.concat(
+        each.select(start=pl.col("start") + offset, inner="row", offset=offset) for each in (inner, others)
+    )
     # Rows are numbered from 0, so a partner is looked up by its place, with no join.
     rows = sum(log.records.height for log in logs)
     partners = pl.repeat(None, rows, dtype=pl.UInt32, eager=True).scatter(found.pairs["outer"], found.pairs["inner"])
@@ -255,7 +257,7 @@ def _pairs(logs: Sequence[_Log]) -> pl.DataFrame:
         pl.col("start").fill_null(inner_starts.gather(partners)), inner=partners, offset=offsets.gather(partners)
     )
     both = pl.concat([outer, inner.filter(~is_taken.gather(inner["inner"]))], how="diagonal")
-    return both.sort("start", maintain_order=True).drop("start")
+    return both.drop("start")[both["start"].arg_sort()]
 
 
 def _records(rows: pl.Series, logs: Sequence[_Log], tags: Sequence[str]) -> pl.DataFrame:

@@ -25,6 +25,8 @@ class ReadOptions:
     skip_unreadable: bool = False
     keeps_requests: bool = False
     """The request table will be asked for, so each log's records are kept as it is read."""
+    slug_places: frozenset[tuple[str, ...]] = frozenset()
+    """Where names stand in the paths of the whole incident. One customer's requests alone would not show it."""
     keeps_sample: bool = True
     """A sample of single requests is kept, which only charts use."""
 

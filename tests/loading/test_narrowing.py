@@ -1,11 +1,11 @@
-"""Choosing requests by field and by time. The logs are synthetic."""
+"""Choosing requests by field and by time. The logs are synthetic unless a test says so."""
 
 import json
 
 import pytest
 
 import rubyperf_analysis as rp
-from tests.helpers import refusal, run, run_json, summarize
+from tests.helpers import DATA, refusal, run, run_json, summarize
 from tests.synthetic_logs import line, rails_request, write
 
 VMSTAT = """procs -----------memory---------- ---swap-- -----io---- -system-- ------cpu-----
@@ -109,3 +109,9 @@ def test_private_values_show_only_in_the_terminal_and_a_label_selects(logs):
         "account",
     ]
     assert run_json("requests", logs, "--where", f"account={slowest['account']}")["requests"] == 20
+
+
+def test_one_customer_s_paths_stay_folded():
+    """Real. The chosen requests alone would not show that `northwind` is a name."""
+    shown = run("summarize", DATA / "production/pg-20/after", "--where", "project=northwind", "--markdown").stdout
+    assert ("/projects/:slug/issues" in shown, "northwind" in shown) == (True, False)

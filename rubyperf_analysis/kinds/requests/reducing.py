@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Summary, Table, Tables, conform
-from rubyperf_analysis.kinds.requests import folding, inside
+from rubyperf_analysis.kinds.requests import folding, inside, slugs
 from rubyperf_analysis.kinds.requests.endpoints import Endpoints
 from rubyperf_analysis.kinds.requests.sampling import SAMPLED, Sampler
 from rubyperf_analysis.kinds.requests.tables import (
@@ -23,6 +23,7 @@ from rubyperf_analysis.kinds.requests.tables import (
 )
 from rubyperf_analysis.kinds.selecting import Window
 from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
 
 _TREND_CELLS = 100_000
@@ -40,7 +41,14 @@ def prepare_batches(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterat
         instant = pl.col("time").cast(pl.Int64) if "time" in batch.columns else pl.lit(None, pl.Int64)
         times = [name for name in ("request_s", "upstream_s") if name in batch.columns]
         latency = pl.coalesce(times) if times else pl.lit(None, pl.Float64)
-        yield _add_endpoints(window.within(batch, instant, dated=True), endpoints).with_columns(latency_s=latency)
+        named = _add_endpoints(window.within(batch, instant, dated=True), endpoints).with_columns(latency_s=latency)
+        yield _fold_slugs(named, reading.options) if reading.options.slug_places else named
+
+
+def _fold_slugs(batch: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+    keys = batch.select(pl.col(KEY).cast(pl.String)).unique().filter(~pl.col("endpoint").is_in(list(options.group)))
+    shown = pl.Series(slugs.all_folded(tuple(keys.rows()), options.slug_places), dtype=pl.String)
+    return folding.renamed(batch.cast({"endpoint": pl.String}), keys.with_columns(shown=shown))
 
 
 def _add_endpoints(batch: pl.DataFrame, endpoints: Endpoints) -> pl.DataFrame:
