@@ -134,11 +134,11 @@ def _describe_options(takes: Sequence[str]) -> str:
     return f"The options here are: {', '.join(dict.fromkeys((*takes, 'interactive')))}."
 
 
-def draw_all(subject: Subject) -> tuple[list[Drawing], list[str]]:
+def draw_all(subject: Subject, but: Sequence[str] = ()) -> tuple[list[Drawing], list[str]]:
     """Return all the charts that can be given, and a sentence on each reason why others cannot."""
     drawings = []
     missing: dict[str, list[str]] = {}
-    for chart, draw in _offers(subject):
+    for chart, draw in (offer for offer in _offers(subject) if offer[0].name not in but):
         try:
             drawings.append(draw(View()))
         except Unavailable as why:

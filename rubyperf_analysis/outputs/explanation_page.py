@@ -11,7 +11,8 @@ from rubyperf_analysis.incidents.breakdown import PARTS
 from rubyperf_analysis.kinds.profile import cost_by
 from rubyperf_analysis.outputs.blocks import Block, Grid, Paragraph, grid
 
-_IN_FULL, _ACTIONS, _FRAMES = 2, 4, 5
+SHOWN_ACTIONS = 4
+_IN_FULL, _FRAMES = 2, 5
 
 
 def page(explanation: Explanation) -> list[Block]:
@@ -36,7 +37,7 @@ def list_findings(heading: str, findings: list[Finding]) -> list[Block]:
     return [Paragraph(f"{heading}: {told}.")] if findings else []
 
 
-def where_time_went(explanation: Explanation, top: int = _ACTIONS) -> list[Block]:
+def where_time_went(explanation: Explanation, top: int = SHOWN_ACTIONS) -> list[Block]:
     table = explanation.breakdown
     if table.is_empty():
         if not explanation.lead.case.profiles:
@@ -66,4 +67,6 @@ def where_time_went(explanation: Explanation, top: int = _ACTIONS) -> list[Block
     labels = [*heads, "total", *("app or queue" if part == "app" and is_blind else part for part in parts)]
     footer = f"{len(names) - top:,} more not shown" if len(names) > top else ""
     numeric = [False] * len(heads) + [True] * (len(parts) + 1)
-    return [Grid("Where the time of the mean request goes", labels, numeric, cells, values, footer)]
+    return [
+        Grid(f"Where the time of the mean {explanation.lead.case.noun} goes", labels, numeric, cells, values, footer)
+    ]

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from markupsafe import Markup
@@ -14,7 +14,6 @@ from rubyperf_analysis.charts import story
 from rubyperf_analysis.charts.catalog import Subject, draw_all
 from rubyperf_analysis.charts.drawing import Drawing
 from rubyperf_analysis.common import units
-from rubyperf_analysis.comparing.model import Change
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.loading.captures import Capture
@@ -22,6 +21,7 @@ from rubyperf_analysis.outputs import comparison_page, explanation_page, figures
 from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph, grid, with_extremes
 
 MOST_ROWS = 300
+_APPENDIX = "Each capture by itself and over all of its time, so its figures may differ from those above."
 
 
 @dataclass(frozen=True)
@@ -81,46 +81,45 @@ def _list_items(section: Section, *, show_private: bool) -> list[Item]:
         items.append(Folded(f"{units.counted(len(slight), 'warning')} about the captures", "", slight, "warnings"))
     return [
         *items,
-        Heading("Appendix"),
-        *_fold_details(explanation, {each.key for each in charts.values()}, show_private),
+        Heading("Appendix", _APPENDIX if incident.captures[1:] else ""),
+        *_fold_appendix(explanation, charts),
     ]
 
 
-def _fold_details(explanation: Explanation, drawn: set[Hashable], show_private: bool) -> list[Folded]:
-    incident = explanation.incident
+def _fold_appendix(explanation: Explanation, told: dict[str, Drawing]) -> list[Folded]:
+    """It holds figures and no verdicts, since what one capture suggests alone may be overruled by the others."""
+    incident, drawn = explanation.incident, {each.key for each in told.values()}
     changes = incident.comparison.changes if incident.comparison else ()
-    parts = [_fold_change(change, drawn) for change in changes]
-    for side, captures in (
-        ("After: " if changes else "", incident.captures),
-        ("Before: ", [each.before for each in changes]),
-    ):
-        for capture in captures:
-            # The charts of a comparison already show the earlier side.
-            charts = [] if side == "Before: " else _charts(capture, drawn)
-            parts.append(
-                Folded(side + capture.title, _file_name(capture), _capture_items(capture, charts, show_private))
-            )
-    if explanation.lead.case.knows_actions:
-        parts.insert(
-            0,
-            Folded(
-                "Where the time goes, for each action",
-                "",
-                explanation_page.where_time_went(explanation, MOST_ROWS // 2),
-            ),
-        )
-    # With one capture or one pair, there is nothing to choose from.
-    return [
-        replace(part, is_open=len(incident.captures) == 1 and index == bool(explanation.lead.case.knows_actions))
-        for index, part in enumerate(parts)
-    ]
+
+    def draw(subject: Subject) -> list[Item]:
+        # The overview tells when more exactly. Not reading the logs again saves a quarter of a day's report.
+        drawings, missing = draw_all(subject, but=["over-time"] if "overview" in told else [])
+        return [*(each for each in drawings if each.key not in drawn), *(Paragraph(text, "quiet") for text in missing)]
+
+    parts = []
+    for change in changes:
+        _, *blocks = comparison_page.section(change, MOST_ROWS, with_sentence=False, folded=False)
+        parts.append(Folded(f"Change: {change.after.title}", "", [*draw(change), *blocks]))
+    for capture in incident.captures:
+        items = _list_capture(capture, draw(capture), explanation.show_private)
+        parts.append(Folded("After: " * bool(changes) + capture.title, _file_name(capture), items))
+    for capture in (each.before for each in changes):
+        # The charts of a comparison already show the earlier side.
+        items = _list_capture(capture, [], explanation.show_private)
+        parts.append(Folded(f"Before: {capture.title}", _file_name(capture), items))
+    # One capture of no requests has a short story, and there is nothing else to choose from.
+    parts[0] = replace(parts[0], is_open=len(incident.captures) == 1 and explanation.breakdown.is_empty())
+    if explanation.breakdown["endpoint"].n_unique() > explanation_page.SHOWN_ACTIONS:
+        every = explanation_page.where_time_went(explanation, MOST_ROWS // 2)
+        parts.insert(0, Folded("Where the time goes, in full", "", every))
+    return parts
 
 
 def _file_name(capture: Capture) -> str:
     return os.path.basename(capture.name)  # noqa: PTH119 - it may be a URL, or end in "and 3 more"
 
 
-def _capture_items(capture: Capture, charts: list[Item], show_private: bool) -> list[Item]:
+def _list_capture(capture: Capture, charts: list[Item], show_private: bool) -> list[Item]:
     heading, *facts = summary_page.heading(capture)
     assert isinstance(heading, Heading)
     rows = with_extremes(capture.rows, capture.kind.shown, MOST_ROWS)
@@ -131,13 +130,3 @@ def _capture_items(capture: Capture, charts: list[Item], show_private: bool) -> 
         if private.rows is not None and private.rows.height:
             items.append(grid(private.title, private.rows, private.shown))
     return [*items, *summary_page.notes(capture)]
-
-
-def _fold_change(change: Change, drawn: set[Hashable]) -> Folded:
-    _, sentence, *blocks = comparison_page.section(change, MOST_ROWS, with_sentence=True, folded=False)
-    return Folded(f"Change: {change.after.title}", change.verdict, [sentence, *_charts(change, drawn), *blocks])
-
-
-def _charts(subject: Subject, drawn: set[Hashable]) -> list[Item]:
-    drawings, missing = draw_all(subject)
-    return [*(each for each in drawings if each.key not in drawn), *(Paragraph(text, "quiet") for text in missing)]

@@ -6,7 +6,6 @@ from datetime import datetime
 
 import polars as pl
 
-from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
@@ -15,7 +14,7 @@ from rubyperf_analysis.diagnosis import sentences, story
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.findings import Cause
 from rubyperf_analysis.diagnosis.timeline import build_timeline
-from rubyperf_analysis.outputs import explanation_page, summary_page
+from rubyperf_analysis.outputs import explanation_page, prevention, summary_page
 from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, grid
 
 _MANY_SKIPPED = 0.02
@@ -37,7 +36,7 @@ class Chapter:
 def tell_story(explanation: Explanation, charts: Sequence[str] = (), gate: Sequence[Block] = ()) -> list[Chapter]:
     """The chapters that have something to say.
 
-    `charts` are the keys of `charts.story.choose_charts`. `gate` takes the place of the alert's condition at the end.
+    `charts` are the keys of `charts.story.choose_charts`. `gate` takes the place of the gate's rules in words.
     """
     grave, _ = warnings(explanation, show_private=explanation.show_private)
     summary = _state_summary(explanation)
@@ -62,14 +61,14 @@ def tell_story(explanation: Explanation, charts: Sequence[str] = (), gate: Seque
         ),
         Chapter("why", "Why", causes[0], ["cause"] if is_proof_first else own("cause"), [*causes[1], *rivals]),
         Chapter("examples", "Examples", (), (), list(_tell_examples(explanation))),
-        Chapter("remedy", "What to do", [*_tell_remedies(explanation), *(gate or _tell_alert(explanation))]),
+        Chapter("remedy", "What to do", [*_tell_remedies(explanation), *(gate or prevention.blocks(explanation))]),
     ]
     return [each for each in chapters if each.blocks or each.charts or each.tables]
 
 
-def page(explanation: Explanation, gate: Sequence[Block] = ()) -> list[Block]:
+def page(explanation: Explanation) -> list[Block]:
     """The whole story without charts, for Markdown."""
-    chapters = tell_story(explanation, gate=gate)
+    chapters = tell_story(explanation)
     _, slight = warnings(explanation, show_private=explanation.show_private)
     return [*(block for each in chapters for block in (Heading(each.title), *each.blocks, *each.tables)), *slight]
 
@@ -247,12 +246,6 @@ def _tell_remedies(explanation: Explanation) -> Iterator[Block]:
         yield Paragraph(f"{title}. {remedy}" if len(remedies) > 1 else remedy)
     if step := sentences.next_capture(explanation):
         yield Paragraph(f"Next: {step}")
-
-
-def _tell_alert(explanation: Explanation) -> Iterator[Block]:
-    for cause in explanation.causes[:1]:
-        if cause.id in CAUSES and (alert := CAUSES[cause.id].alert):
-            yield Paragraph(f"This is no regression of code, so no gate in CI can catch it. Alert when {alert}.")
 
 
 def opening(explanation: Explanation) -> tuple[list[Block | Cause], list[Block | Cause]]:
