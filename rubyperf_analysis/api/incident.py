@@ -106,7 +106,8 @@ class Incident:
         slow, failed             A slow one took over twice its action's usual time, and did not fail.
         usual_slow_share, usual_failed_share   The same shares in the quiet time, or on the earlier side.
         added_s                  The waiting that it added, over all requests.
-        clients, clients_hit     How many sent a request, and how many met a slow or failed one.
+        clients, clients_hit     How many sent a request, and how many met a slow or failed one. Where the episode
+                                 is confined to a slice, only that slice's requests count as met.
         accounts, accounts_hit   The same for the values of `account_field`, a tag such as account or user_id.
         """
         return _to_pandas(story.measure_impact(self._explanation))
@@ -130,7 +131,7 @@ class Incident:
         slice, field     A client or a tag's value is a label unless `show_private`. `where` takes either.
         requests         Its requests in the episode, which are `traffic_share` of all.
         harm_share       Its share of the added time and the failures.
-        p95_s, failed_share, delay_s   `delay_s` is the mean wait of a job in its queue.
+        p95_s, slow_share, failed_share, delay_s   `delay_s` is the mean wait of a job in its queue.
         usual_...        The same in the quiet time, or on the earlier side.
         """
         return _to_pandas(story.compare_slices(self._explanation))

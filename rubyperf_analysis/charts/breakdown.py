@@ -18,12 +18,16 @@ from rubyperf_analysis.charts.drawing import (
 )
 from rubyperf_analysis.common import units
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.sentences import part_words, side_names
+from rubyperf_analysis.diagnosis.sentences import headline, part_words, side_names
 from rubyperf_analysis.diagnosis.story import compare_slices
 from rubyperf_analysis.incidents.breakdown import PARTS
-from rubyperf_analysis.incidents.parts import share_of_excess
+from rubyperf_analysis.incidents.case import Case
+from rubyperf_analysis.incidents.parts import INSIDE, share_of_excess
 
 _ACTIONS, _METHODS = 5, 6
+_INSIDE = tuple(part.removesuffix("_s") for part in INSIDE)
+_NAMED_PART_SHARE = 0.3
+"""A title names a part that has this much of a change. A smaller move may be noise."""
 _STANDARD_ERRORS, _LEAST_MOVE = 3, 0.2
 """A title names a mean that moved by this many standard errors, and by more than two healthy runs differ."""
 
@@ -61,70 +65,94 @@ def draw_slices(explanation: Explanation, view: View) -> Drawing:
 
 
 def draw_parts(explanation: Explanation, view: View) -> Drawing:
-    table, words = explanation.breakdown, part_words(explanation.lead.case)
-    names = table.select("endpoint").unique(maintain_order=True)
+    case, table = explanation.lead.case, explanation.breakdown
+    words, names = part_words(case), table.select("endpoint").unique(maintain_order=True)
+    # The action that the headline names comes first, so that the title has the headline's figures.
+    said = f" {headline(explanation)}"
+    names = names.sort(~pl.lit(said).str.contains(" " + pl.col("endpoint") + " ", literal=True), maintain_order=True)
     shown = take_top_rows(names, view, "it takes a log of requests with their times", top=_ACTIONS)["endpoint"]
-    names_of_sides = {column: f": {side}" for column, side in side_names(explanation).items()}
-    sides = names_of_sides if "before_s" in table.columns else {"mean_s": ""}
+    sides = side_names(explanation) if "before_s" in table.columns else {"mean_s": ""}
     bars = [
-        {"name": fit_name(name, 38) + side, "action": name, **dict(own.select("part", column).rows())}
+        {"action": name, "side": side, **dict(own.select("part", column).rows())}
         for name in shown
         for column, side in sides.items()
         if (own := table.filter(endpoint=name))[column].count()
     ]
-    # A sliver would only add to the legend.
-    known = [
-        part
-        for part in PARTS
-        if table.filter(pl.col("mean_s") > 0, part=part).height or any(bar.get(part) for bar in bars)
-    ]
-    rows = pl.DataFrame(bars, dict.fromkeys(("name", "action"), pl.String) | dict.fromkeys(PARTS, pl.Float64))
+    if case.reference.height and len(case.actions_now) > 1:
+        means = {part: pl.col(f"{part}_s").cast(pl.Float64).sum() / pl.count("latency_s") for part in PARTS}
+        bars += [
+            {"action": f"all {case.noun}s", "side": side, **rows.select(**means).fill_nan(0).row(0, named=True)}
+            for side, rows in zip(sides.values(), (case.reference, case.rows), strict=True)
+        ]
+    known = [part for part in PARTS if any(bar.get(part) for bar in bars)]
+    rows = pl.DataFrame(bars, dict.fromkeys(("action", "side"), pl.String) | dict.fromkeys(PARTS, pl.Float64))
+    labels = [fit_name(bar["action"], 38) + f": {bar['side']}" * bool(bar["side"]) for bar in bars]
     hover = hover_column(
-        [row["name"], *(f"{words[part]}: {units.duration(row[part])}" for part in known)] for row in rows.to_dicts()
+        [label, *(f"{words[part]}: {units.duration(row[part])}" for part in known)]
+        for label, row in zip(labels, rows.to_dicts(), strict=True)
     )
-    rows = rows.with_columns(hover, total=pl.sum_horizontal(PARTS), y=pl.int_range(pl.len()))
+    rows = rows.fill_null(0).with_columns(
+        hover, total=pl.sum_horizontal(PARTS).fill_null(0), inside=pl.sum_horizontal(_INSIDE), y=pl.int_range(pl.len())
+    )
+    title, is_of_inside = _write_title(explanation, rows, f" {shown[0]} " in said)
+    figures = [
+        units.duration(total) + f" ({units.duration(inside)} inside)" * is_of_inside
+        for total, inside in rows.select("total", "inside").rows()
+    ]
     unit, factor = time_unit(longest := highest(rows["total"]))
     return Drawing(
-        _write_title(explanation, rows.filter(action=shown[0]), words),
-        [describe_top(shown.len(), names.height, _name_rows(explanation))],
-        from_zero(f"mean time of a {explanation.lead.case.noun} ({unit})", longest * factor),
-        Rows(rows["name"].to_list(), list(map(units.duration, rows["total"]))),
+        title,
+        [describe_top(shown.len(), names.height, _name_rows(case))],
+        from_zero(f"mean time of a {case.noun} ({unit})", longest * factor),
+        Rows(labels, figures),
         stack_bars(rows, [(part, palette.PARTS[part], words[part]) for part in known], factor),
-        is_dull=len(known) < 2 and len(sides) < 2,
+        is_dull=not known or (len(known) < 2 and len(sides) < 2 and names.height < 2),
     )
 
 
-def _write_title(explanation: Explanation, bars: pl.DataFrame, words: dict[str, str]) -> str:
-    *earlier, now = bars.fill_null(0).to_dicts()
-    name = fit_name(now["action"])
+def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -> tuple[str, bool]:
+    """Also return whether its figures are of the time inside the application, as a headline's are of a slower action."""
+    case, words = explanation.lead.case, part_words(explanation.lead.case)
+    name, every = bars["action"][0], f"all {case.noun}s"
+    is_singled_out = is_named or any(each.field == "endpoint" for each in case.slices)
+    if every in bars["action"] and not is_singled_out and _has_moved(explanation, None):
+        name = every
+    *earlier, now = bars.filter(action=name).to_dicts()
     if not earlier:
         part = max(PARTS, key=lambda each: now[each])
         largest = f", with {units.duration(now[part])} in {words[part]}" if now[part] < now["total"] else ""
-        return f"{name} takes {units.duration(now['total'])} a {explanation.lead.case.noun}{largest}"
+        return f"{fit_name(name)} takes {units.duration(now['total'])} a {case.noun}{largest}", False
+    if name != every and not _has_moved(explanation, name):
+        return f"Where the time of the mean {case.noun} goes, in each {_name_rows(case)}", False
     was = earlier[0]
-    if not _has_moved(explanation, now["action"]):
-        return f"Where the time of the mean {explanation.lead.case.noun} goes, in each {_name_rows(explanation)}"
-    went = f"{name} went from {units.duration(was['total'])} to {units.duration(now['total'])}"
-    change = now["total"] - was["total"]
-    part = max(PARTS, key=lambda each: (now[each] - was[each]) * change)
-    if abs(now[part] - was[part]) < abs(change) / 2 or now[part] == now["total"]:
-        return went
-    return f"{went}, and its time in {words[part]} from {units.duration(was[part])} to {units.duration(now[part])}"
+    inside, total = ([units.duration(side[each]) for side in (was, now)] for each in ("inside", "total"))
+    is_of_inside = inside != total and " to ".join(inside) in headline(explanation)
+    change = now["inside"] - was["inside"] if is_of_inside else now["total"] - was["total"]
+    moves = sorted(
+        ((now[part] - was[part], part) for part in (_INSIDE if is_of_inside else PARTS)), key=lambda each: -abs(each[0])
+    )
+    told = [
+        f"{units.duration(abs(move))} {'more' if move > 0 else 'less'} in {words[part]}"
+        for move, part in moves[:2]
+        if move * change >= _NAMED_PART_SHARE * change**2 and now[part] != now["total"]
+    ]
+    went = f"{' to '.join(inside)} inside the application" if is_of_inside else " to ".join(total)
+    subject = f"The mean {case.noun}" if name == every else fit_name(name)
+    return f"{subject} went from {went}" + f", with {' and '.join(told)}" * bool(told), is_of_inside
 
 
-def _name_rows(explanation: Explanation) -> str:
-    case = explanation.lead.case
+def _name_rows(case: Case) -> str:
     return "job class" if case.noun == "job" else "action" if case.knows_actions else "endpoint"
 
 
-def _has_moved(explanation: Explanation, name: str) -> bool:
-    """Whether the headline tells of a change, and this action's mean moved beyond the noise of its requests."""
+def _has_moved(explanation: Explanation, name: str | None) -> bool:
+    """Whether the headline tells of a change, and the mean of this action, or of all, moved beyond its noise."""
     case = explanation.lead.case
     if not (case.now.within or explanation.causes or explanation.verdict in ("better", "worse", "mixed")):
         return False
-    seconds = pl.col("latency_s")
+    seconds = pl.col("latency_s").filter(pl.col("endpoint") == name) if name else pl.col("latency_s")
     (was, was_error), (now, error) = (
-        rows.filter(endpoint=name).select(seconds.mean(), error=seconds.var() / seconds.count()).fill_null(0).row(0)
+        rows.select(seconds.mean(), error=seconds.var() / seconds.count()).fill_null(0).row(0)
         for rows in (case.reference, case.rows)
     )
     is_clear = abs(now - was) > max(_STANDARD_ERRORS * (was_error + error) ** 0.5, _LEAST_MOVE * min(was, now))

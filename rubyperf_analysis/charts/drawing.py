@@ -20,7 +20,7 @@ from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable, shortened
 
 _DEFAULT_ROWS = 15
-FAINTEST_CELL, SPAN_OPACITY = 0.2, 0.16
+FAINTEST_CELL, SPAN_OPACITY = 0.3, 0.14
 """The opacity of a heatmap's cell that counts one, and of a shaded span."""
 
 Shape = Literal["circle", "diamond", "square", "ring"]
@@ -106,11 +106,14 @@ class Heatmap:
     y: Sequence[float]
     counts: NDArray[np.float64]
     """A row for each step of `y`."""
-    fullest: float
-    """The count that has the full colour."""
     row_names: Sequence[str]
     colour: str
     name: str = ""
+
+    @property
+    def fullest(self) -> float:
+        """The count that has the full colour."""
+        return max(float(self.counts.max()), 2.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -112,7 +112,7 @@ def _shade(span: Span, drawing: Drawing) -> dict[str, Any]:
 
 def _heatmap(mark: Heatmap) -> go.Heatmap:
     """Plotly has no logarithmic scale of colour, so the scale's stops are placed at powers."""
-    fullest = max(mark.fullest, 2)
+    fullest = mark.fullest
     stops = [
         ((fullest**part - 1) / (fullest - 1), _with_opacity(mark.colour, FAINTEST_CELL + (1 - FAINTEST_CELL) * part))
         for part in (step / _COLOUR_STOPS for step in range(_COLOUR_STOPS + 1))

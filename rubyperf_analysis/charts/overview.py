@@ -119,7 +119,7 @@ def draw_overview(explanation: Explanation, _: View) -> Drawing:
     starts = (f"{each.name} at {each.recording.moment(each.start):%F %T %Z}" for each in sides)
     notes = [
         f"The stronger a cell's blue, the more {case.noun}s began then and took that long"
-        f"{', with their wait in the queue' * is_queued}. A step is {units.duration(now.step_s)}.",
+        f"{', with their wait in the queue' * is_queued}. A step is {sentences.describe_length(now.step_s)}.",
         f"The logs begin: {', '.join(starts)}." if now.unit_s else "",
         "The hosts' readings have no clock, or are not of the logs' minutes."
         if now.recording.of_kind("series") and not now.recording.readings.table["at"].count()
@@ -215,7 +215,7 @@ def _add_events(stack: _Stack, explanation: Explanation, side: _Side) -> None:
 
 
 def _add_heatmaps(stack: _Stack, lanes: Sequence[_Lane], seconds: pl.Expr, left: float | datetime) -> None:
-    """All lanes have one scale of time and one of colour."""
+    """All lanes have one scale of time. Each has its own of colour, or a small slice would be too pale to read."""
     power = seconds.cast(pl.Float64).clip(_SHORTEST_S).log10().alias("power")
     timed = {lane: rows for lane in lanes if (rows := lane.rows.select(lane.side.step, power).drop_nulls()).height}
     if not timed:
@@ -229,14 +229,14 @@ def _add_heatmaps(stack: _Stack, lanes: Sequence[_Lane], seconds: pl.Expr, left:
         for lane, rows in timed.items()
     }
     names = [f"{units.duration(10**a)} to {units.duration(10**b)}" for a, b in pairwise(powers)]
-    pixels, fullest = max(_HEAT_PIXELS / len(counts), _LEAST_LANE_PIXELS), max(each.max() for each in counts.values())
+    pixels = max(_HEAT_PIXELS / len(counts), _LEAST_LANE_PIXELS)
     decade = pixels / (powers[-1] - low)
     ticks = range(math.floor(powers[-1]), math.ceil(low) - 1, -math.ceil(_TICK_PIXELS / decade))
     for lane, cells in counts.items():
         floor = stack.add_band(fit_name(lane.name, 46 - len(lane.figures)) + lane.figures, left, pixels)
         stack.ticks += [(floor + (each - low) * decade, units.duration(10.0**each)) for each in ticks]
         heights = (floor + (powers - low) * decade).tolist()
-        stack.marks.append(Heatmap(lane.side.edges, heights, cells, fullest, names, palette.BLUE))
+        stack.marks.append(Heatmap(lane.side.edges, heights, cells, names, palette.BLUE))
 
 
 def _add_curves(stack: _Stack, sides: Sequence[_Side], stream: str, noun: str, left: float | datetime) -> None:

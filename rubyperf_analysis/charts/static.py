@@ -122,7 +122,7 @@ def _draw_mark(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
         return axes.axvspan(*ends, color=mark.colour, alpha=SPAN_OPACITY, linewidth=0.5, zorder=0.6)
     if isinstance(mark, Heatmap):
         shades = colors.LinearSegmentedColormap.from_list("", [(mark.colour, FAINTEST_CELL), (mark.colour, 1)])
-        norm = colors.LogNorm(1, max(mark.fullest, 2))
+        norm = colors.LogNorm(1, mark.fullest)
         return axes.pcolormesh(np.array(mark.x), mark.y, mark.counts, cmap=shades, norm=norm)
     style: dict[str, Any]
     if isinstance(mark, Dots):

@@ -34,7 +34,8 @@ def draw_proof(explanation: Explanation, view: View) -> Drawing:
         and lead.subject not in case.actions_now
     ):
         attempts.append(lambda: breakdown.draw_methods(explanation, view))
-    if case.rows.height and (not lead or sources & set(case.sources())):
+    is_of_other_kind = any(each.name in sources and each.summary.kind != "requests" for each in incident.captures)
+    if case.rows.height and (sources & set(case.sources()) or not is_of_other_kind):
         attempts.append(lambda: breakdown.draw_parts(explanation, view))
     for attempt in attempts:
         try:

@@ -11,8 +11,7 @@ from rubyperf_analysis.incidents.breakdown import PARTS
 from rubyperf_analysis.kinds.profile import cost_by
 from rubyperf_analysis.outputs.blocks import Block, Grid, Paragraph, grid
 
-SHOWN_ACTIONS = 4
-_IN_FULL, _FRAMES = 2, 5
+_IN_FULL, _ACTIONS, _FRAMES = 2, 4, 5
 
 
 def page(explanation: Explanation) -> list[Block]:
@@ -37,7 +36,7 @@ def list_findings(heading: str, findings: list[Finding]) -> list[Block]:
     return [Paragraph(f"{heading}: {told}.")] if findings else []
 
 
-def where_time_went(explanation: Explanation, top: int = SHOWN_ACTIONS) -> list[Block]:
+def where_time_went(explanation: Explanation, top: int = _ACTIONS) -> list[Block]:
     table = explanation.breakdown
     if table.is_empty():
         if not explanation.lead.case.profiles:

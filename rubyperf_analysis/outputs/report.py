@@ -109,9 +109,9 @@ def _fold_appendix(explanation: Explanation, told: dict[str, Drawing]) -> list[F
         parts.append(Folded(f"Before: {capture.title}", _file_name(capture), items))
     # One capture of no requests has a short story, and there is nothing else to choose from.
     parts[0] = replace(parts[0], is_open=len(incident.captures) == 1 and explanation.breakdown.is_empty())
-    if explanation.breakdown["endpoint"].n_unique() > explanation_page.SHOWN_ACTIONS:
+    if explanation.breakdown.height:
         every = explanation_page.where_time_went(explanation, MOST_ROWS // 2)
-        parts.insert(0, Folded("Where the time goes, in full", "", every))
+        parts.insert(0, Folded("Where the time goes, as a table", "", every))
     return parts
 
 

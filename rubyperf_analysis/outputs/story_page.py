@@ -57,7 +57,7 @@ def tell_story(explanation: Explanation, charts: Sequence[str] = (), gate: Seque
             "Where the time went",
             list(_tell_where(explanation)),
             own("breakdown"),
-            explanation_page.where_time_went(explanation),
+            () if "breakdown" in charts else explanation_page.where_time_went(explanation),
         ),
         Chapter("why", "Why", causes[0], ["cause"] if is_proof_first else own("cause"), [*causes[1], *rivals]),
         Chapter("examples", "Examples", (), (), list(_tell_examples(explanation))),
@@ -100,14 +100,18 @@ def _tell_impact(explanation: Explanation) -> Iterator[Block]:
         noun, whole = "jobs" if row["stream"] == "job" else "requests", row["requests"]
         facts = [("from", _show_time(explanation, row["start"]))] if table.height > 1 and row["start"] else []
         if row["duration_s"] is not None:
-            facts.append(("lasted", "at least " * (row["end"] is None) + sentences.describe_length(row["duration_s"])))
+            length = sentences.describe_length(row["duration_s"])
+            is_within = explanation.lead.case.now.within
+            facts.append(
+                ("lasted", "at least " * (row["end"] is None) + length) if is_within else ("logged for", length)
+            )
         facts.append((noun, f"{whole:,}"))
         for name in ("slow", "failed"):
             usual = row[f"usual_{name}_share"]
             shares = f" ({units.percent(row[name] / whole)}, usually {units.percent(usual)})" if row[name] else ""
             facts.append((name, f"{row[name]:,}{shares}"))
         # Behind a proxy that hides them, all clients have one address.
-        met = (("clients", "clients"), ("accounts", f"values of {row['account_field']}"))
+        met = (("clients", "clients"), ("accounts", f"{row['account_field']} values"))
         facts += [
             (f"{words} hit", f"{row[f'{name}_hit']:,} of {row[name]:,}") for name, words in met if (row[name] or 0) > 1
         ]
@@ -147,6 +151,7 @@ def _tell_slices(explanation: Explanation) -> Iterator[Block]:
         "traffic_share": "of the traffic",
         "p95_s": "p95",
         "delay_s": "wait in the queue",
+        "slow_share": "slow",
         "failed_share": "failed",
     }
     shown = [name for name in figures if table[name].sum() or table[f"usual_{name}"].sum()]
@@ -224,13 +229,13 @@ def _tell_examples(explanation: Explanation) -> Iterator[Block]:
         times = pl.Series("time", [_show_time(explanation, each) or None for each in table["time"]], pl.String)
         # The last folder tells the host or the side.
         place = pl.format("{}:{}", pl.col("file").str.extract(r"((?:[^/]+/)?[^/]+)$"), "line")
-        shown = table.with_columns(times, pl.col("status").cast(pl.String), logged_at=place)
+        outcome = pl.concat_str("status", "error", separator=" ", ignore_nulls=True).replace("", None)
+        shown = table.with_columns(times, status=outcome, logged_at=place)
         columns = (
             "example",
             "time",
             "endpoint",
             "status",
-            "error",
             "latency_s",
             "delay_s",
             "db_s",
