@@ -103,11 +103,11 @@ class Incident:
 
         start, end, duration_s   `end` is missing if the episode lasts to the end of the logs.
         stream, requests         web or job, and how many began in the episode.
-        slow, failed             A slow one took over twice its action's usual time, and did not fail.
+        slow, failed             A slow one took over twice its action's usual time, and did not fail. Where one
+                                 slice has nearly all the harm, the slow and the hit are counted within it.
         usual_slow_share, usual_failed_share   The same shares in the quiet time, or on the earlier side.
         added_s                  The waiting that it added, over all requests.
-        clients, clients_hit     How many sent a request, and how many met a slow or failed one. Where the episode
-                                 is confined to a slice, only that slice's requests count as met.
+        clients, clients_hit     How many sent a request, and how many met a slow or failed one.
         accounts, accounts_hit   The same for the values of `account_field`, a tag such as account or user_id.
         """
         return _to_pandas(story.measure_impact(self._explanation))

@@ -1,5 +1,7 @@
 """Who was hit, where the time of each action goes, and which of the application's methods grew."""
 
+from typing import Any
+
 import polars as pl
 
 from rubyperf_analysis.charts import palette
@@ -26,6 +28,8 @@ from rubyperf_analysis.incidents.parts import INSIDE, share_of_excess
 
 _ACTIONS, _METHODS = 5, 6
 _INSIDE = tuple(part.removesuffix("_s") for part in INSIDE)
+_WHOLE_SHARE = 0.97
+"""Naming a part that has this much of the time would only repeat the total."""
 _NAMED_PART_SHARE = 0.3
 """A title names a part that has this much of a change. A smaller move may be noise."""
 _STANDARD_ERRORS, _LEAST_MOVE = 3, 0.2
@@ -103,7 +107,7 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
     return Drawing(
         title,
         [describe_top(shown.len(), names.height, _name_rows(case))],
-        from_zero(f"mean time of a {case.noun} ({unit})", longest * factor),
+        from_zero(f"{_name_time(case)} ({unit})", longest * factor),
         Rows(labels, figures),
         stack_bars(rows, [(part, palette.PARTS[part], words[part]) for part in known], factor),
         is_dull=not known or (len(known) < 2 and len(sides) < 2 and names.height < 2),
@@ -111,7 +115,7 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
 
 
 def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -> tuple[str, bool]:
-    """Also return whether its figures are of the time inside the application, as a headline's are of a slower action."""
+    """Also return whether its figures are of the time inside the application, as the headline's may be."""
     case, words = explanation.lead.case, part_words(explanation.lead.case)
     name, every = bars["action"][0], f"all {case.noun}s"
     is_singled_out = is_named or any(each.field == "endpoint" for each in case.slices)
@@ -120,7 +124,7 @@ def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -
     *earlier, now = bars.filter(action=name).to_dicts()
     if not earlier:
         part = max(PARTS, key=lambda each: now[each])
-        largest = f", with {units.duration(now[part])} in {words[part]}" if now[part] < now["total"] else ""
+        largest = f", with {units.duration(now[part])} in {words[part]}" if _is_split(now) else ""
         return f"{fit_name(name)} takes {units.duration(now['total'])} a {case.noun}{largest}", False
     if name != every and not _has_moved(explanation, name):
         return f"Where the time of the mean {case.noun} goes, in each {_name_rows(case)}", False
@@ -134,11 +138,20 @@ def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -
     told = [
         f"{units.duration(abs(move))} {'more' if move > 0 else 'less'} in {words[part]}"
         for move, part in moves[:2]
-        if move * change >= _NAMED_PART_SHARE * change**2 and now[part] != now["total"]
+        if move * change >= _NAMED_PART_SHARE * change**2 and _is_split(now)
     ]
     went = f"{' to '.join(inside)} inside the application" if is_of_inside else " to ".join(total)
-    subject = f"The mean {case.noun}" if name == every else fit_name(name)
+    subject = f"The {_name_time(case)}" if name == every else fit_name(name)
     return f"{subject} went from {went}" + f", with {' and '.join(told)}" * bool(told), is_of_inside
+
+
+def _is_split(bar: dict[str, Any]) -> bool:
+    return bool(max(bar[part] for part in PARTS) < _WHOLE_SHARE * bar["total"])
+
+
+def _name_time(case: Case) -> str:
+    """A job's wait in its queue is in no part."""
+    return "mean run time of a job" if case.noun == "job" else "mean time of a request"
 
 
 def _name_rows(case: Case) -> str:

@@ -120,6 +120,9 @@ def draw_overview(explanation: Explanation, _: View) -> Drawing:
     notes = [
         f"The stronger a cell's blue, the more {case.noun}s began then and took that long"
         f"{', with their wait in the queue' * is_queued}. A step is {sentences.describe_length(now.step_s)}.",
+        "What the proxy answered itself is left out."
+        if now.recording.answered_by_proxy(case.now.stream).height
+        else "",
         f"The logs begin: {', '.join(starts)}." if now.unit_s else "",
         "The hosts' readings have no clock, or are not of the logs' minutes."
         if now.recording.of_kind("series") and not now.recording.readings.table["at"].count()
@@ -136,7 +139,7 @@ def _write_title(explanation: Explanation) -> str:
         return f"{what[0].upper()}{what[1:]} went from {was} to {now}, {sentences.describe_span(lead)}"
     if explanation.incident.before or not span:
         return "Both sides, as their logs go on"
-    return f"No stretch of the {sentences.describe_length(span[1] - span[0])} is worse than the rest"
+    return f"No episode stands out in the {sentences.describe_length(span[1] - span[0])}"
 
 
 def _describe_axis(side: _Side) -> str:
@@ -192,7 +195,8 @@ def _split_rows(explanation: Explanation) -> dict[str, pl.Expr]:
         shown = hosts
         if len(hosts) > _MOST_HOST_LANES:
             shown = [each for each in hosts if each in blamed][: _MOST_HOST_LANES - 1]
-        others = {"the other hosts": ~host.is_in(shown)} if shown != hosts else {}
+        others = {"other or unknown hosts": ~host.is_in(shown).fill_null(False)}
+        # A lane without requests is not drawn.
         return {name: host == name for name in shown} | others
     groups = group_slices(case) if case.now.within else {}
     return {name: groups[name][1] for name in (next(iter(groups)), REST)} if groups else {"": pl.lit(True)}

@@ -10,6 +10,7 @@ from rubyperf_analysis.common.errors import RubyperfError, UsageError
 from rubyperf_analysis.diagnosis.explanation import Explanation
 
 _OF_A_CAPTURE = {memory_growth.ID: "memory", cpu_starvation.ID: "cpu"}
+_INNER_KINDS = ("queries", "profile", "calls", "timeline")
 
 
 def draw_proof(explanation: Explanation, view: View) -> Drawing:
@@ -34,8 +35,12 @@ def draw_proof(explanation: Explanation, view: View) -> Drawing:
         and lead.subject not in case.actions_now
     ):
         attempts.append(lambda: breakdown.draw_methods(explanation, view))
-    is_of_other_kind = any(each.name in sources and each.summary.kind != "requests" for each in incident.captures)
-    if case.rows.height and (sources & set(case.sources()) or not is_of_other_kind):
+    # Only the application's own log splits a request's time. Without it, a trace or the database's log shows more.
+    inner = [each for each in incident.captures if each.name in sources and each.summary.kind in _INNER_KINDS]
+    if inner and not (case.knows_database and sources & set(case.sources())):
+        names = {each.name for each in inner}
+        attempts.append(lambda: choose_drawing([each for each in ranked if subjects[each] & names], None, view))
+    if case.rows.height:
         attempts.append(lambda: breakdown.draw_parts(explanation, view))
     for attempt in attempts:
         try:

@@ -36,7 +36,7 @@ from rubyperf_analysis.source.options import ReadOptions
 @click.option(
     "--show-private",
     is_flag=True,
-    help="Include client addresses and query strings: the slowest requests, whole URLs, and skipped lines.",
+    help="Include client addresses, tags' values, query strings, the slowest requests and skipped lines.",
 )
 @policy_options
 @read_options
@@ -52,8 +52,8 @@ def command(
 ) -> None:
     """Write one HTML file to hand round, which works offline.
 
-    It opens with the verdict and the findings; interactive charts and sortable tables follow. All the PATHs are one
-    incident, so a cause that several captures show is told once, with the evidence of each.
+    It tells what happened and when, the impact, who was hit, where the time went and why. Each capture's charts and
+    tables follow in an appendix. All the PATHs are one incident.
 
     \b
     Examples:

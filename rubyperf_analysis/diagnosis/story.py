@@ -21,7 +21,6 @@ UNSEEN = "The captures could show it, and do not."
 WAITED = pl.col("latency_s") + pl.col("delay_s").fill_null(0)
 """For a job, this is from its place in the queue to its end."""
 
-_IS_SLOW = IS_HIT & ~IS_FAILURE
 _TIME = pl.Datetime("us", "UTC")
 _IMPACT = pl.Schema(
     {
@@ -37,7 +36,7 @@ _IMPACT = pl.Schema(
 _SLICE_FIGURES = {
     "p95_s": sentences.nearest_rank(pl.col("latency_s"), 0.95),
     "delay_s": pl.mean("delay_s"),
-    "slow_share": _IS_SLOW.mean(),
+    "slow_share": (IS_HIT & ~IS_FAILURE).mean(),
     "failed_share": IS_FAILURE.mean(),
 }
 _SLICES = pl.Schema(
@@ -61,8 +60,6 @@ _EXAMPLES = pl.Schema(
     }
 )
 _ACCOUNT_FIELD = re.compile(r"(?i)account|tenant|customer|company|org|workspace|team|shop|user")
-_CONFINED_SHARE = 0.9
-"""An episode is confined to a slice that has this much of its harm."""
 _FAILURE_DEVIATIONS, _LEAST_RISE_SHARE = 3, 0.1
 """So that a stray failure is not told as the first of a wave: failures must exceed their usual count by this many
 standard deviations, and a sort must have risen by this share of the largest rise."""
@@ -116,18 +113,16 @@ def measure_impact(explanation: Explanation) -> pl.DataFrame:
 def _measure_episode(account: Account) -> dict[str, object]:
     case, episode = account.case, account.episode
     field = next(filter(_ACCOUNT_FIELD.search, case.fields), None)
-    counts = {"requests": pl.len(), "slow": _IS_SLOW.sum(), "failed": IS_FAILURE.sum()}
-    # Some requests are slow at any time, and over hours most clients meet one. Those outside a slice do not count.
-    outer = _select_slice(case)
-    is_met = IS_HIT & outer if case.share_of_harm(outer) >= _CONFINED_SHARE else IS_HIT
+    is_slow = case.hit & ~IS_FAILURE
+    counts = {"requests": pl.len(), "slow": is_slow.sum(), "failed": IS_FAILURE.sum()}
     for name, column in (("clients", "client"), ("accounts", field)):
         if column and case.rows[column].count():
             values = pl.col(column)
             counts |= {
                 name: values.drop_nulls().n_unique(),
-                f"{name}_hit": values.filter(is_met).drop_nulls().n_unique(),
+                f"{name}_hit": values.filter(case.hit).drop_nulls().n_unique(),
             }
-    usual = case.reference.select(usual_slow_share=_IS_SLOW.mean(), usual_failed_share=IS_FAILURE.mean())
+    usual = case.reference.select(usual_slow_share=is_slow.mean(), usual_failed_share=IS_FAILURE.mean())
     return {
         **(dict(zip(("start", "end"), account.times, strict=True)) if episode else {}),
         "duration_s": (episode.seconds if case.now.within else case.now.seconds) if episode else None,
@@ -150,10 +145,6 @@ def group_slices(case: Case) -> dict[str, tuple[str, pl.Expr]]:
         name = sentences.name_slice(case, each)
         groups[name if each in outer else f"of those, {name}"] = each.field, rows & each.rows
     return groups | {REST: (field, ~rows)}
-
-
-def _select_slice(case: Case) -> pl.Expr:
-    return next((rows for _, rows in group_slices(case).values()), pl.lit(True))
 
 
 def compare_slices(explanation: Explanation) -> pl.DataFrame:
@@ -192,7 +183,7 @@ def pick_examples(explanation: Explanation) -> pl.DataFrame:
     if not (has_single_requests(explanation) and case.rows.height and (is_harmed or lead.causes)):
         return pl.DataFrame(schema=_EXAMPLES)
     rows = case.rows.filter(IS_HIT) if is_harmed else case.rows
-    outer = _select_slice(case) if is_harmed else pl.lit(True)
+    outer = next((rows for _, rows in group_slices(case).values() if is_harmed), pl.lit(True))
     for narrower in (*(each.claim.rows for each in lead.ranking.awards[:1]), outer):
         rows = narrowed if (narrowed := rows.filter(narrower)).height else rows
     slow, failed = rows.filter(~IS_FAILURE).sort(WAITED, "row"), list_new_failures(case)

@@ -34,7 +34,8 @@ _FEWEST_OF_PROCESS = 20
 """Two workers that each served this many requests, and never in turn, did not run side by side."""
 _FEWEST_READINGS = 3
 """pidstat leaves an idle process out, so a reading or two do not tell when it began."""
-_MOST_NEW_MESSAGES = 4
+_MOST_NEW_MESSAGES, _FEWEST_MESSAGES = 4, 3
+"""A message of no known topic that comes fewer times may be chance."""
 _SCHEMA = pl.Schema(
     {
         **dict.fromkeys(("time", "until"), pl.Datetime("us", "UTC")),
@@ -114,8 +115,12 @@ def _of_episode(account: Account) -> Iterator[Event]:
             f"fails with {how}" if (how := row["error"] or row["status"]) else "fails" if row["finished"] else "is lost"
         )
         yield Event(row["end"], "first error", f"{row['endpoint'] or 'A request'} {how}.", row["host"])
+    yield from (Event(*moment) for award in account.ranking.awards for moment in award.claim.moments)
     is_of_process = pl.col("topic").is_in(list(_OF_PROCESSES)).fill_null(False)
-    for row in case.new_messages.filter(~is_of_process).drop_nulls("first").head(_MOST_NEW_MESSAGES).to_dicts():
+    is_telling = pl.col("topic").is_not_null() | (pl.col("count") >= _FEWEST_MESSAGES)
+    for row in (
+        case.new_messages.filter(~is_of_process, is_telling).drop_nulls("first").head(_MOST_NEW_MESSAGES).to_dicts()
+    ):
         yield Event(row["first"], "new message", f"{row['writer']}: {row['pattern']}", count=row["count"])
 
 

@@ -14,6 +14,7 @@ from rubyperf_analysis.diagnosis import sentences, story
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.findings import Cause
 from rubyperf_analysis.diagnosis.timeline import build_timeline
+from rubyperf_analysis.incidents.parts import IS_HIT
 from rubyperf_analysis.outputs import explanation_page, prevention, summary_page
 from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, grid
 
@@ -33,7 +34,9 @@ class Chapter:
     tables: Sequence[Block] = ()
 
 
-def tell_story(explanation: Explanation, charts: Sequence[str] = (), gate: Sequence[Block] = ()) -> list[Chapter]:
+def tell_story(
+    explanation: Explanation, charts: Sequence[str] = (), gate: Sequence[Block] | None = None
+) -> list[Chapter]:
     """The chapters that have something to say.
 
     `charts` are the keys of `charts.story.choose_charts`. `gate` takes the place of the gate's rules in words.
@@ -59,10 +62,23 @@ def tell_story(explanation: Explanation, charts: Sequence[str] = (), gate: Seque
             own("breakdown"),
             () if "breakdown" in charts else explanation_page.where_time_went(explanation),
         ),
-        Chapter("why", "Why", causes[0], ["cause"] if is_proof_first else own("cause"), [*causes[1], *rivals]),
+        Chapter(
+            "why",
+            "Why" if causes[0] or story.list_harmed(explanation) else "What was checked",
+            causes[0],
+            ["cause"] if is_proof_first else own("cause"),
+            [*causes[1], *rivals],
+        ),
         Chapter("examples", "Examples", (), (), list(_tell_examples(explanation))),
-        Chapter("remedy", "What to do", [*_tell_remedies(explanation), *(gate or prevention.blocks(explanation))]),
+        Chapter(
+            "remedy",
+            "What to do",
+            [*_tell_remedies(explanation), *(prevention.blocks(explanation) if gate is None else gate)],
+        ),
     ]
+    if not explanation.lead.case.now.within:
+        # With no onset to tell, when matters less than why.
+        chapters.insert(-2, chapters.pop(2))
     return [each for each in chapters if each.blocks or each.charts or each.tables]
 
 
@@ -117,7 +133,11 @@ def _tell_impact(explanation: Explanation) -> Iterator[Block]:
         ]
         yield Facts([*facts, ("waiting added in all", units.duration(row["added_s"]))])
     if table.height:
-        yield Paragraph("Slow means over twice the usual time of the same action. Hit means slow or failed.", "quiet")
+        lead = explanation.lead.case
+        is_confined = lead.rows.select((lead.hit != IS_HIT).any()).item()
+        within = " The slow and the hit are counted only among those named under “Who was hit”." * is_confined
+        meaning = "Slow means over twice the usual time of the same action, and hit means slow or failed."
+        yield Paragraph(meaning + within, "quiet")
 
 
 def _tell_timeline(explanation: Explanation) -> Iterator[Block]:

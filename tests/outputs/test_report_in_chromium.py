@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 import pytest
 
@@ -78,7 +79,7 @@ def test_a_comparison_of_every_kind_holds_up_on_a_phone_and_on_paper(browser, tm
 
 
 def test_an_incident_holds_up_on_a_phone_and_on_paper(browser, tmp_path):
-    assert_holds_up(browser, write_report(tmp_path, DATA / "incidents/redmine-1/after"))
+    assert_holds_up(browser, write_report(tmp_path, DATA / "production/pg-22/during"))
 
 
 def test_the_helper_sees_a_blank_chart_and_covered_text(browser, tmp_path):
@@ -111,13 +112,31 @@ def sides_of(name):
     return DATA / f"incidents/{name}/after", "--before", DATA / f"incidents/{name}/before"
 
 
-def test_the_first_screen_holds_the_cause_the_remedy_and_the_chart(browser, tmp_path):
-    with opened(browser, tmp_path, *sides_of("redmine-1")) as page:
-        chart = page.locator("figure").first
-        assert "ActivityBadge.text_for" in page.locator(".finding").first.inner_text()
-        assert "ActivityBadge.text_for went from 0.0% to" in chart.inner_text()
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (sides_of("redmine-1"), ["ActivityBadge.text_for"]),
+        ([DATA / "production/pg-03/during"], ["From 11:58:3", "IssuesController#update", "a lock on issues"]),
+    ],
+)
+def test_the_first_screen_holds_the_cause_and_a_chart_with_the_headlines_figures(browser, tmp_path, args, words):
+    with opened(browser, tmp_path, *args) as page:
+        summary, chart = page.locator(".verdict").first.inner_text(), page.locator("figure").first
+        assert [each for each in words if each not in summary] == []
+        for figure in re.search(r"went from ([\d.]+ m?s) to ([\d.]+ m?s)", summary).groups():
+            assert figure in chart.locator("figcaption").inner_text()
+            assert figure in " ".join(chart.locator(".annotation").all_text_contents())
         assert chart.bounding_box()["y"] + chart.bounding_box()["height"] < 900
         assert page.locator("details[open]").count() == 0
+
+
+def test_the_overview_keeps_its_ticks_and_lanes_on_a_zoom(browser, tmp_path):
+    with opened(browser, tmp_path, DATA / "production/pg-02/during") as page:
+        chart = page.locator(".chart").first
+        zoom(page, chart, "2026-12-29 12:23:07", "2026-12-29 12:23:12")
+        assert sum("12:23:" in each for each in chart.locator(".xtick").all_text_contents()) >= 2
+        assert [each[:5] for each in chart.locator(".annotation").all_text_contents()[:2]] == ["web-1", "web-2"]
+        assert layout_faults(page) == []
         assert str(DATA) not in "".join(page.locator("summary, h1, h2, h4").all_inner_texts())
 
 
@@ -171,8 +190,6 @@ def test_a_log_axis_has_labels_with_their_unit_at_any_zoom(browser, tmp_path):
             assert len(labels) >= 2
             assert all(low <= float(label.removesuffix("ms")) / 1000 <= high for label in labels)
             assert layout_faults(page) == []
-        upright = page.locator("figure", has_text="ranged from").locator(".ytick").all_text_contents()
-        assert {label.split()[-1] for label in upright} - {"0"} == {"ms"}
 
 
 def test_a_binned_timeline_gets_finer_on_zoom(browser, tmp_path):
