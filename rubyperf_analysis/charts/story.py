@@ -75,12 +75,6 @@ def named(explanation: Explanation, name: str | None, view: View) -> Drawing:
         ) from None
 
 
-def telling(explanation: Explanation) -> dict[str, Drawing]:
-    return {
-        name.replace("overview", "clock"): each for name, each in choose_charts(explanation).items() if name != "who"
-    }
-
-
 def choose_charts(explanation: Explanation) -> dict[str, Drawing]:
     """The charts that tell the incident, each once. The first shows the headline's figures."""
     case = explanation.lead.case

@@ -34,7 +34,7 @@ def written(*args, stdin=None):
 
 def test_one_storm_in_three_captures_is_one_finding(tmp_path):
     page = written(storm(tmp_path / "incident", "unset"))
-    assert page.count("timezone-stat-storm") == 1
+    assert page.count('class="finding') == page.count("timezone-stat-storm, confirmed") == 1
     assert re.search(r"Suspected from \S+strace, \S+ltrace, and confirmed by \S+perf\.", page)
     evidence = [page.index(text) for text in ("of the profile is in stat", "401,484 system calls", "calls are tzset")]
     assert page.index('class="verdict') < min(evidence) < max(evidence) < page.index("<figure")
