@@ -191,7 +191,7 @@ def _timeouts(case: "Case") -> Iterator[Claim]:
     peer, pattern, writer = (commonest(found, column) for column in ("peer", "pattern", "writer"))
     names, mean = slowest_endpoints(case), units.duration(slow.select(pl.mean("latency_s")).item())
     yield Claim(
-        Subject("peer", peer or pattern),
+        Subject("peer", peer) if peer else Subject("action", names[0]) if names else Subject("service"),
         Stage.ORIGIN,
         f"The application waits for {peer or 'a service'}, which does not answer in time",
         [

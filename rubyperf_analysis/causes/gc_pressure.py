@@ -9,21 +9,17 @@ import polars as pl
 from rubyperf_analysis.causes import call_counts as counts
 from rubyperf_analysis.causes import profiles
 from rubyperf_analysis.causes.base import Cause, Claim, Detection, Dismissal, Stage, Subject
-from rubyperf_analysis.causes.evidence import (
-    describe_counts,
-)
+from rubyperf_analysis.causes.evidence import describe_counts
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
-from rubyperf_analysis.incidents.parts import (
-    INSIDE,
-    excess_of,
-)
+from rubyperf_analysis.incidents.parts import INSIDE, excess_of
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.profile import Portion, share_under
 from rubyperf_analysis.kinds.timeline import gc_time
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
+    from rubyperf_analysis.incidents.period import Period
 
 ID = "gc-pressure"
 MIN_SHARE = 0.20
@@ -39,6 +35,7 @@ _NEW_REMEDY = (
 )
 _SUSPICIOUS_MISS_RATE = 0.1
 _CLOCK_SHARE = 0.5
+_PROFILED_RISE, _FEWEST_SAMPLES = 3.0, 1000
 
 # Marking, sweeping and compaction. Not allocation or the write barrier, though their names hold `gc` too.
 _COLLECTING = (
@@ -160,10 +157,24 @@ def describe_gc_rise(case: "Case") -> str:
         and (rates[-1] or 0) - rates[0] >= PROFILED_SHARE * added_s / case.now.seconds
     ):
         return f"By GC.stat, it went from {units.duration(rates[0])} to {units.duration(rates[-1])} in each second."
+    was_share, now_share = map(_gc_share_of_wall, (case.was, case.now)) if case.is_across_recordings else (None, None)
+    if case.profiles is None and case.now.seconds and was_share is not None and now_share is not None:
+        processes = case.rows.select(pl.struct("host", "pid").n_unique()).item()
+        added_gc_s = (now_share - was_share) * processes * case.now.seconds
+        if now_share >= _PROFILED_RISE * was_share and added_gc_s >= PROFILED_SHARE * added_s:
+            return f"GC went from {units.percent(was_share)} to {units.percent(now_share)} of the profile."
     shares = case.profiles.gc() if case.profiles else None
     if shares and shares[1] - shares[0] >= PROFILED_SHARE * added_s / case.inside_s:
         return f"GC went from {units.percent(shares[0])} to {units.percent(shares[1])} of the profile."
     return ""
+
+
+def _gc_share_of_wall(period: "Period | None") -> float | None:
+    """A profile of a server's idle main thread names no code, but it still counts every pause of the process."""
+    totals = (
+        [each.totals for each in period.recording.of_kind("profile") if each.summary.basis == "wall"] if period else []
+    )
+    return next((each["gc_share"] for each in totals if (each["samples"] or 0) >= _FEWEST_SAMPLES), None)
 
 
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from rubyperf_analysis.causes.base import Cause, Claim, Detection, Doubt, Stage, Subject
-from rubyperf_analysis.causes.evidence import (
-    HOST_METRICS,
-)
+from rubyperf_analysis.causes.evidence import HOST_METRICS
 from rubyperf_analysis.causes.gvl_traces import HELD_NS, SHORTEST_NS, TOO_BRIEF, thread_label, time, worst_trace
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.incidents.parts import INSIDE
+from rubyperf_analysis.incidents.parts import AT, END, INSIDE
+from rubyperf_analysis.incidents.slowdowns import Neighbours, find_neighbours
 from rubyperf_analysis.kinds.base import Tables
 from rubyperf_analysis.kinds.timeline import STATES
 from rubyperf_analysis.kinds.timeline.contention import timeslice
@@ -31,6 +30,8 @@ HOG_SHARE = 0.15
 """It has this much of all the time in the application."""
 LEAST_ADDED_S = 0.05
 """Others take this much longer beside it, and not without it."""
+JOB_DUTY = 0.5
+"""A new job inside a web process runs for this much of the episode."""
 BUSY_CORES = 0.6
 """While it runs, its process uses this much of a CPU."""
 _TELLING_STALLS = 2
@@ -127,25 +128,52 @@ def _find_hog(case: "Case") -> tuple[str, bool] | None:
     return max(found)[1:] if found else None
 
 
+def _find_job_among_requests(case: "Case") -> tuple[pl.DataFrame, bool] | None:
+    """The runs of the job that took most time inside the web's own processes, as with the async adapter."""
+    if case.now.stream != "web" or case.was is None:
+        return None
+    now, was = (
+        period.recording.served("job")
+        .filter(pl.col("inside_s") >= SHORTEST_HOG_S)
+        .join(period.requests.select("host", "pid").drop_nulls("pid").unique(), on=["host", "pid"], nulls_equal=True)
+        for period in (case.now, case.was)
+    )
+    now = now.filter(case.now.touches(AT, END))
+    if now.is_empty():
+        return None
+    name = now.group_by("endpoint").agg(pl.sum("inside_s")).sort("inside_s", pl.col("endpoint").cast(pl.String))[-1, 0]
+    was = was.filter(~case.now.touches(AT, END) | (case.is_across_recordings), endpoint=name)
+    return now.filter(endpoint=name), was.is_empty()
+
+
 def _explain(case: "Case") -> Iterator[Claim]:
-    if not case.rows["pid"].count() or not case.now.seconds or not (found := _find_hog(case)):
+    if not case.rows["pid"].count() or not case.now.seconds:
         return
-    hog, is_new = found
-    beside = case.neighbours_of(pl.col("endpoint") == hog)
+    if found := _find_hog(case):
+        is_hog = pl.col("endpoint") == found[0]
+        yield from _claim_hog(case, case.rows.filter(is_hog), case.neighbours_of(is_hog), is_new=found[1])
+    elif job := _find_job_among_requests(case):
+        both = pl.concat([case.rows, job[0].with_columns(action_s="inside_s")], how="diagonal")
+        beside = find_neighbours(both, pl.col("stream") == "job", case.now.seconds)
+        if beside and beside.duty >= JOB_DUTY and job[1]:
+            yield from _claim_hog(case, job[0], beside, is_new=True)
+
+
+def _claim_hog(case: "Case", runs: pl.DataFrame, beside: Neighbours | None, *, is_new: bool) -> Iterator[Claim]:
     if beside is None or beside.count < FEWEST_STALLS or beside.added_s < max(LEAST_ADDED_S, 3 * beside.apart_added_s):
         return
     busiest, duty = case.now.readings.busiest("web", "jobs", "ruby"), beside.duty
     if busiest and busiest[1] < duty / 3:
         return
     is_sure = bool(busiest and is_new and busiest[1] >= max(BUSY_CORES * duty, 0.3))
-    now = case.actions_now[hog]
+    hog, mean_s = runs.select(pl.first("endpoint"), pl.mean("inside_s")).row(0)
     yield Claim(
         Subject("action", hog),
         Stage.PROCESS,
         f"{hog} holds the GVL, and the other threads of its process wait for it",
         [
             f"It {'is new' if is_new else 'runs more often'}.",
-            f"It ran {now.count:,} times, for {units.duration(now.mean_s)} each.",
+            f"It ran {f'{runs.height:,} times, each' if runs.height > 1 else 'once,'} for {units.duration(mean_s)}.",
             f"The usual {case.noun} beside it took {units.duration(beside.added_s)} longer than before.",
             f"The process used {busiest[1]:.0%} of a CPU." if busiest else "",
         ],

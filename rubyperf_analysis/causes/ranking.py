@@ -26,6 +26,8 @@ STANDING_KNOCK_ON_LOAD = 1.0
 """With no healthy time, a problem must take as long as all other work before the queue is laid to it."""
 LATE_SHARE, LATE_S = 0.2, 10.0
 """What is first seen this far into an episode did not begin it."""
+LATER_S = 5.0
+"""What load can bring about, and is first seen this long after a fault that load cannot, follows from that fault."""
 _SECOND_CAUSE = Doubt("It may also follow from the cause above.", WALL_PROFILE)
 
 
@@ -94,10 +96,11 @@ class _Ledger:
 
 
 def rank(case: Case, claims: Sequence[tuple[Cause, Claim]]) -> Ranking:
+    claims = _join_alike(claims)
     ledger, everyone = _Ledger(case), np.ones(case.rows.height, dtype=bool)
     whole, usual_s = ledger.harm(everyone, EVERY_PART), float(case.rows["expected_s"].sum())
     awards: list[Award] = []
-    load_s = 0.0
+    load_s, late = 0.0, _find_late(case, [claim for _, claim in claims])
 
     def is_large(harm: float, inside_s: float) -> bool:
         return harm > 0 and (harm >= LEAST_SHARE * whole.total or inside_s >= LEAST_SHARE * usual_s > 0)
@@ -109,7 +112,7 @@ def rank(case: Case, claims: Sequence[tuple[Cause, Claim]]) -> Ranking:
         is_spread = load_s >= LEAST_SHARE * usual_s and (case.traffic or 1) < 1 + KNOCK_ON_LOAD
         return max(load_s, whole.inside_s * is_spread) >= KNOCK_ON_LOAD * usual_s
 
-    for cause, claim, rows, covered in _in_turn(case, ledger, _join_alike(claims)):
+    for cause, claim, rows, covered in _in_turn(ledger, claims, late):
         left = ledger.harm(rows, claim.parts)
         is_taken = left.total < covered / 2
         if claim.at_most_s is not None:
@@ -119,7 +122,7 @@ def rank(case: Case, claims: Sequence[tuple[Cause, Claim]]) -> Ranking:
         leaders = [each for each in awards if each.harm]
         if not claim.parts:
             awards.append(award)
-        elif leaders and (is_taken or _is_late(case, claim) or (is_victim and is_loaded())):
+        elif leaders and (is_taken or claim in late or (is_victim and is_loaded())):
             _add_effect(max(leaders, key=lambda each: each.harm), award, is_told=covered >= LEAST_SHARE * whole.total)
             ledger.take(rows, claim.parts)
         elif is_large(award.harm, left.inside_s + claim.load_s):
@@ -154,7 +157,7 @@ def _join_alike(claims: Sequence[tuple[Cause, Claim]]) -> list[tuple[Cause, Clai
 
 
 def _in_turn(
-    case: Case, ledger: _Ledger, claims: Sequence[tuple[Cause, Claim]]
+    ledger: _Ledger, claims: Sequence[tuple[Cause, Claim]], late: set[Claim]
 ) -> list[tuple[Cause, Claim, NDArray[np.bool_], float]]:
     """Each claim with its rows and the harm that it covers. A narrow claim is one with much harm in each row."""
     sized = [(cause, claim, ledger.select(claim.rows)) for cause, claim in claims]
@@ -162,15 +165,20 @@ def _in_turn(
 
     def turn(entry: tuple[Cause, Claim, NDArray[np.bool_], float]) -> tuple[object, ...]:
         _, claim, rows, covered = entry
-        is_last = claim.stage == Stage.OUTCOME or _is_late(case, claim)
+        is_last = claim.stage == Stage.OUTCOME or claim in late
         return is_last, not claim.is_shown, claim.stage, -round(covered / max(rows.sum(), 1), 6), bool(claim.doubt)
 
     return sorted(covering, key=turn)
 
 
-def _is_late(case: Case, claim: Claim) -> bool:
-    episode = case.now.within
-    return bool(episode and claim.since and claim.since > episode.start + max(LATE_SHARE * episode.seconds, LATE_S))
+def _find_late(case: Case, claims: Sequence[Claim]) -> set[Claim]:
+    if (episode := case.now.within) is None:
+        return set()
+    too_late = episode.start + max(LATE_SHARE * episode.seconds, LATE_S)
+    faults = [each.since + LATER_S for each in claims if each.since and each.is_shown and not each.follows_load]
+    return {
+        each for each in claims if each.since and each.since > min([too_late, *(faults if each.follows_load else ())])
+    }
 
 
 def _add_effect(leader: Award, effect: Award, *, is_told: bool) -> None:

@@ -124,11 +124,9 @@ class Explanation:
     def _lack_of_room(self) -> list[Finding]:
         if self.lead.episode is None or self.lead.episode.signal == "errors":
             return []
-        large = [
-            each
-            for each in self.findings
-            if each.share >= CAPACITY_SHARE and each.id in CAUSES and not CAUSES[each.id].alert
-        ]
+        large = [each for each in self.findings if each.share >= CAPACITY_SHARE and each.id in CAUSES]
+        # Of the causes that are not code, only one that slows requests leaves less room.
+        large = [each for each in large if each.added_s or not CAUSES[each.id].alert]
         why = "It was there all along, but leaves so little room that any burst of traffic makes requests wait."
         return [doubted(each, why, "Capture again once it is fixed.") for each in large[:1]]
 

@@ -117,7 +117,9 @@ def _best(
             pl.col("share") <= TRAFFIC_RATIO * pl.col("held"),
             pl.col("hits") >= _FEWEST_HITS,
         )
-        chosen = values.sort("held", pl.col(field).cast(pl.String), descending=True).head(MOST_VALUES)
+        # Several user agents together only tell the pages from the API.
+        most = 1 if field == "user_agent" else MOST_VALUES
+        chosen = values.sort("held", pl.col(field).cast(pl.String), descending=True).head(most)
         held, traffic, own_hits = chosen.select(pl.sum("held", "share", "hits")).row(0)
         if held < HELD_SHARE:
             continue

@@ -67,7 +67,7 @@ def test_the_staged_cause_comes_first_and_no_missing_capture_makes_it_wrong(name
         assert wrongly_confirmed(name, without=format) == [], f"without {format}"
 
 
-@pytest.mark.parametrize(("one", "other"), itertools.permutations(["pg-01", "pg-09", "pg-16"], 2))
+@pytest.mark.parametrize(("one", "other"), list(itertools.permutations(["pg-01", "pg-09", "pg-16"], 2)))
 def test_healthy_recordings_of_a_busy_machine_confirm_nothing_of_each_other(one, other):
     causes = Explanation(incident_of(sides(one)[1], sides(other)[1])).causes
     assert [each.id for each in causes if each.confidence == "confirmed" and each.id != "request-queueing"] == []
