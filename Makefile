@@ -7,7 +7,7 @@ COMPILE := $(BIN)/python -m compileall -q rubyperf_analysis
 .PHONY: demo test test-oldest lint lab bench
 
 demo: .venv/.base
-	$(BIN)/rubyperf explain data/incidents/redmine-1/after --before data/incidents/redmine-1/before
+	$(BIN)/rubyperf explain data/production/pg-03/during
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -n auto

@@ -9,8 +9,8 @@ DATA = HERE.parent.parent / "data"
 
 starved = rp.load(DATA / "gvl/story/case3-cpu-and-io.json")
 tz_set = rp.compare(*(DATA / f"strace/story/ruby-2.4.1-tz-{tz}-summary.txt" for tz in ("unset", "utc")))
-incident = rp.incident(DATA / "incidents/redmine-1/after", before=DATA / "incidents/redmine-1/before")
-figures = {"cause": incident.plot(top=6), "gvl-timeline": starved.plot(top=5), "before-after": tz_set.plot(top=6)}
+locked = rp.incident(DATA / "production/pg-03/during")
+figures = {"overview": locked.plot("overview"), "gvl-timeline": starved.plot(top=5), "before-after": tz_set.plot(top=6)}
 
 for name, figure in figures.items():
     figure.savefig(HERE / f"{name}.png", metadata={"Software": None})
