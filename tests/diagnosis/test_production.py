@@ -83,6 +83,12 @@ def test_a_lock_is_told_with_its_holder_and_its_rivals():
     assert {"database-slowdown", "noisy-client"} <= set(episode["ruled_out"])
 
 
+def test_a_rolling_deploy_is_the_suspect_of_the_short_episode_around_it():
+    assert [(each["id"], each["confidence"]) for each in explained("pg-36")["causes"]] == [
+        ("slow-restart", "suspected")
+    ]
+
+
 def test_a_queue_behind_a_cause_is_its_effect():
     (cause,) = explained("pg-25")["causes"]
     assert (cause["id"], cause["effects"]) == ("slow-query", ("request-queueing",))
