@@ -6,6 +6,8 @@ With UPDATE_DOCS=1, an output that has changed is rewritten in its page. A line 
 import os
 import re
 import shlex
+import subprocess
+import sys
 import textwrap
 from difflib import SequenceMatcher
 from itertools import combinations
@@ -32,6 +34,9 @@ STAND_INS = {
     "new.strace": "data/strace/story/ruby-2.4.1-tz-utc-summary.txt",
     "perf.txt": "data/perf/story/ruby-2.4.1-tz-utc-script.txt",
     "tmp/stackprof/1.dump": "data/stackprof/cpu-raw-0-2-28.dump",
+    "tmp/perf/boot.strace": "data/strace/story/ruby-2.4.1-tz-utc-summary.txt",
+    "tmp/perf/requests.dump": "data/stackprof/object-every-allocation.dump",
+    "traces/boot.strace": "data/strace/story/ruby-2.4.1-tz-utc-summary.txt",
     "killed-trace.json": "data/gvl/killed-cut-mid-line.json",
 }
 SYNTHETIC = {
@@ -155,7 +160,6 @@ def project(tmp_path, monkeypatch):
         (tmp_path / name).symlink_to(ROOT / capture)
     for name, text in SYNTHETIC.items():
         (tmp_path / name).write_text(text)
-    (tmp_path / "tmp/perf").mkdir()
     (tmp_path / "rubyperf.toml").write_text(blocks(DOCS / "gate.md", "toml")[0])
     monkeypatch.chdir(tmp_path)
 
@@ -174,3 +178,20 @@ def test_the_python_runs(page):
     names = {}
     exec("\n".join(["import rubyperf_analysis as rp", *blocks(page, "python")]), names)
     assert "rp" in names
+
+
+@pytest.mark.usefixtures("project")
+def test_the_recipe_with_baselines_passes(tmp_path):
+    (tmp_path / "rubyperf.toml").write_text(blocks(DOCS / "gate.md", "toml")[1])
+    (tmp_path / "perf").mkdir()
+    for trace in (tmp_path / "tmp/perf").iterdir():
+        run("summarize", trace, "--save", f"perf/{trace.stem}.json")
+    result = run("check")
+    assert result.exit_code == 0, result.output
+
+
+@pytest.mark.usefixtures("project")
+def test_the_pytest_example_passes(tmp_path):
+    (tmp_path / "test_boot.py").write_text(blocks(DOCS / "gate.md", "python")[0])
+    subprocess.run([sys.executable, "-m", "pytest", "--rubyperf-update", "test_boot.py"], check=True)
+    assert (tmp_path / "__rubyperf__/test_boot/test_boot.json").exists()
