@@ -31,6 +31,9 @@ _SUFFIX = ".ipynb"
     help="Where to write.",
 )
 @click.option("--execute", is_flag=True, help="Run the cells, so that the file holds their tables and charts.")
+@click.option(
+    "--show-private", is_flag=True, help="Show client addresses, user agents and fields' values, and not their labels."
+)
 @force_option
 @policy_options
 @read_options
@@ -39,14 +42,15 @@ def command(
     before: tuple[str, ...],
     output: Path,
     execute: bool,
+    show_private: bool,
     force: bool,
     policy: Policy,
     options: ReadOptions,
 ) -> None:
     """Write a Jupyter notebook to finish as the postmortem of your own captures.
 
-    It holds the verdict and the findings, the charts that these captures can give, a gate to keep the fix, and
-    headings for impact and follow-up. All the PATHs are one incident.
+    It tells when, who, where and why, with the impact and a timeline. Its gate is drawn from the healthy time, and is
+    run on both. All the PATHs are one incident.
 
     \b
     Examples:
@@ -67,8 +71,8 @@ def command(
     incident = read_incident(new, old, policy, options)
     home = Home(output)
     home.folder.mkdir(parents=True, exist_ok=True)
-    with working("Choosing the charts"):
-        notebook = postmortem.postmortem(incident, home)
+    with working("Choosing the charts and trying the gate"):
+        notebook = postmortem.postmortem(incident, home, show_private=show_private)
     if execute:
         try:
             with working("Running the notebook"):

@@ -1,154 +1,149 @@
-"""Drafts a `rubyperf.toml` for an incident, and runs it, so that what the notebook says of it is true."""
+"""Drafts a `rubyperf.toml` for an incident, and runs it on both sides, so that what the notebook says of it is true."""
 
-import json
-import math
 import tomllib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from decimal import Decimal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
+from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.common.errors import RubyperfError
-from rubyperf_analysis.common.secrets import masked
-from rubyperf_analysis.comparing.model import Change, Policy
+from rubyperf_analysis.common.findings import Finding
+from rubyperf_analysis.comparing.model import Policy
 from rubyperf_analysis.diagnosis.findings import diagnosis_of
-from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.gate import engine
 from rubyperf_analysis.gate.check import check_of
 from rubyperf_analysis.gate.outcome import Status
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import arguments
-from rubyperf_analysis.outputs.arguments import Home, plain
-
-_HEADROOM = 1.5
-"""Room for noise above a healthy figure, which still fails a doubling."""
-
-Keys = dict[str, object]
+from rubyperf_analysis.outputs.arguments import Home, as_toml, plain
+from rubyperf_analysis.outputs.prevention import Prevention, Side
 
 
 @dataclass(frozen=True)
-class Tried:
-    lines: list[str]
-    """One `[[check]]`."""
+class _Draft:
+    name: str
+    captures: Sequence[Capture]
+    """Of either side. They stand for their formats."""
+    rules: dict[str, object]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    toml: str
     status: Status
     why: str
-    """Of an error."""
 
 
-@dataclass(frozen=True)
-class Suggestion:
-    now: list[Tried]
-    earlier: list[Tried]
-    """The same checks on the earlier captures, but for those that have them as their baseline."""
-    left_out: list[str]
+@dataclass
+class Gate:
+    """Each check is there twice, with the same rules and the captures of one side."""
+
+    passing: list[str] = field(default_factory=list)
+    failing: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    """On each rule that was tried, and does not tell the sides apart."""
 
 
-def suggest(incident: Incident, home: Home) -> Suggestion:
-    found, policy = Suggestion([], [], []), incident.policy
-    changes = incident.comparison.changes if incident.comparison else ()
-    for capture in incident.captures:
-        change = next((each for each in changes if each.after is capture), None)
-        why = (
-            f"{capture.name}: it gives no figure or finding to hold it to, or only rows whose names hold query strings."
-        )
-        for rules in _drafts(capture, change, policy, home):
-            tried = _tried(capture, rules, home)
-            if tried.status == "error":
-                why = tried.why
-                continue
-            found.now.append(tried)
-            if change and "baseline" not in rules:
-                per = {"per": plain(policy.per[0])} if policy.per and "per" in rules else {}
-                earlier = _tried(change.before, rules | per, home)
-                found.earlier.extend([] if earlier.status == "error" else [earlier])
+def suggest_gate(plan: Prevention, home: Home) -> Gate:
+    gate = Gate()
+    for alternatives in (*([each] for each in _budgeting(plan)), *_forbidding(plan)) if plan.needs_gate else ():
+        _add_first_that_holds(gate, alternatives, plan, home)
+    if plan.healthy and plan.faulty and plan.needs_gate and not gate.failing:
+        for draft in _comparing(plan.faulty, home):
+            _add_first_that_holds(gate, [draft], replace(plan, healthy=None), home)
+    return gate
+
+
+def _add_first_that_holds(gate: Gate, drafts: Sequence[_Draft], plan: Prevention, home: Home) -> None:
+    """A check holds if it fails on the incident and passes in health. One that does not is told, with the reason."""
+
+    def hint(trial: _Trial) -> str:
+        """Beside a check that catches the incident, the way to make this one work is of no interest."""
+        return "" if gate.failing else trial.why
+
+    remarks = []
+    for draft in drafts:
+        rules = ", ".join(f"{name} = {as_toml(value)}" for name, value in draft.rules.items())
+        bad = _try_on(plan.faulty, draft, home) if plan.faulty else None
+        if plan.faulty and bad and bad.status != "failed":
+            remarks.append(f"`{rules}` is left out, since it does not fail on {plan.faulty.name}. {hint(bad)}")
             break
-        else:
-            found.left_out.append(why)
-    return found
+        good = _try_on(plan.healthy, draft, home) if plan.healthy else None
+        if plan.healthy and good and good.status == "error":
+            remarks.append(f"`{rules}` is left out, since it cannot be judged on {plan.healthy.name}. {hint(good)}")
+            break
+        if plan.healthy and good and good.status != "passed":
+            remarks.append(f"`{rules}` does not pass on {plan.healthy.name}, so add it once it does. {good.why}")
+            continue
+        gate.failing += [bad.toml] if bad else []
+        gate.passing += [good.toml] if good else []
+        return
+    gate.remarks += remarks[:1]
 
 
-def _drafts(capture: Capture, change: Change | None, policy: Policy, home: Home) -> Iterator[Keys]:
-    """The fullest first. A capture may be unable to bear one part of it."""
-    present = [each.id for each in diagnosis_of(capture).findings]
-    is_worse = change is not None and change.verdict in ("worse", "mixed")
-    if change:
-        # Only what the healthy side is free of can be forbidden, or the gate would never pass.
-        healthy, other = (change.before, capture) if is_worse else (capture, change.before)
-        free = diagnosis_of(healthy).ruled_out
-        ids = sorted(free & {each.id for each in diagnosis_of(other).findings} or free & diagnosis_of(other).ruled_out)
-    else:
-        ids = sorted(present or diagnosis_of(capture).ruled_out)
-    forbid: Keys = {"forbid": ids} if ids else {}
-    if change and is_worse:
-        limits = {"baseline": _one_or_all(home.paths(change.before)), **arguments.tolerances(policy)}
-        limits |= arguments.operations(policy, capture)
-    else:
-        # A budget drawn from a capture of the problem would allow the problem.
-        limits = {} if present and not change else _budgets(capture, change, policy)
-    drafts = [forbid | limits, forbid, limits] if forbid and limits else [forbid | limits]
-    yield from filter(None, drafts)
+def _forbidding(plan: Prevention) -> Iterator[list[_Draft]]:
+    if plan.faulty:
+        # A cause that only a comparison shows is held by a budget.
+        visible = (each for each in plan.causes if CAUSES[each.id].checks or CAUSES[each.id].inspect)
+        yield from (list(_ways_to_forbid(each, plan.faulty, plan)) for each in visible)
+    elif plan.healthy:
+        for capture in dict.fromkeys(each.capture for each in plan.budgets) or plan.healthy.incident.captures:
+            if ids := sorted(diagnosis_of(capture).ruled_out):
+                yield [_Draft(f"{capture.title}: no known problem", [capture], {"forbid": ids})]
 
 
-def _budgets(capture: Capture, change: Change | None, policy: Policy) -> Keys:
-    per = policy.per if capture.kind.takes_per else None
-    now = _headlines(capture, per[1] if per else 1)
-    was = _headlines(change.before, per[0] if per else 1) if change and change.verdict == "better" else {}
-    limits = {key: _limit(key, value, was.get(key, 0), capture, bool(per)) for key, value in now.items() if value}
-    if not limits:
-        return {}
-    if per:
-        return {"max": limits} | arguments.operations(policy, capture) | {"per": plain(per[1])}
-    is_summed = any(capture.kind.metric(key.rpartition(".")[2]).over_runs == "sum" for key in limits)
-    is_repeated = len(capture.runs) > 1 or (change and len(change.before.runs) > 1)
-    return {"max": limits} | ({"per": 1, "operation": "run"} if is_summed and is_repeated else {})
+def _ways_to_forbid(cause: Finding, faulty: Side, plan: Prevention) -> Iterator[_Draft]:
+    """Everywhere, or else in the one action, since others may have had the same problem all along."""
+    captures = faulty.incident.captures
+    showing = [each for each in captures if cause.id in (seen.id for seen in diagnosis_of(each).findings)]
+    sources = showing or captures
+    yield _Draft(f"no {cause.id}", sources, {"forbid": [cause.id]})
+    if plan.case and (action := cause.subject.partition(", ")[0]) in plan.case.actions_now:
+        yield _Draft(f"no {cause.id} in {action}", sources, {"forbid": [cause.id], "where": {"endpoint": action}})
 
 
-def _headlines(capture: Capture, operations: float) -> dict[str, float]:
-    """The figures to budget, for each operation of one run. A budget must not have to name a secret."""
-    divisors = {"sum": operations * len(capture.runs), "mean": operations, None: 1}
-    return {
-        key: value / divisors[capture.kind.metric(key.rpartition(".")[2]).over_runs]
-        for key, value in capture.kind.headline.figures(capture.summary).items()
-        if masked(key) == key
-    }
+def _budgeting(plan: Prevention) -> Iterator[_Draft]:
+    for capture, budgets in groupby(plan.budgets, lambda budget: budget.capture):
+        yield _Draft(f"{capture.title}: budget", [capture], {"max": {each.key: each.written for each in budgets}})
 
 
-def _limit(key: str, now: float, was: float, capture: Capture, per_operation: bool) -> float | str:
-    """After a fix, midway between the two on a log scale, so that noise passes and a relapse fails."""
-    limit = math.sqrt(now * was) if was > now else now * _HEADROOM
-    if capture.kind.headline.is_steady:
-        limit = min(limit, now * _HEADROOM)
-    if key.endswith("_s") and not per_operation and was <= now:
-        limit = max(limit, capture.kind.headline.shortest_limit_s)
-    limit = float(f"{limit:.3g}")
-    if not key.endswith("_s"):
-        return plain(limit)
-    return f"{plain(limit)}s" if limit >= 1 else f"{Decimal(str(limit)).scaleb(3):f}ms"
+def _comparing(faulty: Side, home: Home) -> Iterator[_Draft]:
+    """The last resort, for a change that no single figure holds."""
+    comparison, policy = faulty.incident.comparison, faulty.incident.policy
+    for change in comparison.changes if comparison else ():
+        if change.verdict in ("worse", "mixed"):
+            rules = {"baseline": home.one_or_all([change.before]), **arguments.tolerances(policy)}
+            rules |= arguments.operations(policy, change.after)
+            yield _Draft(f"{change.after.title}: baseline", [change.after], rules)
 
 
-def _tried(capture: Capture, rules: Keys, home: Home) -> Tried:
-    keys = {"trace": _one_or_all(home.paths(capture)), **arguments.reading(capture), **rules}
-    lines = ["[[check]]", *(f"{name} = {_toml(value)}" for name, value in keys.items())]
+def _per_operation(side: Side, draft: _Draft, capture: Capture) -> dict[str, object]:
+    """A sum is budgeted for one operation or for one run, so that a longer capture does not break the limit."""
+    limits = draft.rules.get("max")
+    columns = [key.rpartition(".")[2] for key in limits] if isinstance(limits, dict) else []
+    over_runs = {capture.kind.metric(column).over_runs for column in columns} - {None}
+    if over_runs and side.operations and capture.kind.takes_per:
+        named = {} if side.operation == Policy.operation else {"operation": side.operation}
+        return {"per": plain(side.operations), **named}
+    return {"per": 1, "operation": "run"} if "sum" in over_runs and len(capture.runs) > 1 else {}
+
+
+def _try_on(side: Side, draft: _Draft, home: Home) -> _Trial:
+    captures = list(filter(None, map(side.like, draft.captures)))
+    if not captures:
+        return _Trial("", "error", f"There is no {draft.captures[0].title} of that time.")
+    keys: dict[str, object] = {"name": draft.name, "trace": home.one_or_all(captures)}
+    for capture in captures:
+        keys |= arguments.reading(capture)
+    keys |= {name: moment.isoformat() for name, moment in side.window.items()}
+    keys |= draft.rules | _per_operation(side, draft, captures[0])
+    toml = "[[check]]\n" + "".join(f"{name} = {as_toml(value)}\n" for name, value in keys.items())
     try:
         # What is judged is the text that the user gets.
-        (table,) = tomllib.loads("\n".join(lines).encode().decode())["check"]
+        (table,) = tomllib.loads(toml.encode().decode())["check"]
         outcome = engine.run(check_of(table, home.folder))
     except UnicodeEncodeError:
-        return Tried(lines, "error", f"{capture.name}: its name is not UTF-8, so TOML cannot hold it.")
+        return _Trial(toml, "error", f"{captures[0].name}: its name is not UTF-8, so TOML cannot hold it.")
     except RubyperfError as error:
-        return Tried(lines, "error", str(error))
-    return Tried(lines, outcome.status, " ".join(outcome.sentences("error")))
-
-
-def _one_or_all(paths: list[str]) -> str | list[str]:
-    return paths if paths[1:] else paths[0]
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, Mapping):
-        pairs = (
-            f"{key if key.isascii() and key.isidentifier() else _toml(key)} = {_toml(each)}"
-            for key, each in value.items()
-        )
-        return f"{{ {', '.join(pairs)} }}"
-    # JSON's strings, numbers and lists are TOML's too, but TOML forbids a bare DEL.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+        return _Trial(toml, "error", str(error))
+    return _Trial(toml, outcome.status, " ".join(outcome.sentences(outcome.status)))

@@ -6,7 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,85 +21,79 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import RubyperfError
 from rubyperf_analysis.common.secrets import masked
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.findings import Cause, diagnosis_of
+from rubyperf_analysis.diagnosis.findings import diagnosis_of
 from rubyperf_analysis.diagnosis.incident import Incident
+from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.gate import suggestion
 from rubyperf_analysis.kinds import profile
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.gathering import narrowed
-from rubyperf_analysis.outputs import arguments, story_page
+from rubyperf_analysis.outputs import arguments, prevention, story_page
 from rubyperf_analysis.outputs.arguments import Home, call
-from rubyperf_analysis.outputs.blocks import Block, Paragraph
+from rubyperf_analysis.outputs.blocks import Paragraph
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.selection import selection_of
 
 _QUESTIONS = {
+    "overview": "What did the whole period look like?",
+    "who": "How did they fare beside the rest?",
+    "breakdown": "Which part of a request took the time?",
     "cause": "What shows it best?",
-    "breakdown": "Where does the time of a request go?",
-    "clock": "What happened when?",
 }
-_MOST_CHARTS = 4
-_CLOSER = """## A closer look
+_TABLES = {"impact": "impact", "timeline": "timeline", "who": "slices", "where": "breakdown", "examples": "examples"}
+"""The DataFrame that holds each chapter's figures."""
+_MOST_CHARTS = 3
+_FIX = """## The fix
 
-Each capture is a trace, with its own `table`, `events`, `findings` and charts. `where` narrows a trace, or the whole \
-incident, to an `endpoint`, a `thread`, a `pid`, or a time with `since` and `until`."""
-_IMPACT = """## Impact
-
-*Who was affected, from when to when, and how badly? How was it noticed? A capture does not record this.*"""
-_NO_FIX_YET = """## Verified result
-
-*Once there is a fix, capture the same work in the same way. Then write this notebook again, with the new captures \
-as PATH and these as `--before`.*"""
-_GATE = """## The gate
-
-The lines given to `check` are a first `rubyperf.toml`, for `rubyperf check` in CI. Any limit in them is what was \
-measured, with some room: set it to what the service needs."""
+*What was changed, and why that and not another remedy?*"""
+_NO_FIX_YET = """*To verify it, capture the same work in the same way. Then write this notebook again, with the new \
+captures as PATH and these as `--before`.*"""
+_FOR_CI = """For CI, save that text as `rubyperf.toml`, with a `trace` of each build and no `since` or `until`, \
+and run `rubyperf check`. A time follows the machine, so set its limit again from a healthy build there."""
 _FOLLOW_UP = """## Follow-up
 
-- [ ] *Put the gate in CI, on captures that each build takes.*
-- [ ] *Look for the same cause in other services.*
-- [ ] *What would have shown this sooner?*"""
-_CHECK = '''import os
-import subprocess
-import sys
-from pathlib import Path
-from uuid import uuid4
+- [ ] *How was it noticed, and what would have shown it sooner?*
+- [ ] *Put the gate in CI, or set up the alert.*
+- [ ] *Look for the same cause in other services.*"""
+_TRACES = "Which captures are there? Each is a trace, with its own `table`, `events`, `findings` and charts."
 
 
-def check(*lines):
-    """Run `rubyperf check` on these lines of a rubyperf.toml."""
-    config = Path(f".{uuid4()}.toml")
-    config.write_text("\\n".join(lines), encoding="utf-8")
-    try:
-        command = [sys.executable, "-P", "-X", "utf8", "-m", "rubyperf_analysis", "check", "--config", config]
-        done = subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | {"COLUMNS": "110"})
-    finally:
-        config.unlink()
-    print(f"{done.stdout}{done.stderr}Exit status {done.returncode}")'''
+@dataclass(frozen=True)
+class _Code:
+    source: str
 
 
-def postmortem(incident: Incident, home: Home) -> NotebookNode:
-    explanation = Explanation(incident.shareable())
-    charts = story.telling(explanation)
-    cells = [
-        _text("# Performance postmortem\n\n## Summary\n\n" + as_markdown(list(_opening(explanation)))),
-        _text("## Evidence\n\nThe paths below start from this notebook's folder."),
-        _code(f"import rubyperf_analysis as rp\n\nincident = {_loading(incident, home)}"),
-        *(_code(f"# {_QUESTIONS[name]}\nincident.plot({name!r})") for name in charts),
-        *(
-            [_code("# The same figures, as a DataFrame.\nincident.breakdown.head(12)")]
-            if explanation.lead.case.knows_actions
-            else []
-        ),
-        _text(_CLOSER),
-        *_closer(explanation, {each.key for each in charts.values()}),
-        _text(_IMPACT),
+_Piece = str | _Code
+"""Text is Markdown."""
+
+
+def postmortem(incident: Incident, home: Home, *, show_private: bool = False) -> NotebookNode:
+    explanation = Explanation(incident if show_private else incident.shareable(), show_private)
+    charts, plan = story.choose_charts(explanation), prevention.plan_prevention(explanation)
+    summary, *chapters = story_page.tell_story(explanation, list(charts), prevention.alert_blocks(plan))
+    pieces: list[_Piece] = [
+        "# Performance postmortem",
+        as_markdown(summary.blocks),
+        "Where are the captures? These paths start from this notebook's folder.",
+        _Code(f"import rubyperf_analysis as rp\n\nincident = {_loading(incident, home, show_private)}"),
+        *_plots(summary.charts),
     ]
-    if incident.before:
-        cells.append(_text("## What changed\n\n*Say here what was done between the two sets of captures.*"))
-    else:
-        cells.append(_text(f"## Fix\n\n*What was changed, and why that and not another remedy?*\n\n{_NO_FIX_YET}"))
-    return notebook_of([*cells, *_gate(suggestion.suggest(incident, home)), _text(_FOLLOW_UP)])
+    for chapter in chapters:
+        pieces += [f"## {chapter.title}", as_markdown(chapter.blocks), *_plots(chapter.charts)]
+        pieces.append(as_markdown(chapter.tables))
+    pieces += _gate(plan, home) if plan.needs_gate else ()
+    if plan.faulty:
+        pieces += [_FIX, "" if explanation.verdict == "better" else _NO_FIX_YET, _FOLLOW_UP]
+    tables = [_TABLES[each.name] for each in chapters if each.name in _TABLES]
+    pieces += _appendix(explanation, tables, {each.key for each in charts.values()})
+    return notebook_of(list(_cells(pieces)))
+
+
+def _cells(pieces: Sequence[_Piece]) -> Iterator[NotebookNode]:
+    """All the text between two calls is one cell."""
+    for is_code, run in itertools.groupby(pieces, lambda piece: isinstance(piece, _Code)):
+        sources = [piece.source if isinstance(piece, _Code) else piece.strip() for piece in run]
+        yield from map(_code, sources) if is_code else [_text("\n\n".join(filter(None, sources)))]
 
 
 def notebook_of(cells: Sequence[NotebookNode]) -> NotebookNode:
@@ -125,7 +119,6 @@ def is_as_generated(path: Path) -> bool:
 
 
 def _text(markdown: str) -> NotebookNode:
-    markdown = markdown.strip()
     if re.search(r"\\[\\$]", markdown):
         # MathJax reads the page once Markdown's escapes are undone, and would take these for TeX.
         markdown = f'<div class="tex2jax_ignore mathjax_ignore">\n\n{markdown}\n\n</div>'
@@ -138,34 +131,45 @@ def _code(source: str) -> NotebookNode:
     return cell
 
 
-def _opening(explanation: Explanation) -> Iterator[Block]:
-    (verdict, *first), rest = story_page.opening(explanation)
-    grave, slight = story_page.warnings(explanation, show_private=False)
-    for item in (verdict, *grave, *first, *rest):
-        yield from _on_cause(item) if isinstance(item, Cause) else [item]
-    if slight:
-        yield Paragraph(f"`incident.warnings` lists {units.counted(len(slight), 'warning')} about the captures.")
+def _plots(names: Sequence[str]) -> Iterator[_Piece]:
+    for name in names:
+        yield from (_QUESTIONS[name], _Code(f"incident.plot({name!r})"))
 
 
-def _on_cause(cause: Cause) -> Iterator[Block]:
-    evidence = " ".join(f"In {each.capture}: {each.finding.evidence}" for each in cause.sightings)
-    yield replace(cause.lead, evidence=evidence)
-    if cause.agreement:
-        yield Paragraph(cause.agreement)
-
-
-def _loading(incident: Incident, home: Home) -> str:
-    def paths(side: Incident) -> object:
-        found = list(dict.fromkeys(path for capture in side.captures for path in home.paths(capture)))
-        return found if found[1:] else found[0]
-
-    keys = {"before": paths(incident.before)} if incident.before else {}
+def _loading(incident: Incident, home: Home, show_private: bool) -> str:
+    keys: dict[str, object] = {"before": home.one_or_all(incident.before.captures)} if incident.before else {}
     for capture in incident.captures:
         keys |= arguments.reading(capture) | arguments.operations(incident.policy, capture)
-    return call("rp.incident", repr(paths(incident)), keys=keys | arguments.tolerances(incident.policy))
+    keys |= arguments.tolerances(incident.policy) | ({"show_private": True} if show_private else {})
+    return call("rp.incident", home.one_or_all(incident.captures), keys=keys)
 
 
-def _closer(explanation: Explanation, drawn: set[Hashable]) -> Iterator[NotebookNode]:
+def _gate(plan: prevention.Prevention, home: Home) -> Iterator[_Piece]:
+    gate = suggestion.suggest_gate(plan, home)
+    yield "## The gate"
+    if not (gate.passing or gate.failing):
+        yield "No gate can be suggested from these captures."
+    elif not plan.faulty:
+        yield (
+            "Nothing went wrong here, so this gate is not shown to catch anything. It forbids what the captures rule "
+            f"out, and allows {prevention.HEADROOM} times their main figure."
+        )
+    elif not plan.healthy:
+        yield prevention.NO_HEALTHY_TIME
+    elif gate.passing:
+        yield f"Would a gate have caught it? These rules are drawn from {plan.healthy.name}, and are run on both sides."
+        yield as_markdown(prevention.budget_blocks(plan))
+    else:
+        yield f"No one figure tells the sides apart, so the gate has {plan.healthy.name} as its baseline."
+    for side, checks, fate in ((plan.healthy, gate.passing, "passes"), (plan.faulty, gate.failing, "fails")):
+        if side and checks:
+            yield f"On {side.name}, the gate **{fate}**."
+            yield _Code(call("rp.try_gate", "\n".join(checks), keys={}))
+    yield as_markdown([Paragraph(masked(text)) for text in gate.remarks])
+    yield _FOR_CI if gate.passing or gate.failing else ""
+
+
+def _appendix(explanation: Explanation, tables: Sequence[str], drawn: set[Hashable]) -> Iterator[_Piece]:
     """The captures that show the causes come first."""
     captures = explanation.incident.captures
     sources = {name for cause in explanation.causes for name in cause.sources}
@@ -175,41 +179,52 @@ def _closer(explanation: Explanation, drawn: set[Hashable]) -> Iterator[Notebook
         for at, name in enumerate(formats)
     ]
     ranked = sorted(zip(names, captures, strict=True), key=lambda pair: pair[1].name not in sources)
-    yield _code(
-        f"[{', '.join(names)}] = incident.traces\n{'incident.comparison' if explanation.verdict else ranked[0][0]}"
+    if explanation.lead.case.knows_actions:
+        # The application's log has the same requests, by the names that the story uses.
+        ranked = [pair for pair in ranked if format_named(pair[1].summary.format).stream != "proxy"] or ranked
+    name, capture = ranked[0]
+    yield "## Appendix"
+    if tables:
+        yield f"The figures above are DataFrames too: {', '.join(f'`incident.{each}`' for each in tables)}."
+    if slight := story_page.warnings(explanation, show_private=False)[1]:
+        yield f"`incident.warnings` lists {units.counted(len(slight), 'warning')} about the captures."
+    yield from (_TRACES, _Code(f"[{', '.join(names)}] = incident.traces"))
+    if explanation.verdict and not explanation.lead.case.rows.height:
+        yield from ("What else differs between the sides?", _Code("incident.comparison"))
+    yield from (f"What are the largest rows of `{name}`?", _Code(f"{name}.table.iloc[:5, :8]"))
+    if any(finding.id == hot_frame.ID for finding in diagnosis_of(capture).findings):
+        yield from _around_hottest(capture, name)
+    each_one = max(_MOST_CHARTS // len(ranked), 1)
+    charts = (
+        (name, chart) for name, capture in ranked for chart in itertools.islice(_charts(capture, drawn), each_one)
     )
-    for name, capture in ranked[:_MOST_CHARTS]:
-        if any(finding.id == hot_frame.ID for finding in diagnosis_of(capture).findings) and name == ranked[0][0]:
-            yield from _around_hottest(capture, name)
-        for chart in _charts(capture, drawn)[: max(_MOST_CHARTS // len(ranked), 1)]:
-            yield _code(
-                f"{name}.plot({chart!r})"
-                + ("  # With interactive=True, you can click and search it." if chart == "flame" else "")
-            )
-    yield _code(f"# Every table is a pandas DataFrame.\n{ranked[0][0]}.table.head()")
-    examples = (_narrowing(name, capture, explanation) for name, capture in ranked)
-    yield from map(_code, itertools.islice(filter(None, examples), 1))
+    for name, chart in itertools.islice(charts, _MOST_CHARTS):
+        search = " With `interactive=True`, you can click and search it." * (chart == "flame")
+        yield from (f"What does the `{chart}` chart of `{name}` show?{search}", _Code(f"{name}.plot({chart!r})"))
+    if example := _narrowing(ranked, explanation):
+        yield (
+            "How does one part look by itself? `where` narrows a trace, or the whole incident, to an `endpoint`, a "
+            "`host`, a `thread`, a `pid`, any field of the log, or a time with `since` and `until`."
+        )
+        yield _Code(example)
 
 
-def _narrowing(name: str, capture: Capture, explanation: Explanation) -> str:
-    """An example of `where` that works on this capture."""
-    moved = explanation.breakdown["endpoint"].head(1)
-    wanted: list[dict[str, Any]] = [{"endpoint": each} for each in moved]
+def _narrowing(traces: Sequence[tuple[str, Capture]], explanation: Explanation) -> str:
+    """An example of `where`: the action that moved most, or else a thread or a process."""
+    moved = explanation.breakdown["endpoint"].head(1).to_list()
     for column, key in (("endpoint", "endpoint"), ("thread_name", "thread"), ("pid", "pid")):
-        wanted += [{key: each} for each in capture.rows.get_column(column, default=pl.Series()).drop_nulls().head(1)]
-    for keys in (*wanted, {"until": 1}):
-        try:
-            [part] = narrowed(
-                [capture], selection_of(**dict.fromkeys(("since", "until", "endpoint", "thread", "pid")) | keys)
-            )
-        except (RubyperfError, ValueError):
-            continue
-        if part.rows.height:
-            return f"# Try since=5, until=10 too, which are seconds from the start.\n{call(f'{name}.where', keys=keys)}"
+        for name, capture in (each for each in traces if not each[1].is_saved):
+            values = capture.rows.get_column(column, default=pl.Series()).drop_nulls().to_list()
+            if values:
+                value = next((each for each in moved if each in values), values[0])
+                with contextlib.suppress(RubyperfError):
+                    narrowed([capture], selection_of(**{key: value}))
+                    # Not its rows: one endpoint's paths are too few to fold, and may name customers.
+                    return call(f"{name}.where", keys={key: value}) + ".totals"
     return ""
 
 
-def _around_hottest(capture: Capture, name: str) -> Iterator[NotebookNode]:
+def _around_hottest(capture: Capture, name: str) -> Iterator[_Piece]:
     frame, file = capture.rows.select("name", "file").row(0)
     keys = {"file": file} if file and (capture.rows["name"] == frame).sum() > 1 else {}
     for ask, question in (
@@ -221,35 +236,12 @@ def _around_hottest(capture: Capture, name: str) -> Iterator[NotebookNode]:
         except RubyperfError:
             continue
         if answer.height:
-            yield _code(f"# {question}\n{call(f'{name}.{ask.__name__}', repr(frame), keys=keys)}.head()")
+            yield from (question, _Code(f"{call(f'{name}.{ask.__name__}', frame, keys=keys)}.head()"))
 
 
-def _charts(capture: Capture, drawn: set[Hashable]) -> list[str]:
-    names = []
+def _charts(capture: Capture, drawn: set[Hashable]) -> Iterator[str]:
     for name in dict.fromkeys(chart.name for chart in CHARTS if chart.kind == capture.summary.kind):
         with contextlib.suppress(RubyperfError):
             found = choose_drawing([capture], name, View())
-            names += [name] if not found.is_dull and found.key not in drawn else []
-    return names
-
-
-def _gate(gate: suggestion.Suggestion) -> Iterator[NotebookNode]:
-    left_out = as_markdown([Paragraph(f"No check for {masked(why)}") for why in gate.left_out])
-    if not gate.now:
-        yield _text(f"## The gate\n\nNo gate can be suggested from these captures.\n\n{left_out}")
-        return
-    yield from (_text(f"{_GATE}\n\n{left_out}"), _code(_CHECK))
-    for where, checks in (("these captures", gate.now), ("the earlier captures", gate.earlier)):
-        if checks:
-            lines = "".join(f"    {line!r},\n" for check in checks for line in check.lines)
-            yield from (_text(f"On {where} {_fate(checks)}"), _code(f"check(\n{lines})"))
-
-
-def _fate(checks: Sequence[suggestion.Tried]) -> str:
-    if not (failed := sum(check.status == "failed" for check in checks)):
-        return "the gate **passes**."
-    return (
-        "the gate **fails**"
-        + (f", in {failed} of {units.counted(len(checks), 'check')}" if len(checks) > 1 else "")
-        + "."
-    )
+            if not found.is_dull and found.key not in drawn:
+                yield name

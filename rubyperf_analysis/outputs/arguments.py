@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.unused_options import that_apply
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.selection import written
+
+_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -124,8 +127,16 @@ def as_toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def call(function: str, *expressions: str, keys: Mapping[str, object]) -> str:
-    """Python source. Every value passes through `repr`, so that no name or path can become code."""
-    parts = [*expressions, *(f"{name}={value!r}" for name, value in keys.items())]
+def call(function: str, *values: object, keys: Mapping[str, object]) -> str:
+    """Python source. Every value becomes a literal, so that no name or path can become code."""
+    parts = [*map(_literal, values), *(f"{name}={_literal(value)}" for name, value in keys.items())]
     line = f"{function}({', '.join(parts)})"
-    return line if len(line) <= 100 else f"{function}(\n" + "".join(f"    {part},\n" for part in parts) + ")"
+    is_short = len(line) <= _WIDTH or line.endswith('""")')
+    return line if is_short else f"{function}(\n" + "".join(f"    {part},\n" for part in parts) + ")"
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, list) and len(repr(value)) > _WIDTH:
+        return "[\n" + "".join(f"        {each!r},\n" for each in value) + "    ]"
+    is_lines = isinstance(value, str) and value.endswith("\n") and value.replace("\n", "").isprintable()
+    return f'"""\\\n{value}"""' if is_lines and not re.search(r'\\|"""', str(value)) else repr(value)

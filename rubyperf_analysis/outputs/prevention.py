@@ -103,7 +103,7 @@ class Prevention:
     causes: Sequence[Finding]
     """Those that a gate is to catch."""
     alerts: Sequence[Finding]
-    """Those that only production can show."""
+    """Those that come of how the service is run or used."""
     case: Case | None = None
     """The faulty side's requests beside the healthy side's."""
 
@@ -164,7 +164,8 @@ def _with_causes(
     outside = {each.cause.id for each in explanation.lead.ranking.awards if each.claim.stage == Stage.ORIGIN}
     alerts = [each for name, each in first.items() if CAUSES[name].alert or name in outside]
     has_requests = case and case.rows.height and not any(each.is_saved for each in faulty.incident.captures)
-    gated = [each for each in first.values() if each not in alerts]
+    # Two recordings may be of two builds, and a build brings its settings, such as the size of a pool.
+    gated = [each for each in first.values() if each not in alerts or (healthy and explanation.incident.before)]
     return Prevention(healthy, faulty, gated, alerts, case if has_requests else None)
 
 
@@ -282,13 +283,12 @@ def alert_blocks(plan: Prevention) -> list[Block]:
         limits = (f"`{each.key}` is above {units.human(each.key, each.limit)}" for each in plan.budgets)
         return CAUSES[cause.id].alert or " or ".join(limits) or "the action's median time is twice its usual"
 
-    return [
-        Paragraph(
-            f"`{each.id}` is no regression of code that a test run would show, so no gate in CI would catch it. "
-            f"Alert when {condition(each)}."
-        )
-        for each in plan.alerts
-    ]
+    def limit_of_gates(cause: Finding) -> str:
+        if cause in plan.causes:
+            return "shows only under production's load and settings, so a gate catches it only if CI has those"
+        return "is no regression of code that a test run would show, so no gate in CI would catch it"
+
+    return [Paragraph(f"`{each.id}` {limit_of_gates(each)}. Alert when {condition(each)}.") for each in plan.alerts]
 
 
 def budget_blocks(plan: Prevention) -> list[Block]:
@@ -311,5 +311,5 @@ def blocks(explanation: Explanation) -> list[Block]:
     if ids := [each.id for each in plan.causes if each.id in seen & free]:
         health = f"It passes on {plan.healthy.name}." if plan.healthy else NO_HEALTHY_TIME
         rules.append(Paragraph(f"`forbid = {as_toml(ids)}` fails on {plan.faulty.name}. {health}"))
-    lead = Paragraph("A gate in CI can catch this. `rubyperf notebook` writes its `rubyperf.toml`, and runs it.")
+    lead = Paragraph("These rules catch it in a gate. `rubyperf notebook` writes its `rubyperf.toml`, and runs it.")
     return [lead, *rules, *alert_blocks(plan)] if rules else alert_blocks(plan)

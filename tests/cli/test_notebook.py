@@ -1,17 +1,20 @@
 """`rubyperf notebook`. Most tests run the cells in this process, because a kernel takes seconds to start."""
 
+import ast
 import contextlib
-import io
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 
 import nbformat
 import pytest
 from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from rubyperf_analysis.notebook import execution, postmortem
 from tests.helpers import DATA, refusal, run
@@ -19,6 +22,7 @@ from tests.helpers import DATA, refusal, run
 STORM, CALM = (DATA / f"strace/story/ruby-2.4.1-tz-{tz}-summary.txt" for tz in ("unset", "utc"))
 SHIFT = DATA / "nginx/story/search-gets-slower-midway.log.gz"
 GVL = DATA / "gvl/story/case3-cpu-and-io.json"
+BOTH = ["passed", "failed"]
 MARKUP = "<img src=x onerror=alert(1)> [a](b) $x$ \\(y\\) `z` '\"); open('ran', 'w') #"
 
 
@@ -40,13 +44,17 @@ def text(notebook, kind="markdown"):
 
 
 def ran(notebook, folder="."):
-    """Return the cells' variables, and each gate's exit status, having checked it against the prose."""
-    names, printed = {}, io.StringIO()
-    with contextlib.chdir(folder), contextlib.redirect_stdout(printed):
-        exec(text(notebook, "code"), names)
-    statuses = list(map(int, re.findall(r"^Exit status (\d+)", printed.getvalue(), re.MULTILINE)))
+    """Return the cells' variables, and each gate's status, having checked it against the prose."""
+    names, statuses = {"outputs": []}, []
+    with contextlib.chdir(folder):
+        for source in (cell.source for cell in notebook.cells if cell.cell_type == "code"):
+            if isinstance(ast.parse(source).body[-1], ast.Expr):
+                names["outputs"].append(eval(source, names))
+                statuses += [names["outputs"][-1].status] if source.startswith("rp.try_gate(") else []
+            else:
+                exec(source, names)
     said = re.findall(r"the gate \*\*(\w+)", text(notebook))
-    assert statuses == [{"passes": 0, "fails": 1}[word] for word in said]
+    assert statuses == [{"passes": "passed", "fails": "failed"}[word] for word in said]
     return names, statuses
 
 
@@ -58,33 +66,48 @@ def folder_of(parent, name, *files):
 
 
 @pytest.mark.parametrize(
-    ("capture", "charts", "status"),
+    ("capture", "statuses"),
     [
-        (STORM, [], 1),
-        (CALM, [], 0),
-        (GVL, ["states", "waits", "blame"], 1),
-        (DATA / "gvl/story/case4-cpu-in-ractor.json.gz", ["states", "waits"], 0),
-        (DATA / "stackprof/story/merge-before.dump", ["frames"], 1),
-        (DATA / "stackprof/report-text.txt", [], 1),
-        (DATA / "perf/story/timings-hyperfine.json", [], 0),
-        (SHIFT, ["breakdown", "clock", "latency", "endpoints"], 1),
+        (STORM, ["failed"]),
+        (CALM, ["passed"]),
+        (GVL, ["failed"]),
+        (DATA / "stackprof/report-text.txt", ["failed"]),
+        (DATA / "perf/story/timings-hyperfine.json", ["passed"]),
+        (SHIFT, BOTH),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
-def test_fits_the_capture(capture, charts, status):
+def test_fits_the_capture(capture, statuses):
     notebook = written(capture)
-    assert re.findall(r"\.plot\('(.*)'\)", text(notebook, "code")) == ["cause", *charts]
-    assert {"## Impact", "## Follow-up"} <= set(text(notebook).splitlines())
-    assert ran(notebook)[1] == [status]
+    assert "incident.plot(" in text(notebook, "code")
+    assert ran(notebook)[1] == statuses
+    assert ("no healthy time" in text(notebook)) == (statuses == ["failed"])
 
 
-def test_a_rails_incident_is_told_in_thirty_cells():
-    incident = DATA / "incidents/shop-5"
-    notebook = written(incident / "after", "--before", incident / "before")
+def test_an_episode_is_told_in_the_order_of_the_four_questions():
+    notebook = written(DATA / "production/pg-03/during")
+    assert re.findall(r"^## (.*)", text(notebook), re.MULTILINE) == [
+        *("Impact", "Timeline", "Who was hit", "Where the time went", "Why", "Examples", "What to do"),
+        *("The fix", "Follow-up", "Appendix"),
+    ]
+    assert "From 11:58:35 to 11:58:56 UTC" in notebook.cells[0].source
+    assert "lasted **21 seconds**" in text(notebook)
+    assert "Alert when a statement has waited for a lock" in text(notebook)
     assert len(notebook.cells) <= 30
-    assert "request-queueing" in notebook.cells[0].source
-    assert ".where(endpoint=" in text(notebook, "code")
-    assert ran(notebook)[0]["incident"].causes[0].id == "request-queueing"
+    assert all("code" != one.cell_type or "code" != other.cell_type for one, other in pairwise(notebook.cells))
+    names, statuses = ran(notebook)
+    assert (names["incident"].causes[0].id, statuses) == ("database-lock", [])
+
+
+def test_a_customer_is_named_only_with_show_private():
+    sides = (DATA / "production/pg-20/after", "--before", DATA / "production/pg-20/before")
+    notebook = written(*sides)
+    outputs = ran(notebook)[0]["outputs"]
+    shown = [each.findobj(Text) if isinstance(each, Figure) else each.to_csv() for each in outputs]
+    assert not re.findall(r"northwind|203\.0\.113|Mozilla", json.dumps(notebook) + str(shown))
+    notebook = written(*sides, "--show-private")
+    assert "northwind" in notebook.cells[0].source
+    assert "show_private=True" in text(notebook, "code")
 
 
 def test_a_hot_frame_is_traced_to_its_line():
@@ -97,19 +120,19 @@ def test_a_mixed_folder_is_one_incident_and_its_gate_tells_the_sides_apart(tmp_p
         folder_of(tmp_path, side, DATA / f"strace/story/ruby-2.4.1-tz-{tz}-summary.txt")
         shutil.copy(DATA / f"ltrace/story/ruby-2.4.1-tz-{tz}-summary.txt", tmp_path / side / "ltrace.txt")
         (tmp_path / side / "notes.md").write_text("Deployed at noon.\n")
-    assert text(written("before", to="alone.ipynb")).count("- Remedy:") == 1
+    assert text(written("before", to="alone.ipynb")).count("- Cost:") == 1
     notebook = written("after", "--before", "before", "--per", "100000", "--operation", "Time.new", "--noise", "3%")
     names, statuses = ran(notebook)
-    assert statuses == [0, 1]
+    assert statuses == BOTH
     assert "calls per Time.new went from 4.01" in names["incident"].sentence
     assert "noise of 3%" in repr(names["incident"].comparison)
 
 
-def test_a_regression_fails_against_its_baseline():
+def test_a_regression_fails_where_the_earlier_runs_pass():
     before, after = (DATA / f"unicorn-gc/saturated/{gc}/*.gz" for gc in ("normal", "oob"))
     notebook = written(after, "--before", before, "--min-effect", "20%")
-    assert 'min_effect = "20%"' in text(notebook, "code")
-    assert ran(notebook)[1] == [1]
+    assert "min_effect='20%'" in text(notebook, "code")
+    assert ran(notebook)[1] == BOTH
 
 
 def test_a_budget_allows_for_unequal_numbers_of_runs(tmp_path):
@@ -118,7 +141,7 @@ def test_a_budget_allows_for_unequal_numbers_of_runs(tmp_path):
         shutil.copy(CALM, tmp_path / f"after/run-{number}.txt")
     notebook = written("after", "--before", STORM)
     assert "max = { calls = 2190 }" in text(notebook, "code")
-    assert ran(notebook)[1] == [0, 1]
+    assert ran(notebook)[1] == BOTH
 
 
 def test_a_cut_capture_is_not_said_to_pass(tmp_path):
@@ -148,7 +171,7 @@ def test_paths_start_from_the_notebook_and_survive_a_move(tmp_path):
 def test_a_file_name_is_not_taken_for_something_else(tmp_path, name):
     shutil.copy(CALM, tmp_path / name)
     names, statuses = ran(written(f"./{name}"))
-    assert (names["strace"].totals["calls"], statuses) == (1463, [0])
+    assert (names["strace"].totals["calls"], statuses) == (1463, ["passed"])
 
 
 def test_many_files_get_a_glob_only_if_it_finds_no_others(tmp_path):
@@ -162,7 +185,7 @@ def test_many_files_get_a_glob_only_if_it_finds_no_others(tmp_path):
 def test_a_saved_summary_of_several_formats():
     assert run("summarize", STORM, SHIFT, "--save", "saved.json").exit_code == 0
     names, statuses = ran(written("saved.json"))
-    assert (names["strace"].totals["calls"], names["nginx"].totals["requests"], statuses) == (401_484, 2000, [1])
+    assert (names["strace"].totals["calls"], names["nginx"].totals["requests"], statuses) == (401_484, 2000, ["failed"])
 
 
 def test_names_stay_text(tmp_path):
@@ -172,7 +195,8 @@ def test_names_stay_text(tmp_path):
     ran(notebook)
     assert not (tmp_path / "ran").exists()
     assert not re.search(r"^!", text(notebook, "code"), re.MULTILINE)
-    summary = MarkdownIt().render(notebook.cells[0].source)
+    why = next(cell.source for cell in notebook.cells if "&lt;img" in cell.source)
+    summary = MarkdownIt().render(why)
     assert "&lt;img src=x" in summary
     assert summary.startswith('<div class="tex2jax_ignore mathjax_ignore">')
     assert not re.search(r"<img|<a ", MarkdownIt().render(text(notebook)))
@@ -192,7 +216,7 @@ def test_execute_needs_no_kernelspec_imports_no_neighbour_and_keeps_nothing_priv
     notebook = written("access.log", "ab.txt", "--before", "access.log", "--before", "ab.txt", "--execute")
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", ()) for output in outputs)
-    assert "Exit status 0" in outputs[-1].text
+    assert any("passed." in output.data["text/plain"] for output in outputs)
     assert not re.findall(r"hunter2|203\.0\.113", json.dumps(notebook))
     assert set(tmp_path.iterdir()) - present == {tmp_path / "postmortem.ipynb"}
 
@@ -210,7 +234,7 @@ def test_the_kernel_is_reached_by_unix_sockets_or_loopback(tmp_path):
 )
 def test_a_failing_cell_is_named_and_the_old_file_kept(tmp_path, monkeypatch, source, cause):
     monkeypatch.setattr(
-        postmortem, "postmortem", lambda *_: postmortem.notebook_of([nbformat.v4.new_code_cell(source)])
+        postmortem, "postmortem", lambda *_, **__: postmortem.notebook_of([nbformat.v4.new_code_cell(source)])
     )
     (tmp_path / "postmortem.ipynb").write_text("mine")
     assert cause in refusal("notebook", CALM, "--execute", "--force")
@@ -222,7 +246,7 @@ def test_overwrites_an_edited_notebook_only_with_force_and_gives_the_same_file_a
     first = written(".")
     assert written(".") == first
     notebook = tmp_path / "postmortem.ipynb"
-    notebook.write_text(notebook.read_text().replace("Who was affected", "Everyone was affected"))
+    notebook.write_text(notebook.read_text().replace("What was changed", "Nothing was changed"))
     assert "--force" in refusal("notebook", ".")
     assert written(".", "--force") == first
 
@@ -251,7 +275,7 @@ import signal, nbformat
 from rubyperf_analysis.cli import main
 from rubyperf_analysis.notebook import postmortem
 signal.signal(signal.SIGINT, signal.default_int_handler)
-postmortem.postmortem = lambda *_: postmortem.notebook_of([nbformat.v4.new_code_cell({cell!r})])
+postmortem.postmortem = lambda *_, **__: postmortem.notebook_of([nbformat.v4.new_code_cell({cell!r})])
 main()
 """
     done = subprocess.run([sys.executable, "-c", script, "notebook", CALM, "--execute"], capture_output=True, text=True)
