@@ -33,11 +33,9 @@ STAND_INS = {
     "old.strace": "data/strace/story/ruby-2.4.1-tz-unset-summary.txt",
     "new.strace": "data/strace/story/ruby-2.4.1-tz-utc-summary.txt",
     "perf.txt": "data/perf/story/ruby-2.4.1-tz-utc-script.txt",
-    "tmp/stackprof/1.dump": "data/stackprof/cpu-raw-0-2-28.dump",
     "tmp/perf/boot.strace": "data/strace/story/ruby-2.4.1-tz-utc-summary.txt",
     "tmp/perf/requests.dump": "data/stackprof/object-every-allocation.dump",
     "traces/boot.strace": "data/strace/story/ruby-2.4.1-tz-utc-summary.txt",
-    "killed-trace.json": "data/gvl/killed-cut-mid-line.json",
 }
 SYNTHETIC = {
     "access.log": "".join(
@@ -149,8 +147,7 @@ def test_the_output_shown_is_real(page, example, monkeypatch):
 def commands(page):
     """The arguments of each `rubyperf` line in a block of code, less any comment, pipe or redirection."""
     code = [*blocks(page, "sh"), *blocks(page, "yaml"), *re.findall(r"(?m)^    rubyperf .*\n", page.read_text())]
-    found = re.findall(r"(?m)^(?:    |- run: )?rubyperf (.*?)(?: +(?:#|\||>>) .*)?$", "".join(code))
-    return [each for each in found if "PATH..." not in each]
+    return re.findall(r"(?m)^(?:    |- run: )?rubyperf (.*?)(?: +(?:#|\||>>) .*)?$", "".join(code))
 
 
 @pytest.fixture
