@@ -8,7 +8,7 @@ Those three have fixed widths, so lines are compared by a slice, which costs far
 4. Add up those lines over the batches, and parse each once.
 
 A line of any other shape stays in its batch. On a trace of 208 MB and 1.2 million calls, this takes the whole command
-from 4.0 to 1.9 s of CPU time.
+from 4.4 to 2.5 s of CPU time.
 """
 
 import re
