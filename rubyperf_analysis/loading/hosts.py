@@ -36,7 +36,7 @@ def hosts_of(captures: Sequence[Capture]) -> dict[str, str | None]:
 
 def _own_names(captures: Sequence[Capture], by_path: dict[str, str | None]) -> dict[str, str]:
     """Where the logs in a folder name one machine, and no other folder's do, its metrics are of that machine too."""
-    servers = defaultdict(set)
+    servers: defaultdict[str | None, set[str]] = defaultdict(set)
     for records in (records for capture in captures for records in capture.records):
         servers[by_path[records.file]] |= records.servers
     folders = Counter(server for names in servers.values() for server in names)

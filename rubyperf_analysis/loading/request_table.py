@@ -230,7 +230,7 @@ def _once_each(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
 
 
 def _pairs(logs: Sequence[_Log]) -> pl.DataFrame:
-    """A row for each request, in order of time: its `outer` and `inner` records, `sent_to` and the inner's `offset`."""
+    """A row for each request, in order of time: its `outer` and `inner` records, its `start`, and `sent_to`."""
     outer = _once_each([log for log in logs if log.stream == "proxy"], is_outer=True)
     inner = _once_each([log for log in logs if log.stream == "application"], is_outer=False)
     # Of a job that both Active Job and Sidekiq log, Active Job's record says more.
@@ -241,23 +241,29 @@ def _pairs(logs: Sequence[_Log]) -> pl.DataFrame:
     # A proxy's own host served the request if the application runs there too, or if each host has a proxy.
     is_beside = pl.col("host").is_in(inner["host"].unique().implode()) | (outer["host"].drop_nulls().n_unique() > 1)
     behind = pl.col("place").replace_strict(found.hosts["place"], found.hosts["host"], default=None, return_dtype=_TEXT)
-    outer = outer.select("start", outer="row", sent_to=pl.coalesce(behind, pl.when(is_beside).then("host")))
+    outer = outer.select("start", "end", outer="row", sent_to=pl.coalesce(behind, pl.when(is_beside).then("host")))
     offset = pl.col("log").replace_strict(found.clocks["log"], found.clocks["offset"], default=0, return_dtype=pl.Int64)
-    inner = pl.concat(
-        each.select(start=pl.col("start") + offset, inner="row", offset=offset) for each in (inner, others)
+    inner = pl.concat(each.select(pl.col("start", "end") + offset, inner="row") for each in (inner, others))
+    # Rows are numbered from 0, so a partner is looked up by its number, with no join.
+    unknown = pl.Series(dtype=pl.UInt32).clear(sum(log.records.height for log in logs))
+    partners = unknown.clone().scatter(found.pairs["outer"], found.pairs["inner"]).gather(outer["outer"])
+    at = (
+        unknown.clone()
+        .scatter(inner["inner"], pl.int_range(inner.height, dtype=pl.UInt32, eager=True))
+        .gather(partners)
     )
-    # Rows are numbered from 0, so a partner is looked up by its place, with no join.
-    rows = sum(log.records.height for log in logs)
-    partners = pl.repeat(None, rows, dtype=pl.UInt32, eager=True).scatter(found.pairs["outer"], found.pairs["inner"])
-    offsets = pl.zeros(rows, pl.Int64, eager=True).scatter(inner["inner"], inner["offset"])
-    is_taken = pl.repeat(False, rows, eager=True).scatter(pl.concat([found.pairs["inner"], found.repeats]), True)
-    partners = partners.gather(outer["outer"])
-    inner_starts = pl.repeat(None, rows, dtype=pl.Int64, eager=True).scatter(inner["inner"], inner["start"])
-    outer = outer.with_columns(
-        pl.col("start").fill_null(inner_starts.gather(partners)), inner=partners, offset=offsets.gather(partners)
-    )
-    both = pl.concat([outer, inner.filter(~is_taken.gather(inner["inner"]))], how="diagonal")
-    return both.drop("start")[both["start"].arg_sort()]
+    outer = outer.with_columns(start=_start(inner["start"].gather(at), inner["end"].gather(at)), inner=partners)
+    alone = inner.filter(~pl.col("inner").is_in(pl.concat([found.pairs["inner"], found.repeats]).implode()))
+    both = pl.concat([outer.drop("end"), alone.drop("end")], how="diagonal")
+    return both[both["start"].arg_sort()]
+
+
+def _start(inner_start: pl.Series, inner_end: pl.Series) -> pl.Expr:
+    """By the proxy's clock, unless that has whole seconds and the application's tells more."""
+    start, end = pl.col("start"), pl.col("end")
+    fraction = pl.lit(inner_end) - end
+    is_finer = (end % _SECOND == 0) & (pl.lit(inner_start) % _SECOND != 0) & fraction.is_between(0, _SECOND, "left")
+    return pl.when(is_finer).then(start + fraction).otherwise(start).fill_null(pl.lit(inner_start))
 
 
 def _records(rows: pl.Series, logs: Sequence[_Log], tags: Sequence[str]) -> pl.DataFrame:
@@ -324,7 +330,7 @@ def _rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, tags: 
             *(routes.folded_value(slot).alias(f"value{slot}") for slot in routes.SLOTS),
             line=pl.when(_inner("row").is_null()).then(_outer("number")).otherwise(_inner("number")),
             stream=stream.otherwise(pl.lit("web")).cast(_TEXT),
-            time=_start(),
+            time="start",
             host=pl.coalesce(_inner("server"), _inner("file_host"), "sent_to"),
             endpoint=pl.coalesce(action, usual_action, "route_name", _innermost("action")),
             route="route_name",
@@ -340,16 +346,6 @@ def _rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, tags: 
         )
         .collect()
     )
-
-
-def _start() -> pl.Expr:
-    """By the proxy's clock, unless that has whole seconds and the application's tells more."""
-    latency = microseconds(pl.col("latency_s")).fill_null(0)
-    inner_end = _inner("time") + pl.col("offset").fill_null(0)
-    is_finer = (_outer("time") % _SECOND == 0) & (inner_end // _SECOND == _outer("time") // _SECOND)
-    is_finer &= (inner_end - microseconds(_inner("latency_s"))) % _SECOND != 0
-    start = pl.when(is_finer).then(inner_end).otherwise(pl.coalesce(_outer("time"), inner_end)) - latency
-    return pl.when(_outer("time").is_null() & _inner("latency_s").is_null()).then(inner_end).otherwise(start)
 
 
 def _with_parts(both: pl.LazyFrame, is_job: pl.Expr) -> pl.LazyFrame:

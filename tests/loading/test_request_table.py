@@ -50,6 +50,7 @@ def test_a_request_is_one_row_with_what_both_logs_say(table):
     }
     rows = table.rows.collect()
     assert (rows.columns, rows.height, len(inner)) == ([*COLUMNS, *table.fields], len(outer), 249)
+    assert rows["time"].is_sorted()
     for row in rows.iter_rows(named=True):
         client, path, latency, upstream, _ = outer[row["request_id"]]
         assert (row["client"], row["latency_s"], row["proxied"]) == (client, float(latency), upstream != "-")
