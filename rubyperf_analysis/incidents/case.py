@@ -61,7 +61,8 @@ class Case:
         rows = self.was.requests if self.was else self.now.requests.clear()
         most = max(_FEWEST_IN_REFERENCE, _REFERENCE_RATIO * self.now.requests.height)
         if (episode := self.now.within) and not self.is_across_recordings and rows.height > most:
-            rows = rows.filter(pl.max_horizontal(episode.start - AT, AT - episode.end).rank("ordinal") <= most)
+            distance = pl.max_horizontal(episode.start - AT, AT - episode.end)
+            rows = parts.slice_runs(rows, distance.rank("ordinal") <= most)
         if self.renamed:
             rows = rows.with_columns(pl.col("endpoint").cast(pl.String).replace(self.renamed).cast(pl.Categorical))
         absent = (pl.lit(None, pl.Categorical).alias(name) for name in self.fields if name not in rows.columns)

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rubyperf_analysis.incidents.parts import AT, END
+from rubyperf_analysis.incidents.parts import AT, END, slice_runs
 from rubyperf_analysis.incidents.period import LASTING_S, SAME_EPISODE_SHARE, Episode
 from rubyperf_analysis.incidents.recording import Recording
 
@@ -79,7 +79,7 @@ def find_episodes(recording: Recording) -> list[Episode]:
     """In order of time."""
     found: list[Episode] = []
     for stream in recording.streams:
-        rows = recording.served(stream).filter(AT.is_not_null())
+        rows = slice_runs(recording.served(stream), AT.is_not_null())
         if can_hold_episodes(rows):
             found += _Scan(stream, _with_scores(rows, recording.slicing_fields), recording).episodes()
     return sorted(found, key=lambda episode: episode.start)
@@ -141,7 +141,7 @@ class _Scan:
                 )
                 best = reduce(_join, touching, best)
             yield best
-            rows = rows.filter(~best.rows)
+            rows = slice_runs(rows, ~best.rows)
 
     def _merge(self, episodes: list[Episode]) -> list[Episode]:
         for one, other in combinations(episodes, 2):

@@ -47,6 +47,13 @@ def excess_of(*parts: str) -> pl.Expr:
     return pl.sum_horizontal(pl.col(f"excess {part}") for part in parts)
 
 
+def slice_runs(rows: pl.DataFrame, test: pl.Expr) -> pl.DataFrame:
+    """As `filter`, for a test that long runs of rows pass. The result shares their memory."""
+    runs = rows.select(test.fill_null(False).rle().alias("run")).unnest("run")
+    kept = runs.select("value", first=pl.col("len").cum_sum() - pl.col("len"), count="len").filter("value")
+    return pl.concat([rows.clear(), *(rows.slice(first, count) for _, first, count in kept.rows())], rechunk=False)
+
+
 def follow_renamings(was: pl.DataFrame, now: pl.DataFrame) -> dict[str, str]:
     """The new name of each endpoint that only one new endpoint continues, as `V2::Search#index` does `Search#index`."""
 
@@ -67,7 +74,11 @@ def measure_drift(was: pl.DataFrame, now: pl.DataFrame) -> float:
     """
     parts = ("db_s", "view_s", "app_s")
     earlier, later = (
-        rows.filter(~IS_FAILURE).group_by("endpoint").agg(pl.col(parts).quantile(0.25, "linear"), pl.len())
+        rows.lazy()
+        .filter(~IS_FAILURE)
+        .group_by("endpoint")
+        .agg(pl.col(parts).quantile(0.25, "linear"), pl.len())
+        .collect()
         for rows in (was, now)
     )
     both = earlier.join(later, on="endpoint").filter(pl.min_horizontal("len", "len_right") >= _FEWEST_FOR_DRIFT)
@@ -92,14 +103,20 @@ def with_usual(rows: pl.DataFrame, reference: pl.DataFrame) -> pl.DataFrame:
         usual_db_s=pl.median("db_s"),
     )
     is_slow = (_WAITED > HIT_RATIO * pl.col("usual_s") + HIT_MARGIN_S) & (_WAITED > pl.col("usual_high_s"))
-    joined = rows.join(usual, on="endpoint", how="left", maintain_order="left")
+    joined = _look_up(rows, usual)
     return joined.with_columns(is_slow=is_slow.fill_null(False)).with_columns(is_hit=pl.col("is_slow") | IS_FAILURE)
 
 
+def _look_up(rows: pl.DataFrame, figures: pl.DataFrame) -> pl.DataFrame:
+    """A join of the whole rows would copy every column."""
+    found = rows.select("endpoint").join(figures, on="endpoint", how="left", maintain_order="left")
+    return rows.with_columns(found.drop("endpoint").get_columns())
+
+
 def _by_endpoint(rows: pl.DataFrame, reference: pl.DataFrame, **figures: pl.Expr) -> pl.DataFrame:
-    known = reference.filter(~IS_FAILURE).group_by("endpoint").agg(**figures)
-    new = rows.join(known, on="endpoint", how="anti").group_by("endpoint").agg(**figures)
-    return pl.concat([known, new])
+    known = reference.lazy().filter(~IS_FAILURE).group_by("endpoint").agg(**figures).collect()
+    new = rows.lazy().join(known.lazy(), on="endpoint", how="anti").group_by("endpoint").agg(**figures)
+    return pl.concat([known, new.collect()])
 
 
 def with_excess(now: pl.DataFrame, was: pl.DataFrame | None, scale: float) -> pl.DataFrame:
@@ -120,7 +137,7 @@ def with_excess(now: pl.DataFrame, was: pl.DataFrame | None, scale: float) -> pl
         pl.when(is_new).then(was.select(own[part].mean()).item()).otherwise(f"mean {part}").alias(f"mean {part}")
         for part in queues
     )
-    now = now.join(means, on="endpoint", how="left", maintain_order="left")
+    now = _look_up(now, means)
     # A request that fails at once saves nobody time.
     counts = (~IS_FAILURE | pl.col("is_slow")).cast(pl.Float32)
     expected = pl.sum_horizontal(nothing, *(pl.col(f"mean {part}") for part in INSIDE if part in own))

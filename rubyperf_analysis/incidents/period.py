@@ -7,7 +7,7 @@ import polars as pl
 
 from rubyperf_analysis.incidents.database import sum_statements
 from rubyperf_analysis.incidents.hosts import Readings
-from rubyperf_analysis.incidents.parts import AT, END
+from rubyperf_analysis.incidents.parts import AT, END, slice_runs
 from rubyperf_analysis.incidents.recording import Recording
 
 LASTING_S = 600.0
@@ -74,8 +74,10 @@ class Period:
         return self._own(self.recording.answered_by_proxy(self.stream))
 
     def _own(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if self.is_whole:
+            return rows
         tests = [*([self.within.rows] if self.within else []), *(~each.rows for each in self.without)]
-        return rows.filter(tests) if tests else rows
+        return slice_runs(rows, pl.all_horizontal(tests))
 
     @cached_property
     def span(self) -> tuple[float, float] | None:

@@ -16,6 +16,7 @@ from rubyperf_analysis.loading.request_table import PARTS, RequestTable, request
 
 _NAMES = ("stream", "host", "endpoint", "route", "error", "client", "user_agent", "job_queue", "wait_on", "file")
 _FIGURES = ("latency_s", *PARTS, "middleware_s", "delay_s", "action_s", "db_logged_s", "gc_logged_s", "allocations")
+_PART_KEY = ("stream", "is_served")
 _MOST_FIELDS = 20
 _CLIENT_GAVE_UP, _WEBSOCKET = 499, 101
 
@@ -52,7 +53,8 @@ class Recording:
     def requests(self) -> pl.DataFrame:
         """The request table in narrow types, with `at`, `end`, `inside_s` and `is_failure`.
 
-        `queries` leaves out hits in the query cache, which never reach the database.
+        `queries` leaves out hits in the query cache, which never reach the database. The rows are in order of time
+        within each stream, so that a stream and a period are views of them, and no copies.
         """
         at = pl.col("time").dt.epoch("us") / 1e6
         # With no server left to try, nginx logs the name of the whole upstream group.
@@ -79,8 +81,15 @@ class Recording:
         is_failure = (
             pl.col("failed") | (pl.col("status") == _CLIENT_GAVE_UP).fill_null(False) | is_lost.fill_null(False)
         )
-        rows = rows.with_columns(is_failure=is_failure).filter(pl.col("finished") | pl.col("is_failure"))
-        rows = rows.sort("at", maintain_order=True)
+        rows = rows.with_columns(is_failure=is_failure)
+        rows = rows.with_columns(is_served=pl.col("proxied").fill_null(True) | pl.col("is_failure"))
+        places = rows.select(*_PART_KEY, "at", is_kept=pl.col("finished") | pl.col("is_failure")).with_row_index(
+            "place"
+        )
+        order = places.filter("is_kept").sort(*_PART_KEY, "at", "place")["place"]
+        # One column at a time, so that the table is never held twice. A column of nulls then takes no memory.
+        columns = [_gather(rows.drop_in_place(name), order) for name in rows.columns]
+        rows = pl.DataFrame(order).with_columns(columns).drop("place")
         return self._with_job_delays(rows)
 
     def _with_job_delays(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -92,9 +101,10 @@ class Recording:
             return rows
         latency = queues.group_by("at").agg(pl.max("queue_latency_s")).sort("at")
         step = float(latency.select(AT.diff().median()).item() or 1)
-        joined = rows.join_asof(latency, on="at", strategy="nearest", tolerance=2 * step)
-        measured = pl.when(stream="job").then(pl.col("queue_latency_s").cast(pl.Float32))
-        return joined.with_columns(delay_s=pl.coalesce("delay_s", measured)).drop("queue_latency_s")
+        times = rows.select("at").with_row_index("place").sort("at")
+        joined = times.join_asof(latency, on="at", strategy="nearest", tolerance=2 * step).sort("place")
+        measured = pl.when(stream="job").then(joined["queue_latency_s"].cast(pl.Float32))
+        return rows.with_columns(delay_s=pl.coalesce("delay_s", measured))
 
     @cached_property
     def span(self) -> tuple[float, float] | None:
@@ -103,7 +113,8 @@ class Recording:
     @cached_property
     def streams(self) -> list[str]:
         """Web requests come before jobs."""
-        found = self.requests.filter(pl.col("latency_s").is_not_null() | pl.col("is_failure"))["stream"].unique()
+        is_known = pl.col("latency_s").is_not_null() | pl.col("is_failure")
+        found = self.requests.select(pl.col("stream").filter(is_known).unique())["stream"]
         return [stream for stream in ("web", "job") if stream in found]
 
     def served(self, stream: str) -> pl.DataFrame:
@@ -120,10 +131,9 @@ class Recording:
 
     @cached_property
     def _streams(self) -> dict[tuple[object, ...], pl.DataFrame]:
-        rows = self.requests.with_columns(is_served=pl.col("proxied").fill_null(True) | pl.col("is_failure"))
-        keys = rows.select("stream", "is_served").unique().rows()
-        # Most logs are of one part, which then needs no copy.
-        return {keys[0]: rows} if len(keys) == 1 else rows.partition_by("stream", "is_served", as_dict=True)
+        places = self.requests.select(_PART_KEY).with_row_index("place")
+        parts = places.group_by(_PART_KEY).agg(pl.min("place"), pl.len()).rows()
+        return {(stream, is_served): self.requests.slice(first, count) for stream, is_served, first, count in parts}
 
     @cached_property
     def readings(self) -> Readings:
@@ -144,6 +154,10 @@ class Recording:
 
     def sources(self, *kinds: str) -> tuple[str, ...]:
         return tuple(each.name for kind in kinds for each in self.of_kind(kind))
+
+
+def _gather(column: pl.Series, order: pl.Series) -> pl.Series | pl.Expr:
+    return column.gather(order) if column.count() else pl.lit(None, column.dtype).alias(column.name)
 
 
 def _span(requests: pl.DataFrame) -> tuple[float, float] | None:
