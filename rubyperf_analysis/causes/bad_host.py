@@ -48,7 +48,7 @@ def _ratios(rows: pl.DataFrame, host: str, part: str) -> pl.DataFrame:
     def ratio(quantile: float) -> pl.Expr:
         return value.filter(is_own).quantile(quantile, "linear") / value.filter(~is_own).quantile(quantile, "linear")
 
-    sound = rows.filter(~IS_FAILURE).drop_nulls([part, "host"])
+    sound = rows.select("endpoint", "host", "is_failure", part).filter(~IS_FAILURE).drop_nulls([part, "host"])
     found = sound.group_by("endpoint").agg(
         low=ratio(0.25), usual=ratio(0.5), count=pl.min_horizontal(is_own.sum(), (~is_own).sum())
     )
@@ -67,7 +67,8 @@ def _slow_host(case: "Case", host: str) -> Claim | None:
         return None
     slower = ratios.filter(pl.col("low") >= LEAST_RATIO * 0.8).height
     others = list_names(sorted(set(case.rows["host"].drop_nulls()) - {host}))
-    own, rest = (case.rows.filter(test) for test in (_HOST == host, _HOST != host))
+    rows = case.rows.select("host", "is_failure", "endpoint", "error", "status")
+    own, rest = (rows.filter(test) for test in (_HOST == host, _HOST != host))
     share = own.height / max(rest.height / rest["host"].n_unique(), 1)
     which, doubt = "Every action" if slower == ratios.height else "Most actions", None
     if share >= 1.6:
@@ -115,7 +116,7 @@ def _holds(ratios: pl.DataFrame) -> bool:
 def _failing_host(case: "Case", host: str) -> Claim | None:
     own, rest = (case.rows.filter(test) for test in (_HOST == host, _HOST != host))
     failed, rate = own.filter(IS_FAILURE), rest.select(IS_FAILURE.mean()).item() or 0
-    usual = case.reference.filter(_HOST == host).select(IS_FAILURE.mean()).item() or 0
+    usual = case.reference.select(IS_FAILURE.filter(_HOST == host).mean()).item() or 0
     if failed.height < FEWEST_FAILURES or failed.height / own.height < FAILING_RATIO * max(rate, usual, 0.005):
         return None
     if failed["endpoint"].n_unique() < 3:
@@ -141,7 +142,8 @@ def _absent_hosts(case: "Case") -> Iterator[Claim]:
     """A host that is drained for a deploy loses no request. One that is down has them fail, or sent to another."""
     is_harmed = IS_FAILURE | (pl.col("retries") > 0).fill_null(False)
     was, now = (
-        rows.filter(~is_harmed).drop_nulls("host").group_by("host").len() for rows in (case.reference, case.rows)
+        rows.select(_HOST.filter(~is_harmed)).drop_nulls().group_by("host").len()
+        for rows in (case.reference, case.rows)
     )
     harmed = case.rows.filter(is_harmed).height
     if was.height < 2 or now.is_empty() or harmed < FEWEST_FAILURES - 2:
@@ -167,7 +169,7 @@ def _absent_hosts(case: "Case") -> Iterator[Claim]:
 
 
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
-    hosts = case.rows.drop_nulls("host").group_by("host").agg(pl.len(), harm=case.harm.mean())
+    hosts = case.rows.group_by("host").agg(pl.len(), harm=case.harm.mean()).drop_nulls("host")
     hosts = hosts.filter(pl.col("len") >= (FEWEST_REQUESTS if case.was else STANDING_REQUESTS))
     yield from _absent_hosts(case)
     if hosts.height < 2:

@@ -96,12 +96,8 @@ def _fullest_pool(period: "Period") -> series.Pool | None:
 
 
 def _mean_wait(rows: pl.DataFrame) -> float | None:
-    measured = rows.filter(_IS_MEASURED)
-    return (
-        float(measured.select(_WAITED.mean()).item())
-        if measured.height >= min(_FEWEST_MATCHED, max(rows.height, 1)) / 2
-        else None
-    )
+    measured = rows.select(_WAITED.filter(_IS_MEASURED))
+    return float(measured.mean().item()) if measured.height >= min(_FEWEST_MATCHED, max(rows.height, 1)) / 2 else None
 
 
 def _middleware_share(case: "Case") -> float | None:

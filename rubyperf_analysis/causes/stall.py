@@ -17,6 +17,7 @@ from rubyperf_analysis.incidents.parts import (
     INSIDE,
     IS_FAILURE,
     LEFT,
+    NETWORK,
     share_of_excess,
 )
 
@@ -41,7 +42,7 @@ _MOST_PROCESSES = 20
 
 def _silences(rows: pl.DataFrame, start: float, end: float) -> pl.DataFrame:
     """The gaps between these completions, as `at` and `end`, that lie in the episode."""
-    ends = rows.filter(_COMPLETED).select(LEFT.sort().alias("at"))
+    ends = rows.select(LEFT.filter(_COMPLETED).sort().alias("at"))
     usual_gap = ends.select(AT.diff().mean()).item() or 1e9
     gaps = ends.with_columns(end=AT.shift(-1)).filter(END > start, AT < end)
     return gaps.filter(END - AT >= max(SHORTEST_S, DUE_REQUESTS * usual_gap)).top_k(20, by=END - AT)
@@ -102,7 +103,9 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
         return
     start, end = case.now.span
     margin = max(end - start, 30)
-    near = case.now.recording.served(case.now.stream).filter(END > start - margin, AT < end + margin)
+    near = case.now.recording.served(case.now.stream)
+    near = near.select("at", "end", "host", "pid", "finished", "status", "latency_s", *NETWORK)
+    near = near.filter(END > start - margin, AT < end + margin)
     worst = case.rows.group_by("host", "pid").agg(harm=case.harm.sum()).sort("harm", "pid", descending=True)
     hosts: Iterable[str] = (
         worst["host"].drop_nulls().unique(maintain_order=True).head(3)
@@ -123,7 +126,7 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     claims = (_of_place(case, near, place, subject) for place, subject in places)
     if claim := next(filter(None, claims), None):
         yield claim
-    elif 0 < (gap := case.rows.filter(_COMPLETED).select(END.sort().diff().max()).item() or 0) < SHORTEST_S:
+    elif 0 < (gap := case.rows.select(END.filter(_COMPLETED).sort().diff().max()).item() or 0) < SHORTEST_S:
         yield Dismissal(f"The longest time in which nothing completed was {units.duration(gap)}.")
 
 

@@ -1,4 +1,4 @@
-"""Holds frames for later: in memory up to a bound, and past it in temporary files that only this user can read."""
+"""Holds frames for later: in memory up to a bound, and past it all in temporary files that only this user can read."""
 
 import functools
 import tempfile
@@ -14,6 +14,7 @@ MEMORY_BYTES = 96 * limits.MIB
 """Holds the rows of about 200,000 requests and their logs, so that a small incident never touches the disk."""
 
 _in_memory: "weakref.WeakSet[Spooled]" = weakref.WeakSet()
+_on_disk: "weakref.WeakSet[Spooled]" = weakref.WeakSet()
 
 
 class Spooled:
@@ -22,19 +23,25 @@ class Spooled:
     def __init__(self, frame: pl.DataFrame) -> None:
         self.height, self.columns, self._bytes = frame.height, frame.columns, frame.estimated_size()
         self._removal: weakref.finalize[..., Spooled] | None = None
-        if self._bytes + sum(each._bytes for each in _in_memory) <= MEMORY_BYTES:
-            _in_memory.add(self)
-            self.lazy = frame.lazy()
-            return
+        self.lazy = frame.lazy()
+        _in_memory.add(self)
+        # An incident that outgrows the bound needs that memory for its analysis.
+        if sum(each._bytes for each in (*_in_memory, *_on_disk)) > MEMORY_BYTES:
+            for each in list(_in_memory):
+                each._move_to_disk()
+
+    def _move_to_disk(self) -> None:
         try:
             with tempfile.NamedTemporaryFile(dir=_folder().name, delete=False) as file:
                 self._removal = weakref.finalize(self, Path(file.name).unlink, missing_ok=True)
-                frame.write_ipc(file, compression="lz4")
+                self.lazy.collect().write_ipc(file, compression="lz4")
         except OSError as error:
             raise UsageError(
                 f"So many requests need temporary disk space ({error}). Free some, or point TMPDIR elsewhere."
             ) from error
         self.lazy = pl.scan_ipc(file.name, glob=False)
+        _in_memory.discard(self)
+        _on_disk.add(self)
 
     def lasting(self) -> pl.LazyFrame:
         """For a query that may outlive this object. The file then stays until exit."""

@@ -1,6 +1,7 @@
 """Puts every cause's claims on a case through the ranking, and chooses the cases: episodes, two sides, or all along."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -142,7 +143,11 @@ def account_episodes(recording: Recording, show_private: bool) -> list[Account]:
     def account_each(episodes: Sequence[Episode]) -> list[Account]:
         return [_account_for(Case(*_periods(recording, each, episodes), show_private), each) for each in episodes]
 
-    accounts = account_each(find_episodes(recording))
+    # The search keeps one CPU busy, and every account will ask for the messages.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: recording.messages)
+        episodes = find_episodes(recording)
+    accounts = account_each(episodes)
     kept = [
         each.episode for each in accounts if each.episode and not any(_is_peak_of(each, outer) for outer in accounts)
     ]

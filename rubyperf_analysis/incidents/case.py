@@ -169,7 +169,8 @@ class Case:
         """
         alone = value.filter("is_alone")
         was, now = (
-            rows.filter(~IS_FAILURE, value.is_not_null())
+            rows.lazy()
+            .filter(~IS_FAILURE, value.is_not_null())
             .group_by("endpoint")
             .agg(
                 value.quantile(quantile, "linear").cast(pl.Float64).alias(side),
@@ -177,6 +178,7 @@ class Case:
                 count=pl.len(),
             )
             .filter(pl.col("count") >= _FEWEST_OF_ACTION)
+            .collect()
             for side, rows in (("was", self.reference), ("now", self.rows))
         )
         ratio, of_alone = ((pl.col(f"now{it}") + floor) / (pl.col(f"was{it}") + floor) for it in ("", " alone"))
