@@ -178,7 +178,9 @@ def _appendix(explanation: Explanation, tables: Sequence[str], drawn: set[Hashab
         name + (f"_{formats[: at + 1].count(name)}" if formats.count(name) > 1 else "")
         for at, name in enumerate(formats)
     ]
-    ranked = sorted(zip(names, captures, strict=True), key=lambda pair: pair[1].name not in sources)
+    ranked = sorted(
+        zip(names, captures, strict=True), key=lambda pair: (pair[1].rows.is_empty(), pair[1].name not in sources)
+    )
     if explanation.lead.case.knows_actions:
         # The application's log has the same requests, by the names that the story uses.
         ranked = [pair for pair in ranked if format_named(pair[1].summary.format).stream != "proxy"] or ranked
@@ -219,8 +221,9 @@ def _narrowing(traces: Sequence[tuple[str, Capture]], explanation: Explanation) 
                 value = next((each for each in moved if each in values), values[0])
                 with contextlib.suppress(RubyperfError):
                     narrowed([capture], selection_of(**{key: value}))
-                    # Not its rows: one endpoint's paths are too few to fold, and may name customers.
-                    return call(f"{name}.where", keys={key: value}) + ".totals"
+                    # One endpoint's paths are too few to fold, so its rows may name customers.
+                    shown = ".totals['p95_s']" if key == "endpoint" else ".table.iloc[:5, :8]"
+                    return call(f"{name}.where", keys={key: value}) + shown
     return ""
 
 

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import polars as pl
 
-from rubyperf_analysis.causes import CAUSES
+from rubyperf_analysis.causes import CAUSES, error_wave, memory_growth
 from rubyperf_analysis.causes.base import Stage
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
@@ -39,6 +39,8 @@ FEWEST_REQUESTS, FEWEST_FOR_P95 = 5, 20
 """On each side. Among fewer than twenty, the p95 is the one slowest request."""
 NO_HEALTHY_TIME = "There is no healthy time to draw a budget from, or to show that the gate can pass."
 _ACTIONS_TRIED = 3
+_OFTEN_CODE = (error_wave.ID, memory_growth.ID)
+"""These have an alert, but a build may bring them about too."""
 _FLOORS = {"seconds": 0.0025, "share": 0.005, "count": 1.0}
 """A healthy figure counts as at least this, since a limit of zero, or of a log's grain, would fail by chance."""
 
@@ -119,7 +121,7 @@ class Prevention:
         if self.case and self.faulty:
             by_action = (
                 _request_budgets(self.case, action, log, self.healthy, self.faulty)
-                for action in (*_hit_actions(self.case, [*self.causes, *self.alerts]), "")
+                for action in _hit_actions(self.case, [*self.causes, *self.alerts])
                 for log in _logs(self.case, self.healthy, self.faulty)
             )
             if (found := next(filter(None, by_action), [])) or self.healthy.window:
@@ -165,7 +167,8 @@ def _with_causes(
     alerts = [each for name, each in first.items() if CAUSES[name].alert or name in outside]
     has_requests = case and case.rows.height and not any(each.is_saved for each in faulty.incident.captures)
     # Two recordings may be of two builds, and a build brings its settings, such as the size of a pool.
-    gated = [each for each in first.values() if each not in alerts or (healthy and explanation.incident.before)]
+    are_builds = healthy and explanation.incident.before
+    gated = [each for each in first.values() if each not in alerts or are_builds or each.id in _OFTEN_CODE]
     return Prevention(healthy, faulty, gated, alerts, case if has_requests else None)
 
 
@@ -186,11 +189,14 @@ def _quiet_window(explanation: Explanation) -> dict[str, datetime]:
 
 
 def _hit_actions(case: Case, causes: Sequence[Finding]) -> list[str]:
-    """Those that a cause names come first, and then those that lost the most."""
+    """The rows to try a budget on, with "" for all requests. A bystander's row may have moved by chance."""
     named = [name for each in causes for name in each.subject.split(", ")]
-    losses = case.rows.drop_nulls("endpoint").group_by(pl.col("endpoint").cast(pl.String)).agg(harm=case.harm.sum())
-    ranked = losses.sort(pl.col("endpoint").is_in(named), "harm", "endpoint", descending=True)["endpoint"]
-    return [name for name in ranked.head(_ACTIONS_TRIED) if masked(name) == name]
+    named += [each.value for each in case.slices if each.field == "endpoint"]
+    if hit := [name for name in dict.fromkeys(named) if name in case.actions_before]:
+        names = [*hit[:_ACTIONS_TRIED], ""]
+    else:
+        names = ["", *(each.name for each in case.slowdowns[:_ACTIONS_TRIED])]
+    return [name for name in names if masked(name) == name]
 
 
 def _stream_of(log: Capture) -> str | None:
@@ -285,7 +291,7 @@ def alert_blocks(plan: Prevention) -> list[Block]:
 
     def limit_of_gates(cause: Finding) -> str:
         if cause in plan.causes:
-            return "shows only under production's load and settings, so a gate catches it only if CI has those"
+            return "may need production's load, data or settings to show, and CI may lack those"
         return "is no regression of code that a test run would show, so no gate in CI would catch it"
 
     return [Paragraph(f"`{each.id}` {limit_of_gates(each)}. Alert when {condition(each)}.") for each in plan.alerts]

@@ -34,11 +34,12 @@ def exit_status(checks, folder):
     ("later", "earlier", "rule"),
     [
         ("production/pg-25/during", None, "IssuesController#show.db_mean_s"),
+        ("production/pg-32/during", None, "IssuesController#show.error_rate"),
         ("production/pg-01/after", "production/pg-01/before", "WorkflowsController#edit.allocations_per_request"),
         ("incidents/shop-1/after", "incidents/shop-1/before", 'forbid = ["n-plus-one"]'),
         ("incidents/shop-2/before", "incidents/shop-2/after", "OrdersController#show.db_mean_s"),
     ],
-    ids=["quiet time", "earlier side", "forbidden cause", "after a fix"],
+    ids=["quiet time", "errors", "earlier side", "forbidden cause", "after a fix"],
 )
 def test_the_same_rules_pass_in_health_and_fail_on_the_incident(tmp_path, later, earlier, rule):
     gate = gate_of(explained(later, earlier), tmp_path)
@@ -48,13 +49,18 @@ def test_the_same_rules_pass_in_health_and_fail_on_the_incident(tmp_path, later,
     assert [exit_status([check], tmp_path) for check in gate.failing] == [1] * len(gate.failing)
 
 
+def test_no_budget_is_put_on_an_action_that_the_cause_did_not_hit():
+    plan = prevention.plan_prevention(explained("production/pg-16/after", "production/pg-16/before"))
+    assert {each.key.rpartition(".")[0] for each in plan.budgets} in ({""}, {"IssuesController#show"})
+
+
 def test_a_rule_that_does_not_tell_the_sides_apart_is_told(tmp_path):
     gate = gate_of(explained("production/pg-25/during"), tmp_path)
     assert 'forbid = ["slow-query"]` does not pass on the quiet time' in gate.remarks[0]
 
 
 @pytest.mark.parametrize(
-    ("folder", "condition"), [("pg-02", "completes no request for five seconds"), ("isu-19", "`GET /.")]
+    ("folder", "condition"), [("pg-02", "completes no request for five seconds"), ("isu-19", "`p95_s` is above")]
 )
 def test_a_cause_that_is_no_regression_gets_an_alert_instead(tmp_path, folder, condition):
     explanation = explained(f"production/{folder}/during")
