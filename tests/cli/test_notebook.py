@@ -103,7 +103,7 @@ def test_a_customer_is_named_only_with_show_private():
     sides = (DATA / "production/pg-20/after", "--before", DATA / "production/pg-20/before")
     notebook = written(*sides)
     outputs = ran(notebook)[0]["outputs"]
-    shown = [each.findobj(Text) if isinstance(each, Figure) else each.to_csv() for each in outputs]
+    shown = [each.findobj(Text) if isinstance(each, Figure) else getattr(each, "values", each) for each in outputs]
     assert not re.findall(r"northwind|203\.0\.113|Mozilla", json.dumps(notebook) + str(shown))
     notebook = written(*sides, "--show-private")
     assert "northwind" in notebook.cells[0].source
