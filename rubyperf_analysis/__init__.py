@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from rubyperf_analysis.api.incident import Incident
     from rubyperf_analysis.api.trace import Trace
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CaptureError",

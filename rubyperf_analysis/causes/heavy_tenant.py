@@ -75,7 +75,7 @@ def _of_field(case: "Case", field: str) -> tuple[float, Claim] | None:
     extra_s = float(own.select(harm.sum()).item())
     if not case.was and extra_s < STANDING_SHARE * case.inside_s:
         return None
-    names = [f"{field}={case.label(field, value)}" for value in values]
+    names = [case.name_value(field, value) for value in values]
     gaps = matched.group_by("endpoint").agg(pl.median("inside_s"), pl.first("peer_s"), pl.len())
     endpoint, theirs, rest, _ = gaps.sort((pl.col("inside_s") - pl.col("peer_s")) * pl.col("len")).row(-1)
     part = max(INSIDE, key=lambda name: own[f"excess {name}"].sum())

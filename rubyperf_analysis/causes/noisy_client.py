@@ -64,9 +64,9 @@ def _surge(case: "Case", field: str) -> Claim | None:
     targets = list_names(slowest_endpoints(case, is_own) or [commonest(own, "endpoint")])
     is_flood = count >= SURE_REQUEST_SHARE * case.rows.height
     return Claim(
-        Subject("value", f"{field}={label}"),
+        Subject("value", case.name_value(field, value)),
         Stage.ORIGIN if is_flood else Stage.WORK,
-        f"{_FIELDS[field].capitalize()} {label} floods {targets}",
+        f"{f'{_FIELDS[field].capitalize()} {label}' if label == value else label} floods {targets}",
         [
             f"It sent {count:,} requests{rate}: {units.percent(1 - others_share)} of all, with "
             f"{units.percent(work_s / case.inside_s)} of the time in the application.",

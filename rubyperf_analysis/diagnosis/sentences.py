@@ -1,7 +1,7 @@
 """The sentences around an explanation's causes: when, who, what cannot be told, and what to capture next."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import groupby
 
 import polars as pl
@@ -25,6 +25,8 @@ from rubyperf_analysis.incidents.slices import Slice, rows_of
 _NAMED = 3
 _VISIBLE_RISE = 1.3
 """A figure of the whole service leads the headline only if it rose this far. Otherwise that of the slice does."""
+_GLARING_FAILURES = 0.25
+"""Where this many more of the requests fail, that leads the headline, however slow the others are."""
 _MINUTES_FROM_S = 1800
 """In a recording this long, times are told to the minute, unless the episode is very short."""
 _NOUNS = {"endpoint": "action", "user_agent": "user agent", "job_queue": "queue"}
@@ -67,10 +69,10 @@ def describe_span(account: Account) -> str:
     first, last = recording.span or (episode.start, episode.end)
 
     def clock(moment: datetime) -> str:
-        day = f"{moment:%b %d} " if last - first > 25 * 3600 else ""
-        return day + (
-            f"{moment:%H:%M}" if last - first >= _MINUTES_FROM_S and episode.seconds >= 180 else f"{moment:%T}"
-        )
+        day = "%b %d " if last - first > 25 * 3600 else ""
+        if last - first >= _MINUTES_FROM_S and episode.seconds >= 180:
+            return (moment + timedelta(seconds=30)).strftime(f"{day}%H:%M")
+        return moment.strftime(f"{day}%H:%M:%S")
 
     if episode.goes_on:
         return f"from {clock(start)} {start:%Z} to the end of the logs"
@@ -87,7 +89,8 @@ def lead_figure(account: Account) -> tuple[str, str, str]:
         return [(side if rows is None else side.filter(rows)).select(value).item() or 0.0 for side in sides]
 
     failing = of(IS_FAILURE.mean())
-    if (failing[1] - failing[0]) * case.failure_s * case.rows.height > case.excess_s:
+    more_failing = failing[1] - failing[0]
+    if more_failing >= _GLARING_FAILURES or more_failing * case.failure_s * case.rows.height > case.excess_s:
         return f"the share of {case.noun}s that fail", units.percent(failing[0]), units.percent(failing[1])
     if share_of_excess(case.rows, ("delay_s",)) > 0.5:
         was, now = map(units.duration, of(pl.mean("delay_s")))
@@ -119,8 +122,8 @@ def describe_when(account: Account) -> str:
 
 
 def name_slice(case: Case, part: Slice) -> str:
-    label = case.label(part.field, part.value)
-    return label if part.field in ("endpoint", "host", "client", "user_agent") else f"{part.field}={label}"
+    is_plain = part.field in ("endpoint", "host", "client", "user_agent")
+    return (case.label if is_plain else case.name_value)(part.field, part.value)
 
 
 def _name_values(case: Case, slices: list[Slice]) -> str:
@@ -130,7 +133,8 @@ def _name_values(case: Case, slices: list[Slice]) -> str:
 def describe_who(case: Case) -> str:
     what = "failures" if case.excess_s < case.rows.select(case.harm.sum()).item() / 2 else "added time"
     if not case.slices:
-        return f"It was everywhere: no action, host or client has most of the {what}."
+        nobody = "job class, queue or host" if case.noun == "job" else "action, host or client"
+        return f"It was everywhere: no {nobody} has most of the {what}."
     said: list[str] = []
     for field, group in groupby(case.slices, key=lambda each: each.field):
         slices = list(group)
@@ -159,7 +163,9 @@ def describe_where(case: Case) -> str:
     if len(known) < 2 or case.excess_s <= 0:
         return ""
     words = part_words(case) | {"delay": "the job's queue"}
-    shares = sorted(((share_of_excess(case.rows, (part,), TIMES), words[part[:-2]]) for part in known), reverse=True)
+    outer = [each for each in case.slices if each.field == case.slices[0].field]
+    rows = case.rows.filter(rows_of(outer)) if outer else case.rows
+    shares = sorted(((share_of_excess(rows, (part,), TIMES), words[part[:-2]]) for part in known), reverse=True)
     return (
         f"Of the added time, {' and '.join(f'{share:.0%} is in {name}' for share, name in shares[:2] if share >= 0.1)}."
     )
@@ -190,7 +196,7 @@ def _describe_change(explanation: Explanation) -> str:
     if means[1] > means[0] and awards and awards[0].claim.subject.kind in ("service", "host", "table", "value"):
         return f"{mean}. {describe_who(case)}"
     if not slower:
-        return ""
+        return f"{mean}. {describe_who(case)}" if means[1] >= _VISIBLE_RISE * means[0] else ""
     went = _went(explanation, slower[0].name)
     if slower[1:]:
         return f"{went}, and {units.counted(len(slower) - 1, f'other {what}')} got slower too."
@@ -215,6 +221,8 @@ def _describe_one_side(explanation: Explanation) -> str:
     parts = explanation.breakdown.filter(endpoint=name).sort("mean_s", "part")
     share = float(case.rows.filter(endpoint=name)["latency_s"].sum()) / whole_s
     largest = f", of which {units.duration(parts['mean_s'][-1])} is in {part_words(case)[parts['part'][-1]]}"
+    if parts["mean_s"][-1] >= 0.95 * parts["mean_s"].sum():
+        largest = f", nearly all of it in {part_words(case)[parts['part'][-1]]}"
     each = f"{units.duration(float(parts['mean_s'].sum()))} a {case.noun}{largest if parts.height > 1 else ''}"
     return f"{found} {name} takes {share:.0%} of the time, at {each}." if share else f"{found} {name} takes {each}."
 

@@ -26,8 +26,8 @@ from rubyperf_analysis.incidents.slowdowns import (
 FAILURE_COST, LEAST_FAILURE_S = 10.0, 1.0
 """Where failures are weighed against waiting, one counts as this many usual requests, and as at least a second."""
 PUBLIC_FIELDS = ("endpoint", "route", "host", "pid", "status", "error", "job_queue")
-_FEWEST_IN_REFERENCE, _REFERENCE_RATIO = 20_000, 2
-"""The reference is the quiet requests nearest in time: this many, or this many times the episode's."""
+_REFERENCE_RATIO, _FEWEST_IN_REFERENCE, _MOST_IN_REFERENCE = 2, 20_000, 200_000
+"""The reference is the quiet requests nearest in time: this many times the episode's, within these bounds."""
 _FEWEST_OF_ACTION = 3
 _NEARLY_ALL = 0.9
 
@@ -47,6 +47,11 @@ class Case:
         """How a value is shown: a client, a user agent and a field's value are private."""
         return value if self.show_private or field in PUBLIC_FIELDS else private_label(field, value)
 
+    def name_value(self, field: str, value: str) -> str:
+        """Such as `account=7`. A label holds the field's name already."""
+        label = self.label(field, value)
+        return f"{field}={value}" if label == value else label
+
     @property
     def is_across_recordings(self) -> bool:
         return self.was is not None and self.was.recording is not self.now.recording
@@ -59,7 +64,7 @@ class Case:
     def reference(self) -> pl.DataFrame:
         """The requests that set what is usual, with the columns of `parts.with_usual`. Empty without a reference."""
         rows = self.was.requests if self.was else self.now.requests.clear()
-        most = max(_FEWEST_IN_REFERENCE, _REFERENCE_RATIO * self.now.requests.height)
+        most = min(max(_FEWEST_IN_REFERENCE, _REFERENCE_RATIO * self.now.requests.height), _MOST_IN_REFERENCE)
         if (episode := self.now.within) and not self.is_across_recordings and rows.height > most:
             distance = pl.max_horizontal(episode.start - AT, AT - episode.end)
             rows = parts.slice_runs(rows, distance.rank("ordinal") <= most)
@@ -140,7 +145,7 @@ class Case:
     @staticmethod
     def timed(rows: pl.DataFrame) -> pl.DataFrame:
         """A request that fails at once says nothing of speed."""
-        return rows.filter(~IS_FAILURE | pl.col("is_slow"))
+        return rows.drop("^excess .*$", strict=False).filter(~IS_FAILURE | pl.col("is_slow"))
 
     def neighbours_of(self, chosen: pl.Expr) -> Neighbours | None:
         return find_neighbours(self.rows, chosen.fill_null(False), self.now.seconds) if self.now.seconds else None

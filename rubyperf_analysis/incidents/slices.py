@@ -48,7 +48,7 @@ def find_slices(
     outer = _best(now, was, fields, harm, hit, whole)
     if not outer:
         return []
-    others = [field for field in fields if field != outer[0].field]
+    others = [field for field in fields if field not in (outer[0].field, "user_agent")]
     return [*outer, *_best(now.filter(rows_of(outer)), was.filter(rows_of(outer)), others, harm, hit, whole)[:1]]
 
 

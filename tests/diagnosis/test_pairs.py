@@ -1,5 +1,6 @@
 """`rubyperf explain` on real incidents, each of which was staged with one known fault."""
 
+import functools
 import json
 import re
 import shutil
@@ -26,6 +27,7 @@ STAGED = {
 }
 
 
+@functools.cache
 def explain(name, only="*", after="after", before="before"):
     new, old = (sorted((INCIDENTS / name / side).glob(only)) for side in (after, before))
     return rp.incident(new, before=old)
