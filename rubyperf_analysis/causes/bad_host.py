@@ -67,7 +67,7 @@ def _slow_host(case: "Case", host: str) -> Claim | None:
         return None
     slower = ratios.filter(pl.col("low") >= LEAST_RATIO * 0.8).height
     others = list_names(sorted(set(case.rows["host"].drop_nulls()) - {host}))
-    rows = case.rows.select("host", "is_failure", "endpoint", "error", "status")
+    rows = case.rows.select("host", "latency_s", "inside_s", "usual_inside_s")
     own, rest = (rows.filter(test) for test in (_HOST == host, _HOST != host))
     share = own.height / max(rest.height / rest["host"].n_unique(), 1)
     which, doubt = "Every action" if slower == ratios.height else "Most actions", None
