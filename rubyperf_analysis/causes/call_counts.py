@@ -10,7 +10,7 @@ from rubyperf_analysis.kinds.base import Summary
 STATS = r"stat(?:64|x)?|(?:new)?fstatat(?:64)?"
 OPENS = r"open(?:at2?)?"
 LISTINGS = r"getdents(?:64)?"
-RAW_TRACE = "`strace -f -e trace=%file -o files.txt -p PID`"
+RAW_TRACE = "`timeout -s INT 10 strace -f -e trace=%file -o files.txt -p PID`"
 
 NO_PATHS = CannotTell("this table has many stat calls, and only a raw trace shows which files they check")
 
@@ -27,17 +27,17 @@ _FEWEST_PER_SECOND = 100
 _SLEEPS = r"(?:clock_)?nanosleep\w*|p?poll\w*|p?select\w*|epoll_p?wait\w*"
 
 
-def named(pattern: str) -> pl.Expr:
+def is_call(pattern: str) -> pl.Expr:
     """ltrace -S marks system calls with SYS_."""
     return pl.col("name").str.contains(f"^(?:SYS_)?(?:{pattern})$")
 
 
 def calls(summary: Summary, pattern: str = ".*") -> int:
-    return int(summary.tables["calls"].filter(named(pattern))["calls"].sum())
+    return int(summary.tables["calls"].filter(is_call(pattern))["calls"].sum())
 
 
 def failures(summary: Summary, pattern: str) -> int:
-    return int(summary.tables["calls"].filter(named(pattern))["errors"].sum())
+    return int(summary.tables["calls"].filter(is_call(pattern))["errors"].sum())
 
 
 def successes(summary: Summary, pattern: str) -> int:

@@ -32,8 +32,8 @@ def _check(summary: Summary) -> Detection:
 def _in_paths(summary: Summary, paths: pl.DataFrame) -> Finding | None:
     sources = paths.filter(pl.col("errno").is_null(), pl.col("path").str.contains(_SOURCE))
     by_file = sources.group_by("path").agg(
-        checks=pl.col("calls").filter(counts.named(counts.STATS)).sum(),
-        opens=pl.col("calls").filter(counts.named(counts.OPENS)).sum(),
+        checks=pl.col("calls").filter(counts.is_call(counts.STATS)).sum(),
+        opens=pl.col("calls").filter(counts.is_call(counts.OPENS)).sum(),
     )
     # Loading a file stats it too, so count only files that are checked far more often than read.
     watched = by_file.filter(pl.col("checks") >= _CHECKS_PER_OPEN * pl.col("opens").clip(1))
@@ -71,11 +71,12 @@ def _finding(confidence: Confidence, evidence: str, share: float) -> Finding:
         cost=f"{'' if confirmed else 'Up to '}{units.percent(share)} of all system calls; more as the app grows.",
         remedy=(
             "In production, check `RAILS_ENV` and set `config.enable_reloading = false` "
-            "(`config.cache_classes = true` in older Rails). In development, use the listen gem with "
+            "(`config.cache_classes = true` in older Rails) and `config.eager_load = true`. "
+            "In development, use the listen gem with "
             "`config.file_watcher = ActiveSupport::EventedFileUpdateChecker`."
         ),
         share=share,
-        confirm=None if confirmed else f"Run {counts.RAW_TRACE} over ten requests, and summarize files.txt.",
+        confirm=None if confirmed else f"Run {counts.RAW_TRACE} while requests come, and summarize files.txt.",
     )
 
 

@@ -33,7 +33,7 @@ def _check(summary: Summary) -> Detection:
     )
     if summary.partial:
         why = "Part of the capture is missing, so their real share may be smaller."
-        return doubted(found, why, "Run `strace -f -c -o calls.txt -p PID` for a minute, and summarize calls.txt.")
+        return doubted(found, why, "Run `timeout -s INT 10 strace -f -c -o calls.txt -p PID`, and summarize calls.txt.")
     return counts.weighed(found, summary)
 
 

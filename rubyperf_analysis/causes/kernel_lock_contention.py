@@ -29,7 +29,8 @@ _CAPTURE = "`sudo perf record -F 999 -g -p PID -- sleep 30; sudo perf script > p
 _REMEDIES = (
     (
         r"stat|open|access|readlink",
-        "Processes are walking the same path at once. Find it with `strace -f -e trace=%file -p PID`, and stop "
+        "Processes are walking the same path at once. Find it with "
+        "`timeout -s INT 10 strace -f -e trace=%file -p PID`, and stop "
         "repeating the call: for /etc/localtime set TZ, and for anything else cache the result.",
     ),
     (r"flock|fcntl", "Processes are locking the same file. Give each its own, or take the lock less often."),
@@ -42,7 +43,11 @@ _REMEDIES = (
         "Workers are competing for one socket or poll set. Run no more workers than there are cores to serve them.",
     ),
     (r"write", "If processes write to the same file or pipe, such as a log, buffer the writes or give each its own."),
-    (r"", "Find what the processes share with `strace -f -y -p PID`, and make that call less often or share less."),
+    (
+        r"",
+        "Find what the processes share with `timeout -s INT 10 strace -f -y -p PID`, "
+        "and make that call less often or share less.",
+    ),
 )
 
 

@@ -27,9 +27,9 @@ def _is_search(misses: int, hits: int, summary: Summary) -> bool:
 
 def _in_paths(summary: Summary) -> Finding | None:
     sources = summary.tables["suffixes"].drop_nulls("suffix")
-    missed = counts.named(_LOOKUPS) & (pl.col("errno") == "ENOENT")
+    missed = counts.is_call(_LOOKUPS) & (pl.col("errno") == "ENOENT")
     misses = int(sources.filter(missed)["calls"].sum())
-    hits = int(sources.filter(counts.named(counts.OPENS), pl.col("errno").is_null())["calls"].sum())
+    hits = int(sources.filter(counts.is_call(counts.OPENS), pl.col("errno").is_null())["calls"].sum())
     if not _is_search(misses, hits, summary):
         return None
     evidence = f"{misses:,} lookups of .rb and .so files failed with ENOENT, against {hits:,} opens that found one."

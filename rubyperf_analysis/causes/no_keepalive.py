@@ -62,7 +62,7 @@ def _to_upstream(slow: int, connects: int, connect_us: int, total_us: int) -> Fi
             "lines, in the same `server` or `location` block: a block that sets one header inherits no others."
         ),
         share=share,
-        confirm="Run `strace -f -c -e trace=accept,accept4 -p APP_PID` for a minute: one accept for each request.",
+        confirm="Run `timeout -s INT 10 strace -f -c -e trace=accept,accept4 -p APP_PID`: one accept for each request.",
     )
 
 

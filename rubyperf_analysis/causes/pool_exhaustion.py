@@ -131,7 +131,9 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
 
 def _inspect(case: "Case") -> Iterator[Claim | Dismissal]:
     claims = _find_errors(case)
-    yield from claims or [Dismissal("The log has no timeout of the pool.")] * case.knows_database
+    yield from claims
+    if not claims and case.knows_database:
+        yield Dismissal("The log has no timeout of the pool.")
 
 
 CAUSE = Cause(

@@ -50,12 +50,14 @@ def _check(summary: Summary) -> Detection:
         + profiles.own_caller(summary, _IS_MATCHING, leaf=True),
         cost=f"Up to {units.percent(matching.share)} of the time. A match holds the GVL, and one that backtracks grows "
         "much faster than its input.",
-        remedy="On Ruby 3.2+, first set `Regexp.timeout` to stop a runaway match, and ask "
+        remedy="On Ruby 3.2+, first set `Regexp.timeout` so that a runaway match fails instead of holding its "
+        "thread, and ask "
         "`Regexp.linear_time?(pattern)`. If that is true, the pattern is fine: match less often, or on less text. "
         "Otherwise, and on older Ruby, rewrite it so that text can match in only one way, with no nested repeats such "
         "as `(\\w+\\s?)*`. Do not add atomic groups on Ruby 3.2: they turn linear matching off.",
         share=matching.share,
-        confirm="Time `pattern.match?(text)` on a short text that fails to match, then on one a little longer. "
+        confirm="On your own machine, time `pattern.match?(text)` on a short text that fails to match, "
+        "then on one a little longer. "
         "With backtracking, the time grows much faster than the text.",
     )
 

@@ -18,11 +18,12 @@ _AT_EXIT = "madvise|munmap"
 _AT_RUBY_START = ("prctl", "sched_getaffinity", "gettid")
 _LIFE_CYCLE = (_CLONES, "set_robust_list", "rseq", "sigaltstack", "madvise", *_AT_RUBY_START)
 _CONFIRM = (
-    "Run `strace -f -e trace=clone,clone3,madvise,munmap,prctl,sched_getaffinity,gettid -o threads.txt -p PID` "
-    "for a minute, and summarize threads.txt."
+    "Run `timeout -s INT 10 strace -f -e trace=clone,clone3,madvise,munmap,prctl,sched_getaffinity,gettid "
+    "-o threads.txt -p PID`, and summarize threads.txt."
 )
 _CONFIRM_CACHED = (
-    "Count the threads in the process: `n = 0; TracePoint.new(:thread_begin) { n += 1 }.enable`, and log n each minute."
+    "Count the threads in the process: `n = 0; trace = TracePoint.new(:thread_begin) { n += 1 }; trace.enable`. "
+    "After a minute, log n and call `trace.disable`."
 )
 
 

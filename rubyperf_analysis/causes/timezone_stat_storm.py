@@ -33,7 +33,7 @@ _IN_STAT = (
 _IN_ZONE_CODE = r"^(?:_+GI)?_*(?:tzfile_read|tzset|mktime)(?:@|$)"
 _NATIVE = r"^(?:vm_exec|rb_|ruby_|do_syscall|entry_SYSCALL|el0_svc|_*libc_)|sys_"
 
-_CONFIRM = f"Run {counts.RAW_TRACE} for a few seconds, and summarize files.txt: it names the path."
+_CONFIRM = f"Run {counts.RAW_TRACE}, and summarize files.txt: it names the path."
 
 
 def _finding(confidence: Confidence, evidence: str, cost: str, share: float) -> Finding:
@@ -65,8 +65,8 @@ def _check_calls(summary: Summary) -> Detection:
 def _in_paths(summary: Summary, paths: pl.DataFrame) -> Finding | None:
     zone = paths.filter(pl.col("path") == "/etc/localtime")
     # Where the file is missing, each check is a failed open.
-    is_read = counts.named(counts.OPENS) & pl.col("errno").is_null()
-    checks = int(zone.filter(counts.named(f"{counts.STATS}|{counts.OPENS}"), ~is_read)["calls"].sum())
+    is_read = counts.is_call(counts.OPENS) & pl.col("errno").is_null()
+    checks = int(zone.filter(counts.is_call(f"{counts.STATS}|{counts.OPENS}"), ~is_read)["calls"].sum())
     starts = max(int(zone.filter(is_read)["calls"].sum()), counts.successes(summary, "execve"))
     total = counts.calls(summary)
     if checks < max(_FEWEST_CHECKS, _CHECKS_PER_START * starts, _LEAST_SHARE * total):

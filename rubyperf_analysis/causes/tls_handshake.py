@@ -47,7 +47,8 @@ def _check(summary: Summary) -> Detection:
         share=shaking.share,
         confirm=None
         if is_sure
-        else "`strace -f -c -e trace=connect -p PID` over a known number of outbound calls: one connect for each",
+        else "`timeout -s INT 10 strace -f -c -e trace=connect -p PID` "
+        "beside a count of the outbound calls: one connect for each",
     )
 
 

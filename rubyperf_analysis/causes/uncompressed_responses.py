@@ -33,6 +33,7 @@ def _check(summary: Summary) -> Detection:
         cost=f"{units.size(seen['uncompressed_bytes'])} sent, {units.percent(share)} of all bytes.",
         remedy=(
             "Set `gzip on;` and list the types in `gzip_types`, which by default holds only text/html. "
+            "That costs nginx some CPU. "
             "Behind a CDN or another proxy, add `gzip_proxied any;` and `gzip_vary on;`."
         ),
         share=share,

@@ -66,7 +66,7 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Cause:
+class Problem:
     sightings: tuple[Sighting, ...]
     """Surest and worst first."""
     absent_from: tuple[str, ...]
@@ -99,7 +99,7 @@ class Cause:
         return " ".join(said)
 
 
-def joined(diagnoses: Sequence[tuple[str, Diagnosis]]) -> list[Cause]:
+def joined(diagnoses: Sequence[tuple[str, Diagnosis]]) -> list[Problem]:
     """Worst first, from each capture's name and diagnosis. The captures are taken to be of one service at one time."""
     sightings = [Sighting(name, finding) for name, diagnosis in diagnoses for finding in diagnosis.findings]
     groups: list[list[Sighting]] = []
@@ -109,7 +109,7 @@ def joined(diagnoses: Sequence[tuple[str, Diagnosis]]) -> list[Cause]:
         else:
             groups.append([sighting])
     found = [
-        Cause(tuple(group), tuple(name for name, each in diagnoses if group[0].finding.id in each.ruled_out))
+        Problem(tuple(group), tuple(name for name, each in diagnoses if group[0].finding.id in each.ruled_out))
         for group in groups
     ]
     return sorted(found, key=lambda cause: cause.is_doubtful)

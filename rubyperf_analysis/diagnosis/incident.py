@@ -6,7 +6,7 @@ from functools import cached_property
 
 from rubyperf_analysis.common.findings import Diagnosis, Finding
 from rubyperf_analysis.comparing.model import Policy, Result
-from rubyperf_analysis.diagnosis.findings import Cause, diagnose, diagnosis_of, is_same, joined
+from rubyperf_analysis.diagnosis.findings import Problem, diagnose, diagnosis_of, is_same, joined
 from rubyperf_analysis.loading.captures import Capture
 
 
@@ -14,10 +14,10 @@ from rubyperf_analysis.loading.captures import Capture
 class Fates:
     """What became of each finding between two sides."""
 
-    gone: tuple[Cause, ...]
-    new: tuple[Cause, ...]
-    remaining: tuple[Cause, ...]
-    unverified: tuple[Cause, ...]
+    gone: tuple[Problem, ...]
+    new: tuple[Problem, ...]
+    remaining: tuple[Problem, ...]
+    unverified: tuple[Problem, ...]
     """Found before, and the later captures could not have shown them."""
 
     def findings(self) -> dict[str, list[Finding]]:
@@ -33,7 +33,7 @@ class Incident:
     policy: Policy = field(default_factory=Policy)
 
     @cached_property
-    def findings(self) -> list[Cause]:
+    def findings(self) -> list[Problem]:
         """Each problem once, worst first."""
         return joined([(capture.name, diagnosis_of(capture)) for capture in self.captures])
 
@@ -65,7 +65,7 @@ class Incident:
             unverified=tuple(was for was in absent if not self._could_show(was)),
         )
 
-    def _could_show(self, earlier: Cause) -> bool:
+    def _could_show(self, earlier: Problem) -> bool:
         """Only a capture like one that showed a finding can clear it."""
         name, shown_by = earlier.lead.id, self.before.captures if self.before else ()
         kinds = {each.summary.kind for each in shown_by if each.name in earlier.lead.sources}

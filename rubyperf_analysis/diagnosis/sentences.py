@@ -221,7 +221,7 @@ def _describe_one_side(explanation: Explanation) -> str:
     parts = explanation.breakdown.filter(endpoint=name).sort("mean_s", "part")
     share = float(case.rows.filter(endpoint=name)["latency_s"].sum()) / whole_s
     largest = f", of which {units.duration(parts['mean_s'][-1])} is in {part_words(case)[parts['part'][-1]]}"
-    if parts["mean_s"][-1] >= 0.95 * parts["mean_s"].sum():
+    if parts["mean_s"][-1] >= 0.95 * float(parts["mean_s"].sum()):
         largest = f", nearly all of it in {part_words(case)[parts['part'][-1]]}"
     each = f"{units.duration(float(parts['mean_s'].sum()))} a {case.noun}{largest if parts.height > 1 else ''}"
     return f"{found} {name} takes {share:.0%} of the time, at {each}." if share else f"{found} {name} takes {each}."

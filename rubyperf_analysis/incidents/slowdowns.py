@@ -342,7 +342,9 @@ def _of(name: str) -> pl.Expr:
 def _shifts(case: "Case") -> Iterator[Slowdown]:
     """An action is judged whole, and then in each of its routes, since a page may be slower while its JSON is not."""
     variants = [figures_by_endpoint(_by_variant(case.timed(rows))) for rows in (case.reference, case.rows)]
-    pairs = [(name, None, case.actions_before.get(name), now) for name, now in case.actions_now.items()]
+    pairs: list[tuple[Any, ...]] = [
+        (name, None, case.actions_before.get(name), now) for name, now in case.actions_now.items()
+    ]
     pairs += [(*key.split("\n"), variants[0].get(key), now) for key, now in variants[1].items()]
     found: dict[str, Slowdown] = {}
     for name, route, was, now in pairs:

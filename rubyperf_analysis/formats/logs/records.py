@@ -222,7 +222,7 @@ class _Reader:
         events = columns.with_time(events, self.reading, near_us)
         if starts:
             events = events.with_columns(pl.col("time") + pl.duration(microseconds=pl.col("request_s") * 1e6))
-        return self._named(self._tidied(events))
+        return self._name_events(self._tidied(events))
 
     def _tidied(self, events: pl.DataFrame) -> pl.DataFrame:
         status = pl.col("status")
@@ -243,7 +243,7 @@ class _Reader:
             events = columns.fill_columns(events, {each.name: pl.lit(each) for each in columns.tags_in(events["head"])})
         return columns.with_server(events.drop("head"))
 
-    def _named(self, events: pl.DataFrame) -> pl.DataFrame:
+    def _name_events(self, events: pl.DataFrame) -> pl.DataFrame:
         if self.table.stream == "jobs":
             events = columns.fill_columns(events, {"job": pl.lit(None, pl.String)})
             failed = pl.col("error").is_not_null() if "error" in events.columns else pl.lit(None, pl.Boolean)

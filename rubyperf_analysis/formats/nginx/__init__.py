@@ -178,7 +178,7 @@ class _Reader:
         if fields.is_empty():
             return fields, rest
         unlabelled = self.seen.setdefault(layout, Unlabelled([each.name for each in layout.fields if each.unlabelled]))
-        fields = unlabelled.named(fields if self.given else self._without_unknown_units(fields), self.reading)
+        fields = unlabelled.name_columns(fields if self.given else self._without_unknown_units(fields), self.reading)
         requests = columns.typed(fields, json=layout.json, full=self.reading.full, keeps_all=self.wants_all)
         if not requests["sound"].all():
             unsound = lines.join(requests.filter(~pl.col("sound")), on="number", how="semi")

@@ -35,7 +35,7 @@ class Unlabelled:
     """Field to nginx variable."""
     shaped: dict[str, str] = field(default_factory=dict)
 
-    def named(self, fields: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    def name_columns(self, fields: pl.DataFrame, reading: Reading) -> pl.DataFrame:
         if not self.names or fields.is_empty():
             return fields
         fields = self._named_by_shape(fields)

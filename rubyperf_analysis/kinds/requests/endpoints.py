@@ -66,7 +66,7 @@ class Endpoints:
             # The commonest ids go first, which leaves few distinct paths.
             path = path.str.replace_all(r"/[0-9]+(?-u:\b)", "/0")
         keyed = plan.with_columns(_path=path.fill_null("")).collect()
-        named = self._named(keyed["_path"].unique(maintain_order=True), labels=not has_method)
+        named = self._name_paths(keyed["_path"].unique(maintain_order=True), labels=not has_method)
         if 2 * named.height > keyed.height:  # so few paths recur that numbering them would not pay
             return keyed.join(named, on="_path", how="left", maintain_order="left").drop("_path")
         # As an Enum, because grouping by integers is much faster than by text.
@@ -74,7 +74,7 @@ class Endpoints:
         positions = keyed["_path"].cast(pl.Enum(named["_path"])).to_physical()
         return keyed.drop("_path").hstack(named.drop("_path")[positions])
 
-    def _named(self, paths: pl.Series, *, labels: bool) -> pl.DataFrame:
+    def _name_paths(self, paths: pl.Series, *, labels: bool) -> pl.DataFrame:
         named = paths.to_frame().join(self._last, on="_path", how="left")
         if (new := named.filter(pl.col("endpoint").is_null())).height:
             path = pl.col("_path")
@@ -161,5 +161,5 @@ def _pattern(group: str) -> str:
     return group
 
 
-def is_named(wanted: str) -> pl.Expr:
+def is_name_paths(wanted: str) -> pl.Expr:
     return pl.any_horizontal(name == wanted for name in NAMES)
