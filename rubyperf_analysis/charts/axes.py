@@ -9,6 +9,8 @@ import polars as pl
 from rubyperf_analysis.charts.drawing import Axis, Label, Mark, vertical_line
 from rubyperf_analysis.common import units
 
+STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+"""The lengths of time that a clock is binned by."""
 _MOST_TICKS = 9
 _LABEL_COLUMNS = 50
 """The characters that fit across a chart on a phone."""

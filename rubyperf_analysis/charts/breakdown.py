@@ -53,7 +53,7 @@ def draw_slices(explanation: Explanation, view: View) -> Drawing:
     unit, factor = ("%", 100.0) if column == "failed_share" else time_unit(highest(rows["value"]))
     name, was, now = shown.select("slice", *sides).row(0)
     return Drawing(
-        f"In {fit_name(name, 70)}, the {words} {'is' if was is None else f'went from {show(was)} to'} {show(now)}",
+        f"For {fit_name(name, 70)}, the {words} {'is' if was is None else f'went from {show(was)} to'} {show(now)}",
         [],
         from_zero(f"{words} ({unit})", highest(rows["value"]) * factor),
         Rows(
@@ -138,7 +138,7 @@ def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -
     told = [
         f"{units.duration(abs(move))} {'more' if move > 0 else 'less'} in {words[part]}"
         for move, part in moves[:2]
-        if move * change >= _NAMED_PART_SHARE * change**2 and _is_split(now)
+        if move * change >= _NAMED_PART_SHARE * change**2 and (_is_split(was) or _is_split(now))
     ]
     went = f"{' to '.join(inside)} inside the application" if is_of_inside else " to ".join(total)
     subject = f"The {_name_time(case)}" if name == every else fit_name(name)

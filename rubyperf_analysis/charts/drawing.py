@@ -20,8 +20,7 @@ from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable, shortened
 
 _DEFAULT_ROWS = 15
-FAINTEST_CELL, SPAN_OPACITY = 0.3, 0.14
-"""The opacity of a heatmap's cell that counts one, and of a shaded span."""
+SPAN_OPACITY = 0.14
 
 Shape = Literal["circle", "diamond", "square", "ring"]
 
@@ -109,6 +108,8 @@ class Heatmap:
     row_names: Sequence[str]
     colour: str
     name: str = ""
+    faintest: float = 0.3
+    """The opacity of a cell that counts one."""
 
     @property
     def fullest(self) -> float:

@@ -12,7 +12,6 @@ from rich.cells import cell_len
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.drawing import (
-    FAINTEST_CELL,
     SPAN_OPACITY,
     Axis,
     Boxes,
@@ -110,11 +109,11 @@ def _shade(span: Span, drawing: Drawing) -> dict[str, Any]:
     return place | look | {"name": _escape(span.name), "showlegend": drawing.legend.get(span.name) is span}
 
 
-def _heatmap(mark: Heatmap) -> go.Heatmap:
+def _heatmap(mark: Heatmap, is_listed: bool) -> go.Heatmap:
     """Plotly has no logarithmic scale of colour, so the scale's stops are placed at powers."""
     fullest = mark.fullest
     stops = [
-        ((fullest**part - 1) / (fullest - 1), _with_opacity(mark.colour, FAINTEST_CELL + (1 - FAINTEST_CELL) * part))
+        ((fullest**part - 1) / (fullest - 1), _with_opacity(mark.colour, mark.faintest + (1 - mark.faintest) * part))
         for part in (step / _COLOUR_STOPS for step in range(_COLOUR_STOPS + 1))
     ]
     counts = [[int(count) or None for count in row] for row in mark.counts]
@@ -125,12 +124,15 @@ def _heatmap(mark: Heatmap) -> go.Heatmap:
         text=[
             [_escape(name) if count else "" for count in row] for name, row in zip(mark.row_names, counts, strict=True)
         ],
-        hovertemplate="%{z:,} took %{text}<br>%{x}<extra></extra>",
+        hovertemplate="%{z:,} took %{text}<br>%{x}<extra>%{fullData.name}</extra>",
         hoverongaps=False,
         colorscale=stops,
         zmin=1,
         zmax=fullest,
         showscale=False,
+        name=_escape(mark.name),
+        legendgroup=mark.colour + mark.name,
+        showlegend=is_listed,
     )
 
 
@@ -242,10 +244,10 @@ def _figure_beside(row: int, text: str) -> dict[str, Any]:
 
 def _trace(mark: Mark, drawing: Drawing) -> Any:
     assert not isinstance(mark, Label | Span)
-    if isinstance(mark, Heatmap):
-        return _heatmap(mark)
-    table = mark.table
     is_listed = drawing.legend.get(mark.name) is mark
+    if isinstance(mark, Heatmap):
+        return _heatmap(mark, is_listed)
+    table = mark.table
     shared = {
         "name": _escape(mark.name),
         "legendgroup": mark.colour + mark.name,

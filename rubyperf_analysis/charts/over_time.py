@@ -7,7 +7,7 @@ from typing import Literal
 import polars as pl
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.axes import LogScale, log_scale
+from rubyperf_analysis.charts.axes import STEPS_S, LogScale, log_scale
 from rubyperf_analysis.charts.drawing import (
     Axis,
     Drawing,
@@ -41,7 +41,6 @@ _FEWEST_REQUESTS = {50: 1, 95: 20, 99: 100}
 """With fewer requests in a step, a percentile is just the slowest of them."""
 _COLOURS = {50: palette.BLUE, 95: palette.ORANGE, 99: palette.PURPLE}
 _DASHES: dict[int, Literal["solid", "dash", "dot"]] = {50: "solid", 95: "dash", 99: "dot"}
-_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 _MOST_READ_AGAIN = 300_000
 _MOST_STEPS, _FEWEST_STEPS = 120, 12
 
@@ -50,9 +49,9 @@ def draw_percentiles(capture: Capture, view: View) -> Drawing:
     shift = next((finding for finding in diagnosis_of(capture).findings if finding.at), None)
     is_named = shift and not view.endpoint and shift.subject in capture.rows.select(ENDPOINT).to_series()
     shifted = View(endpoint=shift.subject) if shift and is_named else view
-    requests = requests_of(capture, shifted, is_asked=bool(view.endpoint))
+    requests = _select_requests(capture, shifted, is_asked=bool(view.endpoint))
     at = datetime.fromisoformat(shift.at) if shift and shift.at else None
-    steps, width = stepped(requests, edge=int(at.timestamp()) if at else 0)
+    steps, width = _sum_by_step(requests, edge=int(at.timestamp()) if at else 0)
     if shift and not view.endpoint:
         title = shift.title
     else:
@@ -83,15 +82,15 @@ def draw_percentiles_change(change: Change, view: View) -> Drawing:
         at, datetime
     ):
         both = pl.concat(sides.values(), how="diagonal_relaxed")
-        at = at if at.tzinfo else at.replace(tzinfo=zone_of(change.after))
-        steps, width = stepped(both, edge=int(at.timestamp()))
+        at = at if at.tzinfo else at.replace(tzinfo=_find_zone(change.after))
+        steps, width = _sum_by_step(both, edge=int(at.timestamp()))
         return _draw_by_time_of_day(
             title, [_describe_steps(width, both), verdict_note(change)], change.after, steps, at, "split"
         )
     second = pl.col("second")
     sides = {name: side.with_columns(second - second.min().over("source")) for name, side in sides.items()}
-    width = max(stepped(side)[1] for side in sides.values())
-    parts = {name: stepped(side, width)[0] for name, side in sides.items()}
+    width = max(_sum_by_step(side)[1] for side in sides.values())
+    parts = {name: _sum_by_step(side, width)[0] for name, side in sides.items()}
     longest = max(highest(steps["second"]) for steps in parts.values())
     unit, factor = ("min", 1 / 60) if longest > 600 else ("s", 1)
     y = _scale(pl.concat(parts.values()))
@@ -105,7 +104,7 @@ def draw_percentiles_change(change: Change, view: View) -> Drawing:
     return Drawing(title, [_describe_steps(width, *sides.values()), verdict_note(change)], x, y.axis, marks)
 
 
-def requests_of(capture: Capture, view: View, *, is_asked: bool = False) -> pl.DataFrame:
+def _select_requests(capture: Capture, view: View, *, is_asked: bool = False) -> pl.DataFrame:
     return _requests(capture, endpoint_filter(view, capture), is_asked=is_asked)
 
 
@@ -139,14 +138,14 @@ def _percentile(percent: int) -> pl.Expr:
     return pl.col("latency_s").sort().get((pl.len().cast(pl.Int64) * percent + 99) // 100 - 1)
 
 
-def stepped(requests: pl.DataFrame, width: int | None = None, edge: int = 0) -> tuple[pl.DataFrame, int]:
+def _sum_by_step(requests: pl.DataFrame, width: int | None = None, edge: int = 0) -> tuple[pl.DataFrame, int]:
     """Nearest-rank percentiles at the middle of each step. An empty step is null, which breaks the line.
 
     A step begins at `edge`, so that none mixes the requests from both sides of a shift.
     """
     first, last = requests.select(pl.col("second").min(), last=pl.col("second").max()).row(0)
     wanted = (last - first) / min(max(requests.height // 150, _FEWEST_STEPS), _MOST_STEPS)
-    width = width or next((step for step in _STEPS_S if step >= wanted), int(wanted // 86400 + 1) * 86400)
+    width = width or next((step for step in STEPS_S if step >= wanted), int(wanted // 86400 + 1) * 86400)
     values = {f"p{p}": pl.when(pl.len() >= fewest).then(_percentile(p)) for p, fewest in _FEWEST_REQUESTS.items()}
     steps = requests.group_by((pl.col("second") - edge) // width * width + edge).agg(
         count=pl.col("weight").sum().round().cast(pl.Int64), mean=pl.mean("latency_s"), **values
@@ -156,7 +155,7 @@ def stepped(requests: pl.DataFrame, width: int | None = None, edge: int = 0) -> 
     return steps.with_columns(pl.col("second") + width / 2), width
 
 
-def zone_of(capture: Capture) -> timezone:
+def _find_zone(capture: Capture) -> timezone:
     return timezone(timedelta(seconds=capture.summary.meta.get("utc_offset_s", 0)))
 
 
@@ -186,7 +185,7 @@ def _line(
 def _draw_by_time_of_day(
     title: str, notes: list[str], capture: Capture, steps: pl.DataFrame, at: datetime | None, what: str
 ) -> Drawing:
-    zone = zone_of(capture)
+    zone = _find_zone(capture)
     local_ms = (pl.col("second") + zone.utcoffset(None).total_seconds()) * 1000
     steps = steps.with_columns(x=local_ms.cast(pl.Int64).cast(pl.Datetime("ms")))
     first, last = steps["x"][0], steps["x"][-1]

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.axes import round_down
+from rubyperf_analysis.charts.axes import STEPS_S, round_down
 from rubyperf_analysis.charts.drawing import (
     Axis,
     Dots,
@@ -33,12 +33,12 @@ from rubyperf_analysis.charts.drawing import (
 from rubyperf_analysis.common import units
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.story import REST, WAITED, group_slices
+from rubyperf_analysis.diagnosis.story import FEWEST_USUAL, REST, WAITED, group_slices
 from rubyperf_analysis.diagnosis.timeline import list_events
+from rubyperf_analysis.incidents.case import Case
 from rubyperf_analysis.incidents.parts import AT, IS_FAILURE, share_of_excess
 from rubyperf_analysis.incidents.recording import Recording
 
-_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 _MOST_STEPS, _FEWEST_STEPS = 300, 50
 _REQUESTS_IN_STEP = 15
 """With fewer in the usual step, the traffic's line is mostly noise."""
@@ -46,6 +46,13 @@ _HEAT_ROWS, _MOST_HOST_LANES = 16, 4
 _SHORTEST_S = 0.001
 """Logs round to a millisecond, and zero has no logarithm."""
 _HEAT_PIXELS, _LEAST_LANE_PIXELS, _CURVE_PIXELS, _LABEL_PIXELS, _EVENT_PIXELS, _TICK_PIXELS = 170, 66, 32, 26, 18, 16
+_LABEL_COLUMNS = 46
+"""The characters that fit across a band on a phone."""
+_LEAST_FAILING_TOP = 0.05
+"""On a shorter scale, the few failures of any day would look like waves."""
+_LAYERS = {False: (palette.BLUE, "", 0.3), True: (palette.VERMILION, "slow or failed in an episode", 0.65)}
+"""By whether requests were hit: colour, name and least opacity. A handful that were hit must stand out."""
+_Place = float | datetime
 _P95 = sentences.nearest_rank(pl.col("latency_s"), 0.95)
 _BUSY = 1 - pl.sum_horizontal("idle_share", "iowait_share", "steal_share")
 _EVENT_MARKS: dict[str, tuple[str, Shape]] = {
@@ -72,13 +79,13 @@ class _Side:
     def step(self) -> pl.Expr:
         return ((AT - self.start) // self.step_s).cast(pl.Int64).alias("step")
 
-    def place(self, at: float) -> float | datetime:
+    def place(self, at: float) -> _Place:
         if self.unit_s:
             return (at - self.start) / self.unit_s
         return datetime.fromtimestamp(at, self.recording.moment(at).tzinfo).replace(tzinfo=None)
 
     @property
-    def edges(self) -> list[float | datetime]:
+    def edges(self) -> list[_Place]:
         return [self.place(self.start + step * self.step_s) for step in range(self.steps + 1)]
 
 
@@ -90,6 +97,16 @@ class _Lane:
     figures: str = ""
 
 
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    label: str
+    show: Callable[[float], str]
+    points: pl.DataFrame
+    """`y` by `step`."""
+    colour: str = palette.BLUE
+    least_top: float = 0.0
+
+
 @dataclass
 class _Stack:
     """Bands from the top down. The vertical axis is in pixels, with zero on top."""
@@ -98,7 +115,7 @@ class _Stack:
     ticks: list[tuple[float, str]] = field(default_factory=list)
     floor: float = 0.0
 
-    def add_band(self, label: str, left: float | datetime, pixels: float) -> float:
+    def add_band(self, label: str, left: _Place, pixels: float) -> float:
         """Return the band's floor."""
         self.marks.append(Label(left, self.floor - 0.62 * _LABEL_PIXELS, label, palette.INK))
         self.floor -= _LABEL_PIXELS + pixels
@@ -106,27 +123,30 @@ class _Stack:
 
 
 def draw_overview(explanation: Explanation, _: View) -> Drawing:
-    sides, case = _lay_out_sides(explanation), explanation.lead.case
-    now, stack = sides[-1], _Stack()
+    sides, lead = _lay_out_sides(explanation), explanation.lead
+    case, now, stack = lead.case, sides[-1], _Stack()
     x = Axis(_describe_axis(now), now.edges[0], max(sides, key=lambda each: each.steps).edges[-1])
-    episodes = [each.episode for each in explanation.episodes if each.episode and each.case.now.within]
-    stack.marks += [Span(now.place(each.start), now.place(each.end), palette.ORANGE, "episode") for each in episodes]
+    # Rows are numbered within a recording, so those that were hit can be told apart only where one is drawn.
+    episodes = [each for each in explanation.episodes if each.case.now.within and not sides[1:]]
+    spans = (map(now.place, (each.episode.start, each.episode.end)) for each in episodes if each.episode)
+    stack.marks += [Span(start, end, palette.ORANGE, "episode") for start, end in spans]
     _add_events(stack, explanation, now)
-    is_queued = share_of_excess(case.rows, ("delay_s",)) > 0.5
-    lanes = list(_list_lanes(explanation, sides, with_figures=not is_queued))
-    _add_heatmaps(stack, lanes, WAITED if is_queued else pl.col("latency_s"), x.low)
-    _add_curves(stack, sides, case.now.stream, case.noun, x.low)
+    hit = [row for each in episodes for row in each.case.rows.filter(each.case.hit)["row"]]
+    is_queued, is_failing = share_of_excess(case.rows, ("delay_s",)) > 0.5, case.excess_s < lead.harm / 2
+    lanes = list(_list_lanes(explanation, sides, with_figures=bool(case.now.within) and not (is_queued or is_failing)))
+    _add_heatmaps(stack, lanes, WAITED if is_queued else pl.col("latency_s"), pl.col("row").is_in(hit), x.low)
+    shares = (units.percent(rows.select(IS_FAILURE.mean()).item()) for rows in (case.reference, case.rows))
+    failing = "share that fail" + (f": {' → '.join(shares)}" if is_failing and case.now.within else "")
+    _add_curves(stack, {side: _measure_curves(side, case, failing) for side in sides}, x.low)
     starts = (f"{each.name} at {each.recording.moment(each.start):%F %T %Z}" for each in sides)
+    is_unplaced = now.recording.of_kind("series") and not now.recording.readings.table["at"].count()
     notes = [
-        f"The stronger a cell's blue, the more {case.noun}s began then and took that long"
+        f"That was {sentences.describe_span(lead)}." if case.now.within else "",
+        f"The stronger a cell's colour, the more {case.noun}s began then and took that long"
         f"{', with their wait in the queue' * is_queued}. A step is {sentences.describe_length(now.step_s)}.",
-        "What the proxy answered itself is left out."
-        if now.recording.answered_by_proxy(case.now.stream).height
-        else "",
+        "What the proxy answered itself is left out." if case.now.answered_by_proxy.height else "",
         f"The logs begin: {', '.join(starts)}." if now.unit_s else "",
-        "The hosts' readings have no clock, or are not of the logs' minutes."
-        if now.recording.of_kind("series") and not now.recording.readings.table["at"].count()
-        else "",
+        "The hosts' readings have no clock, or are not of the logs' minutes." if is_unplaced else "",
     ]
     y = Axis("", stack.floor - 4, 0.0, ticks=stack.ticks)
     return Drawing(_write_title(explanation), notes, x, y, stack.marks, round(-stack.floor) + 4)
@@ -136,9 +156,9 @@ def _write_title(explanation: Explanation) -> str:
     lead, span = explanation.lead, explanation.recording.span
     if lead.case.now.within:
         what, was, now = sentences.lead_figure(lead)
-        return f"{what[0].upper()}{what[1:]} went from {was} to {now}, {sentences.describe_span(lead)}"
+        return f"{what[0].upper()}{what[1:]} went from {was} to {now}"
     if explanation.incident.before or not span:
-        return "Both sides, as their logs go on"
+        return f"The {lead.case.noun}s as the logs go on"
     return f"No episode stands out in the {sentences.describe_length(span[1] - span[0])}"
 
 
@@ -152,13 +172,13 @@ def _lay_out_sides(explanation: Explanation) -> list[_Side]:
     was, now = explanation.recordings
     if now.span is None:
         raise Unavailable("it takes a log of requests or jobs with their times of day, and not a saved summary")
-    named = {"before": was, "after": now} if was and was.span else {"": now}
+    named = {"before": was, "after": now} if was and was.span and not explanation.lead.case.now.within else {"": now}
     spans = {name: each.span for name, each in named.items() if each.span}
     longest_s = max(end - start for start, end in spans.values())
     steps = min(
         max(now.served(explanation.lead.case.now.stream).height / _REQUESTS_IN_STEP, _FEWEST_STEPS), _MOST_STEPS
     )
-    step_s = next((each for each in _STEPS_S if each * steps >= longest_s), math.ceil(longest_s / steps))
+    step_s = next((each for each in STEPS_S if each * steps >= longest_s), math.ceil(longest_s / steps))
     unit_s = None if len(named) == 1 else 1 if longest_s <= 600 else 60
     sides = []
     for name, (first, last) in spans.items():
@@ -172,8 +192,9 @@ def _list_lanes(explanation: Explanation, sides: Sequence[_Side], *, with_figure
     stream = case.now.stream
     yield from (_Lane(each.name, each, each.recording.served(stream)) for each in sides[:-1])
     for name, rows in _split_rows(explanation).items():
-        was, during = (side.filter(rows).select(_P95).item() for side in (case.reference, case.rows))
-        has_figures = with_figures and case.now.within and None not in (was, during)
+        sample = [side.filter(rows) for side in (case.reference, case.rows)]
+        was, during = (each.select(_P95).item() for each in sample)
+        has_figures = with_figures and sample[0].height >= FEWEST_USUAL and None not in (was, during)
         figures = f": p95 {units.duration(was)} → {units.duration(during)}" if has_figures else ""
         own = now.recording.served(stream).filter(rows)
         yield _Lane(", ".join(filter(None, (now.name, name))) or f"all {case.noun}s", now, own, figures)
@@ -218,66 +239,63 @@ def _add_events(stack: _Stack, explanation: Explanation, side: _Side) -> None:
             stack.floor -= _EVENT_PIXELS
 
 
-def _add_heatmaps(stack: _Stack, lanes: Sequence[_Lane], seconds: pl.Expr, left: float | datetime) -> None:
+def _add_heatmaps(stack: _Stack, lanes: Sequence[_Lane], seconds: pl.Expr, is_hit: pl.Expr, left: _Place) -> None:
     """All lanes have one scale of time. Each has its own of colour, or a small slice would be too pale to read."""
     power = seconds.cast(pl.Float64).clip(_SHORTEST_S).log10().alias("power")
-    timed = {lane: rows for lane in lanes if (rows := lane.rows.select(lane.side.step, power).drop_nulls()).height}
-    if not timed:
+    every = {lane: lane.rows.select(lane.side.step, power, is_hit=is_hit).drop_nulls() for lane in lanes}
+    if not (timed := {lane: rows for lane, rows in every.items() if rows.height}):
         return
     least, most = pl.concat(timed.values()).select(pl.col("power").quantile(0.001, "lower"), top=pl.max("power")).row(0)
     # At least one power of ten lies within the scale, and so it has a tick.
     low = min(least, math.floor(most)) - 0.05
     powers = np.linspace(low, max(most, low + 1) + 0.05, _HEAT_ROWS + 1)
-    counts = {
-        lane: np.histogram2d(rows["power"].clip(low), rows["step"], (powers, np.arange(lane.side.steps + 1)))[0]
-        for lane, rows in timed.items()
-    }
     names = [f"{units.duration(10**a)} to {units.duration(10**b)}" for a, b in pairwise(powers)]
-    pixels = max(_HEAT_PIXELS / len(counts), _LEAST_LANE_PIXELS)
+    pixels = max(_HEAT_PIXELS / len(timed), _LEAST_LANE_PIXELS)
     decade = pixels / (powers[-1] - low)
     ticks = range(math.floor(powers[-1]), math.ceil(low) - 1, -math.ceil(_TICK_PIXELS / decade))
-    for lane, cells in counts.items():
-        floor = stack.add_band(fit_name(lane.name, 46 - len(lane.figures)) + lane.figures, left, pixels)
+    for lane, rows in timed.items():
+        floor = stack.add_band(fit_name(lane.name, _LABEL_COLUMNS - len(lane.figures)) + lane.figures, left, pixels)
         stack.ticks += [(floor + (each - low) * decade, units.duration(10.0**each)) for each in ticks]
-        heights = (floor + (powers - low) * decade).tolist()
-        stack.marks.append(Heatmap(lane.side.edges, heights, cells, names, palette.BLUE))
+        heights, bins = (floor + (powers - low) * decade).tolist(), (powers, np.arange(lane.side.steps + 1))
+        for was_hit, look in _LAYERS.items():
+            if (layer := rows.filter(is_hit=was_hit)).height:
+                cells = np.histogram2d(layer["power"].clip(low), layer["step"], bins)[0]
+                stack.marks.append(Heatmap(lane.side.edges, heights, cells, names, *look))
 
 
-def _add_curves(stack: _Stack, sides: Sequence[_Side], stream: str, noun: str, left: float | datetime) -> None:
-    bands: dict[str, dict[_Side, pl.DataFrame]] = {}
-    shows: dict[str, Callable[[float], str]] = {}
-    for side in sides:
-        for label, show, points in _measure_curves(side, stream, noun):
-            if points["y"].count() > 1:
-                bands.setdefault(label, {})[side], shows[label] = points, show
-    for label, curves in bands.items():
-        if not (top := max(highest(each["y"]) for each in curves.values())):
+def _add_curves(stack: _Stack, found: dict[_Side, Iterator[_Curve]], left: _Place) -> None:
+    bands: dict[str, dict[_Side, _Curve]] = {}
+    for side, curves in found.items():
+        for curve in (each for each in curves if each.points["y"].count() > 1):
+            bands.setdefault(curve.label, {})[side] = curve
+    for label, band in bands.items():
+        first = next(iter(band.values()))
+        if not (top := max(highest(each.points["y"]) for each in band.values())):
             continue
-        floor, show = stack.add_band(label, left, _CURVE_PIXELS), shows[label]
-        stack.ticks += [(floor, "0"), (floor + round_down(top) / top * _CURVE_PIXELS, show(round_down(top)))]
-        for side, points in curves.items():
-            middles = [side.start + (step + 0.5) * side.step_s for step in points["step"]]
+        floor, top = stack.add_band(label, left, _CURVE_PIXELS), max(top, first.least_top)
+        stack.ticks += [(floor, "0"), (floor + round_down(top) / top * _CURVE_PIXELS, first.show(round_down(top)))]
+        for side, curve in band.items():
+            middles = [side.start + (step + 0.5) * side.step_s for step in curve.points["step"]]
             hover = hover_column(
-                [f"{label}: {'none' if y is None else show(y)}", f"{side.recording.moment(at):%F %T}"]
-                for at, y in zip(middles, points["y"], strict=True)
+                ["none" if y is None else curve.show(y), f"{side.recording.moment(at):%F %T}"]
+                for at, y in zip(middles, curve.points["y"], strict=True)
             )
-            table = pl.DataFrame({"x": list(map(side.place, middles)), "y": floor + points["y"] / top * _CURVE_PIXELS})
-            colour = palette.SIDES.get(side.name, palette.VERMILION if "fail" in label else palette.BLUE)
-            stack.marks.append(Line(table.with_columns(hover), colour, side.name, width=1.1, marks_points=False))
+            heights = floor + curve.points["y"] / top * _CURVE_PIXELS
+            table = pl.DataFrame({"x": list(map(side.place, middles)), "y": heights, "hover": hover})
+            colour = palette.SIDES.get(side.name, curve.colour)
+            stack.marks.append(Line(table, colour, side.name, width=1.1, marks_points=False))
 
 
-def _measure_curves(side: _Side, stream: str, noun: str) -> Iterator[tuple[str, Callable[[float], str], pl.DataFrame]]:
-    """For each band its label, how its values read, and `y` by `step`."""
-    steps = pl.select(step=pl.int_range(side.steps))
-    served = side.recording.served(stream)
+def _measure_curves(side: _Side, case: Case, failing: str) -> Iterator[_Curve]:
+    steps, served = pl.select(step=pl.int_range(side.steps)), side.recording.served(case.now.stream)
     counted = served.group_by(side.step).agg(pl.len(), failed=IS_FAILURE.mean())
     counted = steps.join(counted, on="step", how="left", maintain_order="left")
     # The logs cover only a part of their first step, and of the one in which the last request began.
-    whole = counted.filter(
-        pl.col("step").is_between(*served.select(side.step.min(), last=side.step.max()).row(0), closed="none")
-    )
-    yield f"{noun}s a second", units.number, whole.select("step", y=pl.col("len").fill_null(0) / side.step_s)
-    yield f"share of {noun}s that fail", _show_share, counted.select("step", y="failed")
+    first, last = served.select(side.step.min(), last=side.step.max()).row(0)
+    whole = counted.filter(pl.col("step").is_between(first, last, closed="none"))
+    rates = whole.select("step", y=pl.col("len").fill_null(0) / side.step_s)
+    yield _Curve(f"{case.noun}s a second", units.number, rates)
+    yield _Curve(failing, _show_share, counted.select("step", y="failed"), palette.VERMILION, _LEAST_FAILING_TOP)
     readings = side.recording.readings.table.with_columns(side.step).join(steps, on="step", how="semi")
 
     def of_highest(value: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
@@ -285,10 +303,13 @@ def _measure_curves(side: _Side, stream: str, noun: str) -> Iterator[tuple[str, 
         return means.group_by("step").agg(pl.max("y")).drop_nulls().sort("step")
 
     if (hosts := readings.drop_nulls("idle_share")).height:
-        yield f"CPU of the {'busiest ' * (hosts['host'].n_unique() > 1)}host", _show_share, of_highest(_BUSY, hosts)
+        label = f"CPU of the {'busiest ' * (hosts['host'].n_unique() > 1)}host"
+        yield _Curve(label, _show_share, of_highest(_BUSY, hosts), least_top=1.0)
     else:
-        yield "CPU of the busiest process, of one core", _show_share, of_highest(pl.col("cpu_cores"), readings)
-    yield "memory of the largest Ruby process", units.size, of_highest(pl.col("rss_bytes"), readings.filter("is_ruby"))
+        cores = of_highest(pl.col("cpu_cores"), readings)
+        yield _Curve("CPU of the busiest process, of one core", _show_share, cores, least_top=1.0)
+    sizes = of_highest(pl.col("rss_bytes"), readings.filter("is_ruby"))
+    yield _Curve("memory of the largest Ruby process", units.size, sizes)
 
 
 def _show_share(share: float) -> str:

@@ -63,7 +63,7 @@ def _process_curves(capture: Capture, y: pl.Expr, order: str) -> Curves:
     }
 
 
-def cpu_curves(capture: Capture) -> tuple[Curves, str]:
+def _list_cpu_curves(capture: Capture) -> tuple[Curves, str]:
     """Also return what 100 stands for."""
     host = series.over_time(capture.summary).filter(pl.col("pid").is_null())
     if host["idle_share"].count():
@@ -72,12 +72,12 @@ def cpu_curves(capture: Capture) -> tuple[Curves, str]:
     return _process_curves(capture, 100 * pl.col("cpu_cores"), "cpu_cores"), "one CPU"
 
 
-def memory_curves(capture: Capture) -> Curves:
+def _list_memory_curves(capture: Capture) -> Curves:
     return _process_curves(capture, pl.col("rss_bytes") / _MB, "rss_max_bytes")
 
 
 def _read_cpu(capture: Capture) -> tuple[Curves, str, str]:
-    curves, whole = cpu_curves(capture)
+    curves, whole = _list_cpu_curves(capture)
     if not curves:
         raise Unavailable("it has no readings of CPU. Run `vmstat 1` or `pidstat -u 1`")
     name, curve = next(iter(curves.items()))
@@ -86,7 +86,7 @@ def _read_cpu(capture: Capture) -> tuple[Curves, str, str]:
 
 
 def _read_memory(capture: Capture) -> tuple[Curves, str, str]:
-    if not (curves := memory_curves(capture)):
+    if not (curves := _list_memory_curves(capture)):
         return _read_host_memory(capture)
     name, curve = max(curves.items(), key=lambda pair: pair[1]["y"][-1] - pair[1]["y"][0])
     first, last = (units.size(curve["y"][end] * _MB) for end in (0, -1))

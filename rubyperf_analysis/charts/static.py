@@ -20,7 +20,6 @@ from rich.cells import cell_len
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.drawing import (
-    FAINTEST_CELL,
     SPAN_OPACITY,
     Axis,
     Boxes,
@@ -121,9 +120,10 @@ def _draw_mark(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
         ends: Any = (mark.x0, mark.x1)
         return axes.axvspan(*ends, color=mark.colour, alpha=SPAN_OPACITY, linewidth=0.5, zorder=0.6)
     if isinstance(mark, Heatmap):
-        shades = colors.LinearSegmentedColormap.from_list("", [(mark.colour, FAINTEST_CELL), (mark.colour, 1)])
+        shades = colors.LinearSegmentedColormap.from_list("", [(mark.colour, mark.faintest), (mark.colour, 1)])
         norm = colors.LogNorm(1, mark.fullest)
-        return axes.pcolormesh(np.array(mark.x), mark.y, mark.counts, cmap=shades, norm=norm)
+        axes.pcolormesh(np.array(mark.x), mark.y, mark.counts, cmap=shades, norm=norm)
+        return Patch(facecolor=mark.colour)
     style: dict[str, Any]
     if isinstance(mark, Dots):
         face = palette.PAPER if mark.shape == "ring" else mark.colour

@@ -75,11 +75,19 @@ def named(explanation: Explanation, name: str | None, view: View) -> Drawing:
         ) from None
 
 
+def _is_of_requests(explanation: Explanation) -> bool:
+    """Where only a profile or a trace shows the change, the headline has that one's figures."""
+    comparison = explanation.incident.comparison
+    deciding = [each for each in comparison.changes if each.verdict == comparison.verdict] if comparison else []
+    is_shown = not deciding or any(each.after.summary.kind == "requests" for each in deciding)
+    return bool(explanation.lead.case.rows.height) and (is_shown or not (explanation.causes or explanation.fixed))
+
+
 def choose_charts(explanation: Explanation) -> dict[str, Drawing]:
     """The charts that tell the incident, each once. The first shows the headline's figures."""
     case = explanation.lead.case
     is_quiet = not (explanation.causes or explanation.verdict)
-    first = "overview" if case.now.within or is_quiet else "breakdown" if case.rows.height else "cause"
+    first = "overview" if case.now.within or is_quiet else "breakdown" if _is_of_requests(explanation) else "cause"
     found: dict[str, Drawing] = {}
     for name in dict.fromkeys((first, "who", "breakdown", "cause", "overview")):
         if name == "cause" and found and not (explanation.causes or explanation.fixed):

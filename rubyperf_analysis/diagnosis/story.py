@@ -20,6 +20,8 @@ REST = "the rest"
 UNSEEN = "The captures could show it, and do not."
 WAITED = pl.col("latency_s") + pl.col("delay_s").fill_null(0)
 """For a job, this is from its place in the queue to its end."""
+FEWEST_USUAL = 5
+"""A slice with fewer requests in the reference is new, and has no usual figures."""
 
 _TIME = pl.Datetime("us", "UTC")
 _IMPACT = pl.Schema(
@@ -158,7 +160,8 @@ def compare_slices(explanation: Explanation) -> pl.DataFrame:
             side.select(**figures).hstack(side.filter(rows).select(**_SLICE_FIGURES, requests=pl.len()))
             for side in (case.reference, case.rows)
         )
-        usual = was.select(pl.all().name.prefix("usual_"))
+        known = pl.when(pl.col("requests") >= FEWEST_USUAL).then(pl.col(*_SLICE_FIGURES))
+        usual = was.with_columns(known).select(pl.all().name.prefix("usual_"))
         own = {"slice": name, "field": field, "harm_share": case.share_of_harm(rows)}
         table.append(own | now.hstack(usual).row(0, named=True))
     return pl.DataFrame(table, _SLICES).filter(pl.col("requests") > 0)

@@ -48,7 +48,7 @@ def tell_story(
 
     causes, rivals = _tell_causes(explanation, summary.text), list(_tell_rivals(explanation))
     # With no requests to picture, the chart is the cause's evidence, and follows its words.
-    is_proof_first = "cause" in charts[:1] and bool(causes[0])
+    is_proof_first = "cause" in charts[:1] and bool(causes[0]) and explanation.breakdown.is_empty()
     chapters = [
         Chapter("summary", "Summary", [summary, *grave], () if is_proof_first else charts[:1]),
         Chapter("impact", "Impact", list(_tell_impact(explanation))),

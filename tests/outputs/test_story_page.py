@@ -57,7 +57,7 @@ def test_the_slice_stands_beside_the_rest(wave):
     assert (hit.slice, rest.slice) == ("GET /b", "the rest")
     assert (hit.usual_failed_share, hit.failed_share) == pytest.approx((0, 0.75), abs=0.03)
     assert rest.failed_share == pytest.approx(rest.usual_failed_share, abs=0.002)
-    assert title_of(wave, "who").startswith("In GET /b, the share of requests that fail went from 0.0% to 7")
+    assert title_of(wave, "who").startswith("For GET /b, the share of requests that fail went from 0.0% to 7")
 
 
 def test_the_timeline_has_the_lock_as_the_database_logged_it():
@@ -91,7 +91,9 @@ def test_a_rival_is_ruled_out_by_a_figure_and_a_cause_never():
 def test_the_default_chart_of_an_episode_is_the_overview_and_counts_every_request():
     incident = production("pg-02")
     lanes = [each for each in incident.plot(interactive=True).data if each.type == "heatmap"]
-    assert len(lanes) == 2
+    assert len({lane.y[0] for lane in lanes}) == 2
+    hit = (count or 0 for lane in lanes if lane.name for row in lane.z for count in row)
+    assert sum(hit) == incident.impact.slow[0] + incident.impact.failed[0]
     served = incident.requests.query("proxied")
     assert sum(count or 0 for lane in lanes for row in lane.z for count in row) == len(served)
     assert title_of(incident) == title_of(incident, "clock")
