@@ -240,6 +240,7 @@ class Incident:
         who        Those who were hit, beside the rest.
         breakdown  Where the time of each action goes.
         methods    The application's own methods in the profile.
+        change     The ratios between the two sides, in the capture that gave the verdict.
         cause      The chart that shows the leading cause best.
 
         The default is the overview where the logs hold an episode, and otherwise the cause.

@@ -21,12 +21,13 @@ from rubyperf_analysis.charts.drawing import (
 from rubyperf_analysis.common import units
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.sentences import headline, part_words, side_names
-from rubyperf_analysis.diagnosis.story import compare_slices
+from rubyperf_analysis.diagnosis.story import WAITED, compare_slices, is_failing, is_queued
 from rubyperf_analysis.incidents.breakdown import PARTS
 from rubyperf_analysis.incidents.case import Case
-from rubyperf_analysis.incidents.parts import INSIDE, share_of_excess
+from rubyperf_analysis.incidents.parts import INSIDE
 
 _ACTIONS, _METHODS = 5, 6
+_PARTS = ("delay", *PARTS)
 _INSIDE = tuple(part.removesuffix("_s") for part in INSIDE)
 _WHOLE_SHARE = 0.97
 """Naming a part that has this much of the time would only repeat the total."""
@@ -40,9 +41,9 @@ def draw_slices(explanation: Explanation, view: View) -> Drawing:
     """By the figure that did the harm: failures, a job's wait in its queue, or else the p95."""
     lead, table = explanation.lead, compare_slices(explanation)
     case, shown = lead.case, take_top_rows(table, view, "no action, host, client or tag was hit more than the rest")
-    if case.excess_s < lead.harm / 2:
+    if is_failing(lead):
         column, words, show = "failed_share", f"share of {case.noun}s that fail", units.percent
-    elif share_of_excess(case.rows, ("delay_s",)) > 0.5:
+    elif is_queued(case):
         column, words, show = "delay_s", "mean wait in the queue", units.duration
     else:
         column, words, show = "p95_s", "p95", units.duration
@@ -70,7 +71,7 @@ def draw_slices(explanation: Explanation, view: View) -> Drawing:
 
 def draw_parts(explanation: Explanation, view: View) -> Drawing:
     case, table = explanation.lead.case, explanation.breakdown
-    words, names = part_words(case), table.select("endpoint").unique(maintain_order=True)
+    words, names = _name_parts(case), table.select("endpoint").unique(maintain_order=True)
     # The action that the headline names comes first, so that the title has the headline's figures.
     said = f" {headline(explanation)}"
     names = names.sort(~pl.lit(said).str.contains(" " + pl.col("endpoint") + " ", literal=True), maintain_order=True)
@@ -83,20 +84,25 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
         if (own := table.filter(endpoint=name))[column].count()
     ]
     if case.reference.height and len(case.actions_now) > 1:
-        means = {part: pl.col(f"{part}_s").cast(pl.Float64).sum() / pl.count("latency_s") for part in PARTS}
+        means = {part: pl.col(f"{part}_s").cast(pl.Float64).sum() / pl.count("latency_s") for part in _PARTS}
         bars += [
             {"action": f"all {case.noun}s", "side": side, **rows.select(**means).fill_nan(0).row(0, named=True)}
             for side, rows in zip(sides.values(), (case.reference, case.rows), strict=True)
         ]
-    known = [part for part in PARTS if any(bar.get(part) for bar in bars)]
-    rows = pl.DataFrame(bars, dict.fromkeys(("action", "side"), pl.String) | dict.fromkeys(PARTS, pl.Float64))
+    for bar in bars:
+        own = case.rows if bar["side"] == sides["mean_s"] else case.reference
+        own = own.filter(endpoint=bar["action"]) if bar["action"] in shown else own
+        # Where the wait in the queue is not the harm, it would only dwarf the other parts.
+        bar["delay"] = own["delay_s"].mean() if is_queued(case) else None
+    known = [part for part in _PARTS if any(bar.get(part) for bar in bars)]
+    rows = pl.DataFrame(bars, dict.fromkeys(("action", "side"), pl.String) | dict.fromkeys(_PARTS, pl.Float64))
     labels = [fit_name(bar["action"], 38) + f": {bar['side']}" * bool(bar["side"]) for bar in bars]
     hover = hover_column(
         [label, *(f"{words[part]}: {units.duration(row[part])}" for part in known)]
         for label, row in zip(labels, rows.to_dicts(), strict=True)
     )
     rows = rows.fill_null(0).with_columns(
-        hover, total=pl.sum_horizontal(PARTS).fill_null(0), inside=pl.sum_horizontal(_INSIDE), y=pl.int_range(pl.len())
+        hover, total=pl.sum_horizontal(_PARTS).fill_null(0), inside=pl.sum_horizontal(_INSIDE), y=pl.int_range(pl.len())
     )
     title, is_of_inside = _write_title(explanation, rows, f" {shown[0]} " in said)
     figures = [
@@ -116,14 +122,14 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
 
 def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -> tuple[str, bool]:
     """Also return whether its figures are of the time inside the application, as the headline's may be."""
-    case, words = explanation.lead.case, part_words(explanation.lead.case)
+    case, words = explanation.lead.case, _name_parts(explanation.lead.case)
     name, every = bars["action"][0], f"all {case.noun}s"
     is_singled_out = is_named or any(each.field == "endpoint" for each in case.slices)
     if every in bars["action"] and not is_singled_out and _has_moved(explanation, None):
         name = every
     *earlier, now = bars.filter(action=name).to_dicts()
     if not earlier:
-        part = max(PARTS, key=lambda each: now[each])
+        part = max(_PARTS, key=lambda each: now[each])
         largest = f", with {units.duration(now[part])} in {words[part]}" if _is_split(now) else ""
         return f"{fit_name(name)} takes {units.duration(now['total'])} a {case.noun}{largest}", False
     if name != every and not _has_moved(explanation, name):
@@ -133,7 +139,8 @@ def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -
     is_of_inside = inside != total and " to ".join(inside) in headline(explanation)
     change = now["inside"] - was["inside"] if is_of_inside else now["total"] - was["total"]
     moves = sorted(
-        ((now[part] - was[part], part) for part in (_INSIDE if is_of_inside else PARTS)), key=lambda each: -abs(each[0])
+        ((now[part] - was[part], part) for part in (_INSIDE if is_of_inside else _PARTS)),
+        key=lambda each: -abs(each[0]),
     )
     told = [
         f"{units.duration(abs(move))} {'more' if move > 0 else 'less'} in {words[part]}"
@@ -146,12 +153,15 @@ def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -
 
 
 def _is_split(bar: dict[str, Any]) -> bool:
-    return bool(max(bar[part] for part in PARTS) < _WHOLE_SHARE * bar["total"])
+    return bool(max(bar[part] for part in _PARTS) < _WHOLE_SHARE * bar["total"])
 
 
 def _name_time(case: Case) -> str:
-    """A job's wait in its queue is in no part."""
-    return "mean run time of a job" if case.noun == "job" else "mean time of a request"
+    return "mean run time of a job" if case.noun == "job" and not is_queued(case) else f"mean time of a {case.noun}"
+
+
+def _name_parts(case: Case) -> dict[str, str]:
+    return part_words(case) | {"delay": "the job's queue"}
 
 
 def _name_rows(case: Case) -> str:
@@ -163,7 +173,8 @@ def _has_moved(explanation: Explanation, name: str | None) -> bool:
     case = explanation.lead.case
     if not (case.now.within or explanation.causes or explanation.verdict in ("better", "worse", "mixed")):
         return False
-    seconds = pl.col("latency_s").filter(pl.col("endpoint") == name) if name else pl.col("latency_s")
+    seconds = WAITED if is_queued(case) else pl.col("latency_s")
+    seconds = seconds.filter(pl.col("endpoint") == name) if name else seconds
     (was, was_error), (now, error) = (
         rows.select(seconds.mean(), error=seconds.var() / seconds.count()).fill_null(0).row(0)
         for rows in (case.reference, case.rows)

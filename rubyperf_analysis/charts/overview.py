@@ -33,10 +33,10 @@ from rubyperf_analysis.charts.drawing import (
 from rubyperf_analysis.common import units
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.story import FEWEST_USUAL, REST, WAITED, group_slices
+from rubyperf_analysis.diagnosis.story import FEWEST_USUAL, REST, WAITED, group_slices, is_failing, is_queued
 from rubyperf_analysis.diagnosis.timeline import list_events
 from rubyperf_analysis.incidents.case import Case
-from rubyperf_analysis.incidents.parts import AT, IS_FAILURE, share_of_excess
+from rubyperf_analysis.incidents.parts import AT, IS_FAILURE
 from rubyperf_analysis.incidents.recording import Recording
 
 _MOST_STEPS, _FEWEST_STEPS = 300, 50
@@ -132,18 +132,21 @@ def draw_overview(explanation: Explanation, _: View) -> Drawing:
     stack.marks += [Span(start, end, palette.ORANGE, "episode") for start, end in spans]
     _add_events(stack, explanation, now)
     hit = [row for each in episodes for row in each.case.rows.filter(each.case.hit)["row"]]
-    is_queued, is_failing = share_of_excess(case.rows, ("delay_s",)) > 0.5, case.excess_s < lead.harm / 2
-    lanes = list(_list_lanes(explanation, sides, with_figures=bool(case.now.within) and not (is_queued or is_failing)))
-    _add_heatmaps(stack, lanes, WAITED if is_queued else pl.col("latency_s"), pl.col("row").is_in(hit), x.low)
+    lanes = list(
+        _list_lanes(
+            explanation, sides, with_figures=bool(case.now.within) and not (is_queued(case) or is_failing(lead))
+        )
+    )
+    _add_heatmaps(stack, lanes, WAITED if is_queued(case) else pl.col("latency_s"), pl.col("row").is_in(hit), x.low)
     shares = (units.percent(rows.select(IS_FAILURE.mean()).item()) for rows in (case.reference, case.rows))
-    failing = "share that fail" + (f": {' → '.join(shares)}" if is_failing and case.now.within else "")
+    failing = "share that fail" + (f": {' → '.join(shares)}" if is_failing(lead) and case.now.within else "")
     _add_curves(stack, {side: _measure_curves(side, case, failing) for side in sides}, x.low)
     starts = (f"{each.name} at {each.recording.moment(each.start):%F %T %Z}" for each in sides)
     is_unplaced = now.recording.of_kind("series") and not now.recording.readings.table["at"].count()
     notes = [
         f"That was {sentences.describe_span(lead)}." if case.now.within else "",
         f"The stronger a cell's colour, the more {case.noun}s began then and took that long"
-        f"{', with their wait in the queue' * is_queued}. A step is {sentences.describe_length(now.step_s)}.",
+        f"{', with their wait in the queue' * is_queued(case)}. A step is {sentences.describe_length(now.step_s)}.",
         "What the proxy answered itself is left out." if case.now.answered_by_proxy.height else "",
         f"The logs begin: {', '.join(starts)}." if now.unit_s else "",
         "The hosts' readings have no clock, or are not of the logs' minutes." if is_unplaced else "",

@@ -7,6 +7,7 @@ INK, QUIET, GREY, PALE, GRID, PAPER = "#1F2328", "#59636E", "#9AA3AD", "#D3D8DE"
 GREEN = "#009E73"
 
 PARTS = {
+    "delay": VERMILION,
     "client": PALE,
     "outside": GREY,
     "body": PALE_BLUE,

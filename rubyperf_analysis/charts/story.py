@@ -8,6 +8,7 @@ from rubyperf_analysis.charts.catalog import Subject, choose_drawing, refuse_opt
 from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
 from rubyperf_analysis.diagnosis.explanation import Explanation
+from rubyperf_analysis.diagnosis.sentences import headline
 
 _OF_A_CAPTURE = {memory_growth.ID: "memory", cpu_starvation.ID: "cpu"}
 _INNER_KINDS = ("queries", "profile", "calls", "timeline")
@@ -50,12 +51,22 @@ def draw_proof(explanation: Explanation, view: View) -> Drawing:
     return choose_drawing(ranked, None, view)
 
 
+def draw_change(explanation: Explanation, view: View) -> Drawing:
+    comparison = explanation.incident.comparison
+    if comparison is None:
+        raise Unavailable("it takes an earlier side, given as `before`")
+    return choose_drawing(
+        sorted(comparison.changes, key=lambda each: each.verdict != comparison.verdict), "change", view
+    )
+
+
 CHARTS: dict[str, Callable[[Explanation, View], Drawing]] = {
     "overview": overview.draw_overview,
     "who": breakdown.draw_slices,
     "breakdown": breakdown.draw_parts,
     "methods": breakdown.draw_methods,
     "cause": draw_proof,
+    "change": draw_change,
     "clock": overview.draw_overview,
 }
 
@@ -75,21 +86,21 @@ def named(explanation: Explanation, name: str | None, view: View) -> Drawing:
         ) from None
 
 
-def _is_of_requests(explanation: Explanation) -> bool:
-    """Where only a profile or a trace shows the change, the headline has that one's figures."""
-    comparison = explanation.incident.comparison
-    deciding = [each for each in comparison.changes if each.verdict == comparison.verdict] if comparison else []
-    is_shown = not deciding or any(each.after.summary.kind == "requests" for each in deciding)
-    return bool(explanation.lead.case.rows.height) and (is_shown or not (explanation.causes or explanation.fixed))
+def _choose_lead(explanation: Explanation) -> str:
+    """The chart that has the headline's figures."""
+    case, comparison = explanation.lead.case, explanation.incident.comparison
+    if case.now.within or not (explanation.causes or comparison):
+        return "overview"
+    if not case.rows.height:
+        return "cause"
+    has_moved = comparison and comparison.verdict in ("better", "worse", "mixed")
+    return "change" if comparison and has_moved and headline(explanation) == comparison.sentence else "breakdown"
 
 
 def choose_charts(explanation: Explanation) -> dict[str, Drawing]:
     """The charts that tell the incident, each once. The first shows the headline's figures."""
-    case = explanation.lead.case
-    is_quiet = not (explanation.causes or explanation.verdict)
-    first = "overview" if case.now.within or is_quiet else "breakdown" if _is_of_requests(explanation) else "cause"
     found: dict[str, Drawing] = {}
-    for name in dict.fromkeys((first, "who", "breakdown", "cause", "overview")):
+    for name in dict.fromkeys((_choose_lead(explanation), "who", "breakdown", "cause", "overview")):
         if name == "cause" and found and not (explanation.causes or explanation.fixed):
             continue
         try:

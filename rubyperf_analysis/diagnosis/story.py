@@ -13,7 +13,7 @@ from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.accounts import Account
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.incidents.case import Case
-from rubyperf_analysis.incidents.parts import IS_FAILURE, IS_HIT
+from rubyperf_analysis.incidents.parts import IS_FAILURE, IS_HIT, share_of_excess
 from rubyperf_analysis.incidents.slices import rows_of
 
 REST = "the rest"
@@ -101,6 +101,16 @@ def list_harmed(explanation: Explanation) -> list[Account]:
     return explanation.episodes or ([lead] if explanation.is_worse and lead.case.was and lead.case.rows.height else [])
 
 
+def is_failing(account: Account) -> bool:
+    """Most of the harm is failures, and not waiting."""
+    return account.case.excess_s < account.harm / 2
+
+
+def is_queued(case: Case) -> bool:
+    """Most of the added time is jobs' wait in their queue."""
+    return share_of_excess(case.rows, ("delay_s",)) > 0.5
+
+
 def has_single_requests(explanation: Explanation) -> bool:
     """The rows that are made from a saved summary add up rightly, but none of them is a real request."""
     return not any(each.is_saved for each in explanation.recording.of_kind("requests"))
@@ -133,6 +143,7 @@ def _measure_episode(account: Account) -> dict[str, object]:
         **usual.row(0, named=True),
         "added_s": round(case.excess_s, 3),
         "account_field": field,
+        **dict.fromkeys(() if case.rows["latency_s"].count() else ("slow", "usual_slow_share", "added_s")),
     }
 
 
@@ -190,7 +201,7 @@ def pick_examples(explanation: Explanation) -> pl.DataFrame:
     for narrower in (*(each.claim.rows for each in lead.ranking.awards[:1]), outer):
         rows = narrowed if (narrowed := rows.filter(narrower)).height else rows
     slow, failed = rows.filter(~IS_FAILURE).sort(WAITED, "row"), list_new_failures(case)
-    if failed.height and case.excess_s < lead.harm / 2:
+    if failed.height and is_failing(lead):
         slow = slow.clear()
     chosen = {"first failure": failed.head(1), "last failure": failed.tail(1), "slowest": slow.tail(1)}
     chosen["typical"] = slow.slice(slow.height // 2, 1)

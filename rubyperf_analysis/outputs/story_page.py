@@ -47,12 +47,13 @@ def tell_story(
         return [name] if name in charts[1:] else []
 
     causes, rivals = _tell_causes(explanation, summary.text), list(_tell_rivals(explanation))
+    events = list(_tell_timeline(explanation))
     # With no requests to picture, the chart is the cause's evidence, and follows its words.
     is_proof_first = "cause" in charts[:1] and bool(causes[0]) and explanation.breakdown.is_empty()
     chapters = [
         Chapter("summary", "Summary", [summary, *grave], () if is_proof_first else charts[:1]),
         Chapter("impact", "Impact", list(_tell_impact(explanation))),
-        Chapter("timeline", "Timeline", (), own("overview"), list(_tell_timeline(explanation))),
+        Chapter("timeline", "Timeline" if events else "Over time", (), own("overview"), events),
         Chapter("who", "Who was hit", list(_tell_who(explanation)), own("who"), list(_tell_slices(explanation))),
         Chapter(
             "where",
@@ -121,7 +122,7 @@ def _tell_impact(explanation: Explanation) -> Iterator[Block]:
                 ("lasted", "at least " * (row["end"] is None) + length) if is_within else ("logged for", length)
             )
         facts.append((noun, f"{whole:,}"))
-        for name in ("slow", "failed"):
+        for name in (each for each in ("slow", "failed") if row[each] is not None):
             usual = row[f"usual_{name}_share"]
             shares = f" ({units.percent(row[name] / whole)}, usually {units.percent(usual)})" if row[name] else ""
             facts.append((name, f"{row[name]:,}{shares}"))
@@ -130,7 +131,8 @@ def _tell_impact(explanation: Explanation) -> Iterator[Block]:
         facts += [
             (f"{words} hit", f"{row[f'{name}_hit']:,} of {row[name]:,}") for name, words in met if (row[name] or 0) > 1
         ]
-        yield Facts([*facts, ("waiting added in all", units.duration(row["added_s"]))])
+        facts += [] if row["added_s"] is None else [("waiting added in all", units.duration(row["added_s"]))]
+        yield Facts(facts)
     if table.height:
         lead = explanation.lead.case
         is_confined = lead.rows.select((lead.hit != IS_HIT).any()).item()
@@ -192,7 +194,7 @@ def _tell_slices(explanation: Explanation) -> Iterator[Block]:
 
 def _tell_where(explanation: Explanation) -> Iterator[Block]:
     lead = explanation.lead
-    if lead in story.list_harmed(explanation) and lead.case.excess_s >= lead.harm / 2:
+    if lead in story.list_harmed(explanation) and not story.is_failing(lead):
         yield from map(Paragraph, filter(None, [sentences.describe_where(lead.case)]))
 
 
@@ -259,7 +261,7 @@ def _tell_examples(explanation: Explanation) -> Iterator[Block]:
             "delay_s",
             "db_s",
             "request_id",
-            "logged_at",
+            *(["logged_at"] if table["request_id"].has_nulls() else []),
         )
         yield grid("", shown, columns)
 

@@ -68,6 +68,19 @@ def test_the_timeline_has_the_lock_as_the_database_logged_it():
     assert times["onset"] < times["recovery"]
 
 
+def test_a_log_without_times_has_failures_and_no_count_of_slow_requests(tmp_path):
+    lines = [line(tail="", second=n // 3, status=500 if 900 <= n < 1200 else 200) for n in range(3000)]
+    impact = rp.incident(write(tmp_path / "access.log", lines)).impact
+    assert impact.failed[0] == 300
+    assert impact[["slow", "added_s"]].isna().all(axis=None)
+
+
+def test_the_breakdown_of_a_backlog_has_the_wait_in_the_queue():
+    assert re.search(
+        r"went from .+ s, with 1\d(\.\d)? s more in the job's queue", title_of(production("isu-09"), "breakdown")
+    )
+
+
 def test_many_restarts_share_a_row():
     (restarts,) = production("pg-22").timeline.query("event == 'restart'").itertuples()
     assert restarts.count > 5
@@ -129,7 +142,8 @@ def test_a_title_names_no_action_that_moved_within_the_noise(tmp_path):
 def test_the_gem_server_leads_with_the_endpoint_that_changed_most():
     """The means and the share were summed with awk."""
     before, after = (f"{GEM_SERVER}-{side}.log.gz" for side in ("before", "after"))
-    assert title_of(rp.incident(after, before=before)).startswith("GET /api/v1/dependencies went from 7 ms to 3.88 ms")
+    lead = re.search(r'<figure aria-label="(.*?)"', run("report", after, "--before", before, "-o", "-").stdout)[1]
+    assert re.search(r"GET /api/v1/dependencies.* 7 ms .+ 3.88 ms", lead)
     assert "GET /specs.4.8.gz takes 70% of the time, at 586 ms" in rp.incident(before).summary
 
 
