@@ -207,6 +207,7 @@ def test_a_cut_table_holds_the_extreme_of_each_column(browser, tmp_path):
     names = ["".join(letters) for letters in itertools.product("abcdefghijklmnopqrst", repeat=2)]
     lines = [line(f"/{name}", 0.147) for name in names for _ in range(30)] + [line("/rare", 3.11)]
     with opened(browser, tmp_path, write(tmp_path / "access.log", lines)) as page:
+        unfold(page)
         table = page.locator("table", has_text="/rare")
         table.get_by_role("button", name="max", exact=True).click()
         assert "3.11 s" in table.locator("tbody tr").first.inner_text()
