@@ -13,9 +13,9 @@ Every other line is the application's own business, and is not counted as skippe
 """
 
 from functools import partial
+from typing import Any
 
 import polars as pl
-from polars.expr.whenthen import ChainedThen, Then
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.formats.logs import Producer, columns, prefix
@@ -52,7 +52,7 @@ def _begins(pattern: str, message: pl.Expr) -> pl.Expr:
 
 def _with_roles(lines: pl.DataFrame, *, of_jobs: bool, full: bool) -> pl.DataFrame:
     """A pattern is tried only on the lines that begin as it does, or that have no role yet."""
-    role: Then | ChainedThen = pl.when(MESSAGE.str.starts_with("Rendered ")).then(Role.RENDERED)
+    role: Any = pl.when(MESSAGE.str.starts_with("Rendered ")).then(Role.RENDERED)
     if of_jobs:
         rare = {Role.OPENS: f"Performing {_JOB}", Role.CLOSES: PERFORMED, Role.GAVE_UP: GAVE_UP}
     else:
