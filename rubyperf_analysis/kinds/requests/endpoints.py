@@ -161,5 +161,5 @@ def _pattern(group: str) -> str:
     return group
 
 
-def is_name_paths(wanted: str) -> pl.Expr:
+def is_named(wanted: str) -> pl.Expr:
     return pl.any_horizontal(name == wanted for name in NAMES)
