@@ -246,10 +246,10 @@ class Incident:
         The default is the overview where the logs hold an episode, and otherwise the cause.
         """
         from rubyperf_analysis.charts.catalog import parse_view
-        from rubyperf_analysis.charts.story import named
+        from rubyperf_analysis.charts.story import draw_named
         from rubyperf_analysis.outputs.figures import make_figure
 
-        return make_figure(named(self._explanation, chart, parse_view(top, **others)), interactive=interactive)
+        return make_figure(draw_named(self._explanation, chart, parse_view(top, **others)), interactive=interactive)
 
     def _page(self) -> list[Block]:
         warnings = summary_page.warnings(self._explanation.warnings(quoting=False))

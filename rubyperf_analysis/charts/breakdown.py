@@ -1,5 +1,6 @@
 """Who was hit, where the time of each action goes, and which of the application's methods grew."""
 
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
@@ -41,6 +42,7 @@ def draw_slices(explanation: Explanation, view: View) -> Drawing:
     """By the figure that did the harm: failures, a job's wait in its queue, or else the p95."""
     lead, table = explanation.lead, compare_slices(explanation)
     case, shown = lead.case, take_top_rows(table, view, "no action, host, client or tag was hit more than the rest")
+    show: Callable[[float | None], str]
     if is_failing(lead):
         column, words, show = "failed_share", f"share of {case.noun}s that fail", units.percent
     elif is_queued(case):
@@ -180,7 +182,7 @@ def _has_moved(explanation: Explanation, name: str | None) -> bool:
         for rows in (case.reference, case.rows)
     )
     is_clear = abs(now - was) > max(_STANDARD_ERRORS * (was_error + error) ** 0.5, _LEAST_MOVE * min(was, now))
-    return is_clear or name in (each.name for each in case.slowdowns)
+    return is_clear or any(each.name == name for each in case.slowdowns)
 
 
 def draw_methods(explanation: Explanation, view: View) -> Drawing:

@@ -71,7 +71,7 @@ CHARTS: dict[str, Callable[[Explanation, View], Drawing]] = {
 }
 
 
-def named(explanation: Explanation, name: str | None, view: View) -> Drawing:
+def draw_named(explanation: Explanation, name: str | None, view: View) -> Drawing:
     """With no name, it is the overview of an episode, and otherwise the chart of the cause."""
     chosen = name or ("overview" if explanation.lead.case.now.within and not view.asked else "cause")
     if chosen not in CHARTS:
