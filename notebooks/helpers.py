@@ -13,9 +13,13 @@ import rubyperf_analysis as rp
 _WIDTH = 110
 
 
+def say(text: str) -> None:
+    """Print a sentence, which Jupyter would break in the middle of a number."""
+    print(textwrap.fill(text, _WIDTH))
+
+
 def verdict(comparison: rp.Comparison) -> None:
-    """Print a comparison's sentence, which Jupyter would break in the middle of a number."""
-    print(textwrap.fill(comparison.sentence, _WIDTH))
+    say(comparison.sentence)
 
 
 def check(trace: str, rules: str) -> None:

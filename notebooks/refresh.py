@@ -34,6 +34,6 @@ def refresh(path: Path) -> None:
 
 if __name__ == "__main__":
     # Jupyter lets a notebook import from its own folder, and `execute` does not.
-    os.environ["PYTHONPATH"] = str(FOLDER)
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, (FOLDER, FOLDER.parent)))
     for path in map(Path, sys.argv[1:] or sorted(FOLDER.glob("*.ipynb"))):
         refresh(path)

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import re
 
 import nbformat
@@ -14,7 +15,7 @@ from tests.helpers import DATA, ROOT, answer_for
 FOLDER = ROOT / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 SECTIONS = ["Symptom", "Evidence", "Cause", "Fix", "Verified result", "The gate"]
-GATES = {"0": [1], "1": [1, 0], "2": [1, 0], "3": [1, 0], "4": [1, 0], "5": [1, 0, 1, 0], "6": [1, 0]}
+GATES = {"0": [1], "1": [1, 0], "2": [1, 0], "3": [1, 0], "4": [1, 0], "5": [1, 0, 1, 0], "6": [1, 0], "7": []}
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -62,17 +63,18 @@ def column(path, name, key="name"):
     return rp.load(DATA / path).table.set_index(key)[name]
 
 
-def test_there_is_a_tour_and_six_postmortems():
+def test_there_is_a_tour_and_seven_postmortems():
     assert [path.name[0] for path in NOTEBOOKS] == list(GATES)
 
 
 @each_notebook
 def test_runs_to_the_verdicts_and_gates_that_are_committed(path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(FOLDER))
+    monkeypatch.setenv("PYTHONPATH", str(FOLDER), prepend=os.pathsep)
     committed, fresh = read(path), read(path)
     execute(fresh, FOLDER)
     assert exit_statuses(fresh) == exit_statuses(committed) == GATES[path.name[0]]
-    assert verdicts(fresh) == verdicts(committed) != []
+    assert verdicts(fresh) == verdicts(committed)
+    assert verdicts(fresh) or printed(fresh) == printed(committed)
     assert [output.text for output in outputs(fresh) if output.get("name") == "stderr"] == []
 
 
@@ -222,3 +224,12 @@ def test_figures_of_redmine():
     )
     shares = rp.load(DATA / "incidents/redmine-1/after/stackprof.dump.gz").by("app").set_index("name")["total_share"]
     says(6, f"from {ms(before)} to {ms(after)}", f"has {shares['ActivityBadge.text_for']:.1%} of the profile")
+
+
+def test_figures_of_the_lock():
+    """The figures are those of PostgreSQL's own lines, and of its view of the sessions."""
+    said = " ".join(printed(read(FOLDER / "7-lock-at-night.ipynb")).split())
+    log = (DATA / "production/pg-03/during/db/postgresql-15-main.log").read_text()
+    waits = [float(ms) / 1000 for ms in re.findall(r"acquired ShareLock .* after ([\d.]+) ms", log)]
+    assert f"{len(waits)} statements on issues waited for up to {max(waits):.1f} s, behind pid 26683." in said
+    assert "Pid 26683 is the user ops in psql. It is idle in transaction" in said
