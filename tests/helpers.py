@@ -43,6 +43,12 @@ def run_json(*args, stdin=None):
     return json.loads(result.stdout)
 
 
+def summarize_all(*args):
+    result = run("summarize", *args, "--json")
+    assert result.exit_code == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
 def summarize(*args, stdin=None):
     return run_json("summarize", *args, stdin=stdin)
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.helpers import DATA, refusal, run, summarize
+from tests.helpers import DATA, refusal, run, summarize, summarize_all
 
 LOG = DATA / "nginx/combined-rt-urt.log"
 
@@ -38,13 +38,9 @@ def test_stray_files_in_a_folder_are_named_and_passed_over(hosts):
     (hosts / "notes.md").write_text("the site was slow at nine\n")
     (hosts / "web4.log").touch()
     shutil.copy(DATA / "nginx/error-log-not-access.log", hosts / "error.log")
-    summary = summarize(hosts)
-    assert summary["totals"]["requests"] == 3 * 203
-    assert [text.split(":")[0].rpartition("/")[2] for text in summary["warnings"]] == [
-        "error.log",
-        "notes.md",
-        "web4.log",
-    ]
+    summary, errors = summarize_all(hosts)
+    assert (summary["totals"]["requests"], errors["kind"]) == (3 * 203, "messages")
+    assert [text.split(":")[0].rpartition("/")[2] for text in summary["warnings"]] == ["notes.md", "web4.log"]
 
 
 @pytest.mark.parametrize("content", [b"garbage\n", bytes(range(256)) * 9, b"\x1f\x8b\x08\x00broken beyond repair"])

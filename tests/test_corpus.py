@@ -16,7 +16,7 @@ from rubyperf_analysis.common.errors import ReaderFault
 from rubyperf_analysis.diagnosis.findings import diagnose
 from rubyperf_analysis.loading import saved
 from rubyperf_analysis.source.options import ReadOptions
-from tests.helpers import CAPTURES, answer_for, refusal, short_name, summarize
+from tests.helpers import CAPTURES, answer_for, refusal, short_name, summarize_all
 
 ROW_KEYS = {"timeline": ("tid",), "requests": ("method", "endpoint"), "series": ("pid",)}
 WITH_EVENTS = set([each for each in CAPTURES if "totals" in answer_for(each)][::3])
@@ -31,16 +31,22 @@ def test_the_corpus_is_there():
 def test_a_capture_gives_its_answer_and_its_saved_summary_stands_for_it(path, tmp_path):
     want, saved_path = answer_for(path), tmp_path / "saved.json"
     options = want.get("args", ())
-    args = (shutil.copyfile(path, tmp_path / "input"), *options, "--save", saved_path)
+    # Only the thread's id that `strace -ff` adds may tell the reader anything.
+    copy = tmp_path / f"input{path.suffix if path.parent.name == 'raw-ff' else ''}"
+    args = (shutil.copyfile(path, copy), *options, "--save", saved_path)
     if want.get("error"):
         assert "input" in refusal("summarize", *args)
         assert [each.name for each in tmp_path.iterdir()] == ["input"]
         return
-    assert_answer(summarize(*args), want)
-    (capture,) = captures_at(path, ReadOptions(log_format=options[1] if options else None))
-    assert_stands_for(saved_path, capture)
+    assert_answer(summarize_all(*args)[0], want)
+    captures = captures_at(path, ReadOptions(log_format=options[1] if options else None))
+    text, loaded = saved_path.read_text(), captures_at(saved_path, ReadOptions())
+    assert saved_text(captures) == text, "it depends on the file's name or place"
+    assert saved_text(loaded) == text
+    for pair in zip(loaded, captures, strict=True):
+        assert_stands_for(*pair, text)
     if path in WITH_EVENTS:
-        assert_events_add_up(rp.Trace(capture))
+        assert_events_add_up(rp.Trace(captures[0]))
 
 
 @pytest.mark.parametrize("path", [each for each in CAPTURES if "unicorn" not in str(each)], ids=short_name)
@@ -83,20 +89,16 @@ def assert_answer(got, want):
     assert got["warnings"] or not want.get("warns")
 
 
-def saved_text(capture):
-    return saved.dumps([capture.stored(diagnose(capture.summary))])
+def saved_text(captures):
+    return saved.dumps([each.stored(diagnose(each.summary)) for each in captures])
 
 
-def assert_stands_for(saved_path, capture):
-    text = saved_path.read_text()
-    assert saved_text(capture) == text, "it depends on the file's name or place"
-    (loaded,) = captures_at(saved_path, ReadOptions())
+def assert_stands_for(loaded, capture, text):
     assert loaded.totals == capture.totals
     assert diagnose(loaded.summary).to_dict() == diagnose(capture.summary).to_dict()
     # The query strings in the names of timings are masked.
     masked = ["name"] if capture.summary.kind == "timings" else []
     assert loaded.rows.drop(masked).equals(capture.rows.drop(masked))
-    assert saved_text(loaded) == text
     if capture.summary.kind == "requests":
         assert not re.search(r"(?<![\w.-])\d{1,3}(?:\.\d{1,3}){3}(?![\w.])|\?\w+=", text)
 
@@ -114,6 +116,10 @@ def assert_events_add_up(trace):
         ),
         "timeline": lambda: (events.duration_s[events.state == "running"].sum(), totals["running_s"]),
         "requests": lambda: (len(events), totals["requests"]),
+        "queries": lambda: (
+            events["count"].fillna(1)[events.event.isin(["statement", "counter"])].sum(),
+            totals["queries"] or 0,
+        ),
         "series": lambda: (events["sample"].nunique(), totals["samples"]),
         "timings": lambda: (events.name.nunique(), len(trace.table)),
     }[trace.kind]()

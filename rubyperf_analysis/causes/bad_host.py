@@ -179,7 +179,7 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     yield from claims
     if not claims and (ratio := _ratios(case.rows, worst[0], "inside_s").select(pl.median("low")).item()):
         yield Dismissal(
-            f"The usual action on {worst[0]}, the slowest host, took {times(ratio)} as long as on the others."
+            f"On {worst[0]}, which was hit most, the usual action took {times(ratio)} as long as elsewhere."
         )
 
 

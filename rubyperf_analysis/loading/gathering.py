@@ -66,7 +66,7 @@ def local_reducer(progress: Progress | None = None, *, keep_runs: bool = True) -
 def gather(
     locations: Sequence[Location], options: ReadOptions, reducer: Reducer | None = None, *, keep_runs: bool = True
 ) -> list[Capture]:
-    """Return one capture for each format and basis found, in the order of their first files."""
+    """Return one capture for each format and basis found, in the order of their first files. Error logs come last."""
     reducer, selection = reducer or local_reducer(keep_runs=keep_runs), options.selection
     if not narrowing.needs_whole(selection, len(locations)):
         captures = _add_up(locations, options, reducer, keep_runs=keep_runs)
@@ -154,7 +154,7 @@ def _add_up_once(
         error = passed_over[0][1]
         others = f" None of the {len(passed_over) - 1} other files is a capture either." if passed_over[1:] else ""
         raise type(error)(error.name, error.cause, error.way_out + others)
-    captures = [group.capture() for group in groups.values()]
+    captures = sorted((group.capture() for group in groups.values()), key=lambda each: not each.kind.is_compared)
     if not options.skip_unreadable:
         _refuse_lost_siblings(passed_over, [location for capture in captures for location in capture.locations])
     caveats += [

@@ -112,6 +112,8 @@ def split_at(values: pl.Series, ends: pl.Series) -> pl.Series:
 def slice_lists(values: pl.Series, starts: pl.Series, lengths: pl.Series) -> pl.Series:
     """A list for each start, of that many values from there on."""
     places = pl.DataFrame({"start": starts, "length": lengths})
+    if not len(starts):
+        return pl.Series(dtype=pl.List(values.dtype))
     return places.select(pl.lit(values).implode().list.slice("start", "length")).to_series().head(len(starts))
 
 
