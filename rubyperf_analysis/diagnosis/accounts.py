@@ -22,6 +22,8 @@ EPISODE_SHARE = 0.8
 """With a before, episodes within the later side stand for it if they hold this much of its harm."""
 BRIEF_SHARE = 0.25
 """Episodes that fill more of the later side are not cut out of it, since its profile and totals are of all of it."""
+FEWEST_JOBS_HIT = 20
+"""Beside a log of the web, fewer slow jobs are an episode only if their cause is known."""
 GLARING_SHARE = 0.3
 """With a before, times that the verdict takes for noise still give a suspect if they added this much."""
 _NO_STREAM = "none"
@@ -149,7 +151,9 @@ def account_episodes(recording: Recording, show_private: bool) -> list[Account]:
         episodes = find_episodes(recording)
     accounts = account_each(episodes)
     kept = [
-        each.episode for each in accounts if each.episode and not any(_is_peak_of(each, outer) for outer in accounts)
+        each.episode
+        for each in accounts
+        if each.episode and not _is_stray_jobs(each) and not any(_is_peak_of(each, outer) for outer in accounts)
     ]
     return accounts if len(kept) == len(accounts) else account_each(kept)
 
@@ -164,6 +168,12 @@ def _periods(recording: Recording, episode: Episode, episodes: Sequence[Episode]
     return now if now.requests.height else replace(now, without=()), Period(
         recording, episode.stream, outer, (episode, *others)
     )
+
+
+def _is_stray_jobs(account: Account) -> bool:
+    case = account.case
+    is_beside_web = case.now.stream == "job" and "web" in case.now.recording.streams
+    return is_beside_web and not account.has_own_cause and case.rows["is_hit"].sum() < FEWEST_JOBS_HIT
 
 
 def _is_peak_of(inner: Account, outer: Account) -> bool:

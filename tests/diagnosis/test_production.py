@@ -89,6 +89,11 @@ def test_a_rolling_deploy_is_the_suspect_of_the_short_episode_around_it():
     ]
 
 
+def test_a_few_slow_jobs_do_not_hide_a_host_that_was_bad_all_along():
+    got = explained("pg-42")
+    assert (got["episodes"], got["causes"][0]["id"], got["causes"][0]["confidence"]) == ([], "bad-host", "confirmed")
+
+
 def test_a_queue_behind_a_cause_is_its_effect():
     (cause,) = explained("pg-25")["causes"]
     assert (cause["id"], cause["effects"]) == ("slow-query", ("request-queueing",))
