@@ -2,6 +2,7 @@
 
 import functools
 import io
+import math
 from datetime import datetime
 from typing import Any
 
@@ -47,6 +48,8 @@ _CJK_FONTS = (
     *("VL Gothic", "PingFang SC", "Microsoft YaHei", "Malgun Gothic", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
     "Arial Unicode MS",
 )
+_LEGEND_LETTERS, _KEY_LETTERS = 135, 9
+"""A line of the legend holds this many letters, and each entry's key and gap take the room of this many."""
 
 
 class _ShownFigure(Figure):
@@ -66,23 +69,24 @@ def matplotlib_figure(drawing: Drawing) -> Figure:
     title = wrap_text(spell_out_missing(drawing.title), 88)
     note = " ".join(filter(None, [drawing.note, _SPELLED_OUT if _lacks_fonts(drawing) else ""]))
     notes = wrap_text(spell_out_missing(note), 150) if note else []
-    has_legend = bool(drawing.legend)
+    legend_lines = math.ceil(sum(len(name) + _KEY_LETTERS for name in drawing.legend) / _LEGEND_LETTERS)
     heading = 14 + _TITLE_LINE * len(title) + _NOTE_LINE * len(notes)
-    height = heading + _LEGEND * has_legend + drawing.height + _BELOW
+    height = heading + _LEGEND * legend_lines + drawing.height + _BELOW
     made = _ShownFigure(figsize=(_WIDTH / _DPI, height / _DPI), dpi=_DPI, facecolor=palette.PAPER)
     FigureCanvasAgg(made)
-    made.set_layout_engine("constrained", rect=(0.006, 0, 0.988, 1 - (heading + _LEGEND * has_legend) / height))
+    made.set_layout_engine("constrained", rect=(0.006, 0, 0.988, 1 - (heading + _LEGEND * legend_lines) / height))
     made.suptitle("\n".join(title), x=0.012, y=1 - 10 / height, ha="left", **_font(13))
     below_title = 1 - (12 + _TITLE_LINE * len(title)) / height
     made.text(0.012, below_title, "\n".join(notes), va="top", **_font(8.5, palette.QUIET))
     axes = made.add_subplot(facecolor=palette.PAPER)
     drawn = {mark: _draw_mark(axes, mark, drawing) for mark in drawing.marks}
     _draw_frame(axes, drawing)
-    if has_legend:
+    if legend_lines:
         handles, names = [drawn[mark] for mark in drawing.legend.values()], list(drawing.legend)
         corner = (0.006, 1 - (heading - 2) / height)
+        columns = math.ceil(len(names) / legend_lines)
         legend = made.legend(
-            handles, names, loc="upper left", bbox_to_anchor=corner, ncols=8, frameon=False, fontsize=9
+            handles, names, loc="upper left", bbox_to_anchor=corner, ncols=columns, frameon=False, fontsize=9
         )
         for text in legend.get_texts():
             text.update(_font(9))
