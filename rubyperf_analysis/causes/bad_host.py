@@ -18,6 +18,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.incidents.parts import (
     FAILURES,
     IS_FAILURE,
+    IS_TROUBLED,
     ratio_to_usual,
 )
 
@@ -140,12 +141,11 @@ def _failing_host(case: "Case", host: str) -> Claim | None:
 
 def _absent_hosts(case: "Case") -> Iterator[Claim]:
     """A host that is drained for a deploy loses no request. One that is down has them fail, or sent to another."""
-    is_harmed = IS_FAILURE | (pl.col("retries") > 0).fill_null(False)
     was, now = (
-        rows.select(_HOST.filter(~is_harmed)).drop_nulls().group_by("host").len()
+        rows.select(_HOST.filter(~IS_TROUBLED)).drop_nulls().group_by("host").len()
         for rows in (case.reference, case.rows)
     )
-    harmed = case.rows.filter(is_harmed).height
+    harmed = case.rows.filter(IS_TROUBLED).height
     if was.height < 2 or now.is_empty() or harmed < FEWEST_FAILURES - 2:
         return
     served = dict(now.rows())

@@ -159,8 +159,7 @@ def describe_gc_rise(case: "Case") -> str:
         return f"By GC.stat, it went from {units.duration(rates[0])} to {units.duration(rates[-1])} in each second."
     was_share, now_share = map(_gc_share_of_wall, (case.was, case.now)) if case.is_across_recordings else (None, None)
     if case.profiles is None and case.now.seconds and was_share is not None and now_share is not None:
-        processes = case.rows.select(pl.struct("host", "pid").n_unique()).item()
-        added_gc_s = (now_share - was_share) * processes * case.now.seconds
+        added_gc_s = (now_share - was_share) * case.process_count * case.now.seconds
         if now_share >= _PROFILED_RISE * was_share and added_gc_s >= PROFILED_SHARE * added_s:
             return f"GC went from {units.percent(was_share)} to {units.percent(now_share)} of the profile."
     shares = case.profiles.gc() if case.profiles else None

@@ -37,7 +37,6 @@ REMEDY = (
     "sending requests to a host that does not answer."
 )
 _COMPLETED = pl.col("finished") & (pl.col("status").fill_null(200) < 499) & pl.col("latency_s").is_not_null()
-_MOST_PROCESSES = 20
 
 
 def _silences(rows: pl.DataFrame, start: float, end: float) -> pl.DataFrame:

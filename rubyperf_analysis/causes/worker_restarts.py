@@ -15,7 +15,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.incidents.parts import (
     AT,
     END,
-    IS_FAILURE,
+    IS_TROUBLED,
 )
 from rubyperf_analysis.kinds.messages import Topic
 
@@ -96,8 +96,7 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     )
     closed = case.now.messages_on(Topic.upstream_closed).drop_nulls("at").sort("at")
     broken = closed.select((AT.diff() > APART_S).fill_null(True).sum()).item()
-    is_harmed = IS_FAILURE | (pl.col("retries") > 0).fill_null(False)
-    harmed = case.rows.filter(is_harmed)
+    harmed = case.rows.filter(IS_TROUBLED)
     hosts = [host for host in restarts["host"] if host in case.rows["host"]] if restarts["host"].count() else []
     on = f" on {list_names(sorted(hosts))}" if hosts else ""
     lost = case.rows.filter(~pl.col("finished") | (pl.col("status") == 502))
@@ -118,7 +117,7 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
             *evidence,
         ],
         case.sources("messages"),
-        rows=(pl.col("host").is_in(hosts) | is_harmed if hosts else pl.lit(True)) if case.was else is_harmed,
+        rows=(pl.col("host").is_in(hosts) | IS_TROUBLED if hosts else pl.lit(True)) if case.was else IS_TROUBLED,
         is_shown=True,
         follows_load=True,
     )

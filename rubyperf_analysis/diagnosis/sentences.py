@@ -99,7 +99,7 @@ def lead_figure(account: Account) -> tuple[str, str, str]:
         return f"the {case.noun}s a second", units.number(case.rates[0]), units.number(case.rates[1])
     latency, jobs = pl.col("latency_s"), " of jobs" * (case.noun == "job")
     choices = [(f"the p95{jobs}", of(nearest_rank(latency, 0.95)))]
-    if outer := [each for each in case.slices if each.field == case.slices[0].field]:
+    if outer := case.outer_slices:
         choices.append((f"the p95 of {_name_values(case, outer)}", of(nearest_rank(latency, 0.95), rows_of(outer))))
     choices += [(f"the mean {case.noun}", of(latency.mean())), (f"the longest {case.noun}", of(latency.max()))]
     visible = (each for each in choices if each[1][1] >= _VISIBLE_RISE * each[1][0] > 0)
@@ -163,7 +163,7 @@ def describe_where(case: Case) -> str:
     if len(known) < 2 or case.excess_s <= 0:
         return ""
     words = part_words(case) | {"delay": "the job's queue"}
-    outer = [each for each in case.slices if each.field == case.slices[0].field]
+    outer = case.outer_slices
     rows = case.rows.filter(rows_of(outer)) if outer else case.rows
     shares = sorted(((share_of_excess(rows, (part,), TIMES), words[part[:-2]]) for part in known), reverse=True)
     return (

@@ -149,7 +149,7 @@ def _measure_episode(account: Account) -> dict[str, object]:
 
 def group_slices(case: Case) -> dict[str, tuple[str, pl.Expr]]:
     """By name, the field and the rows of: the slice, each of its values, a narrower slice within it, and the rest."""
-    outer = [each for each in case.slices if each.field == case.slices[0].field]
+    outer = case.outer_slices
     if not outer:
         return {}
     field, rows = outer[0].field, rows_of(outer)

@@ -42,13 +42,6 @@ def detect(source: Source, options: ReadOptions) -> Format:
     return found.timeline if options.timeline and found.timeline else found
 
 
-def detect_streams(source: Source, options: ReadOptions) -> list[Format]:
-    """The streams that the start of a file shows. `other_streams` also has those that first show later."""
-    first = detect(source, options)
-    others = [] if options.format or not first.stream else streams.formats_in(source.head(), options)
-    return [first, *(each for each in others if each.stream != first.stream)]
-
-
 def other_streams(reading: Reading) -> list[Format]:
     """After one stream of a file has been read, the others that it holds."""
     return [] if reading.options.format else streams.formats_beside(reading)

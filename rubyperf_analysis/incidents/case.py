@@ -118,9 +118,18 @@ class Case:
         )
 
     @property
+    def outer_slices(self) -> list[Slice]:
+        """Those of the field that tells most, without the one that lies within them."""
+        return [each for each in self.slices if each.field == self.slices[0].field]
+
+    @property
+    def process_count(self) -> int:
+        return int(self.rows.select(pl.struct("host", "pid").n_unique()).item())
+
+    @property
     def hit(self) -> pl.Expr:
         """The requests that the episode hit. Outside a slice that holds nearly all of it, some are slow as ever."""
-        outer = [each for each in self.slices if each.field == self.slices[0].field]
+        outer = self.outer_slices
         if sum(each.excess_share for each in outer) < _NEARLY_ALL:
             return IS_HIT
         is_unusual = pl.col("latency_s") > pl.max_horizontal("usual_high_s", 1.5 * pl.col("usual_s"))
@@ -220,8 +229,7 @@ class Case:
             name: was.own_allocations or was.medians.get("allocations", 0) for name, was in self.actions_before.items()
         }
         total = sum(now.count * usual.get(name, 0) for name, now in self.actions_now.items())
-        processes = self.rows.select(pl.struct("host", "pid").n_unique()).item()
-        return float(total / self.now.seconds / processes)
+        return float(total / self.now.seconds / self.process_count)
 
     @cached_property
     def cpu_for_each_request(self) -> tuple[float | None, float | None]:

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rubyperf_analysis.incidents.parts import AT, END, slice_runs
+from rubyperf_analysis.incidents.parts import AT, END, IS_TROUBLED, slice_runs
 from rubyperf_analysis.incidents.period import LASTING_S, SAME_EPISODE_SHARE, Episode
 from rubyperf_analysis.incidents.recording import Recording
 
@@ -97,7 +97,7 @@ def _with_scores(rows: pl.DataFrame, fields: Sequence[str]) -> pl.DataFrame:
             usual = level.median() if signal.column == "delay_s" else level.median().over("endpoint")
             scores[f"score {signal.column}"] = level - usual
     scores["score is_slow"] = latency > 4 * pl.col("usual_s") + 0.1
-    scores["score is_troubled"] = pl.col("is_failure") | (pl.col("retries") > 0).fill_null(False)
+    scores["score is_troubled"] = IS_TROUBLED
     waited = (latency + pl.col("delay_s").fill_null(0)).fill_null(0)
     return rows.select("at", "end", "latency_s", "usual_s", "file", "pid", *fields, waited_s=waited, **scores)
 

@@ -8,6 +8,8 @@ import polars as pl
 AT, END = pl.col("at"), pl.col("end")
 """When a request began and ended, in seconds since 1970."""
 IS_HIT, IS_FAILURE, EXCESS = pl.col("is_hit"), pl.col("is_failure"), pl.col("excess_s")
+IS_TROUBLED = IS_FAILURE | (pl.col("retries") > 0).fill_null(False)
+"""It failed, or the proxy had to send it again."""
 
 NETWORK = ("client_s", "body_s")
 WAITING = ("queue_s", "outside_s", "delay_s")
