@@ -3,8 +3,8 @@ import html
 import pytest
 
 import rubyperf_analysis as rp
-from tests import awkward_names
 from tests.helpers import DATA
+from tests.synthetic import awkward_names
 
 STORM = [DATA / f"strace/story/ruby-2.4.1-tz-{tz}-summary.txt" for tz in ("unset", "utc")]
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tests.helpers import DATA, findings, summarize
-from tests.synthetic_gvl import scheduled, trace_text
+from tests.synthetic.gvl import scheduled, trace_text
 
 GVL = DATA / "gvl"
 STARVATION, SATURATION = "gvl-starvation", "gvl-saturation"

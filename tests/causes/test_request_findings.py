@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from tests.helpers import DATA, findings, summarize
-from tests.synthetic_logs import START, line, traffic
+from tests.synthetic.logs import START, line, traffic
 
 STORY = DATA / "nginx/story"
 

@@ -5,8 +5,8 @@ import time
 import pytest
 
 import rubyperf_analysis as rp
-from tests.synthetic_logs import START, write
-from tests.synthetic_service import between, traffic, write_logs
+from tests.synthetic.logs import START, write
+from tests.synthetic.service import between, traffic, write_logs
 
 
 def causes(folder, requests, **keys):

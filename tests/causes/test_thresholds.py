@@ -3,7 +3,7 @@
 import pytest
 
 from tests.helpers import findings
-from tests.synthetic_logs import line
+from tests.synthetic.logs import line
 
 
 def calls(**counts):

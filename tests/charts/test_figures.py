@@ -13,8 +13,8 @@ from matplotlib.text import Text
 import rubyperf_analysis as rp
 from rubyperf_analysis.charts import static
 from rubyperf_analysis.charts.catalog import CHARTS
-from tests import awkward_names
 from tests.helpers import DATA, run
+from tests.synthetic import awkward_names
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 import rubyperf_analysis as rp
 from rubyperf_analysis.formats import FORMATS
 from tests.helpers import DATA, ROOT, refusal, run, summarize
-from tests.synthetic_logs import line, traffic, write
+from tests.synthetic.logs import line, traffic, write
 
 LOG = DATA / "nginx/combined-rt-urt.log"
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rubyperf_analysis as rp
 from tests.helpers import DATA
-from tests.synthetic_logs import traffic, write
+from tests.synthetic.logs import traffic, write
 
 DRIFTING = sorted((DATA / "nginx/same-build-drifting").glob("*.log"))
 QUIET = {"same", "inconclusive"}

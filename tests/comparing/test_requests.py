@@ -5,7 +5,7 @@ import pytest
 
 import rubyperf_analysis as rp
 from tests.helpers import DATA, refusal, run_json
-from tests.synthetic_logs import line, traffic, write
+from tests.synthetic.logs import line, traffic, write
 
 RUNS = sorted((DATA / "nginx/same-build").glob("*.log"))
 SHOP = {"/a": 0.05, "/b": 0.02}

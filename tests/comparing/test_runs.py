@@ -3,7 +3,7 @@
 import pytest
 
 import rubyperf_analysis as rp
-from tests.synthetic_logs import traffic, write
+from tests.synthetic.logs import traffic, write
 
 SHOP = {"/a": 0.05, "/b": 0.02, "/c": 0.1}
 SPEEDS = (1, 1, 1, 2, 2, 3)

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from tests.helpers import DATA, run, run_json, summarize
-from tests.synthetic_logs import line
+from tests.synthetic.logs import line
 
 AT, REQUEST = "01/Jan/2026:00:00:00 +0000", "GET /a?b=1 HTTP/1.1"
 

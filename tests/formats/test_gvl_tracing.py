@@ -11,7 +11,7 @@ from rubyperf_analysis.common.errors import ReaderFault
 from rubyperf_analysis.formats.gvl_tracing import events as gvl_events
 from rubyperf_analysis.source import stream
 from tests.helpers import DATA, refusal, row, summarize
-from tests.synthetic_gvl import trace_text
+from tests.synthetic.gvl import trace_text
 
 GVL = DATA / "gvl"
 OS_VIEW = GVL / "v1-6-ruby33-os-threads-view.json"

@@ -10,7 +10,7 @@ import rubyperf_analysis as rp
 from rubyperf_analysis.source import stream
 from tests.formats.logs import streams_of
 from tests.helpers import DATA, answer_for, refusal, row, summarize
-from tests.synthetic_logs import line
+from tests.synthetic.logs import line
 
 LOG = DATA / "nginx/combined-rt-urt.log"
 LINES = LOG.read_text().splitlines()

@@ -6,7 +6,7 @@ import pytest
 
 from rubyperf_analysis import RubyperfError
 from tests.helpers import DATA, run
-from tests.synthetic_logs import traffic, write
+from tests.synthetic.logs import traffic, write
 
 HEALTHY = "strace/story/ruby-2.4.1-tz-utc-summary.txt"
 GEMS = "nginx/story/gem-server-loopback-after.log.gz"

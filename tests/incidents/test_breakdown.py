@@ -7,7 +7,7 @@ import pytest
 
 import rubyperf_analysis as rp
 from tests.helpers import DATA, summarize
-from tests.synthetic_service import traffic, write_logs
+from tests.synthetic.service import traffic, write_logs
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -5,8 +5,8 @@ import math
 import pytest
 
 import rubyperf_analysis as rp
-from tests.synthetic_logs import START
-from tests.synthetic_service import between, traffic, write_logs
+from tests.synthetic.logs import START
+from tests.synthetic.service import between, traffic, write_logs
 
 
 def episodes(folder, requests):

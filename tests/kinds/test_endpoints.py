@@ -9,7 +9,7 @@ import pytest
 
 from rubyperf_analysis.kinds.requests.endpoints import Endpoints
 from tests.helpers import run, summarize
-from tests.synthetic_logs import line, write
+from tests.synthetic.logs import line, write
 
 VALUES = {
     "/reset/eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0NSJ9.dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk": "/reset/:id",

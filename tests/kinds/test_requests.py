@@ -10,7 +10,7 @@ from rubyperf_analysis.source import stream
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
 from tests.helpers import DATA, refusal, row, summarize
-from tests.synthetic_logs import line
+from tests.synthetic.logs import line
 
 FOLDED = {
     "/users/42?tab=1": "/users/:id",

@@ -16,7 +16,7 @@ from rubyperf_analysis.loading.files import event_batches, reduce_file
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
 from tests.helpers import DATA, row, run, summarize, unsourced
-from tests.synthetic_gvl import scheduled, trace_text
+from tests.synthetic.gvl import scheduled, trace_text
 
 GVL = DATA / "gvl"
 CASE3 = GVL / "story/case3-cpu-and-io.json"

@@ -8,7 +8,7 @@ import pytest
 import rubyperf_analysis as rp
 from rubyperf_analysis.loading import bundles
 from tests.helpers import DATA, refusal, run_json, summarize
-from tests.synthetic_logs import write
+from tests.synthetic.logs import write
 
 COPIES = bundles.FEWEST_FILES + 8
 

@@ -6,7 +6,7 @@ import pytest
 
 import rubyperf_analysis as rp
 from tests.helpers import DATA, refusal, run_json, summarize
-from tests.synthetic_logs import line, traffic, write
+from tests.synthetic.logs import line, traffic, write
 
 SHOP = {"/a": 0.05, "/b": 0.02}
 

@@ -6,7 +6,7 @@ import pytest
 
 import rubyperf_analysis as rp
 from tests.helpers import DATA, refusal, run, run_json, summarize
-from tests.synthetic_logs import line, rails_request, write
+from tests.synthetic.logs import line, rails_request, write
 
 VMSTAT = """procs -----------memory---------- ---swap-- -----io---- -system-- ------cpu-----
  r  b   swpd   free   buff  cache   si   so    bi    bo   in   cs us sy id wa st

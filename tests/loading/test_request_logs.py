@@ -6,7 +6,7 @@ import pytest
 
 import rubyperf_analysis as rp
 from tests.helpers import DATA, run, run_json, summarize
-from tests.synthetic_logs import line, rails_request, write
+from tests.synthetic.logs import line, rails_request, write
 
 LINES = (
     gzip.decompress((DATA / "production/pg-20/after/web-1/production.log.gz").read_bytes()).decode().splitlines(True)

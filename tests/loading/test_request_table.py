@@ -16,7 +16,7 @@ from rubyperf_analysis.loading.hosts import hosts_of
 from rubyperf_analysis.loading.request_table import COLUMNS, PARTS, request_table
 from rubyperf_analysis.source.options import ReadOptions
 from tests.helpers import DATA
-from tests.synthetic_logs import START, line, rails_request, write
+from tests.synthetic.logs import START, line, rails_request, write
 
 TENANT = DATA / "production/pg-20/after"
 LOGS = ("lb/access.log.gz", "web-1/production.log.gz", "web-2/production.log.gz")

@@ -7,11 +7,20 @@ import re
 import pytest
 
 import rubyperf_analysis as rp
-from tests import awkward_names
-from tests.browser import PHONE, assert_holds_up, chromium, layout_faults, open_report, sync_api, unfold, write_report
 from tests.helpers import DATA
-from tests.synthetic_gvl import scheduled, trace_text
-from tests.synthetic_logs import line, write
+from tests.outputs.browser import (
+    PHONE,
+    assert_holds_up,
+    chromium,
+    layout_faults,
+    open_report,
+    sync_api,
+    unfold,
+    write_report,
+)
+from tests.synthetic import awkward_names
+from tests.synthetic.gvl import scheduled, trace_text
+from tests.synthetic.logs import line, write
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 
 import rubyperf_analysis as rp
 from tests.helpers import DATA, run
-from tests.synthetic_logs import START, line, traffic, write
+from tests.synthetic.logs import START, line, traffic, write
 
 LOCK, GEM_SERVER = DATA / "production/pg-03/during", DATA / "nginx/story/gem-server-slow-link"
 

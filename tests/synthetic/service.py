@@ -4,7 +4,7 @@ import random
 import time
 from dataclasses import dataclass, field
 
-from tests.synthetic_logs import START, write
+from tests.synthetic.logs import START, write
 
 ACTIONS = {
     "/": ("Home#index", 20),

@@ -13,7 +13,7 @@ import pytest
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.outputs import writing
 from tests.helpers import DATA
-from tests.synthetic_logs import line
+from tests.synthetic.logs import line
 
 COMMAND = [sys.executable, "-m", "rubyperf_analysis"]
 LOG = DATA / "nginx/combined-rt-urt.log"
