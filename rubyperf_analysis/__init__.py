@@ -7,7 +7,7 @@ from rubyperf_analysis.common.errors import CaptureError, RubyperfError, Rubyper
 
 if TYPE_CHECKING:
     from rubyperf_analysis.api.comparison import Comparison
-    from rubyperf_analysis.api.findings import Finding
+    from rubyperf_analysis.api.display import Finding
     from rubyperf_analysis.api.functions import (
         compare,
         incident,

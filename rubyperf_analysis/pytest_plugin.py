@@ -29,7 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if name := config.option.rubyperf_report:
         try:
-            writing.check(_report_path(config, name), writing.REPORT, force=None)
+            writing.check_writable(_report_path(config, name), writing.REPORT, force=None)
         except RubyperfError as error:
             raise pytest.UsageError(f"--rubyperf-report {error}") from None
     config.stash[_LEDGER] = Ledger()

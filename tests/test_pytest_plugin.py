@@ -5,7 +5,7 @@ import pytest
 # pytester unloads whatever a run in this process imports, and native modules cannot be loaded twice.
 import rubyperf_analysis.comparing.pairing
 import rubyperf_analysis.gate.fixture  # noqa: F401
-from rubyperf_analysis.outputs.report import report
+from rubyperf_analysis.outputs.report import render_report
 from tests.helpers import DATA
 
 pytest_plugins = ["pytester"]
@@ -230,6 +230,6 @@ def test_overwritten(rubyperf, tmp_path):
 
 
 def test_a_passing_run_replaces_an_old_report(project, pytester):
-    (pytester.path / "gates.html").write_text(report("1 failed gate", []))
+    (pytester.path / "gates.html").write_text(render_report("1 failed gate", []))
     assert project("def test_it(): pass", "--rubyperf-report=gates.html", fresh=True).ret == 0
     assert "No gate failed" in (pytester.path / "gates.html").read_text()

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rubyperf_analysis.api.findings import Finding, FindingsByFate, shown
+from rubyperf_analysis.api.display import Finding, FindingsByFate, shown
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.comparing.model import Verdict
+from rubyperf_analysis.comparing.results import Verdict
 from rubyperf_analysis.diagnosis.incident import Incident
-from rubyperf_analysis.outputs import incident_page, summary_page
+from rubyperf_analysis.outputs import comparison_page, summary_page
 from rubyperf_analysis.outputs.blocks import Block
 from rubyperf_analysis.outputs.html import as_html
 
@@ -100,8 +100,8 @@ class Comparison:
         return to_pandas(pl.concat(tables, how="diagonal_relaxed"))
 
     def _page(self) -> list[Block]:
-        warnings = summary_page.warnings(self._result.warnings())
-        return [*incident_page.compared(self._incident, top=10), *warnings]
+        warnings = summary_page.list_warnings(self._result.warnings())
+        return [*comparison_page.build_page(self._incident, top=10), *warnings]
 
     def __repr__(self) -> str:
         from rubyperf_analysis.outputs.terminal import as_text

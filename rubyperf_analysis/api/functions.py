@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from rubyperf_analysis.api.comparison import Comparison
-from rubyperf_analysis.api.findings import Finding as Finding
+from rubyperf_analysis.api.display import Finding as Finding
 from rubyperf_analysis.api.gate import try_gate as try_gate
 from rubyperf_analysis.api.incident import Incident
 from rubyperf_analysis.api.trace import Trace, events_of
 from rubyperf_analysis.common.errors import RubyperfWarning, UsageError
-from rubyperf_analysis.comparing.model import policy_of
+from rubyperf_analysis.comparing.policy import parse_policy
 from rubyperf_analysis.diagnosis.incident import incident_of
 from rubyperf_analysis.formats import FORMATS, streams
 from rubyperf_analysis.formats.detect import format_named
@@ -31,7 +31,7 @@ def _found(paths: Paths) -> list[Location]:
     return [rereadable(location) for location in locate(paths)]
 
 
-def captures_at(paths: Paths, options: ReadOptions, client: Any = None) -> list[Capture]:
+def read_captures(paths: Paths, options: ReadOptions, client: Any = None) -> list[Capture]:
     return gather(_found(paths), options, _reducer(client))
 
 
@@ -41,12 +41,12 @@ def _reducer(client: Any) -> Reducer | None:
 
 def load(paths: Paths, *, client: Any = None, **options: Unpack[Options]) -> Trace:
     """Read a file, folder, glob or list of them, in any one format. With a Dask `client`, its workers read."""
-    return Trace(only(captures_at(paths, read_options(options), client), "Name one of them, or use load_all."))
+    return Trace(only(read_captures(paths, read_options(options), client), "Name one of them, or use load_all."))
 
 
 def load_all(paths: Paths, *, client: Any = None, **options: Unpack[Options]) -> list[Trace]:
     """Read captures of mixed formats, into one trace for each."""
-    return list(map(Trace, incident_of(captures_at(paths, read_options(options), client)).captures))
+    return list(map(Trace, incident_of(read_captures(paths, read_options(options), client)).captures))
 
 
 def compare(
@@ -63,7 +63,7 @@ def compare(
     **options: Unpack[Options],
 ) -> Comparison:
     """Compare two sides; or of one alone, its halves at `split_at`, or the two parts of a pasted benchmark."""
-    policy, at = policy_of(min_effect, min_delta, noise, per, operation), split_at
+    policy, at = parse_policy(min_effect, min_delta, noise, per, operation), split_at
     if after is not None and at is not None:
         raise UsageError("Give before and after, or one log and split_at.")
     if after is not None:
@@ -95,7 +95,7 @@ def incident(
 
     Its prose has labels in place of clients and fields' values, unless `show_private`.
     """
-    policy = policy_of(min_effect, min_delta, noise, per, operation)
+    policy = parse_policy(min_effect, min_delta, noise, per, operation)
     old, new = (
         ([], _side(paths, options, client, keeps_requests=True))
         if before is None
@@ -132,7 +132,7 @@ def _options(side: Paths | Trace, given: Options) -> ReadOptions:
 
 
 def _read(paths: Paths, columns: Sequence[str] | None, given: Options, *formats: str) -> "pd.DataFrame":
-    captures = captures_at(paths, replace(read_options(given), keeps_sample=False))
+    captures = read_captures(paths, replace(read_options(given), keeps_sample=False))
     wanted = [capture for capture in captures if capture.summary.format in formats]
     # Unicorn's log has the shape of an access log, and beside nginx's it tells of the same requests.
     wanted = [capture for capture in wanted if capture.summary.format != "rack"] or wanted

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rubyperf_analysis.gate import config
-from rubyperf_analysis.gate.outcome import WORST_FIRST, Outcome, Status, ruling_blocks, tally_block
+from rubyperf_analysis.gate.outcome import WORST_FIRST, Outcome, Status, list_rulings, tally_outcomes
 from rubyperf_analysis.outputs.blocks import Block, Heading
 from rubyperf_analysis.outputs.html import as_html
 from rubyperf_analysis.outputs.terminal import as_text
@@ -22,8 +22,8 @@ class GateResult:
         return min((each.status for each in self._outcomes), key=WORST_FIRST.index)
 
     def _page(self) -> list[Block]:
-        sections = ([Heading(f"{each.status.upper()}: {each.name}"), *ruling_blocks(each)] for each in self._outcomes)
-        return [*(block for section in sections for block in section), tally_block(self._outcomes)]
+        sections = ([Heading(f"{each.status.upper()}: {each.name}"), *list_rulings(each)] for each in self._outcomes)
+        return [*(block for section in sections for block in section), tally_outcomes(self._outcomes)]
 
     def __repr__(self) -> str:
         return as_text(self._page())
@@ -38,4 +38,4 @@ def try_gate(toml: str) -> GateResult:
     A failed check raises nothing, so in a test use the pytest fixture instead.
     """
     path = Path("rubyperf.toml")
-    return GateResult(list(config.outcomes_of(config.tables_of(toml, path), path)))
+    return GateResult(list(config.run_checks(config.parse_tables(toml, path), path)))

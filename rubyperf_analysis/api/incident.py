@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rubyperf_analysis.api.comparison import Comparison
-from rubyperf_analysis.api.findings import Finding, shown
+from rubyperf_analysis.api.display import Finding, shown
 from rubyperf_analysis.api.trace import Trace
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.comparing.model import Verdict
+from rubyperf_analysis.comparing.results import Verdict
 from rubyperf_analysis.diagnosis import incident, sentences, story, timeline
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.loading.gathering import narrowed
@@ -252,8 +252,8 @@ class Incident:
         return make_figure(draw_named(self._explanation, chart, parse_view(top, **others)), interactive=interactive)
 
     def _page(self) -> list[Block]:
-        warnings = summary_page.warnings(self._explanation.warnings(quoting=False))
-        return [*explanation_page.page(self._explanation), *warnings]
+        warnings = summary_page.list_warnings(self._explanation.warnings(quoting=False))
+        return [*explanation_page.build_page(self._explanation), *warnings]
 
     def __repr__(self) -> str:
         from rubyperf_analysis.outputs.terminal import as_text

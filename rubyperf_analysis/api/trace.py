@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from rubyperf_analysis.api.findings import Finding, shown
+from rubyperf_analysis.api.display import Finding, shown
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.diagnosis.findings import diagnosis_of
@@ -239,8 +239,8 @@ class Trace:
     def _page(self) -> list[Block]:
         """A notebook keeps what it shows and gets handed round, so query strings and skipped lines stay out."""
         capture = self._capture.shareable()
-        page = summary_page.page(capture, capture.rows, top=10)
-        return [*page, *summary_page.warnings(self._capture.warnings())]
+        page = summary_page.build_page(capture, capture.rows, top=10)
+        return [*page, *summary_page.list_warnings(self._capture.warnings())]
 
     def __repr__(self) -> str:
         from rubyperf_analysis.outputs.terminal import as_text

@@ -21,7 +21,7 @@ from rubyperf_analysis.charts import (
 from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import CaptureError, UsageError
-from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.loading.captures import Capture
 
 

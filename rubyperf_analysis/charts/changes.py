@@ -23,9 +23,7 @@ from rubyperf_analysis.charts.drawing import (
 )
 from rubyperf_analysis.charts.latency import endpoint_filter
 from rubyperf_analysis.common import units
-from rubyperf_analysis.comparing import wording
-from rubyperf_analysis.comparing.model import Change
-from rubyperf_analysis.comparing.wording import Row
+from rubyperf_analysis.comparing.results import Change, Row, format_interval, format_ratio, name_metric
 
 _NOTHING = "the two sides have nothing measured in common"
 
@@ -35,7 +33,7 @@ def _describe_move(row: Row) -> str:
 
 
 def _describe_move_and_ratio(row: Row) -> str:
-    return _describe_move(row) + (f" ({wording.format_ratio(row['ratio'])})" if row["ratio"] is not None else "")
+    return _describe_move(row) + (f" ({format_ratio(row['ratio'])})" if row["ratio"] is not None else "")
 
 
 def draw_values(change: Change, view: View) -> Drawing:
@@ -74,7 +72,7 @@ def draw_ratios(change: Change, view: View) -> Drawing:
     # One wide interval must not squeeze all the others into a point.
     points = [1.0, *filter(None, rows["ratio"])]
     least, most = max(min([0.8, *ends]), min(points) / 10), min(max([1.25, *ends]), max(points) * 10)
-    x = log_scale("after ÷ before", [least, most, *rows["ratio"]], wording.format_ratio)
+    x = log_scale("after ÷ before", [least, most, *rows["ratio"]], format_ratio)
     rows = rows.with_columns(
         hover_column(map(_hover, rows.to_dicts())),
         x=x.place("ratio"),
@@ -116,23 +114,18 @@ def write_headline(
 
 
 def _measure(change: Change, metric: str) -> str:
-    return change.subject if change.total_decides and not metric.startswith("self_") else wording.metric_words(metric)
+    return change.subject if change.total_decides and not metric.startswith("self_") else name_metric(metric)
 
 
 def _add_row_names(change: Change, rows: pl.DataFrame) -> pl.DataFrame:
     several = (change.subject and not change.total_decides) or rows["metric"].n_unique() > 1
     names = (
-        " ".join(
-            [*(str(row[name]) for name in change.key), *([wording.metric_words(row["metric"])] if several else [])]
-        )
+        " ".join([*(str(row[name]) for name in change.key), *([name_metric(row["metric"])] if several else [])])
         for row in rows.iter_rows(named=True)
     )
     return rows.with_columns(name=pl.Series(names, dtype=pl.String))
 
 
 def _hover(row: Row) -> list[str]:
-    judged = (
-        "verdict" in row
-        and f"{row['verdict']}: {wording.format_ratio(row['ratio'])}, interval {wording.format_interval(row)}"
-    )
+    judged = "verdict" in row and f"{row['verdict']}: {format_ratio(row['ratio'])}, interval {format_interval(row)}"
     return [row["name"], _describe_move(row), *([judged] if judged else [])]

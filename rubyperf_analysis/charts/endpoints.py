@@ -19,7 +19,7 @@ from rubyperf_analysis.charts.drawing import (
 )
 from rubyperf_analysis.charts.latency import ENDPOINT
 from rubyperf_analysis.common import units
-from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.kinds.requests.folding import as_shown
 from rubyperf_analysis.kinds.requests.tables import KEY
 from rubyperf_analysis.loading.captures import Capture

@@ -13,8 +13,8 @@ from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Tree, Unavail
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import did_you_mean
-from rubyperf_analysis.comparing.model import Change
-from rubyperf_analysis.comparing.profile import is_clear_change, stable_name
+from rubyperf_analysis.comparing.profile import is_clear_change, stabilize_name
+from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.kinds.profile import named_stacks, placed_frames
 from rubyperf_analysis.loading.captures import Capture
 
@@ -102,7 +102,7 @@ def draw_flame_change(change: Change, view: View) -> Drawing:
     metric, was, now = change.overall.select("metric", "before", "after").row(0)
     sides = [
         stacks.select(
-            pl.col("stack").list.eval(stable_name(pl.element())),
+            pl.col("stack").list.eval(stabilize_name(pl.element())),
             (pl.col("share") * cost).alias(name),
             # The variance of a count of samples is that count.
             variance=(pl.col("share") * cost) ** 2 / pl.col("samples").clip(1),

@@ -20,7 +20,7 @@ from rubyperf_analysis.charts.drawing import (
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import did_you_mean
-from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.kinds.requests import PERCENTILES
 from rubyperf_analysis.kinds.requests.folding import as_shown
 from rubyperf_analysis.kinds.requests.tables import SERVED

@@ -30,7 +30,7 @@ from rubyperf_analysis.charts.latency import (
     verdict_note,
 )
 from rubyperf_analysis.common import units
-from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.diagnosis.findings import diagnosis_of
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests.folding import as_shown

@@ -23,7 +23,7 @@ from rubyperf_analysis.charts.drawing import (
     hover_column,
 )
 from rubyperf_analysis.common import units
-from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.kinds import series
 from rubyperf_analysis.kinds.series.views import name_sources
 from rubyperf_analysis.loading.captures import Capture

@@ -26,7 +26,7 @@ from rubyperf_analysis.charts.latency import verdict_note
 from rubyperf_analysis.charts.threads import STATE_NAMES, thread_label
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.comparing.model import Change
+from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.kinds.timeline import main_holders
 from rubyperf_analysis.kinds.timeline.tables import IS_HOLD, IS_WAIT
 from rubyperf_analysis.loading.captures import Capture

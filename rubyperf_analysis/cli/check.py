@@ -15,9 +15,9 @@ from rubyperf_analysis.gate.outcome import (
     Outcome,
     Ruling,
     as_junit,
-    section_blocks,
-    tally_block,
-    warning_blocks,
+    build_section,
+    list_warnings,
+    tally_outcomes,
 )
 from rubyperf_analysis.outputs import terminal, writing
 from rubyperf_analysis.outputs.markdown import as_markdown
@@ -57,9 +57,9 @@ def command(path: Path, junit: Path | None, markdown: bool, force: bool) -> None
       rubyperf check --config perf/rubyperf.toml --junit perf.xml --markdown >> "$GITHUB_STEP_SUMMARY"
     """
     if junit:
-        writing.check(junit, writing.JUNIT, config.inputs_of(path), force=force)
+        writing.check_writable(junit, writing.JUNIT, config.list_inputs(path), force=force)
     try:
-        outcomes = list(config.outcomes_of(config.tables_in(path), path))
+        outcomes = list(config.run_checks(config.read_tables(path), path))
     except RubyperfError as error:
         # Reported like any check, so that no report of an earlier, passing run is left to be published.
         outcomes = [Outcome(str(path), (Ruling("error", str(error)),))]
@@ -67,13 +67,13 @@ def command(path: Path, junit: Path | None, markdown: bool, force: bool) -> None
         writing.write_text(junit, as_junit(outcomes))
     worst_first = sorted(outcomes, key=lambda outcome: WORST_FIRST.index(outcome.status))
     if markdown:
-        sections = (block for each in worst_first for block in (*section_blocks(each), *warning_blocks(each)))
-        click.echo(as_markdown([tally_block(outcomes), *sections]), nl=False)
+        sections = (block for each in worst_first for block in (*build_section(each), *list_warnings(each)))
+        click.echo(as_markdown([tally_outcomes(outcomes), *sections]), nl=False)
     else:
         # A log is read from its end.
         worst_last = sorted(outcomes, key=lambda outcome: -WORST_FIRST.index(outcome.status))
-        blocks = [block for outcome in worst_last for block in section_blocks(outcome)]
-        terminal.show([*blocks, tally_block(outcomes)], terminal.console_for(sys.stdout))
+        blocks = [block for outcome in worst_last for block in build_section(outcome)]
+        terminal.show([*blocks, tally_outcomes(outcomes)], sys.stdout)
     warn(dict.fromkeys(text for outcome in outcomes for text in outcome.warnings()))
     for outcome in outcomes:
         for sentence in outcome.sentences("error"):

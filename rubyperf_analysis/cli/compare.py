@@ -9,10 +9,10 @@ import click
 from rubyperf_analysis.cli.policy import policy_options
 from rubyperf_analysis.cli.reading import inputs, read, read_incident, read_options, scheduler_option, warn, working
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.comparing.model import Policy
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.diagnosis.incident import incident_of
 from rubyperf_analysis.loading import narrowing
-from rubyperf_analysis.outputs import as_json, incident_page, summary_page, terminal
+from rubyperf_analysis.outputs import comparison_page, json_documents, summary_page, terminal
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
@@ -73,10 +73,10 @@ def command(
     with working("Comparing"):
         warnings = shown.warnings(quoting=True)  # which makes the comparison
     if json_line:
-        click.echo(as_json.line(as_json.comparison(shown)))
+        click.echo(json_documents.format_line(json_documents.build_comparison(shown)))
     elif markdown:
-        blocks = incident_page.compared(shown, top or None)
-        click.echo(as_markdown(blocks + summary_page.warnings(shown.warnings(quoting=False))), nl=False)
+        blocks = comparison_page.build_page(shown, top or None)
+        click.echo(as_markdown(blocks + summary_page.list_warnings(shown.warnings(quoting=False))), nl=False)
     else:
-        terminal.show(incident_page.compared(incident, top or None), terminal.console_for(sys.stdout))
+        terminal.show(comparison_page.build_page(incident, top or None), sys.stdout)
     warn(warnings)

@@ -8,8 +8,8 @@ import click
 from rubyperf_analysis.cli.policy import policy_options
 from rubyperf_analysis.cli.reading import before_option, inputs, read_incident, read_options, warn, working
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.comparing.model import Policy
-from rubyperf_analysis.outputs import as_json, terminal
+from rubyperf_analysis.comparing.policy import Policy
+from rubyperf_analysis.outputs import json_documents, terminal
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.options import ReadOptions
 
@@ -58,15 +58,15 @@ def command(
     explanation = Explanation(incident if is_private else incident.shareable(), is_private)
     with working("Explaining"):
         if json:
-            text = as_json.line(as_json.of_explanation(explanation)) + "\n"
+            text = json_documents.format_line(json_documents.build_explanation(explanation)) + "\n"
         elif markdown:
             from rubyperf_analysis.outputs import story_page
 
-            text = as_markdown(story_page.page(explanation))
+            text = as_markdown(story_page.build_page(explanation))
         else:
-            blocks = explanation_page.page(explanation)
+            blocks = explanation_page.build_page(explanation)
     if json or markdown:
         click.echo(text, nl=False)
     else:
-        terminal.show(blocks, terminal.console_for(sys.stdout))
+        terminal.show(blocks, sys.stdout)
     warn(explanation.warnings(quoting=True))

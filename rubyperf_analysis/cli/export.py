@@ -15,7 +15,7 @@ from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.loading.captures import Capture, only
 from rubyperf_analysis.outputs import writing
-from rubyperf_analysis.outputs.exports import TABLES, VIEWERS, sort_of
+from rubyperf_analysis.outputs.exports import TABLES, VIEWERS, make_output_type
 from rubyperf_analysis.source.locate import locate, rereadable
 from rubyperf_analysis.source.options import ReadOptions
 
@@ -63,7 +63,9 @@ def command(paths: tuple[str, ...], target: str, output: str, events: bool, forc
     rest = iter(pieces)
     first = next(rest, b"")
     if output != _STDOUT:
-        writing.check(Path(output), sort_of(target, first), (each.address for each in locations), force=force)
+        writing.check_writable(
+            Path(output), make_output_type(target, first), (each.address for each in locations), force=force
+        )
     _write(itertools.chain([first], rest), output)
     warn([*capture.warnings(quoting=True), *caveats])
 
@@ -83,7 +85,7 @@ def _of_kind(captures: Sequence[Capture], target: str) -> Capture:
 
 def _write(pieces: Iterable[bytes], output: str) -> None:
     if output != _STDOUT:
-        with writing.replacing(Path(output)) as file:
+        with writing.open_replacement(Path(output)) as file:
             file.writelines(pieces)
     elif sys.stdout.isatty():
         for piece in pieces:

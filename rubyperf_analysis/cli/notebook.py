@@ -9,9 +9,9 @@ from rubyperf_analysis.cli.policy import policy_options
 from rubyperf_analysis.cli.reading import before_option, force_option, read_incident, read_options, warn, working
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.comparing.model import Policy
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.outputs import writing
-from rubyperf_analysis.outputs.arguments import Home, refuse_unrepeatable
+from rubyperf_analysis.outputs.arguments import OutputPlace, refuse_unrepeatable
 from rubyperf_analysis.source.locate import Location, locate
 from rubyperf_analysis.source.options import ReadOptions
 
@@ -66,13 +66,13 @@ def command(
 
     from rubyperf_analysis.notebook import execution, postmortem
 
-    sort = writing.Sort("a generated notebook that nobody has edited", postmortem.is_as_generated)
-    writing.check(output, sort, (each.address for each in (*new, *old)), force=force)
+    sort = writing.OutputType("a generated notebook that nobody has edited", postmortem.is_as_generated)
+    writing.check_writable(output, sort, (each.address for each in (*new, *old)), force=force)
     incident = read_incident(new, old, policy, options)
-    home = Home(output)
+    home = OutputPlace(output)
     home.folder.mkdir(parents=True, exist_ok=True)
     with working("Choosing the charts and trying the gate"):
-        notebook = postmortem.postmortem(incident, home, show_private=show_private)
+        notebook = postmortem.build_postmortem(incident, home, show_private=show_private)
     if execute:
         try:
             with working("Running the notebook"):

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.comparing.model import Policy, policy_of
+from rubyperf_analysis.comparing.policy import Policy, parse_policy
 
 _OPTIONS = (
     click.option("--min-effect", metavar="SHARE", help="The smallest change that matters.  [default: 10%]"),
@@ -29,7 +29,7 @@ def policy_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_policy(per: tuple[str, ...], **given: Any) -> None:
         values = {name: given.pop(name) for name in ("min_effect", "min_delta", "noise", "operation")}
-        command(policy=policy_of(**values, per=_operations(per)), **given)
+        command(policy=parse_policy(**values, per=_operations(per)), **given)
 
     for option in reversed(_OPTIONS):
         option(with_policy)

@@ -15,11 +15,11 @@ import click
 from rubyperf_analysis.cli.policy import refuse_idle
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.comparing.model import Policy
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.diagnosis.incident import Incident, incident_of
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.gathering import Reducer, apart, gather, local_reducer
-from rubyperf_analysis.outputs.writing import Sort, is_replaceable
+from rubyperf_analysis.outputs.writing import OutputType, is_replaceable
 from rubyperf_analysis.source import options as reading_options
 from rubyperf_analysis.source.locate import Location, locate, rereadable
 from rubyperf_analysis.source.options import Grouping, Options, ReadOptions
@@ -89,7 +89,7 @@ def read(
         return gather(locations, options, reducer, keep_runs=keep_runs)
 
 
-def inputs(paths: Sequence[str], output: Path | None = None, sort: Sort | None = None) -> list[Location]:
+def inputs(paths: Sequence[str], output: Path | None = None, sort: OutputType | None = None) -> list[Location]:
     """The files to read, perhaps twice. An earlier output in the incident's folder is none of them."""
     found = locate(paths) if paths else []
     if output and sort and output.is_file() and is_replaceable(output, sort):

@@ -15,7 +15,7 @@ from rubyperf_analysis.cli.reading import (
     working,
 )
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.comparing.model import Policy
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.outputs import writing
 from rubyperf_analysis.source.options import ReadOptions
 
@@ -60,15 +60,15 @@ def command(
       rubyperf report incident/ -o report.html
       rubyperf report after/ --before before/ -o fix.html --title "TZ set in production"
     """
-    from rubyperf_analysis.outputs.report import Section, report  # Plotly is too slow for --help.
+    from rubyperf_analysis.outputs.report import Section, render_report  # Plotly is too slow for --help.
 
     target = None if output == "-" else Path(output)
     new, old = (inputs(side, target, writing.REPORT) for side in (paths, before))
     if target:
-        writing.check(target, writing.REPORT, (each.address for each in (*new, *old)), force=force)
+        writing.check_writable(target, writing.REPORT, (each.address for each in (*new, *old)), force=force)
     incident = read_incident(new, old, policy, options)
     with working("Drawing"):
-        page = report(title or "Performance report", [Section("", incident)], show_private=show_private)
+        page = render_report(title or "Performance report", [Section("", incident)], show_private=show_private)
     if target:
         writing.write_text(target, page)
         click.echo(f"Wrote {printable(output)}", err=True)

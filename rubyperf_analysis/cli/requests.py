@@ -16,8 +16,8 @@ from rubyperf_analysis.kinds.requests import PERCENTILES
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.files import keeps_records
 from rubyperf_analysis.loading.request_table import PARTS, PRIVATE, RequestTable, group_columns, request_table
-from rubyperf_analysis.outputs import as_json, summary_page
-from rubyperf_analysis.outputs.blocks import Block, Paragraph, grid
+from rubyperf_analysis.outputs import json_documents, summary_page
+from rubyperf_analysis.outputs.blocks import Block, Paragraph, make_grid
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.options import ReadOptions
 
@@ -83,20 +83,20 @@ def command(
     found = found.with_columns(_local(name, table) for name in found.columns if name == "time")
     shared = _warnings(captures, quoting=False)
     if json:
-        document = {"schema": as_json.SCHEMA, "requests": count, "by": by, "fields": table.fields}
-        listed = as_json.records(found.head(top) if top else found)
-        click.echo(as_json.line({**document, "rows": listed, "notes": notes, "warnings": shared}))
+        document = {"schema": json_documents.SCHEMA, "requests": count, "by": by, "fields": table.fields}
+        listed = json_documents.list_records(found.head(top) if top else found)
+        click.echo(json_documents.format_line({**document, "rows": listed, "notes": notes, "warnings": shared}))
     else:
         counted = units.counted(count, _STREAMS[stream])
         blocks = _page_of_groups(found, by, counted, top) if by else _page_of_slowest(found, table.fields, counted)
         notes += [f"The logs' own fields are {', '.join(table.fields)}."] if table.fields and not by else []
         blocks += [Paragraph(note, "quiet") for note in notes]
         if markdown:
-            click.echo(as_markdown([*blocks, *summary_page.warnings(shared)]), nl=False)
+            click.echo(as_markdown([*blocks, *summary_page.list_warnings(shared)]), nl=False)
         else:
             from rubyperf_analysis.outputs import terminal
 
-            terminal.show(blocks, terminal.console_for(sys.stdout))
+            terminal.show(blocks, sys.stdout)
     warn(_warnings(captures, quoting=True))
 
 
@@ -168,7 +168,7 @@ def _page_of_groups(groups: pl.DataFrame, by: Sequence[str], counted: str, top: 
     counts = ["errors", *(["unfinished"] if rows["unfinished"].sum() else [])]
     parts = _without_empty(rows.head(top) if top else rows, list(means.values()))
     shown = (*by, "count", "total_s", "time_share", "p95_s", *counts, "mean_s", *parts)
-    return [grid(f"{counted} by {' and '.join(by)}, with the parts of the mean", rows, shown, top or None)]
+    return [make_grid(f"{counted} by {' and '.join(by)}, with the parts of the mean", rows, shown, top or None)]
 
 
 def _page_of_slowest(slowest: pl.DataFrame, fields: Sequence[str], counted: str) -> list[Block]:
@@ -180,6 +180,6 @@ def _page_of_slowest(slowest: pl.DataFrame, fields: Sequence[str], counted: str)
     )
     parts = _without_empty(rows, (*PARTS, "delay_s"))
     return [
-        grid(f"The slowest of {counted}", rows, ("#", "began", "host", "endpoint", "status", "latency_s", *parts)),
-        grid("Where to find them", rows, ("#", "request_id", "place", "fields")),
+        make_grid(f"The slowest of {counted}", rows, ("#", "began", "host", "endpoint", "status", "latency_s", *parts)),
+        make_grid("Where to find them", rows, ("#", "request_id", "place", "fields")),
     ]

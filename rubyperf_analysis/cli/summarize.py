@@ -13,14 +13,14 @@ from rubyperf_analysis.diagnosis.findings import diagnose
 from rubyperf_analysis.diagnosis.incident import incident_of
 from rubyperf_analysis.loading import saved
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.outputs import as_json, summary_page, writing
-from rubyperf_analysis.outputs.blocks import Block, grid, label
-from rubyperf_analysis.outputs.by_file import by_file
+from rubyperf_analysis.outputs import json_documents, summary_page, writing
+from rubyperf_analysis.outputs.blocks import Block, label_column, make_grid
+from rubyperf_analysis.outputs.by_file import compare_files
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
 
-_SAVED = writing.Sort("a saved summary", saved.is_saved_file)
+_SAVED = writing.OutputType("a saved summary", saved.is_saved_file)
 
 
 @click.command("summarize")
@@ -63,7 +63,7 @@ def command(
         raise UsageError("--json and --markdown exclude each other. Choose one.")
     locations = locate(paths)
     if save:
-        writing.check(save, _SAVED, (each.address for each in locations), force=force)
+        writing.check_writable(save, _SAVED, (each.address for each in locations), force=force)
     options = replace(options, keeps_sample=False)
     incident = incident_of(read(locations, options, scheduler, keep_runs=bool(save or by)))
     if not options.format and not any(capture.kind.is_compared for capture in incident.captures):
@@ -78,20 +78,20 @@ def command(
     blocks: list[Block] = []
     for capture, column in zip(captures, columns, strict=True):
         rows = _sorted(capture.rows, column)
-        more = [by_file(capture)] if by else []
+        more = [compare_files(capture)] if by else []
         if json_lines:
-            click.echo(as_json.line(as_json.summary(capture, rows, more)))
+            click.echo(json_documents.format_line(json_documents.build_summary(capture, rows, more)))
             continue
-        blocks += summary_page.page(capture, rows, top or None, also=column)
-        blocks += [grid(each.title, each.rows, each.shown, top or None) for each in more if each.rows is not None]
+        blocks += summary_page.build_page(capture, rows, top or None, also=column)
+        blocks += [make_grid(each.title, each.rows, each.shown, top or None) for each in more if each.rows is not None]
         if markdown:
-            blocks += summary_page.warnings(capture.warnings())
+            blocks += summary_page.list_warnings(capture.warnings())
     if markdown:
         click.echo(as_markdown(blocks), nl=False)
     elif blocks:
         from rubyperf_analysis.outputs import terminal
 
-        terminal.show(blocks, terminal.console_for(sys.stdout))
+        terminal.show(blocks, sys.stdout)
     warn(incident.warnings(quoting=True))
 
 
@@ -100,7 +100,7 @@ def _sort_columns(captures: list[Capture], wanted: str | None) -> list[str | Non
 
     def column_of(capture: Capture) -> str | None:
         names = capture.rows.columns
-        spellings = [names, [label(name).lower() for name in names], [name.split("_")[0] for name in names]]
+        spellings = [names, [label_column(name).lower() for name in names], [name.split("_")[0] for name in names]]
         return next(
             (names[each.index(wanted.lower())] for each in spellings if wanted and wanted.lower() in each), None
         )

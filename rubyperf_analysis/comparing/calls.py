@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.sides import (
+from rubyperf_analysis.comparing.evidence import (
+    Evidence,
     Sides,
     bar_incomplete,
     equal_work_note,
@@ -12,6 +12,7 @@ from rubyperf_analysis.comparing.sides import (
     stack_runs,
     unmatched_keys,
 )
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds.base import Summary
 
 NOISE = 0.02

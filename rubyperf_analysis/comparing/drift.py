@@ -13,10 +13,7 @@ import numpy as np
 import polars as pl
 
 from rubyperf_analysis.comparing import intervals
-from rubyperf_analysis.comparing.model import Policy
 
-DRIFT = 0.15
-"""The standard deviation of a machine's speed between runs: 0.05 on a quiet host, and 0.2 on a busy one."""
 LASTING = float(np.log(1.25))
 """How far a machine may stay off for a whole sitting. More runs do not average that out unless the sides take turns."""
 
@@ -50,12 +47,6 @@ class Shift:
     @property
     def ratio(self) -> float:
         return float(np.exp(self.effect))
-
-
-def noise_columns(policy: Policy, own: float, noisier: float = 1.0) -> dict[str, pl.Expr]:
-    """The `noise` and `drift` of a time. --noise is all the noise there is, from a user who knows the machine."""
-    noise, shared = (own, DRIFT) if policy.noise is None else (policy.noise, None)
-    return {"noise": pl.lit(noise * noisier), "drift": pl.lit(shared, pl.Float64)}
 
 
 def widen_for_lasting_drift(rows: pl.DataFrame, lasting: float) -> pl.DataFrame:

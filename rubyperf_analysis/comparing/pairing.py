@@ -6,8 +6,9 @@ from dataclasses import replace
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.changes import compare_captures
-from rubyperf_analysis.comparing.model import COUNTS, Change, Policy, Result, Verdict, combine_verdicts
-from rubyperf_analysis.comparing.sides import Sides
+from rubyperf_analysis.comparing.evidence import Sides
+from rubyperf_analysis.comparing.policy import Policy
+from rubyperf_analysis.comparing.results import COUNTS, Change, Result, Verdict, combine_verdicts
 from rubyperf_analysis.loading.captures import Capture
 
 

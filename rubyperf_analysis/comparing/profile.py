@@ -4,18 +4,19 @@ import math
 
 import polars as pl
 
-from rubyperf_analysis.comparing.drift import noise_columns
-from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.sides import (
+from rubyperf_analysis.comparing.evidence import (
+    MISSED,
+    Evidence,
     Sides,
     bar_incomplete,
     equal_work_note,
     fill_zeros,
     join_total_and_rows,
+    noise_columns,
     stack_runs,
     unmatched_keys,
 )
-from rubyperf_analysis.comparing.wording import MISSED
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.profile import UnitCost, cost_by, unit_cost
 
@@ -36,7 +37,7 @@ _METRICS = {"seconds": "s", "allocations": "allocations", "bytes": "bytes", "eve
 _SUBJECTS = {"seconds": "sampled time", "bytes": "sampled bytes", "unknown": "samples"}
 
 
-def stable_name(name: pl.Expr) -> pl.Expr:
+def stabilize_name(name: pl.Expr) -> pl.Expr:
     """Addresses and the hashes in compiled templates' names differ from run to run."""
     name = name.str.replace_all(r":?0x[0-9a-fA-F]{6,}", "")
     return name.str.replace_all(r"_{2,3}\d{9,}_\d+", "")
@@ -137,12 +138,12 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
 
 def _frame_costs(run: Summary) -> pl.DataFrame:
     frames = run.tables["frames"].filter(pl.col("self_weight") > 0)
-    return frames.group_by(stable_name(pl.col("name"))).agg(pl.col("self_weight").sum())
+    return frames.group_by(stabilize_name(pl.col("name"))).agg(pl.col("self_weight").sum())
 
 
 def _method_costs(run: Summary) -> pl.DataFrame:
     """A slow method of the application spreads its cost over many frames of Rails, none of which stands out."""
-    methods = cost_by(run, "app").group_by(stable_name(pl.col("name")))
+    methods = cost_by(run, "app").group_by(stabilize_name(pl.col("name")))
     return methods.agg(pl.col("is_wrapper").all(), self_weight=pl.col("total_weight").max())
 
 

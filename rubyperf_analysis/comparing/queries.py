@@ -5,17 +5,18 @@ Beside other formats they have no say in the verdict: more traffic raises them t
 
 import polars as pl
 
-from rubyperf_analysis.comparing.drift import noise_columns
-from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.sides import (
+from rubyperf_analysis.comparing.evidence import (
+    Evidence,
     Sides,
     bar_incomplete,
     equal_work_note,
     fill_zeros,
     join_total_and_rows,
+    noise_columns,
     stack_runs,
     unmatched_keys,
 )
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds import merge
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.queries import counts_statements, statements_of

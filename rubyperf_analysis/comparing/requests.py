@@ -10,9 +10,16 @@ import numpy as np
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.comparing.drift import noise_columns
-from rubyperf_analysis.comparing.model import COUNTS, Evidence, Policy
-from rubyperf_analysis.comparing.sides import Sides, rate_columns, stack_runs, unmatched_keys
+from rubyperf_analysis.comparing.evidence import (
+    Evidence,
+    Sides,
+    noise_columns,
+    rate_columns,
+    stack_runs,
+    unmatched_keys,
+)
+from rubyperf_analysis.comparing.policy import Policy
+from rubyperf_analysis.comparing.results import COUNTS
 from rubyperf_analysis.kinds.requests.folding import IS_FOLD, as_shown, slug_places
 from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, REFUSED, SERVED
 from rubyperf_analysis.loading.captures import Capture

@@ -10,8 +10,7 @@ import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.affixes import shared_ends
-from rubyperf_analysis.comparing.model import Evidence
-from rubyperf_analysis.comparing.sides import Sides
+from rubyperf_analysis.comparing.evidence import Evidence, Sides
 from rubyperf_analysis.kinds.base import Summary
 
 _FEWEST_FOR_ODD = 3

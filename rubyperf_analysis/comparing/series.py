@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rubyperf_analysis.comparing.drift import noise_columns
-from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.sides import Sides, stack_runs, unmatched_keys
+from rubyperf_analysis.comparing.evidence import Evidence, Sides, noise_columns, stack_runs, unmatched_keys
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds import series
 from rubyperf_analysis.kinds.base import Summary
 

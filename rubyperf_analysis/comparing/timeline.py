@@ -3,17 +3,18 @@
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.comparing.drift import noise_columns
-from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.sides import (
+from rubyperf_analysis.comparing.evidence import (
+    Evidence,
     Sides,
     bar_incomplete,
     equal_work_note,
     fill_zeros,
     join_total_and_rows,
+    noise_columns,
     stack_runs,
     unmatched_keys,
 )
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.selecting import plain_thread_name
 

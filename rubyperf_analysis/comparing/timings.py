@@ -3,9 +3,15 @@
 import polars as pl
 
 from rubyperf_analysis.common.secrets import masked
-from rubyperf_analysis.comparing.drift import noise_columns
-from rubyperf_analysis.comparing.model import Evidence, Policy
-from rubyperf_analysis.comparing.sides import Sides, rate_columns, stack_runs, unmatched_keys
+from rubyperf_analysis.comparing.evidence import (
+    Evidence,
+    Sides,
+    noise_columns,
+    rate_columns,
+    stack_runs,
+    unmatched_keys,
+)
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds.timings import measurements
 
 NOISE = 0.07

@@ -3,20 +3,18 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.printable import shortened
-from rubyperf_analysis.comparing.drift import DRIFT, LASTING, Shift
+from rubyperf_analysis.comparing.drift import LASTING, Shift
+from rubyperf_analysis.comparing.evidence import DRIFT, MISSED, Evidence
 from rubyperf_analysis.comparing.intervals import MOST_RUNS
-from rubyperf_analysis.comparing.model import COUNTS, Evidence, Policy, Verdict
+from rubyperf_analysis.comparing.policy import Policy
+from rubyperf_analysis.comparing.results import COUNTS, Row, Verdict, format_interval, format_ratio, name_metric
 
-Row = dict[str, Any]
 TAILS = ("p95_s", "p99_s")
-MISSED = "(missed samples)"
-"""A profile's row for the samples that were not taken. It is cost, but no code."""
 IS_OF_APPLICATION = ~pl.col("overall") & pl.col("metric").str.starts_with("total_")
 STRIKING = math.log(1.5)
 """A ratio beyond this is news, even where it is not certain."""
@@ -32,32 +30,6 @@ _LARGEST_PROMISED_RISE = 4
 _ROWS_SEARCHED = 2000
 _LONGEST_NAME = 120
 """A statement can run to thousands of characters."""
-
-_METRIC_WORDS = {
-    "self_s": "self time",
-    "total_s": "total time",
-    "rss_max_bytes": "memory",
-    "mean_s": "mean",
-    "typical_s": "typical time",
-    "error_rate": "error rate",
-    "client_error_rate": "4xx rate",
-    "wants_gvl_s": "wait",
-}
-
-
-def format_ratio(ratio: float | None) -> str:
-    return units.UNKNOWN if ratio is None else units.number(float(f"{ratio:.{3 if ratio >= 1 else 2}g}")) + "x"
-
-
-def format_interval(row: Row) -> str:
-    if row["ratio_low"] is None:
-        return units.UNKNOWN
-    low, high = format_ratio(row["ratio_low"]), format_ratio(row["ratio_high"])
-    return f"{low} or more" if row["ratio_high"] is None else f"{low} to {high}"
-
-
-def metric_words(metric: str) -> str:
-    return _METRIC_WORDS.get(metric) or metric.removesuffix("_s").replace("_", " ")
 
 
 def describe_method(judged: pl.DataFrame, policy: Policy, runs: tuple[int, int], *, by_host: bool) -> str:
@@ -126,7 +98,7 @@ class Wording:
         if row["overall"]:
             subject = "the error rate" if row["metric"] == "error_rate" else self.evidence.subject
         else:
-            subject = f"{self._name(row)} {metric_words(row['metric'])}" + (
+            subject = f"{self._name(row)} {name_metric(row['metric'])}" + (
                 " per request" if row["metric"] in COUNTS else ""
             )
         subject += f" per {self.policy.operation}" if self.policy.per and not row["metric"].endswith("rate") else ""

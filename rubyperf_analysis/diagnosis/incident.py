@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from rubyperf_analysis.common.findings import Diagnosis, Finding
-from rubyperf_analysis.comparing.model import Policy, Result
+from rubyperf_analysis.comparing.policy import Policy
+from rubyperf_analysis.comparing.results import Result
 from rubyperf_analysis.diagnosis.findings import Problem, diagnose, diagnosis_of, is_same, joined
 from rubyperf_analysis.loading.captures import Capture
 

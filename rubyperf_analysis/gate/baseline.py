@@ -9,7 +9,8 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.secrets import masked
-from rubyperf_analysis.comparing.model import Change, Policy
+from rubyperf_analysis.comparing.policy import Policy
+from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.diagnosis.incident import Incident, incident_of
 from rubyperf_analysis.gate.check import Check, in_keys
 from rubyperf_analysis.gate.outcome import Ruling, Status

@@ -16,7 +16,7 @@ from rubyperf_analysis.gate.sources import is_side_stream
 from rubyperf_analysis.kinds.base import Extra, Totals
 from rubyperf_analysis.kinds.kind import Metric
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.outputs.blocks import Block, grid
+from rubyperf_analysis.outputs.blocks import Block, make_grid
 
 _EVIDENCE_ROWS = 8
 _IMPLAUSIBLE_HEADROOM = 100
@@ -164,7 +164,7 @@ def _rows_behind(capture: Capture, column: str, rows: pl.DataFrame | None) -> tu
     own = Extra("rows", title, kind.for_text(capture.summary, table), tuple(dict.fromkeys((*kind.shown, order))))
     tables = sorted([own, *kind.behind(capture.summary, column, table)], key=lambda extra: not extra.leads)
     grids = (
-        grid(each.title, each.rows, each.shown, _EVIDENCE_ROWS)
+        make_grid(each.title, each.rows, each.shown, _EVIDENCE_ROWS)
         for each in tables
         if each.rows is not None and each.rows.height
     )

@@ -12,7 +12,7 @@ from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
-from rubyperf_analysis.comparing.model import Policy, policy_of
+from rubyperf_analysis.comparing.policy import Policy, parse_policy
 from rubyperf_analysis.source.options import Options, ReadOptions, read_options
 
 _PATHS = ((str, os.PathLike, list, tuple), "a path, or a list of paths")
@@ -84,7 +84,7 @@ class Check:
     """An int counts lines, and a float is a share of them. None is the default for the capture."""
 
 
-def check_of(keys: Mapping[str, Any], folder: Path) -> Check:
+def parse_check(keys: Mapping[str, Any], folder: Path) -> Check:
     given = _validate_keys(keys)
     trace, baseline, forbid, allow_new = (_texts(given, key) for key in ("trace", "baseline", "forbid", "allow_new"))
     allow_absent = _allowed_absent(given)
@@ -113,7 +113,7 @@ def check_of(keys: Mapping[str, Any], folder: Path) -> Check:
         forbid=forbid,
         allow_new=allow_new,
         allow_absent=allow_absent,
-        policy=policy_of(*map(given.get, ("min_effect", "min_delta", "noise", "per", "operation"))),
+        policy=parse_policy(*map(given.get, ("min_effect", "min_delta", "noise", "per", "operation"))),
         options=read_options(cast(Options, reading)),
         fail_inconclusive=given.get("fail_inconclusive", False),
         allow_partial=given.get("allow_partial", False),

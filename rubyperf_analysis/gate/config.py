@@ -10,7 +10,7 @@ from typing import Any
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
 from rubyperf_analysis.common.nearest import did_you_mean
 from rubyperf_analysis.gate import engine
-from rubyperf_analysis.gate.check import check_of
+from rubyperf_analysis.gate.check import parse_check
 from rubyperf_analysis.gate.outcome import Outcome, Ruling
 from rubyperf_analysis.gate.sources import locate_from
 from rubyperf_analysis.source.stream import Source
@@ -18,17 +18,17 @@ from rubyperf_analysis.source.stream import Source
 _EXAMPLE = 'Begin each check with a line [[check]], then give trace = "PATH" and max, min, forbid or baseline.'
 
 
-def tables_in(path: Path) -> list[dict[str, Any]]:
+def read_tables(path: Path) -> list[dict[str, Any]]:
     try:
         with path.open("rb") as file:
-            return tables_of(Source(str(path), file).text(), path)
+            return parse_tables(Source(str(path), file).text(), path)
     except OSError as error:
         raise UsageError(
             f"{path}: cannot be read ({error.strerror}). Name the file with --config. {_EXAMPLE}"
         ) from error
 
 
-def tables_of(text: str, path: Path) -> list[dict[str, Any]]:
+def parse_tables(text: str, path: Path) -> list[dict[str, Any]]:
     """The checks in a config's text. `path` is what errors call it."""
     try:
         document = tomllib.loads(text)
@@ -46,24 +46,24 @@ def tables_of(text: str, path: Path) -> list[dict[str, Any]]:
     return tables
 
 
-def inputs_of(path: Path) -> Iterator[Path]:
+def list_inputs(path: Path) -> Iterator[Path]:
     """The config and the files that it names, as far as they can be told. Running it reports what is wrong."""
     yield path
     with contextlib.suppress(RubyperfError):
-        for table in tables_in(path):
+        for table in read_tables(path):
             for named in (table.get("trace", []), table.get("baseline", [])):
                 for each in named if isinstance(named, list) else [named]:
                     with contextlib.suppress(RubyperfError):
                         yield from (Path(file.address) for file in locate_from([str(each)], path.absolute().parent))
 
 
-def outcomes_of(tables: list[dict[str, Any]], path: Path) -> Iterator[Outcome]:
+def run_checks(tables: list[dict[str, Any]], path: Path) -> Iterator[Outcome]:
     """Names are made distinct, because CI servers merge test cases of one name."""
     names = [_name(table, number) for number, table in enumerate(tables, 1)]
     for number, (table, name) in enumerate(zip(tables, names, strict=True), 1):
         distinct = f"{name} (check {number})" if names.count(name) > 1 else name
         try:
-            yield replace(engine.run(check_of(table, path.absolute().parent)), name=distinct)
+            yield replace(engine.run_check(parse_check(table, path.absolute().parent)), name=distinct)
         except RubyperfError as error:
             yield Outcome(distinct, (Ruling("error", str(error)),))
 

@@ -13,7 +13,7 @@ from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.source.meta import Meta
 
 
-def run(check: Check) -> Outcome:
+def run_check(check: Check) -> Outcome:
     """Raise if a capture is unfit to judge. A fault in one budget is a ruling, so that all are seen at once."""
     captures = sources.read_trace(check)
     before = sources.read_baseline(check) if check.baseline else []

@@ -11,8 +11,8 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.gate import engine, snapshots
-from rubyperf_analysis.gate.check import check_of
-from rubyperf_analysis.gate.outcome import Outcome, Ruling, as_plain_text, ruling_blocks
+from rubyperf_analysis.gate.check import parse_check
+from rubyperf_analysis.gate.outcome import Outcome, Ruling, as_plain_text, list_rulings
 from rubyperf_analysis.gate.snapshots import Ledger
 from rubyperf_analysis.outputs import writing
 from rubyperf_analysis.outputs.blocks import Paragraph
@@ -35,7 +35,7 @@ class Gate:
     def check(self, trace: Paths, **keys: Any) -> None:
         """Fail unless the capture keeps `max` and `min`, shows nothing in `forbid`, and is no worse than `baseline`."""
         __tracebackhide__ = True
-        self._settle(lambda: engine.run(check_of({"trace": trace, **keys}, self._file.parent)))
+        self._settle(lambda: engine.run_check(parse_check({"trace": trace, **keys}, self._file.parent)))
 
     def snapshot(self, trace: Paths, name: str | None = None, **keys: Any) -> None:
         """Like `check`, with a baseline beside the test. `name` tells apart the snapshots of one test."""
@@ -45,7 +45,7 @@ class Gate:
     def _snapshot(self, keys: dict[str, Any]) -> Outcome:
         if "baseline" in keys:
             raise UsageError("A snapshot is its own baseline. To name another, use rubyperf.check.")
-        check = check_of({**keys, "baseline": snapshots.FOLDER}, self._file.parent)
+        check = parse_check({**keys, "baseline": snapshots.FOLDER}, self._file.parent)
         path = self._claim(keys["name"])
         shown = str(path.relative_to(self._file.parent))
         if self._updating:
@@ -59,7 +59,7 @@ class Gate:
         if not path.is_file():
             missing = f"There is no snapshot {shown}. Run pytest with --rubyperf-update, and commit the file."
             return Outcome(check.name, (Ruling("failed", missing),))
-        outcome = engine.run(replace(check, baseline=(os.fspath(path),)))
+        outcome = engine.run_check(replace(check, baseline=(os.fspath(path),)))
         if any(ruling.is_regression for ruling in outcome.rulings):
             advice = Ruling("passed", "If the change is meant, run pytest with --rubyperf-update.")
             return replace(outcome, rulings=(*outcome.rulings, advice))
@@ -107,12 +107,12 @@ class Gate:
 
 def write_report(path: Path, failures: Sequence[tuple[str, bytes]]) -> str:
     """Return what it holds. With no failure it is written too, so that an earlier run's is not left to mislead."""
-    from rubyperf_analysis.outputs.report import Section, report  # The plotting libraries are slow to import.
+    from rubyperf_analysis.outputs.report import Section, render_report  # The plotting libraries are slow to import.
 
     outcomes = [(test, pickle.loads(pickled)) for test, pickled in failures]
-    sections = [Section(test, outcome.incident, ruling_blocks(outcome)) for test, outcome in outcomes]
+    sections = [Section(test, outcome.incident, list_rulings(outcome)) for test, outcome in outcomes]
     title = units.counted(len(sections), "failed gate")
     none = Section("Gates", None, lead=[Paragraph("No gate failed in this run.", "same")])
-    writing.check(path, writing.REPORT, force=None)
-    writing.write_text(path, report(title, sections or [none]))
+    writing.check_writable(path, writing.REPORT, force=None)
+    writing.write_text(path, render_report(title, sections or [none]))
     return title

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.common.secrets import masked
-from rubyperf_analysis.comparing.model import Result
+from rubyperf_analysis.comparing.results import Result
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.outputs import summary_page
 from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph
@@ -63,7 +63,7 @@ class Outcome:
         return list(dict.fromkeys((*read, *(each.warning for each in self.rulings if each.warning))))
 
 
-def ruling_blocks(outcome: Outcome) -> list[Block]:
+def list_rulings(outcome: Outcome) -> list[Block]:
     """The worst first, because pytest's short summary shows one line."""
     ordered = sorted(outcome.rulings, key=lambda ruling: WORST_FIRST.index(ruling.status))
     return [Paragraph(ruling.sentence, _TONES[ruling.status]) for ruling in ordered]
@@ -71,7 +71,7 @@ def ruling_blocks(outcome: Outcome) -> list[Block]:
 
 def _diagnosis_blocks(outcome: Outcome) -> list[Block]:
     """What broke, the rows behind it, and the findings with their remedies."""
-    blocks = ruling_blocks(outcome)
+    blocks = list_rulings(outcome)
     evidence = [block for ruling in outcome.rulings for block in ruling.evidence]
     blocks += [block for index, block in enumerate(evidence) if block not in evidence[:index]]
     if outcome.sentences("failed") and outcome.incident:
@@ -79,19 +79,19 @@ def _diagnosis_blocks(outcome: Outcome) -> list[Block]:
     return blocks
 
 
-def section_blocks(outcome: Outcome) -> list[Block]:
+def build_section(outcome: Outcome) -> list[Block]:
     return [Heading(f"{outcome.status.upper()}: {outcome.name}"), *_diagnosis_blocks(outcome)]
 
 
-def warning_blocks(outcome: Outcome) -> list[Block]:
-    return [*summary_page.warnings(outcome.warnings())]
+def list_warnings(outcome: Outcome) -> list[Block]:
+    return [*summary_page.list_warnings(outcome.warnings())]
 
 
 def as_plain_text(outcome: Outcome) -> str:
-    return as_text([*_diagnosis_blocks(outcome), *warning_blocks(outcome)])
+    return as_text([*_diagnosis_blocks(outcome), *list_warnings(outcome)])
 
 
-def tally_block(outcomes: Sequence[Outcome]) -> Paragraph:
+def tally_outcomes(outcomes: Sequence[Outcome]) -> Paragraph:
     counts = Counter(outcome.status for outcome in outcomes)
     parts = [
         units.counted(counts[status], status) if status == "error" else f"{counts[status]} {status}"

@@ -8,14 +8,14 @@ from itertools import groupby
 from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.common.errors import RubyperfError
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.comparing.model import Policy
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.diagnosis.findings import diagnosis_of
 from rubyperf_analysis.gate import engine
-from rubyperf_analysis.gate.check import check_of
+from rubyperf_analysis.gate.check import parse_check
 from rubyperf_analysis.gate.outcome import Status
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import arguments
-from rubyperf_analysis.outputs.arguments import Home, as_toml, plain
+from rubyperf_analysis.outputs.arguments import OutputPlace, as_toml, plain
 from rubyperf_analysis.outputs.prevention import Prevention, Side
 
 
@@ -44,7 +44,7 @@ class Gate:
     """On each rule that was tried, and does not tell the sides apart."""
 
 
-def suggest_gate(plan: Prevention, home: Home) -> Gate:
+def suggest_gate(plan: Prevention, home: OutputPlace) -> Gate:
     gate = Gate()
     for alternatives in (*([each] for each in _budgeting(plan)), *_forbidding(plan)) if plan.needs_gate else ():
         _add_first_that_holds(gate, alternatives, plan, home)
@@ -54,7 +54,7 @@ def suggest_gate(plan: Prevention, home: Home) -> Gate:
     return gate
 
 
-def _add_first_that_holds(gate: Gate, drafts: Sequence[_Draft], plan: Prevention, home: Home) -> None:
+def _add_first_that_holds(gate: Gate, drafts: Sequence[_Draft], plan: Prevention, home: OutputPlace) -> None:
     """A check holds if it fails on the incident and passes in health. One that does not is told, with the reason."""
 
     def hint(trial: _Trial) -> str:
@@ -107,7 +107,7 @@ def _budgeting(plan: Prevention) -> Iterator[_Draft]:
         yield _Draft(f"{capture.title}: budget", [capture], {"max": {each.key: each.written for each in budgets}})
 
 
-def _comparing(faulty: Side, home: Home) -> Iterator[_Draft]:
+def _comparing(faulty: Side, home: OutputPlace) -> Iterator[_Draft]:
     """The last resort, for a change that no single figure holds."""
     comparison, policy = faulty.incident.comparison, faulty.incident.policy
     for change in comparison.changes if comparison else ():
@@ -128,7 +128,7 @@ def _per_operation(side: Side, draft: _Draft, capture: Capture) -> dict[str, obj
     return {"per": 1, "operation": "run"} if "sum" in over_runs and len(capture.runs) > 1 else {}
 
 
-def _try_on(side: Side, draft: _Draft, home: Home) -> _Trial:
+def _try_on(side: Side, draft: _Draft, home: OutputPlace) -> _Trial:
     captures = list(filter(None, map(side.like, draft.captures)))
     if not captures:
         return _Trial("", "error", f"There is no {draft.captures[0].title} of that time.")
@@ -141,7 +141,7 @@ def _try_on(side: Side, draft: _Draft, home: Home) -> _Trial:
     try:
         # What is judged is the text that the user gets.
         (table,) = tomllib.loads(toml.encode().decode())["check"]
-        outcome = engine.run(check_of(table, home.folder))
+        outcome = engine.run_check(parse_check(table, home.folder))
     except UnicodeEncodeError:
         return _Trial(toml, "error", f"{captures[0].name}: its name is not UTF-8, so TOML cannot hold it.")
     except RubyperfError as error:

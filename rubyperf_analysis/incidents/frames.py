@@ -213,14 +213,14 @@ def _sees_waiting(profile: Capture) -> bool:
 
 
 def _working(profile: Capture) -> pl.DataFrame:
-    from rubyperf_analysis.comparing.profile import stable_name  # SciPy is too slow to import for `summarize`.
+    from rubyperf_analysis.comparing.profile import stabilize_name  # SciPy is too slow to import for `summarize`.
 
     stacks, querying = app_stacks(profile.summary), is_querying(profile.summary)
     assert stacks is not None
     # Weights tell more than counts, since a long C call swallows samples. Counts tell how sure a figure is.
     samples, weight = stacks["samples"].sum() or math.sqrt(stacks["weight"].sum()), stacks["weight"].sum()
     return stacks.with_columns(
-        pl.col("frames").list.eval(stable_name(pl.element())),
+        pl.col("frames").list.eval(stabilize_name(pl.element())),
         samples=pl.col("weight") * (float(samples) / float(weight)),
         is_querying=(pl.lit(False) if querying is None else pl.lit(querying)) & (pl.col("layer") != "database"),
     ).filter(pl.col("layer") != "idle")

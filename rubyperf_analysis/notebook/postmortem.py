@@ -29,7 +29,7 @@ from rubyperf_analysis.kinds import profile
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.gathering import narrowed
 from rubyperf_analysis.outputs import arguments, prevention, story_page
-from rubyperf_analysis.outputs.arguments import Home, call
+from rubyperf_analysis.outputs.arguments import OutputPlace, call
 from rubyperf_analysis.outputs.blocks import Paragraph
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.selection import selection_of
@@ -67,7 +67,7 @@ _Piece = str | _Code
 """Text is Markdown."""
 
 
-def postmortem(incident: Incident, home: Home, *, show_private: bool = False) -> NotebookNode:
+def build_postmortem(incident: Incident, home: OutputPlace, *, show_private: bool = False) -> NotebookNode:
     explanation = Explanation(incident if show_private else incident.shareable(), show_private)
     charts, plan = story.choose_charts(explanation), prevention.plan_prevention(explanation)
     summary, *chapters = story_page.tell_story(explanation, list(charts), prevention.alert_blocks(plan))
@@ -86,7 +86,7 @@ def postmortem(incident: Incident, home: Home, *, show_private: bool = False) ->
         pieces += [_FIX, "" if explanation.verdict == "better" else _NO_FIX_YET, _FOLLOW_UP]
     tables = [_TABLES[each.name] for each in chapters if each.name in _TABLES]
     pieces += _appendix(explanation, tables, {each.key for each in charts.values()})
-    return notebook_of(list(_cells(pieces)))
+    return assemble_notebook(list(_cells(pieces)))
 
 
 def _cells(pieces: Sequence[_Piece]) -> Iterator[NotebookNode]:
@@ -96,7 +96,7 @@ def _cells(pieces: Sequence[_Piece]) -> Iterator[NotebookNode]:
         yield from map(_code, sources) if is_code else [_text("\n\n".join(filter(None, sources)))]
 
 
-def notebook_of(cells: Sequence[NotebookNode]) -> NotebookNode:
+def assemble_notebook(cells: Sequence[NotebookNode]) -> NotebookNode:
     """Numbered cells, where nbformat would draw ids at random, make the same input give the same file."""
     for number, cell in enumerate(cells, 1):
         cell.id = f"cell-{number}"
@@ -136,7 +136,7 @@ def _plots(names: Sequence[str]) -> Iterator[_Piece]:
         yield from (_QUESTIONS[name], _Code(f"incident.plot({name!r})"))
 
 
-def _loading(incident: Incident, home: Home, show_private: bool) -> str:
+def _loading(incident: Incident, home: OutputPlace, show_private: bool) -> str:
     keys: dict[str, object] = {"before": home.one_or_all(incident.before.captures)} if incident.before else {}
     for capture in incident.captures:
         keys |= arguments.reading(capture) | arguments.operations(incident.policy, capture)
@@ -144,7 +144,7 @@ def _loading(incident: Incident, home: Home, show_private: bool) -> str:
     return call("rp.incident", home.one_or_all(incident.captures), keys=keys)
 
 
-def _gate(plan: prevention.Prevention, home: Home) -> Iterator[_Piece]:
+def _gate(plan: prevention.Prevention, home: OutputPlace) -> Iterator[_Piece]:
     gate = suggestion.suggest_gate(plan, home)
     yield "## The gate"
     if not (gate.passing or gate.failing):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rubyperf_analysis.common.affixes import shared_ends
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.comparing.model import Policy
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.unused_options import that_apply
 from rubyperf_analysis.source.locate import Location
@@ -20,7 +20,7 @@ _WIDTH = 100
 
 
 @dataclass(frozen=True)
-class Home:
+class OutputPlace:
     """Where the notebook will be."""
 
     file: Path

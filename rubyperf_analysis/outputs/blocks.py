@@ -56,7 +56,7 @@ class Grid:
 Block = Heading | Paragraph | Facts | Grid | Finding
 
 
-def label(column: str) -> str:
+def label_column(column: str) -> str:
     """A column's name for people. Its unit is in the cells."""
     if special := {"seconds": "time", "client_error_rate": "4xx rate"}.get(column):
         return special
@@ -64,14 +64,14 @@ def label(column: str) -> str:
     return " ".join(word.upper() if word in ("gc", "gvl", "cpu") else word for word in words)
 
 
-def grid(title: str, table: pl.DataFrame, columns: Sequence[str], top: int | None = None) -> Grid:
+def make_grid(title: str, table: pl.DataFrame, columns: Sequence[str], top: int | None = None) -> Grid:
     """Show the first rows of the columns, less any that is wholly unknown."""
     known = [name for name in columns if name in table.columns and table[name].null_count() < table.height]
     values = table.select(known).head(table.height if top is None else top).rows()
     hidden = table.height - len(values)
     return Grid(
         title,
-        labels=[label(name) for name in known],
+        labels=[label_column(name) for name in known],
         numeric=[table.schema[name].is_numeric() for name in known],
         cells=[[printable(units.human(name, value)) for name, value in zip(known, row, strict=True)] for row in values],
         values=values,

@@ -14,7 +14,7 @@ _FEWEST_FILES = 3
 _ODD_RATIO = 1.5
 
 
-def by_file(capture: Capture) -> Extra:
+def compare_files(capture: Capture) -> Extra:
     """Each run's totals and findings. `odd` says where it lies far above the median of the other files."""
     view = capture.kind.by_file
     totals = [capture.kind.totals(run) for run in capture.pieces]

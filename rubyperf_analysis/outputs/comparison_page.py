@@ -1,14 +1,15 @@
-"""The blocks of a comparison: the verdict, and the rows that moved."""
+"""The blocks of a comparison: the verdict, the rows that moved, and what became of the findings."""
 
 from dataclasses import replace
 
 import polars as pl
 
 from rubyperf_analysis.common import units
+from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable, shortened
-from rubyperf_analysis.comparing import wording
-from rubyperf_analysis.comparing.model import Change, Result
-from rubyperf_analysis.outputs.blocks import Block, Grid, Heading, Paragraph, label
+from rubyperf_analysis.comparing.results import Change, format_interval, format_ratio, name_metric
+from rubyperf_analysis.diagnosis.incident import Incident
+from rubyperf_analysis.outputs.blocks import Block, Grid, Heading, Paragraph, label_column
 
 _NAMES_LISTED = 6
 _WHOLE = "(all)"
@@ -16,11 +17,27 @@ _QUIET_ROWS = 3
 _MOVED = pl.col("verdict").is_in(["better", "worse"])
 
 
-def page(result: Result, top: int | None) -> list[Block]:
+def build_page(incident: Incident, top: int | None) -> list[Block]:
+    """The verdict, the rows that moved, and what became of the findings."""
+    assert incident.comparison
+    fates = incident.fates.findings()
+    result = incident.comparison
     blocks: list[Block] = [Paragraph(result.sentence, result.verdict)]
     for change in result.changes:
         blocks += section(change, top, with_sentence=len(result.changes) > 1)
+    if fates["gone"]:
+        blocks.append(Paragraph(f"Findings gone: {_listed(fates['gone'])}."))
+    if fates["unverified"]:
+        blocks.append(
+            Paragraph(f"Not seen again, but the later capture could not show it: {_listed(fates['unverified'])}.")
+        )
+    for fate in ("new", "remaining"):
+        blocks += [Heading(f"{fate.capitalize()} findings"), *fates[fate]] if fates[fate] else []
     return blocks
+
+
+def _listed(findings: list[Finding]) -> str:
+    return "; ".join(f"{finding.id} ({finding.title})" for finding in findings)
 
 
 def section(change: Change, top: int | None, *, with_sentence: bool, folded: bool = True) -> list[Block]:
@@ -62,11 +79,9 @@ def _grid(change: Change, overall: pl.DataFrame, rows: pl.DataFrame, shown: pl.D
         names = [printable(str(row[name])) for name in change.key]
         amounts = [units.human(row["metric"], row[side]) for side in ("before", "after")]
         parts = [units.percent(row[name]) for name in shares]
-        words = wording.metric_words(row["metric"])
+        words = name_metric(row["metric"])
         verdict = "too small to matter" if row["negligible"] else row["verdict"]
-        cells.append(
-            [*names, words, *amounts, wording.format_ratio(row["ratio"]), wording.format_interval(row), *parts, verdict]
-        )
+        cells.append([*names, words, *amounts, format_ratio(row["ratio"]), format_interval(row), *parts, verdict])
         figures = (row[name] for name in ("before", "after", "ratio", "ratio_low", *shares, "verdict"))
         values.append((*names, words, *figures))
     labels = [
@@ -74,13 +89,13 @@ def _grid(change: Change, overall: pl.DataFrame, rows: pl.DataFrame, shown: pl.D
         "after",
         "ratio",
         "95% interval",
-        *("of change" if each == "change_share" else label(each) for each in shares),
+        *("of change" if each == "change_share" else label_column(each) for each in shares),
     ]
     hidden = rows.height - shown.height
     what = "not shown" if shown.filter(_MOVED).height < rows.filter(_MOVED).height else "with no change beyond noise"
     return Grid(
         "",
-        labels=[*map(label, change.key), "metric", *labels, "verdict"],
+        labels=[*map(label_column, change.key), "metric", *labels, "verdict"],
         numeric=[False] * (len(change.key) + 1) + [True] * len(labels) + [False],
         cells=cells,
         values=values,

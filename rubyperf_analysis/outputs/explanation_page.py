@@ -9,12 +9,12 @@ from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.incidents.breakdown import PARTS
 from rubyperf_analysis.kinds.profile import cost_by
-from rubyperf_analysis.outputs.blocks import Block, Grid, Paragraph, grid
+from rubyperf_analysis.outputs.blocks import Block, Grid, Paragraph, make_grid
 
 _IN_FULL, _ACTIONS, _FRAMES = 2, 4, 5
 
 
-def page(explanation: Explanation) -> list[Block]:
+def build_page(explanation: Explanation) -> list[Block]:
     causes = explanation.causes
     blocks: list[Block] = [
         Paragraph(sentences.headline(explanation), explanation.verdict or "plain"),
@@ -43,7 +43,7 @@ def where_time_went(explanation: Explanation, top: int = _ACTIONS) -> list[Block
             return []
         own = cost_by(explanation.lead.case.profiles.now.summary, "app").filter(~pl.col("is_wrapper"))
         title = "The application's costliest methods, with all that they call"
-        return [grid(title, own, ("name", "path", "line", "total_share", "layer"), _FRAMES)] if own.height else []
+        return [make_grid(title, own, ("name", "path", "line", "total_share", "layer"), _FRAMES)] if own.height else []
     names = table["endpoint"].unique(maintain_order=True).to_list()
     shown = table.filter(pl.col("endpoint").is_in(names[:top]))
     # A part that is nothing in every row would only widen the table.

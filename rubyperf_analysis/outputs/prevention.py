@@ -307,7 +307,7 @@ def budget_blocks(plan: Prevention) -> list[Block]:
     return [Grid("", labels, [False, True, True, True], cells, values)]
 
 
-def blocks(explanation: Explanation) -> list[Block]:
+def list_rules(explanation: Explanation) -> list[Block]:
     """For a page that cannot run the gate, and so names only rules that the figures at hand bear out."""
     plan = plan_prevention(explanation)
     if not (plan.faulty and plan.needs_gate):

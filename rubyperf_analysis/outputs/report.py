@@ -18,7 +18,7 @@ from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import comparison_page, explanation_page, figures, html, story_page, summary_page
-from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph, grid, with_extremes
+from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph, make_grid, with_extremes
 
 MOST_ROWS = 300
 _APPENDIX = "Each capture by itself and over all of its time, so its figures may differ from those above."
@@ -46,7 +46,7 @@ class Folded:
 Item = Block | Drawing | Folded
 
 
-def report(title: str, sections: Sequence[Section], *, show_private: bool = False) -> str:
+def render_report(title: str, sections: Sequence[Section], *, show_private: bool = False) -> str:
     """Return the whole page. It holds no client address, query string or quoted line, unless `show_private`."""
     scripts = [get_plotlyjs().replace("\r\n", "\n"), figures.script("report.js"), figures.script("flame.js")]
     return html.template("report.html").render(
@@ -128,5 +128,5 @@ def _list_capture(capture: Capture, charts: list[Item], show_private: bool) -> l
     if show_private and capture.kind.private_events and not capture.is_saved:
         private = capture.kind.private_events(capture.events)
         if private.rows is not None and private.rows.height:
-            items.append(grid(private.title, private.rows, private.shown))
+            items.append(make_grid(private.title, private.rows, private.shown))
     return [*items, *summary_page.notes(capture)]

@@ -15,7 +15,7 @@ from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.timeline import build_timeline
 from rubyperf_analysis.incidents.parts import IS_HIT
 from rubyperf_analysis.outputs import explanation_page, prevention, summary_page
-from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, grid
+from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, make_grid
 
 _MANY_SKIPPED = 0.02
 _IN_FULL = 3
@@ -73,7 +73,7 @@ def tell_story(
         Chapter(
             "remedy",
             "What to do",
-            [*_tell_remedies(explanation), *(prevention.blocks(explanation) if gate is None else gate)],
+            [*_tell_remedies(explanation), *(prevention.list_rules(explanation) if gate is None else gate)],
         ),
     ]
     if not explanation.lead.case.now.within:
@@ -82,7 +82,7 @@ def tell_story(
     return [each for each in chapters if each.blocks or each.charts or each.tables]
 
 
-def page(explanation: Explanation) -> list[Block]:
+def build_page(explanation: Explanation) -> list[Block]:
     """The whole story without charts, for Markdown."""
     chapters = tell_story(explanation)
     _, slight = warnings(explanation, show_private=explanation.show_private)
@@ -158,7 +158,7 @@ def _tell_timeline(explanation: Explanation) -> Iterator[Block]:
         for row in table.to_dicts()
     ]
     first = explanation.recording.moment(table["time"][0].timestamp())
-    yield grid(f"From {first:%F}, in {first:%Z}", pl.DataFrame(rows, infer_schema_length=None), list(rows[0]))
+    yield make_grid(f"From {first:%F}, in {first:%Z}", pl.DataFrame(rows, infer_schema_length=None), list(rows[0]))
 
 
 def _tell_who(explanation: Explanation) -> Iterator[Block]:
@@ -241,7 +241,7 @@ def _tell_rivals(explanation: Explanation) -> Iterator[Block]:
             [] if explanation.causes or explanation.fixed else [Paragraph(f"Ruled out: {', '.join(table['id'])}.")]
         )
     elif table.height and (explanation.causes or story.list_harmed(explanation) or not explanation.verdict):
-        yield grid("Ruled out", table.rename({"id": "rival", "reason": "because"}), ("rival", "because"))
+        yield make_grid("Ruled out", table.rename({"id": "rival", "reason": "because"}), ("rival", "because"))
 
 
 def _tell_examples(explanation: Explanation) -> Iterator[Block]:
@@ -263,7 +263,7 @@ def _tell_examples(explanation: Explanation) -> Iterator[Block]:
             "request_id",
             *(["logged_at"] if table["request_id"].has_nulls() else []),
         )
-        yield grid("", shown, columns)
+        yield make_grid("", shown, columns)
 
 
 def _tell_remedies(explanation: Explanation) -> Iterator[Block]:
@@ -291,6 +291,6 @@ def warnings(explanation: Explanation, *, show_private: bool) -> tuple[list[Bloc
         for text in capture.warnings(quoting=show_private)
     }
     texts = sorted(explanation.warnings(quoting=show_private), key=lambda text: text not in grave)
-    blocks = summary_page.warnings(texts if show_private else list(map(masked, texts)))
+    blocks = summary_page.list_warnings(texts if show_private else list(map(masked, texts)))
     count = len(grave.intersection(texts))
     return blocks[:count], blocks[count:]

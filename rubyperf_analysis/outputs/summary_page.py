@@ -5,7 +5,7 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.diagnosis.findings import diagnosis_of
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.outputs.blocks import Block, Facts, Heading, Paragraph, grid, label
+from rubyperf_analysis.outputs.blocks import Block, Facts, Heading, Paragraph, label_column, make_grid
 
 _EXTRA_ROWS = 8
 
@@ -18,7 +18,7 @@ def heading(capture: Capture) -> list[Block]:
     if summary.partial:
         details.append("incomplete, so totals are lower bounds")
     known = {name: value for name, value in capture.totals.items() if value is not None and name != "skipped_lines"}
-    facts = [(label(name), units.human(name, value)) for name, value in known.items()]
+    facts = [(label_column(name), units.human(name, value)) for name, value in known.items()]
     return [Heading(capture.name, "; ".join(details)), *([Facts(facts)] if facts else [])]
 
 
@@ -42,14 +42,14 @@ def tables(
     extras = [each for each in capture.extras if each.rows is not None and each.rows.height and each.shown]
     leading, trailing = (
         [
-            grid(each.title, each.rows, each.shown, top and min(top, extra_rows))
+            make_grid(each.title, each.rows, each.shown, top and min(top, extra_rows))
             for each in extras
             if each.rows is not None and each.leads == leads
         ]
         for leads in (True, False)
     )
     main = (
-        grid("", capture.kind.for_text(capture.summary, rows), list(shown), top)
+        make_grid("", capture.kind.for_text(capture.summary, rows), list(shown), top)
         if rows.height
         else Paragraph("No rows.")
     )
@@ -65,9 +65,9 @@ def notes(capture: Capture) -> list[Block]:
     return [Paragraph(text, "quiet") for text in (*capture.notes, *hints)]
 
 
-def page(capture: Capture, rows: pl.DataFrame, top: int | None, also: str | None = None) -> list[Block]:
+def build_page(capture: Capture, rows: pl.DataFrame, top: int | None, also: str | None = None) -> list[Block]:
     return [*heading(capture), *findings(capture), *tables(capture, rows, top, also), *notes(capture)]
 
 
-def warnings(texts: list[str]) -> list[Block]:
+def list_warnings(texts: list[str]) -> list[Block]:
     return [Paragraph(f"Warning: {text}", "warning") for text in texts]

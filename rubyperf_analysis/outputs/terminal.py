@@ -35,11 +35,11 @@ class _Console(Console):
         raise BrokenPipeError
 
 
-def console_for(file: IO[str]) -> Console:
-    return _Console(file=file, markup=False, emoji=False, highlight=False, force_jupyter=False)
+def show(blocks: Sequence[Block], file: IO[str]) -> None:
+    _print_blocks(blocks, _Console(file=file, markup=False, emoji=False, highlight=False, force_jupyter=False))
 
 
-def show(blocks: Sequence[Block], console: Console) -> None:
+def _print_blocks(blocks: Sequence[Block], console: Console) -> None:
     previous: Block | None = None
     for block in blocks:
         both_notes = isinstance(previous, Paragraph) and isinstance(block, Paragraph) and previous.tone == block.tone
@@ -53,7 +53,7 @@ def show(blocks: Sequence[Block], console: Console) -> None:
 
 def as_text(blocks: Sequence[Block]) -> str:
     buffer = io.StringIO()
-    show(blocks, _Console(file=buffer, force_terminal=False, force_jupyter=False, color_system=None))
+    _print_blocks(blocks, _Console(file=buffer, force_terminal=False, force_jupyter=False, color_system=None))
     return buffer.getvalue().rstrip("\n")
 
 

@@ -18,7 +18,7 @@ _END_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
-class Sort:
+class OutputType:
     name: str
     made: Callable[[Path], bool]
     """Whether this file is an output of the sort."""
@@ -36,11 +36,13 @@ def marked_by(pattern: bytes) -> Callable[[Path], bool]:
     return is_marked
 
 
-REPORT = Sort("a rubyperf report", marked_by(rb'\A<!doctype html>.*<body class="rubyperf">'))
-JUNIT = Sort("rubyperf's JUnit report", marked_by(rb'\A<\?xml[^>]*>\s*<testsuites>\s*<testsuite name="rubyperf"'))
+REPORT = OutputType("a rubyperf report", marked_by(rb'\A<!doctype html>.*<body class="rubyperf">'))
+JUNIT = OutputType("rubyperf's JUnit report", marked_by(rb'\A<\?xml[^>]*>\s*<testsuites>\s*<testsuite name="rubyperf"'))
 
 
-def check(path: Path, sort: Sort, inputs: Iterable[str | Path] = (), *, force: bool | None = False) -> None:
+def check_writable(
+    path: Path, sort: OutputType, inputs: Iterable[str | Path] = (), *, force: bool | None = False
+) -> None:
     """Raise unless the file may be written. `force` is None where there is no such flag."""
     if path.is_dir():
         raise UsageError(f"{path}: this is a folder. Name a file.")
@@ -53,12 +55,12 @@ def check(path: Path, sort: Sort, inputs: Iterable[str | Path] = (), *, force: b
         raise UsageError(f"{path}: the file exists, and is not {sort.name}. Choose another name, or {way_out}.")
 
 
-def is_replaceable(path: Path, sort: Sort) -> bool:
+def is_replaceable(path: Path, sort: OutputType) -> bool:
     return not path.stat().st_size or (os.access(path, os.R_OK) and sort.made(path))
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def open_replacement(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes `path`'s place once the block ends without an error."""
     try:
         if path.exists() and not path.is_file():
@@ -86,5 +88,5 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
+    with open_replacement(path) as file:
         file.write(text.encode(errors="backslashreplace"))

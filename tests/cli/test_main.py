@@ -101,7 +101,7 @@ def test_a_full_disk_leaves_no_half_written_file(args, tmp_path):
 
 def test_an_interrupted_write_keeps_the_old_file(tmp_path):
     (path := tmp_path / "kept").write_text("old")
-    with pytest.raises(KeyboardInterrupt), writing.replacing(path) as file:
+    with pytest.raises(KeyboardInterrupt), writing.open_replacement(path) as file:
         file.write(b"new")
         raise KeyboardInterrupt
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("kept", "old")]

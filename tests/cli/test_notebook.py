@@ -224,7 +224,7 @@ def test_execute_needs_no_kernelspec_imports_no_neighbour_and_keeps_nothing_priv
 @pytest.mark.skipif(os.name != "posix", reason="needs Unix sockets")
 def test_the_kernel_is_reached_by_unix_sockets_or_loopback(tmp_path):
     cell = nbformat.v4.new_code_cell("import ipykernel; print(ipykernel.get_connection_info(unpack=True)['ip'])")
-    execution.execute(postmortem.notebook_of([cell]), tmp_path)
+    execution.execute(postmortem.assemble_notebook([cell]), tmp_path)
     assert re.fullmatch(r"(/.*/socket|127\.0\.0\.1)\n", cell.outputs[0].text)
 
 
@@ -234,7 +234,9 @@ def test_the_kernel_is_reached_by_unix_sockets_or_loopback(tmp_path):
 )
 def test_a_failing_cell_is_named_and_the_old_file_kept(tmp_path, monkeypatch, source, cause):
     monkeypatch.setattr(
-        postmortem, "postmortem", lambda *_, **__: postmortem.notebook_of([nbformat.v4.new_code_cell(source)])
+        postmortem,
+        "build_postmortem",
+        lambda *_, **__: postmortem.assemble_notebook([nbformat.v4.new_code_cell(source)]),
     )
     (tmp_path / "postmortem.ipynb").write_text("mine")
     assert cause in refusal("notebook", CALM, "--execute", "--force")

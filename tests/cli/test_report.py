@@ -7,7 +7,7 @@ import pytest
 import rubyperf_analysis as rp
 from rubyperf_analysis.diagnosis.incident import incident_of
 from rubyperf_analysis.outputs.blocks import Paragraph
-from rubyperf_analysis.outputs.report import Section, report
+from rubyperf_analysis.outputs.report import Section, render_report
 from tests.helpers import DATA, refusal, run
 
 STRACE = DATA / "strace/story/ruby-2.4.1-tz-unset-summary.txt"
@@ -96,7 +96,7 @@ def test_several_sections_share_one_file_and_outlive_their_captures(tmp_path):
         Section("test_a", incident_of([gone]), lead=[Paragraph("Over budget")]),
         Section("test_b", incident_of([rp.load(STRACE)._capture])),
     ]
-    page = report("Failed checks", sections)
+    page = render_report("Failed checks", sections)
     assert page.count("* plotly.js v") == 1
     text = html.unescape(content(page))
     assert text.index("Over budget") < text.index("gvl-starvation") < text.index("<h2>test_b")

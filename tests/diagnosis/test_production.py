@@ -10,7 +10,7 @@ import pytest
 import rubyperf_analysis as rp
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.incident import incident_of
-from rubyperf_analysis.outputs.as_json import of_explanation
+from rubyperf_analysis.outputs.json_documents import build_explanation
 from tests.helpers import DATA, run, run_json
 
 PRODUCTION = DATA / "production"
@@ -31,7 +31,7 @@ def sides(name):
 
 
 def explained(name):
-    return of_explanation(Explanation(incident_of(*sides(name)), show_private=True))
+    return build_explanation(Explanation(incident_of(*sides(name)), show_private=True))
 
 
 def wrongly_confirmed(name, without=None):

@@ -11,7 +11,7 @@ import shutil
 import pytest
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.api.functions import captures_at
+from rubyperf_analysis.api.functions import read_captures
 from rubyperf_analysis.common.errors import ReaderFault
 from rubyperf_analysis.diagnosis.findings import diagnose
 from rubyperf_analysis.loading import saved
@@ -39,8 +39,8 @@ def test_a_capture_gives_its_answer_and_its_saved_summary_stands_for_it(path, tm
         assert [each.name for each in tmp_path.iterdir()] == ["input"]
         return
     assert_answer(summarize_all(*args)[0], want)
-    captures = captures_at(path, ReadOptions(log_format=options[1] if options else None))
-    text, loaded = saved_path.read_text(), captures_at(saved_path, ReadOptions())
+    captures = read_captures(path, ReadOptions(log_format=options[1] if options else None))
+    text, loaded = saved_path.read_text(), read_captures(saved_path, ReadOptions())
     assert saved_text(captures) == text, "it depends on the file's name or place"
     assert saved_text(loaded) == text
     for pair in zip(loaded, captures, strict=True):

@@ -1,7 +1,7 @@
 import pytest
 
 from rubyperf_analysis.gate import engine
-from rubyperf_analysis.gate.check import check_of
+from rubyperf_analysis.gate.check import parse_check
 from rubyperf_analysis.gate.outcome import as_plain_text
 from tests.helpers import DATA
 
@@ -11,7 +11,7 @@ def ruled():
     """Run a check with paths from data/, and return its status and what it says."""
 
     def run(trace, **keys):
-        outcome = engine.run(check_of({"trace": trace, **keys}, DATA))
+        outcome = engine.run_check(parse_check({"trace": trace, **keys}, DATA))
         return outcome.status, as_plain_text(outcome)
 
     return run

@@ -7,7 +7,7 @@ import pytest
 import rubyperf_analysis as rp
 from rubyperf_analysis.gate.suggestion import suggest_gate
 from rubyperf_analysis.outputs import prevention
-from rubyperf_analysis.outputs.arguments import Home
+from rubyperf_analysis.outputs.arguments import OutputPlace
 from rubyperf_analysis.outputs.markdown import as_markdown
 from tests.helpers import DATA, run
 
@@ -17,7 +17,7 @@ def explained(later, earlier=None):
 
 
 def gate_of(explanation, folder):
-    return suggest_gate(prevention.plan_prevention(explanation), Home(folder / "postmortem.ipynb"))
+    return suggest_gate(prevention.plan_prevention(explanation), OutputPlace(folder / "postmortem.ipynb"))
 
 
 def rules_of(checks):
@@ -64,7 +64,7 @@ def test_a_rule_that_does_not_tell_the_sides_apart_is_told(tmp_path):
 )
 def test_a_cause_that_is_no_regression_gets_an_alert_instead(tmp_path, folder, condition):
     explanation = explained(f"production/{folder}/during")
-    said = as_markdown(prevention.blocks(explanation))
+    said = as_markdown(prevention.list_rules(explanation))
     assert "no regression of code" in said
     assert condition in said
     assert gate_of(explanation, tmp_path).failing == []
@@ -75,7 +75,7 @@ def test_with_no_healthy_time_the_cause_is_forbidden_and_nothing_is_budgeted(tmp
     gate = gate_of(explanation, tmp_path)
     assert rules_of(gate.failing)[0] == {"forbid": ["slow-query"]}
     assert (gate.passing, exit_status(gate.failing, tmp_path)) == ([], 1)
-    assert "no healthy time" in as_markdown(prevention.blocks(explanation))
+    assert "no healthy time" in as_markdown(prevention.list_rules(explanation))
 
 
 def test_text_that_holds_no_check_is_refused():

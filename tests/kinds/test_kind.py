@@ -5,8 +5,7 @@ import pytest
 
 import rubyperf_analysis as rp
 from rubyperf_analysis.comparing import changes
-from rubyperf_analysis.comparing.model import Evidence
-from rubyperf_analysis.comparing.sides import stack_runs
+from rubyperf_analysis.comparing.evidence import Evidence, stack_runs
 from rubyperf_analysis.formats import detect
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.kinds import KINDS

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from rubyperf_analysis import CaptureError
-from rubyperf_analysis.api.functions import captures_at
+from rubyperf_analysis.api.functions import read_captures
 from rubyperf_analysis.common.errors import ReaderFault
 from rubyperf_analysis.diagnosis.findings import diagnose
 from rubyperf_analysis.loading import saved
@@ -20,7 +20,7 @@ ONE_OF_EACH_KIND += [DATA / "timings/hyperfine-two-commands.json"]
 
 
 def read(path):
-    return captures_at(path, ReadOptions())
+    return read_captures(path, ReadOptions())
 
 
 def text_of(captures):

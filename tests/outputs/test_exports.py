@@ -9,8 +9,7 @@ import subprocess
 import polars as pl
 import pytest
 
-from rubyperf_analysis.outputs.exports.stacks import _foldable
-from rubyperf_analysis.outputs.exports.tables import as_csv
+from rubyperf_analysis.outputs.exports import _foldable, as_csv
 from tests.helpers import DATA, refusal, run, short_name, summarize
 
 JMETER = DATA / "timings/jmeter-default.jtl"

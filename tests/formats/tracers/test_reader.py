@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.api.functions import captures_at
+from rubyperf_analysis.api.functions import read_captures
 from rubyperf_analysis.common.errors import ReaderFault
 from rubyperf_analysis.formats.tracers import repeats
 from rubyperf_analysis.source import stream
@@ -33,7 +33,7 @@ def name_of(path):
 
 
 def tables_of(path):
-    (capture,) = captures_at(path, ReadOptions())
+    (capture,) = read_captures(path, ReadOptions())
     return {name: table.rows() for name, table in capture.summary.tables.items()}, capture.summary.skipped_lines
 
 
@@ -167,7 +167,7 @@ def test_a_cut_trace_is_partial():
 
 def test_an_ff_set_is_one_run_and_names_its_threads():
     files = sorted(DATA.glob("strace/raw-ff/trace.????"))
-    (capture,) = captures_at(files, ReadOptions())
+    (capture,) = read_captures(files, ReadOptions())
     assert len(capture.runs) == 1
     assert capture.totals["calls"] == sum(answer_for(file)["totals"]["calls"] for file in files)
     assert sorted(rp.read_strace(files)["tid"].unique()) == list(range(9656, 9662))
@@ -176,7 +176,7 @@ def test_an_ff_set_is_one_run_and_names_its_threads():
 def test_numbered_runs_are_no_ff_set(tmp_path):
     for number in (1, 2, 3):
         shutil.copyfile(DATA / "strace/healthy-summary.txt", tmp_path / f"run.{number}")
-    assert len(captures_at(tmp_path, ReadOptions())[0].runs) == 3
+    assert len(read_captures(tmp_path, ReadOptions())[0].runs) == 3
 
 
 def test_a_thread_that_returned_from_nothing_has_no_calls(written):

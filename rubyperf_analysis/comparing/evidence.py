@@ -1,16 +1,22 @@
 """What the kinds share in laying out their runs for `effects.judge`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.comparing.model import Policy
+from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading.captures import Capture
 
 Sides = tuple[Capture, Capture]
 SIDE_NAMES = ("before", "after")
+
+MISSED = "(missed samples)"
+"""A profile's row for the samples that were not taken. It is cost, but no code."""
+DRIFT = 0.15
+"""The standard deviation of a machine's speed between runs: 0.05 on a quiet host, and 0.2 on a busy one."""
 
 _SHOWN_SHARE = 0.1
 """A row's change is negligible below this share of the smallest change of the total that matters."""
@@ -21,6 +27,37 @@ _RATE_NOISE = 0.25
 """Failures come in bursts."""
 _RATE_FLOOR = 0.005
 """Every service has a few stray errors, so a rate must move by over half a percentage point."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a kind's module draws from the two sides, for `effects.judge` to weigh."""
+
+    key: tuple[str, ...]
+    runs: pl.DataFrame
+    """See `effects.RUNS`. The overall figures are the rows whose `overall` is true."""
+    subject: str
+    """What the overall figure is, for a sentence."""
+    total_decides: bool = False
+    """The rows are parts of one total, so work that moves between them is no change in itself."""
+    members: str = "row"
+    """What the rows are, for a sentence."""
+    all_vote_alone: bool = False
+    """Where no other format is compared, the rows that do not vote do."""
+    appeared: pl.DataFrame = field(default_factory=pl.DataFrame)
+    vanished: pl.DataFrame = field(default_factory=pl.DataFrame)
+    beside: pl.DataFrame | None = None
+    """More columns for the rows, by key."""
+    remark: str = ""
+    """Belongs in the leading sentence."""
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    incomplete: bool = False
+    """Much of the cost is in rows that only one side has, so `same` cannot be said of the whole."""
+    barred: frozenset[str] = frozenset()
+    """Verdicts that these captures cannot support, for the reason in the first of `warnings`."""
+    regression: str = ""
+    """Why the later side is worse whatever its figures say, as a clause."""
 
 
 def stack_runs(sides: Sides, table_of: Callable[[Summary], pl.DataFrame]) -> pl.DataFrame:
@@ -96,3 +133,9 @@ def rate_columns(metric: str, events: pl.Expr, among: pl.Expr) -> dict[str, pl.E
         "noise": pl.lit(_RATE_NOISE),
         "floor": pl.lit(_RATE_FLOOR),
     }
+
+
+def noise_columns(policy: Policy, own: float, noisier: float = 1.0) -> dict[str, pl.Expr]:
+    """The `noise` and `drift` of a time. --noise is all the noise there is, from a user who knows the machine."""
+    noise, shared = (own, DRIFT) if policy.noise is None else (policy.noise, None)
+    return {"noise": pl.lit(noise * noisier), "drift": pl.lit(shared, pl.Float64)}

@@ -18,18 +18,18 @@ if TYPE_CHECKING:
 SCHEMA = 1
 
 
-def records(table: pl.DataFrame) -> list[dict[str, Any]]:
+def list_records(table: pl.DataFrame) -> list[dict[str, Any]]:
     """JSON has no NaN or infinity, so those become null."""
     floats = pl.selectors.float()
     return table.with_columns(pl.when(floats.is_finite()).then(floats).name.keep()).to_dicts()
 
 
-def line(document: dict[str, Any]) -> str:
+def format_line(document: dict[str, Any]) -> str:
     # ASCII only, so that no control character from a capture reaches a terminal.
     return json.dumps(document, allow_nan=False)
 
 
-def summary(capture: Capture, rows: pl.DataFrame, more: Sequence[Extra] = ()) -> dict[str, Any]:
+def build_summary(capture: Capture, rows: pl.DataFrame, more: Sequence[Extra] = ()) -> dict[str, Any]:
     whole, diagnosis = capture.summary, diagnosis_of(capture)
     return {
         "schema": SCHEMA,
@@ -41,8 +41,8 @@ def summary(capture: Capture, rows: pl.DataFrame, more: Sequence[Extra] = ()) ->
         "skipped_lines": whole.skipped_lines,
         "partial": whole.partial,
         "totals": capture.totals,
-        "rows": records(rows),
-        **{extra.name: None if extra.rows is None else records(extra.rows) for extra in (*capture.extras, *more)},
+        "rows": list_records(rows),
+        **{extra.name: None if extra.rows is None else list_records(extra.rows) for extra in (*capture.extras, *more)},
         "findings": [finding.to_dict() for finding in diagnosis.findings],
         "not_checked": {name: why.reason for name, why in diagnosis.not_checked.items()},
         "notes": capture.notes,
@@ -50,7 +50,7 @@ def summary(capture: Capture, rows: pl.DataFrame, more: Sequence[Extra] = ()) ->
     }
 
 
-def comparison(incident: Incident) -> dict[str, Any]:
+def build_comparison(incident: Incident) -> dict[str, Any]:
     result, groups = incident.comparison, incident.fates.findings()
     assert result
     return {
@@ -64,12 +64,12 @@ def comparison(incident: Incident) -> dict[str, Any]:
                 "verdict": change.verdict,
                 "sentence": change.sentence,
                 "runs": {"before": len(change.before.runs), "after": len(change.after.runs)},
-                "overall": records(change.overall),
-                "rows": records(change.rows),
-                "app_rows": records(change.app_rows),
+                "overall": list_records(change.overall),
+                "rows": list_records(change.rows),
+                "app_rows": list_records(change.app_rows),
                 "shift": change.shift,
-                "appeared": records(change.appeared),
-                "vanished": records(change.vanished),
+                "appeared": list_records(change.appeared),
+                "vanished": list_records(change.vanished),
                 "notes": list(change.notes),
             }
             for change in result.changes
@@ -79,7 +79,7 @@ def comparison(incident: Incident) -> dict[str, Any]:
     }
 
 
-def of_explanation(explanation: "Explanation") -> dict[str, Any]:
+def build_explanation(explanation: "Explanation") -> dict[str, Any]:
     from rubyperf_analysis.diagnosis import sentences
 
     return {
@@ -89,7 +89,7 @@ def of_explanation(explanation: "Explanation") -> dict[str, Any]:
         "episodes": [_episode(each) for each in explanation.episodes],
         "causes": [{"added_s": None, "until": None, "effects": []} | each.to_dict() for each in explanation.causes],
         **{name: [each.to_dict() for each in getattr(explanation, name)] for name in ("standing", "fixed")},
-        "breakdown": records(explanation.breakdown),
+        "breakdown": list_records(explanation.breakdown),
         "remarks": list(sentences.remarks(explanation)),
         "next_capture": sentences.next_capture(explanation) or None,
         "warnings": explanation.warnings(quoting=False),
