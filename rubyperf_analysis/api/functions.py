@@ -13,7 +13,7 @@ from rubyperf_analysis.api.trace import Trace, events_of
 from rubyperf_analysis.common.errors import RubyperfWarning, UsageError
 from rubyperf_analysis.comparing.policy import parse_policy
 from rubyperf_analysis.diagnosis.incident import incident_of
-from rubyperf_analysis.formats import FORMATS, streams
+from rubyperf_analysis.formats import list_formats, streams
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.loading import fleet, narrowing
 from rubyperf_analysis.loading.captures import Capture, only
@@ -149,7 +149,7 @@ def _read(paths: Paths, columns: Sequence[str] | None, given: Options, *formats:
 
 
 def _formats_of(kind: str) -> list[str]:
-    return [format.name for format in FORMATS if format.kind == kind]
+    return [format.name for format in list_formats() if format.kind == kind]
 
 
 def read_nginx(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
@@ -157,7 +157,9 @@ def read_nginx(paths: Paths, *, columns: Sequence[str] | None = None, **options:
 
     The columns are those of `Trace.events`.
     """
-    return _read(paths, columns, options, "rack", *(each.name for each in streams.FORMATS if each.stream == "proxy"))
+    return _read(
+        paths, columns, options, "rack", *(each.name for each in streams.FORMATS.values() if each.stream == "proxy")
+    )
 
 
 def read_strace(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
@@ -205,7 +207,9 @@ def read_rails(paths: Paths, *, columns: Sequence[str] | None = None, **options:
 
     The columns are those of `Trace.events`.
     """
-    return _read(paths, columns, options, *(format.name for format in streams.FORMATS if format.name != "nginx"))
+    return _read(
+        paths, columns, options, *(format.name for format in streams.FORMATS.values() if format.name != "nginx")
+    )
 
 
 def read_series(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":

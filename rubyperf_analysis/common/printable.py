@@ -1,9 +1,9 @@
 """Keeps text from a capture from acting on whatever shows it."""
 
-import re
+from rubyperf_analysis.common.regex import Regex
 
 # Control characters, line separators, direction overrides, and the surrogates of undecodable file names.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = Regex("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:

@@ -7,12 +7,14 @@ import zlib
 from functools import cache
 from pathlib import Path
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"""((?:(?<![^\s'"=])[\w.:-]{0,260}/|https?://)[^\s?]{0,2000}\?)([^\s'"]+)""")
-_PAGING = re.compile(r"[a-z_]+=\d{1,3}(?:&[a-z_]+=\d{1,3})*")
-_PATH = re.compile(r"""(https?://[^\s/]{1,260}/|:\d{2,5}/|^/(?=\S*$))([^\s'"?]*)""")
-_WORD_OF_ROUTE = re.compile(r"[a-z]{0,20}(?:[A-Z][a-z]{2,20}){0,5}\d{0,6}|[A-Z]{1,4}|[a-z]{0,6}\d{1,2}[a-z]{1,6}")
-_CREDENTIAL_ARGUMENT = re.compile(
+from rubyperf_analysis.common.regex import Regex
+
+_CREDENTIALS = Regex(r"(?<=://)[^/\s]*@")
+_QUERY = Regex(r"""((?:(?<![^\s'"=])[\w.:-]{0,260}/|https?://)[^\s?]{0,2000}\?)([^\s'"]+)""")
+_PAGING = Regex(r"[a-z_]+=\d{1,3}(?:&[a-z_]+=\d{1,3})*")
+_PATH = Regex(r"""(https?://[^\s/]{1,260}/|:\d{2,5}/|^/(?=\S*$))([^\s'"?]*)""")
+_WORD_OF_ROUTE = Regex(r"[a-z]{0,20}(?:[A-Z][a-z]{2,20}){0,5}\d{0,6}|[A-Z]{1,4}|[a-z]{0,6}\d{1,2}[a-z]{1,6}")
+_CREDENTIAL_ARGUMENT = Regex(
     r"((?i:(?:key|token|secret|password|pwd)=|--(?:password|token) |(?:authorization|cookie|api-key): )"
     r"""|\s-u (?=\S+:))((?:Bearer |Basic )?[^\s'"]+)"""
 )

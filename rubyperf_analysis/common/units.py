@@ -1,17 +1,17 @@
 """Numbers as people read and write them."""
 
 import math
-import re
 from decimal import Decimal
 
 from rubyperf_analysis.common.errors import UsageError
+from rubyperf_analysis.common.regex import Regex
 
 UNKNOWN = "-"
 _SECONDS_PER = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 _BYTES_PER = {"B": 1.0, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30}
 _ROUNDING_ERROR_S = 1e-12
 """Nothing is timed to a picosecond, so less than this is what a subtraction of floats left of zero."""
-_QUANTITY = re.compile(r"\s*(\d[\d_]*\.?\d*|\.\d+)\s*(\S*)\s*")
+_QUANTITY = Regex(r"\s*(\d[\d_]*\.?\d*|\.\d+)\s*(\S*)\s*")
 
 
 def _three_digits(value: float) -> str:

@@ -3,12 +3,11 @@
 A private value stands as its label in every table here, unless the explanation shows private values.
 """
 
-import re
-
 import polars as pl
 
 from rubyperf_analysis.causes import latency_shift
 from rubyperf_analysis.causes.evidence import list_names
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.accounts import Account
 from rubyperf_analysis.diagnosis.explanation import Explanation
@@ -61,7 +60,7 @@ _EXAMPLES = pl.Schema(
         "line": pl.Int64(),
     }
 )
-_ACCOUNT_FIELD = re.compile(r"(?i)account|tenant|customer|company|org|workspace|team|shop|user")
+_ACCOUNT_FIELD = Regex(r"(?i)account|tenant|customer|company|org|workspace|team|shop|user")
 _FAILURE_DEVIATIONS, _LEAST_RISE_SHARE = 3, 0.1
 """So that a stray failure is not told as the first of a wave: failures must exceed their usual count by this many
 standard deviations, and a sort must have risen by this share of the largest rise."""

@@ -8,13 +8,13 @@ Time per request:       10.956 [ms] (mean)              the latency
 Time per request:       2.739 [ms] (mean, across all concurrent requests)          1 / throughput
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from rubyperf_analysis.common import units
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.measurements import COUNT, NUMBER, UNLABELLED, Measurement, Text
@@ -23,7 +23,7 @@ from rubyperf_analysis.source.stream import Head
 
 _BANNER = "This is ApacheBench"
 _FIGURES = {
-    name: re.compile(pattern)
+    name: Regex(pattern)
     for name, pattern in {
         "path": r"Document Path:\s++(.+)",
         "complete": rf"Complete requests:\s++({COUNT})",
@@ -35,9 +35,9 @@ _FIGURES = {
         "stddev": rf"Total:\s++\d++\s++\d++\s++({NUMBER})\s++\d++\s++\d++",
     }.items()
 }
-_PERCENTILE = re.compile(rf"(\d\d)%\s++({COUNT})|(100)%\s++({COUNT}) \(longest request\)")
-_TOTAL_MAX = re.compile(rf"Total:(?:\s++{NUMBER}){{2}}(?:\s++{NUMBER}\s++{NUMBER})?\s++({COUNT})")
-_OTHER_LINES = re.compile(
+_PERCENTILE = Regex(rf"(\d\d)%\s++({COUNT})|(100)%\s++({COUNT}) \(longest request\)")
+_TOTAL_MAX = Regex(rf"Total:(?:\s++{NUMBER}){{2}}(?:\s++{NUMBER}\s++{NUMBER})?\s++({COUNT})")
+_OTHER_LINES = Regex(
     rf"{_BANNER}|Copyright \d|Licensed to |Benchmarking \S+ |(?:Completed|Finished) \d+ requests|\.*done$"
     r"|(?:Server \w+|Server Temp Key|SSL/TLS Protocol|TLS Server Name|Document Length|Concurrency Level|Write errors"
     r"|Time taken for tests|Keep-Alive requests|Total transferred|Total body sent|Total PUT|Total POSTed"
@@ -45,8 +45,8 @@ _OTHER_LINES = re.compile(
     r"|Time per request:.*across all|Connection Times|min\s+(?:mean|avg)|Percentage of the requests|\S+ kb/s "
     r"|(?:WARNING|ERROR): The median and mean|These results are|deviation apart\."
 )
-_CSV_HEADER = re.compile(r'"?Percentage served"?[,;\t]"?Time in ms"?')
-_CSV_ROW = re.compile(r'"?(\d{1,3})"?[,;\t]"?(\d{1,12}(?:[.,]\d{1,6})?)"?')
+_CSV_HEADER = Regex(r'"?Percentage served"?[,;\t]"?Time in ms"?')
+_CSV_ROW = Regex(r'"?(\d{1,3})"?[,;\t]"?(\d{1,12}(?:[.,]\d{1,6})?)"?')
 
 
 @dataclass

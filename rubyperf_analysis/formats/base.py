@@ -13,6 +13,7 @@ from rubyperf_analysis.source.stream import Head
 Stream = Literal["application", "proxy", "jobs", "cable", "metrics"]
 STREAMS: tuple[Stream, ...] = get_args(Stream)
 """What one log may hold side by side, in the order in which they are shown."""
+HEROKU_METRICS_SIGN = "sample#memory_total="
 
 
 class Match(IntEnum):

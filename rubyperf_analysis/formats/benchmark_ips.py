@@ -15,6 +15,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.measurements import NUMBER, UNLABELLED, Measurement, Text
@@ -23,16 +24,16 @@ from rubyperf_analysis.source.stream import Head
 
 _SCALES = {"k": 1e3, "M": 1e6, "B": 1e9, "T": 1e12, "Q": 1e15}
 _SCALED = rf"{NUMBER}[kMBTQ]?"
-_RESULT = re.compile(
+_RESULT = Regex(
     r"(?<!\S)(?P<rate>\d{1,12}\.\d{3}[kMBTQ]?|\d{1,12}\.\d(?=\s))\s*+"
     rf"(?:\([^\d\s)]{{0,4}}\s*+)?(?P<percent>{NUMBER}|NaN|Inf)%\)\s*+i/s\s*+(?:\([^()]{{1,30}}/i\)\s*+)?"
     rf"-\s*+(?P<iterations>{_SCALED})(?:\s++in\s++(?P<total>{NUMBER})s?)?$"
 )
-_WARM_UP = re.compile(rf"(?<!\S)(?P<cycles>{_SCALED})\s++i/100ms$")
-_CONFIDENCE = re.compile(rf"with {NUMBER}% confidence")
-_HEADING = re.compile(r"(?:Warming up|Calculating) -+|-{20,}|Comparison:|(?:j|truffle)?ruby \d+\.\d.*\]")
-_COMPARED = re.compile(rf":\s*+{NUMBER} i/s(?:$|\s++- )")
-_JSON_OPENING = re.compile(r'\[\s*+(?=\{\s*+")')
+_WARM_UP = Regex(rf"(?<!\S)(?P<cycles>{_SCALED})\s++i/100ms$")
+_CONFIDENCE = Regex(rf"with {NUMBER}% confidence")
+_HEADING = Regex(r"(?:Warming up|Calculating) -+|-{20,}|Comparison:|(?:j|truffle)?ruby \d+\.\d.*\]")
+_COMPARED = Regex(rf":\s*+{NUMBER} i/s(?:$|\s++- )")
+_JSON_OPENING = Regex(r'\[\s*+(?=\{\s*+")')
 _UNEVEN = 1.25
 
 

@@ -12,19 +12,22 @@ from rubyperf_analysis.common.errors import (
     UsageError,
 )
 from rubyperf_analysis.common.nearest import did_you_mean
-from rubyperf_analysis.formats import FORMATS, messages, streams
+from rubyperf_analysis.common.regex import Regex
+from rubyperf_analysis.formats import list_formats, streams
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.lookalikes import lookalike
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head, Source
 
-_CONTROL_BYTE = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+_CONTROL_BYTE = Regex(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _OVERLAP_BYTES = 16 * 1024
 
 
 def format_named(name: str) -> Format:
-    by_name = {each.name: each for format in FORMATS for each in (format, format.timeline) if each}
+    if name in streams.FORMATS:
+        return streams.FORMATS[name]
+    by_name = {each.name: each for format in list_formats() for each in (format, format.timeline) if each}
     if name not in by_name:
         raise UsageError(f"There is no format {name!r}.{did_you_mean(name, by_name)} `rubyperf formats` lists them.")
     return by_name[name]
@@ -58,6 +61,10 @@ def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
         raise BinaryFileError(source.name, "this is binary data of no known format", way_out)
     if not candidates and len(head.data) == HEAD_BYTES:
         candidates = _search(source)
+    if match == Match.SURE and len(candidates) == 1:
+        return candidates[0]
+    from rubyperf_analysis.formats import messages
+
     if match < Match.SURE and [each.name for each in candidates] == ["nginx"] and messages.are_messages(head):
         return messages.FORMAT
     if len(candidates) == 1:
@@ -79,9 +86,9 @@ def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
 
 def _best(head: Head) -> tuple[Match, list[Format]]:
     # A log of requests or jobs is that first of all, whoever else writes to it.
-    if log := next((each for each in streams.FORMATS if each.sniff(head) == Match.SURE), None):
+    if log := next((each for each in streams.FORMATS.values() if each.sniff(head) == Match.SURE), None):
         return Match.SURE, [log]
-    matches = [(format.sniff(head), format) for format in FORMATS]
+    matches = [(format.sniff(head), format) for format in list_formats()]
     best = max(match for match, _ in matches)
     return best, [format for match, format in matches if match and match == best]
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.measurements import COUNT, NUMBER, UNLABELLED, Measurement, Text
@@ -25,14 +26,14 @@ from rubyperf_analysis.source.stream import Head
 _TIME = rf"({NUMBER})\s++(ns|[uµμ]s|ms|s)"
 _SIGN = r"[^\d\s]{1,8}"
 """± and …, in whatever a wrong encoding has made of them."""
-_NAME = re.compile(r"Benchmark #?(\d+): (.*)")
-_MEAN = re.compile(
+_NAME = Regex(r"Benchmark #?(\d+): (.*)")
+_MEAN = Regex(
     rf"Time \((?:mean|abs) [^()]{{1,16}}\):\s++{_TIME}(?:\s++{_SIGN}\s++{_TIME})?"
     rf"\s++\[User: {_TIME}, System: {_TIME}[^\]]*\]"
 )
-_RANGE = re.compile(rf"Range \(min {_SIGN} max\):\s++{_TIME}\s++{_SIGN}\s++{_TIME}(?:\s++({COUNT}) runs)?")
-_RANKING = re.compile(rf"Summary|.* ran|{NUMBER}(?:\s++{_SIGN}\s++{NUMBER})? times (?:faster|slower) than .*")
-_JSON_OPENING = re.compile(r'"results"\s*+:\s*+\[\s*+')
+_RANGE = Regex(rf"Range \(min {_SIGN} max\):\s++{_TIME}\s++{_SIGN}\s++{_TIME}(?:\s++({COUNT}) runs)?")
+_RANKING = Regex(rf"Summary|.* ran|{NUMBER}(?:\s++{_SIGN}\s++{NUMBER})? times (?:faster|slower) than .*")
+_JSON_OPENING = Regex(r'"results"\s*+:\s*+\[\s*+')
 _FAILED = "Some runs exited with an error, so their times may not be those of the whole work."
 _WARNINGS = {
     "Warning: Ignoring non-zero exit code": _FAILED,

@@ -20,6 +20,7 @@ import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import NoEventsError
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.measurements import from_milliseconds, head_lines
 from rubyperf_analysis.kinds.base import conform
@@ -35,7 +36,7 @@ _NUMBERED = {"number": pl.Int64, "line": pl.String}
 _USED = ("timeStamp", "elapsed", "label", "responseCode", "responseMessage", "threadName", "success", "bytes", "URL")
 _FURTHER_TEXT = {"failureMessage": "failure_message"}
 _FURTHER_TIMES = {"Latency": "first_byte_s", "Connect": "connect_s"}
-_HEADERLESS = re.compile(r"\s*\d{13},\d+,[^\n]{0,1000},(?:true|false),")
+_HEADERLESS = Regex(r"\s*\d{13},\d+,[^\n]{0,1000},(?:true|false),")
 _TRANSACTION = "Number of samples in transaction"
 _LOOK_BACK_ROWS = 5000
 _LATEST_MS = 10**13

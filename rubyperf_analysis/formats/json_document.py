@@ -1,14 +1,14 @@
 """A capture that is one JSON document, perhaps pasted with a prompt or code fences around it."""
 
-import re
 from typing import Any
 
 import orjson
 
 from rubyperf_analysis.common import limits, units
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.source.reading import Reading
 
-_START = re.compile(rb'(?m)^[ \t]*+(?:\[\s*+)?\{\s*+"')
+_START = Regex(rb'(?m)^[ \t]*+(?:\[\s*+)?\{\s*+"')
 
 
 def json_text(reading: Reading) -> bytes:

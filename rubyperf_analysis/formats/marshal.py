@@ -18,6 +18,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from rubyperf_analysis.common import limits, units
+from rubyperf_analysis.common.regex import Regex
 
 _WINDOW_BYTES = 256 * 1024
 _FIXNUM_CODE = ord("i")
@@ -46,9 +47,9 @@ _FIXNUM = b"i" + _LONG
 _ANY = rb"(?:[i@]" + _LONG + rb"|l[+-](?:\x08.{6}|\x07.{4}|\x09.{8}))"
 _PLAIN = rb"(?:i" + _LONG + rb"|l[+-](?:\x08.{6}|\x07.{4}|\x09.{7}[\x00-\x7f]))"
 # Stacks share their roots, so most groups of a few integers were decoded before.
-_TWELVE_TOKENS = re.compile(b"(?>%b){1,12}" % _ANY, re.DOTALL)
-_TWELVE_ADDRESSES = re.compile(b".{1,108}", re.DOTALL)
-_ABOUT_TWELVE_FIXNUMS = re.compile(b".{1,24}[^i]*", re.DOTALL)
+_TWELVE_TOKENS = Regex(b"(?>%b){1,12}" % _ANY, re.DOTALL)
+_TWELVE_ADDRESSES = Regex(b".{1,108}", re.DOTALL)
+_ABOUT_TWELVE_FIXNUMS = Regex(b".{1,24}[^i]*", re.DOTALL)
 _WIDEST_BYTES = 11
 _ADDRESS = b"l+\x08"
 """How a 48-bit address begins: Marshal writes every integer past 30 bits as a Bignum."""

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.pastes import Pasted, side_of, tell_apart, without_remark
 from rubyperf_analysis.kinds.timings import COLUMNS, SIDES
 from rubyperf_analysis.source.reading import Reading
@@ -26,7 +27,7 @@ _LONGEST_LINE = 8192
 _LINES_KEPT = 10_000
 """Of the unused lines, which may prove to be headings."""
 _LARGEST = 1e18
-_BETWEEN_ENTRIES = re.compile(r"[\s,]*")
+_BETWEEN_ENTRIES = Regex(r"[\s,]*")
 
 
 @dataclass
@@ -149,7 +150,7 @@ class Text:
             result.side, result.paired_name = each.side, each.paired_name
 
 
-def json_entries(reading: Reading, opening: re.Pattern[str]) -> Iterator[dict[str, Any]]:
+def json_entries(reading: Reading, opening: Regex[str]) -> Iterator[dict[str, Any]]:
     """Yield the objects of each list that `opening` leads into, so that a cut file still gives its whole ones."""
     text, decoder, position = reading.source.text(), json.JSONDecoder(), 0
     outside = []

@@ -10,22 +10,22 @@
 The string reports at its end quote the application's data, and are never read.
 """
 
-import re
 from collections.abc import Iterator
 
 import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
 _AMOUNT = r"(\d{1,15}(?:\.\d+)?)(?: (bytes|[kMGT]?B))?"
-_TOTAL = re.compile(rf"Total (allocated|retained): +{_AMOUNT} \((\d{{1,15}}) objects\)")
-_SECTION = re.compile(r"(?:allocated|retained) (?:memory|objects) by (?:gem|file|location|class)")
-_ROW = re.compile(rf"{_AMOUNT} +(\S.*)")
-_STRINGS = re.compile(r"(?:Allocated|Retained) String Report")
+_TOTAL = Regex(rf"Total (allocated|retained): +{_AMOUNT} \((\d{{1,15}}) objects\)")
+_SECTION = Regex(r"(?:allocated|retained) (?:memory|objects) by (?:gem|file|location|class)")
+_ROW = Regex(rf"{_AMOUNT} +(\S.*)")
+_STRINGS = Regex(r"(?:Allocated|Retained) String Report")
 _SCALES = {"kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 _ROWS_FROM = [f"allocated memory by {what}" for what in ("location", "file", "gem", "class")]
 _WHOLE_LIST = 0.99

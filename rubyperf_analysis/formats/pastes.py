@@ -23,15 +23,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.source.reading import FRAMING
 
 # Each mark follows a space, which keeps `Array#<<`, `Comparable#<=>` and `operator<<` whole.
-_BESIDE = re.compile(
-    r"(?<=\S)\s++(?:<-|<==|<<<|<[=<] [A-Za-z]|[←⬅⇐👈🔥❗‼]|(?:#|//) |!!+|\?\?+$|\*\*+$|\((?:!+|\*)\)$).*"
-)
-_BESIDE_CODE = re.compile(r"(?<=\S)\s++(?:<-|<==|<<<|[←⬅⇐👈🔥❗‼]).*")
+_BESIDE = Regex(r"(?<=\S)\s++(?:<-|<==|<<<|<[=<] [A-Za-z]|[←⬅⇐👈🔥❗‼]|(?:#|//) |!!+|\?\?+$|\*\*+$|\((?:!+|\*)\)$).*")
+_BESIDE_CODE = Regex(r"(?<=\S)\s++(?:<-|<==|<<<|[←⬅⇐👈🔥❗‼]).*")
 """The other marks are Ruby too."""
-_AROUND = re.compile(r"\*\*(?P<bold>\S.*\S)\*\*|(?:[-=]+>+|[→➡⇒👉])\s++(?P<pointed>.*)")
+_AROUND = Regex(r"\*\*(?P<bold>\S.*\S)\*\*|(?:[-=]+>+|[→➡⇒👉])\s++(?P<pointed>.*)")
 
 BEFORE, AFTER = 0, 1
 _SIDE_WORDS = {
@@ -40,9 +39,7 @@ _SIDE_WORDS = {
     r"|after|new|patched|fixed|optimi[sz]ed|proposed",
 }
 # Not as a part of a name such as `Time.new` or `before_action`.
-_SIDE_PATTERNS = {
-    side: re.compile(rf"(?i)(?<![\w.#:])(?:{words})(?![\w#(]|\.\w)") for side, words in _SIDE_WORDS.items()
-}
+_SIDE_PATTERNS = {side: Regex(rf"(?i)(?<![\w.#:])(?:{words})(?![\w#(]|\.\w)") for side, words in _SIDE_WORDS.items()}
 
 Numbered = tuple[int, str]
 
@@ -50,18 +47,18 @@ _LONGEST_HEADING = 100
 _MOST_PLAIN_WORDS = 8
 _MOST_PLAIN_LINES = 3
 """Among more lines than this, one with no mark of a heading is taken for the program's own output."""
-_MARKED = re.compile(r"(?:#+ |[=*_~-]{2,}|\[|<(?:summary|h\d|b)>).*|.*(?:[:：]|[=*_~-]{2})")
-_MARKS = re.compile(r"</?\w+>|[`*]|^[\s#=_~>\[-]+|[\s#=_~:：.\]-]+$")
-_COUNTER = re.compile(
+_MARKED = Regex(r"(?:#+ |[=*_~-]{2,}|\[|<(?:summary|h\d|b)>).*|.*(?:[:：]|[=*_~-]{2})")
+_MARKS = Regex(r"</?\w+>|[`*]|^[\s#=_~>\[-]+|[\s#=_~:：.\]-]+$")
+_COUNTER = Regex(
     r"(?i)[(\[]?(?:\b(?:run|try|trial|attempt|round|take|iteration|pass|sample|repeat)\s*#?\d+(?:\s*(?:/|of)\s*\d+)?"
     r"|\b(?:\d+(?:st|nd|rd|th)|first|second|third|fourth|fifth|another) (?:run|try|time|attempt)"
     r"|^(?:and )?again$)[)\]]?"
 )
-_MEASURED = re.compile(r"(?i)\d ?(?:[mnuµ]?s|sec\w*|[kmg]i?b|%)(?!\w)|\d:\d\d|\b(?:seed|pid)\b|\b[0-9a-f]{16}")
+_MEASURED = Regex(r"(?i)\d ?(?:[mnuµ]?s|sec\w*|[kmg]i?b|%)(?!\w)|\d:\d\d|\b(?:seed|pid)\b|\b[0-9a-f]{16}")
 """A program's own line, which differs from one repeat to the next."""
-_PROMPT_END = re.compile(r"^(?:➜\s+\S+\s+(?:git:\S+\s+)?(?:✗\s+)?|.*?[$%#>❯](?:\s+|$))")
-_CHECKOUT = re.compile(r"\bgit (?:(?:checkout|switch|co)(?: -\w+)* ([\w./~^-]+)|(stash(?: pop| apply)?)\b)")
-_PROMPT_BRANCH = re.compile(r"\S ?[(\[]([\w./-]+)[ *+]*[)\]]")
+_PROMPT_END = Regex(r"^(?:➜\s+\S+\s+(?:git:\S+\s+)?(?:✗\s+)?|.*?[$%#>❯](?:\s+|$))")
+_CHECKOUT = Regex(r"\bgit (?:(?:checkout|switch|co)(?: -\w+)* ([\w./~^-]+)|(stash(?: pop| apply)?)\b)")
+_PROMPT_BRANCH = Regex(r"\S ?[(\[]([\w./-]+)[ *+]*[)\]]")
 
 _EVEN_STEP = 1.1
 """Two halves this far apart differ by as much as `compare` calls a change."""

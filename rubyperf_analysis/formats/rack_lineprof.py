@@ -14,18 +14,17 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.measurements import COUNT, NUMBER, Measurement, Text
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
-_BANNER = re.compile(r"\[Rack::Lineprof\] =+$")
+_BANNER = Regex(r"\[Rack::Lineprof\] =+$")
 # Early versions print no calls.
-_ROW = re.compile(
-    rf"(?:(?P<ms>{NUMBER})ms\s++(?:(?P<calls>{COUNT})\s++)?)?\|\s*+(?P<line>\d{{1,9}})(?:\s(?P<code>.*))?"
-)
-_LOGGER_PREFIX = re.compile(r"[DIWEF], \[[^\]]*\]\s+[A-Z]+ -- [^:]*:")
+_ROW = Regex(rf"(?:(?P<ms>{NUMBER})ms\s++(?:(?P<calls>{COUNT})\s++)?)?\|\s*+(?P<line>\d{{1,9}})(?:\s(?P<code>.*))?")
+_LOGGER_PREFIX = Regex(r"[DIWEF], \[[^\]]*\]\s+[A-Z]+ -- [^:]*:")
 _GAP = "......."
 
 

@@ -10,11 +10,11 @@ sort     0.113530   0.000000   0.113530 (  0.201121)
   0.000638   0.000080   0.000718 (  0.026826)                 no label
 """
 
-import re
 from collections.abc import Iterator
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.measurements import UNLABELLED, Text
@@ -23,10 +23,10 @@ from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
 _TIME = r"\d{1,5}\.\d{6}"
 # From 100 seconds on, the first column touches the label.
-_RESULT = re.compile(rf"((?<!\S){_TIME}|\d{{3}}\.\d{{6}})\s++({_TIME})\s++{_TIME}\s++\(\s*+({_TIME})\)$")
-_HEADER = re.compile(r"user\s++system\s++total\s++real")
-_REHEARSAL = re.compile(r"Rehearsal -+")
-_REHEARSAL_END = re.compile(rf"-+ total: {_TIME}sec")
+_RESULT = Regex(rf"((?<!\S){_TIME}|\d{{3}}\.\d{{6}})\s++({_TIME})\s++{_TIME}\s++\(\s*+({_TIME})\)$")
+_HEADER = Regex(r"user\s++system\s++total\s++real")
+_REHEARSAL = Regex(r"Rehearsal -+")
+_REHEARSAL_END = Regex(rf"-+ total: {_TIME}sec")
 
 
 def _read(reading: Reading) -> Iterator[pl.DataFrame]:

@@ -28,6 +28,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.source.reading import Reading
@@ -44,13 +45,13 @@ _PARTS = 1e6
 _DISTORTS = "ruby-prof times every call, which makes small methods that are called often look slower than they are."
 
 _N = r"\d{1,15}\.\d{1,20}"
-_HEADING = re.compile(r"%self\s+total\s+self\s+wait\s+child\s+calls")
-_ROW = re.compile(
+_HEADING = Regex(r"%self\s+total\s+self\s+wait\s+child\s+calls")
+_ROW = Regex(
     rf"(?:{_N}% )?(?P<percent>{_N})%? (?P<total>{_N}) (?P<own>{_N}) {_N} {_N} \d+ \*? ?(?P<name>\S+(?: in \S+)?)"
     r"(?: (?P<file>\S.*?)(?::(?P<line>\d{1,9}))?)?"
 )
-_FIELD = re.compile(rf"Measure Mode: (?P<mode>\w+)|Total(?: Time)?: (?P<total>{_N})|Thread ID: (?P<thread>\d+)")
-_OTHER_LINES = re.compile(
+_FIELD = Regex(rf"Measure Mode: (?P<mode>\w+)|Total(?: Time)?: (?P<total>{_N})|Thread ID: (?P<thread>\d+)")
+_OTHER_LINES = Regex(
     rf"(?:Fiber ID|Sort by):.*|-+|{_N} {_N} {_N} {_N} \d+/\d+ .*"
     r"|\* .*|Columns are:|\S+ - .*|The interpretation.*"
 )
@@ -59,13 +60,13 @@ _GRAIN_RATIO = 10
 """Costs have three decimals and shares four, so below this total a share is the finer of the two."""
 
 _COST = r"\d{1,12}\.\d{1,20}"
-_SHARES = re.compile(
+_SHARES = Regex(
     rf'(?P<indent>[\s*+-]*)(?:<span>\s*)?(?P<cost>{_COST})% \((?P<of_caller>{_COST})%\) (?:<a href="(?:\w+://)?'
     r'(?P<file>[^"#]*)#?(?P<line>\d{0,9})">)?(?P<name>.+?)(?:</a>)? \[\d+ calls(?:, \d+ total)?\]'
 )
-_TIMES = re.compile(rf"(?P<indent> *)(?P<name>\S.*) \(tt:(?P<cost>{_COST}), st:{_COST}, .*\)")
-_THREAD = re.compile(rf"Thread: \d+.* \((?P<share>{_COST})% ~ ")
-_HEADER = re.compile(r"-+|(?:Thread ID|Fiber ID|Total Time|Sort by):.*")
+_TIMES = Regex(rf"(?P<indent> *)(?P<name>\S.*) \(tt:(?P<cost>{_COST}), st:{_COST}, .*\)")
+_THREAD = Regex(rf"Thread: \d+.* \((?P<share>{_COST})% ~ ")
+_HEADER = Regex(r"-+|(?:Thread ID|Fiber ID|Total Time|Sort by):.*")
 _ROUNDING_PERCENT = 0.011
 
 _PRINT = 'RubyProf::{}.new(RubyProf::Profile.profile {{ work }}).print(File.open("{}", "w"))'

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats import benchmark_ips, ruby_benchmark
 from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
@@ -27,7 +28,7 @@ _WITH_UNITS = r"(?:\d{1,6}h ?)?\d{1,6}m ?\d{1,2}(?:[.,]\d{1,6})?s"
 _CLOCK = r"\d{1,6}:\d\d(?:[.,]\d\d|:\d\d(?:[.,]\d\d)?)"
 _ZSH_TOTAL = rf"(?P<real>{_CLOCK}|\d{{1,2}}[.,]\d{{3}}) total$"
 _RESULTS = [
-    re.compile(pattern)
+    Regex(pattern)
     for pattern in (
         rf"^real\s++(?P<real>{_WITH_UNITS}|{_SECONDS})$",
         rf"(?<!\S)(?P<user>{_SECONDS})s user\s++(?P<system>{_SECONDS})s system\s++\d++% cpu\s++{_ZSH_TOTAL}",
@@ -39,11 +40,11 @@ _RESULTS = [
     )
 ]
 _ZSH = _RESULTS[1]
-_CPU = re.compile(rf"(user|sys)\s++({_WITH_UNITS}|{_SECONDS})")
-_VERBOSE_CPU = re.compile(rf"(User|System) time \(seconds\): ({_SECONDS})")
-_VERBOSE_COMMAND = re.compile(r'Command being timed: "(.*)"')
-_FAILURE = re.compile(r"Command (?:exited with non-zero status (\d+)|terminated by signal (\d+))")
-_OTHER_FIGURES = re.compile(
+_CPU = Regex(rf"(user|sys)\s++({_WITH_UNITS}|{_SECONDS})")
+_VERBOSE_CPU = Regex(rf"(User|System) time \(seconds\): ({_SECONDS})")
+_VERBOSE_COMMAND = Regex(r'Command being timed: "(.*)"')
+_FAILURE = Regex(r"Command (?:exited with non-zero status (\d+)|terminated by signal (\d+))")
+_OTHER_FIGURES = Regex(
     r"\d++inputs\+\d++outputs .*|(?:Percent of CPU|Average|Maximum resident|Major|Minor|Voluntary|Involuntary|Swaps"
     r"|File system|Socket messages|Signals delivered|Page size|Exit status)[^:]*: [\d?]+%?"
 )
@@ -73,7 +74,7 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     text = Text(reading)
     for line in text:
         if result := _result(line):
-            name = line[: result.start()].strip() if result.re is _ZSH else name
+            name = line[: result.start()].strip() if result.re is _ZSH.compiled else name
             found.append(text.note(_measurement(name or UNLABELLED, result, cpu)))
             name, cpu = "", {}
         elif found and (figure := _CPU.fullmatch(line)):

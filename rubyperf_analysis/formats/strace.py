@@ -12,6 +12,7 @@ from pathlib import Path
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.tracers.detection import tracer_of
 from rubyperf_analysis.formats.tracers.reader import read_tracer
@@ -43,7 +44,7 @@ _TAKES_A_PATH = (
 )
 _DESCRIPTOR = r"(?:[0-9]+|AT_FDCWD)</"
 
-_BARE_CALL = re.compile(rb"(?:[0-9]+[:.][0-9:.]+ )?(?!execve)[a-z_0-9]+\(")
+_BARE_CALL = Regex(rb"(?:[0-9]+[:.][0-9:.]+ )?(?!execve)[a-z_0-9]+\(")
 
 
 def _callee(lines: pl.Series) -> pl.Expr:

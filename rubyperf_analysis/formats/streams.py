@@ -13,8 +13,9 @@ from functools import lru_cache, partial
 import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError, UsageError
-from rubyperf_analysis.formats import host, nginx, rails
-from rubyperf_analysis.formats.base import STREAMS, Format, Match
+from rubyperf_analysis.common.regex import Regex
+from rubyperf_analysis.formats import list_formats, nginx, rails
+from rubyperf_analysis.formats.base import HEROKU_METRICS_SIGN, STREAMS, Format, Match
 from rubyperf_analysis.formats.logs import Producer, Reader, columns, have_words, records
 from rubyperf_analysis.formats.logs.attempts import AFTERMATH_LINES
 from rubyperf_analysis.formats.logs.keys import own_table
@@ -25,9 +26,9 @@ from rubyperf_analysis.source.stream import Head
 
 _PRODUCERS = (rails.REQUESTS, *records.PRODUCERS, rails.JOBS, nginx.PRODUCER)
 """Lines are offered in this order. nginx is last, since it takes any line that has a path and a status."""
-_METRICS = replace(host.HEROKU_METRICS, stream="metrics")
+_METRICS = "heroku-metrics"
 _POSTGRESQL = "LOG:  duration: "
-_TRACER = re.compile(r"\n-{6} -{6,} |\n[\d :.\[\]pid]*(?:read|write|futex|openat)\(")
+_TRACER = Regex(r"\n-{6} -{6,} |\n[\d :.\[\]pid]*(?:read|write|futex|openat)\(")
 """A tracer's output, among which the traced program's own log may stand."""
 _LONGEST_RUN_OF_REPEATS = 50
 """More lines of one producer in a row than this are no repeats of another's: the other has stopped writing."""
@@ -37,7 +38,7 @@ _NUMBER = pl.col("number")
 def formats_in(head: Head, options: ReadOptions) -> list[Format]:
     """One for each stream that the start of a file shows."""
     found = _first_of_each_stream(_producers_in(head.text, options.log_format, options.log_keys))
-    return [*found, _METRICS] if found and host.heroku.SIGN in head.text else found
+    return [*found, _find_metrics_format()] if found and HEROKU_METRICS_SIGN in head.text else found
 
 
 def formats_beside(reading: Reading) -> list[Format]:
@@ -45,7 +46,11 @@ def formats_beside(reading: Reading) -> list[Format]:
     known = {producer.name: producer for producer in _all_producers(reading.options.log_keys)}
     seen = [known[name] for name in reading.producers if name in known]
     others = _first_of_each_stream([each for each in seen if each.stream != seen[0].stream])
-    return [*others, _METRICS] if _METRICS.name in reading.producers else others
+    return [*others, _find_metrics_format()] if _METRICS in reading.producers else others
+
+
+def _find_metrics_format() -> Format:
+    return next(replace(each, stream="metrics") for each in list_formats() if each.name == _METRICS)
 
 
 def _first_of_each_stream(producers: Sequence[Producer]) -> list[Format]:
@@ -139,8 +144,8 @@ class _Router:
             self.present += late
             self._note_producers()
             rest = self._hand_out(rest, late, events, is_last=is_last)
-        if rest.frame["line"].str.contains(host.heroku.SIGN, literal=True).any():
-            self.reading.producers.append(_METRICS.name)
+        if rest.frame["line"].str.contains(HEROKU_METRICS_SIGN, literal=True).any():
+            self.reading.producers.append(_METRICS)
         if rest.frame["line"].str.contains(_POSTGRESQL, literal=True).any():
             self.reading.warn("This file also has statements from PostgreSQL's log. --format postgresql reads those.")
         self._skip(rest.frame)
@@ -271,4 +276,4 @@ def _format_of(producer: Producer) -> Format:
     )
 
 
-FORMATS = tuple({each.name: _format_of(each) for each in (*_PRODUCERS, _all_producers("duration=a:s")[0])}.values())
+FORMATS = {each.name: _format_of(each) for each in (*_PRODUCERS, _all_producers("duration=a:s")[0])}

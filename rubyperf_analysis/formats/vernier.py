@@ -10,7 +10,6 @@ markers belong to the process: they stand on the main thread or are copied to al
 """
 
 import contextlib
-import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from rubyperf_analysis.common import limits
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.json_document import json_text, parsed
 from rubyperf_analysis.kinds.profile.reducing import too_deep_error
@@ -28,7 +28,7 @@ from rubyperf_analysis.source.stream import Head
 
 Thread = dict[str, Any]
 
-_PRODUCT = re.compile(r'"product"\s*+:\s*+"Ruby\\?/Vernier"')
+_PRODUCT = Regex(r'"product"\s*+:\s*+"Ruby\\?/Vernier"')
 _WAY_OUT = "Copy it again, or capture again and let Vernier finish writing it."
 
 _STATES = {"Idle": "waiting", "Stalled": "wants_gvl"}

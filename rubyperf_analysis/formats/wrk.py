@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.measurements import COUNT, NUMBER, UNLABELLED, Measurement, Text
@@ -19,14 +20,14 @@ from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
 _TIME = rf"({NUMBER})(us|ms|s|m|h)"
-_TARGET = re.compile(r"Running \S+ test @ (\S+)")
-_LATENCY = re.compile(rf"Latency\s++{_TIME}\s++{_TIME}\s++{_TIME}\s++\S+%")
-_PERCENTILE = re.compile(rf"({NUMBER})%\s++{_TIME}")
-_REQUESTS = re.compile(rf"({COUNT}) requests in \S+, \S+ read")
-_SOCKET_ERRORS = re.compile(rf"Socket errors: connect ({COUNT}), read ({COUNT}), write ({COUNT}), timeout ({COUNT})")
-_BAD_STATUS = re.compile(rf"Non-2xx or 3xx responses: ({COUNT})")
-_RATE = re.compile(r"Requests/sec:\s++(\d{1,12}\.\d\d)")
-_OTHER_FIGURES = re.compile(r"\d+ threads and \d+ conn|Thread Stats\s|Req/Sec\s|Latency Distribution|Transfer/sec:")
+_TARGET = Regex(r"Running \S+ test @ (\S+)")
+_LATENCY = Regex(rf"Latency\s++{_TIME}\s++{_TIME}\s++{_TIME}\s++\S+%")
+_PERCENTILE = Regex(rf"({NUMBER})%\s++{_TIME}")
+_REQUESTS = Regex(rf"({COUNT}) requests in \S+, \S+ read")
+_SOCKET_ERRORS = Regex(rf"Socket errors: connect ({COUNT}), read ({COUNT}), write ({COUNT}), timeout ({COUNT})")
+_BAD_STATUS = Regex(rf"Non-2xx or 3xx responses: ({COUNT})")
+_RATE = Regex(r"Requests/sec:\s++(\d{1,12}\.\d\d)")
+_OTHER_FIGURES = Regex(r"\d+ threads and \d+ conn|Thread Stats\s|Req/Sec\s|Latency Distribution|Transfer/sec:")
 
 
 def _from_latency(name: str, latency: re.Match[str]) -> Measurement:
@@ -55,7 +56,7 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
             test.iterations = int(requests[1])
         elif test and (failures := _SOCKET_ERRORS.fullmatch(line) or _BAD_STATUS.fullmatch(line)):
             errors += sum(map(int, failures.groups()))
-            if failures.re is _SOCKET_ERRORS and int(failures[4]):
+            if failures.re is _SOCKET_ERRORS.compiled and int(failures[4]):
                 reading.warn(
                     "Requests timed out, and wrk leaves those out of its latencies. Raise its --timeout.", partial=True
                 )

@@ -1,28 +1,26 @@
 """The kinds of capture. Every format maps onto one."""
 
+import importlib
 from collections.abc import Sequence
 from typing import cast
 
-from rubyperf_analysis.kinds import calls, messages, queries, requests, series, timings
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.kind import Kind
-from rubyperf_analysis.kinds.profile import PROFILE
-from rubyperf_analysis.kinds.timeline import TIMELINE
 from rubyperf_analysis.source.meta import Meta
 
-KINDS: dict[str, Kind] = {
-    kind.name: kind
-    for kind in (
-        requests.KIND,
-        calls.KIND,
-        TIMELINE,
-        PROFILE,
-        timings.KIND,
-        series.KIND,
-        queries.KIND,
-        messages.KIND,
-    )
-}
+_MODULES = ("requests", "calls", "timeline", "profile", "timings", "series", "queries", "messages")
+
+
+class _Kinds(dict[str, Kind]):
+    """Imports a kind on first use, since most commands need one or two. Each is its module's `KIND`."""
+
+    def __missing__(self, name: str) -> Kind:
+        if name not in _MODULES:
+            raise KeyError(name)
+        return self.setdefault(name, importlib.import_module(f"{__name__}.{name}").KIND)
+
+
+KINDS = _Kinds()
 
 
 def merge(summaries: Sequence[Summary]) -> Summary:
@@ -30,13 +28,14 @@ def merge(summaries: Sequence[Summary]) -> Summary:
     first = summaries[0]
     if len(summaries) == 1:
         return first
-    tables, meta = KINDS[first.kind].merge(summaries), _shared_meta(summaries)
+    kind = KINDS[first.kind]
+    tables = kind.merge(summaries)
     return Summary(
         kind=first.kind,
         format=first.format,
         tables=tables,
         basis=first.basis,
-        meta=meta | queries.facts_of(tables) if first.kind == queries.KIND.name else meta,
+        meta=_shared_meta(summaries) | kind.facts(tables),
         files=tuple(file for part in summaries for file in part.files),
         lines_read=sum(part.lines_read for part in summaries),
         skipped_lines=sum(part.skipped_lines for part in summaries),

@@ -1,18 +1,17 @@
 """What a kind declares. Code outside this package asks these fields, and never tests a kind's name."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.kinds.base import Extra, Reader, Schema, Span, Summary, Table, Tables, Totals
+from rubyperf_analysis.source.meta import Meta
 from rubyperf_analysis.source.reading import Reading
 
-_NOT_AMOUNTS = re.compile(
-    r"max_queries|(?:.*_)?(?:p\d+_s|(?:max|mean|first|last)_(?:s|bytes)|rate)|stddev_s|.*per_[a-z]+"
-)
+_NOT_AMOUNTS = Regex(r"max_queries|(?:.*_)?(?:p\d+_s|(?:max|mean|first|last)_(?:s|bytes)|rate)|stddev_s|.*per_[a-z]+")
 
 
 @dataclass(frozen=True)
@@ -90,6 +89,8 @@ class Kind:
     """How many events it holds."""
 
     # Reading.
+    facts: Callable[[Tables], Meta] = lambda _: Meta()
+    """Those that follow from the tables, and so must be found again after a merge."""
     events: Callable[[Iterator[pl.DataFrame], Reading], Iterator[pl.DataFrame]] = lambda batches, _: batches
     """From a reader's batches to the events that users get."""
     named_as_rows: Callable[[Summary], Callable[[pl.DataFrame], pl.DataFrame]] = lambda _: lambda events: events

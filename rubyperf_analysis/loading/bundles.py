@@ -17,7 +17,7 @@ import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import CaptureError
-from rubyperf_analysis.formats import FORMATS
+from rubyperf_analysis.formats import list_formats
 from rubyperf_analysis.formats.base import Format
 from rubyperf_analysis.formats.detect import detect, format_named, other_streams
 from rubyperf_analysis.kinds.base import Summary
@@ -79,7 +79,7 @@ def _joining_format(location: Location, options: ReadOptions) -> Format | None:
         return next(
             (
                 each
-                for each in FORMATS
+                for each in list_formats()
                 if each.joinable and options.format in (None, each.name) and _joinable(location, each)
             ),
             None,

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import PurePath
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.loading.captures import Capture
 
-_NO_HOST = re.compile(
+_NO_HOST = Regex(
     r"logs?|var|tmp|captures?|metrics|stats|profiles?|dumps?|nginx|rails|puma|unicorn|sidekiq|app|old|archived?"
     r"|current|shared|before|after|during|(?:run|try|day|hour|part)[-_]?\d+|\d[\d_T:-]*Z?",
     re.IGNORECASE,

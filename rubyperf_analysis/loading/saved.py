@@ -13,6 +13,7 @@ import polars as pl
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import CaptureError, UsageError
 from rubyperf_analysis.common.findings import Diagnosis
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Summary, Table
@@ -23,7 +24,7 @@ from rubyperf_analysis.source.stream import Head, Source
 VERSION = 1
 _MARK = "rubyperf_summary"
 # After a code fence or a prompt, if it was pasted, and with its keys in whatever order a formatter left them.
-_OPENING = re.compile(
+_OPENING = Regex(
     r"(?:[^{\n]{0,200}\n){0,9}+\s*+(\{)\s*"
     rf'(?:"{_MARK}"\s*:|"captures"\s*:\s*\[\s*\{{\s*"(?:kind|format|basis|totals|diagnosis|runs)")'
 )

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.formats import FORMATS
+from rubyperf_analysis.formats import list_formats
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Caveat
 from rubyperf_analysis.source.selection import Selection
-
-_TIMELINE_KINDS = {format.timeline.kind for format in FORMATS if format.timeline}
 
 
 def that_apply(options: ReadOptions, capture: Capture) -> ReadOptions:
@@ -19,7 +17,8 @@ def that_apply(options: ReadOptions, capture: Capture) -> ReadOptions:
         options,
         group=options.group if capture.kind.unused_groups else (),
         event=options.event if "event" in capture.summary.meta else None,
-        timeline=options.timeline and capture.summary.kind in _TIMELINE_KINDS,
+        timeline=options.timeline
+        and any(each.timeline and each.timeline.kind == capture.kind.name for each in list_formats()),
         selection=Selection() if capture.ignores_selection else options.selection,
     )
 

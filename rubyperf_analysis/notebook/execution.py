@@ -1,7 +1,6 @@
 """Runs a notebook in this same Python, whatever kernels are installed."""
 
 import os
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -13,11 +12,12 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
 
 from rubyperf_analysis.common.errors import RubyperfError
+from rubyperf_analysis.common.regex import Regex
 
 # Without the two flags, a polars.py among the captures would be imported.
 _KERNEL = (sys.executable, "-P", "-m", "ipykernel", "--InteractiveShellApp.ignore_cwd=True")
 _LONGEST_SOCKET_FOLDER = 80
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_COLOUR = Regex(r"\x1b\[[0-9;]*m")
 
 
 class ExecutionError(RubyperfError):

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, parts_of
 
 # Beyond markup itself: bare links, mentions, issue numbers and the dollars of maths.
-_ACTIVE = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
-_CODE_SPAN = re.compile(r"`([^`]+)`")
+_ACTIVE = Regex(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_CODE_SPAN = Regex(r"`([^`]+)`")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 

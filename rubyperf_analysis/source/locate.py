@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from rubyperf_analysis.common.errors import CaptureError, RubyperfError, UsageError
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.source.overlap import Stretch
 from rubyperf_analysis.source.selection import Aspect
 
@@ -23,10 +24,10 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
 STDIN = "-"
-_URL = re.compile(r"[a-z][a-z0-9+]+(://|::)")
+_URL = Regex(r"[a-z][a-z0-9+]+(://|::)")
 _CHECKED_BYTES = 16_384
 _COPIED_BYTES = 1 << 20
-_WILDCARD = re.compile(r"[*?\[]")
+_WILDCARD = Regex(r"[*?\[]")
 
 
 @dataclass(frozen=True, eq=False)

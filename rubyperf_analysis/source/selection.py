@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.common.secrets import private_label
 
 Aspect = Literal["time", "endpoint", "thread", "pid", "host", "field"]
@@ -25,7 +26,7 @@ PUBLIC_FIELDS = (
 """The values of any other field of a request get a label in whatever is handed round."""
 
 _FIRST_EPOCH_S = 1e9
-_TIME_OF_DAY = re.compile(r"\d?\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?")
+_TIME_OF_DAY = Regex(r"\d?\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import codecs
 import io
 import itertools
 import lzma
-import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from typing import Any
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import CaptureError
+from rubyperf_analysis.common.regex import Regex
 
 _BLOCK_BYTES = 1 << 20
 _GZIP = b"\x1f\x8b"
@@ -26,8 +26,8 @@ _Unpacker = Callable[[Iterator[bytes]], Iterator[bytes]]
 
 # Colours and cursor moves, window titles, and character set switches.
 ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z]|[=>])"
-_ESCAPES = re.compile(ESCAPES.encode())
-_CARRIAGE_RETURNS = re.compile(rb"\r+\n?")
+_ESCAPES = Regex(ESCAPES.encode())
+_CARRIAGE_RETURNS = Regex(rb"\r+\n?")
 
 
 class _Blocks(io.RawIOBase):

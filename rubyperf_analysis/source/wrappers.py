@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.source.text import ESCAPES
 
 _INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)"
@@ -107,7 +108,7 @@ _MARKS = (*(each.mark for each in _ENVELOPES), *(sign for sign, _ in _BY_CONTENT
 _IN_ENVELOPE = rf"^\s*\{{\s*(?:{'|'.join(_MARKS)})"
 _RECORD = r'"(?:status|job_status|lvl)"\s*:\s*"?(?:[0-9]{3}|start|done|fail|[A-Z]+","msg)'
 """A program's own JSON among the envelopes."""
-_WRAPPED = re.compile(f"{_PREFIX}|{_IN_ENVELOPE}", re.ASCII)
+_WRAPPED = Regex(f"{_PREFIX}|{_IN_ENVELOPE}", re.ASCII)
 
 _SAMPLED_LINES = 100
 _SAMPLED_BYTES = 1 << 18

@@ -4,7 +4,7 @@ import pytest
 from rich.cells import cell_len
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.formats import FORMATS
+from rubyperf_analysis.formats import list_formats
 from tests.helpers import DATA, ROOT, refusal, run, summarize
 from tests.synthetic.logs import line, traffic, write
 
@@ -85,7 +85,7 @@ def test_version_and_help():
 def test_formats_lists_each_with_its_capture_command_and_each_has_docs():
     output = run("formats").stdout
     docs = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
-    for format in FORMATS:
+    for format in list_formats():
         assert format.capture in output
         assert format.name in docs
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from rubyperf_analysis.common.errors import CaptureError
-from rubyperf_analysis.formats import FORMATS
+from rubyperf_analysis.formats import list_formats
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
@@ -87,7 +87,7 @@ def test_a_traced_programs_own_benchmark_does_not_take_over(own):
 
 @pytest.mark.parametrize("text", ["  120 total\n", "real estate 1.50\n", "Latency is high\n", '[{"name": "ips"}]'])
 def test_other_text_is_no_timing(text):
-    assert not [each.name for each in FORMATS if each.kind == "timings" and each.sniff(Head.of(text.encode()))]
+    assert not [each.name for each in list_formats() if each.kind == "timings" and each.sniff(Head.of(text.encode()))]
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,8 @@ FORMAT = Format(
 @pytest.fixture(autouse=True)
 def registered(monkeypatch, tmp_path):
     monkeypatch.setitem(KINDS, KIND.name, KIND)
-    monkeypatch.setattr(detect, "FORMATS", (*detect.FORMATS, FORMAT))
+    formats = (*detect.list_formats(), FORMAT)
+    monkeypatch.setattr(detect, "list_formats", lambda: formats)
     monkeypatch.setitem(changes._EVIDENCE, KIND.name, evidence)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "old").write_text("queue mail 100\nqueue search 50\n")

@@ -9,7 +9,7 @@ from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import CaptureError, UsageError
 from rubyperf_analysis.kinds import merge, profile
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.profile import PROFILE, Portion, UnitCost
+from rubyperf_analysis.kinds.profile import KIND, Portion, UnitCost
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Source
@@ -34,24 +34,24 @@ def reading_with(**meta):
 
 
 def summary_of(*batches, **meta):
-    tables = PROFILE.reduce(map(pl.DataFrame, batches), reading_with(**meta))
+    tables = KIND.reduce(map(pl.DataFrame, batches), reading_with(**meta))
     return Summary("profile", "synthetic", tables, meta=meta, files=("synthetic",))
 
 
 def counts(summary):
-    return PROFILE.rows(summary).select("name", "self_samples", "total_samples").rows()
+    return KIND.rows(summary).select("name", "self_samples", "total_samples").rows()
 
 
 def test_recursion_counts_once_and_equal_names_are_one_frame():
     summary = summary_of(NAMES, STACKS)
     assert counts(summary) == [("leaf", 6, 6), ("walk", 3, 7), ("main", 0, 9)]
-    assert PROFILE.totals(summary)["samples"] == 10
+    assert KIND.totals(summary)["samples"] == 10
 
 
 def test_shares_go_by_weight():
     summary = summary_of(NAMES, {"stack": [[0], [1]], "samples": [3, 1], "weight": [10, 90]}, weight_unit="events")
-    assert PROFILE.rows(summary).select("name", "self_share").rows() == [("walk", 0.9), ("main", 0.1)]
-    assert "by weight" in PROFILE.notes(summary)[0]
+    assert KIND.rows(summary).select("name", "self_share").rows() == [("walk", 0.9), ("main", 0.1)]
+    assert "by weight" in KIND.notes(summary)[0]
 
 
 def test_callers_callees_and_lines():
@@ -104,7 +104,7 @@ def test_merging_with_a_capture_without_stacks_keeps_samples_callers_and_lines()
     assert profile.callees(whole, "main")["samples"].to_list() == [9, 7, 2]
     assert profile.hot_lines(whole, "main")["total_samples"].to_list() == [17]
     assert "stacks" not in whole.tables
-    assert PROFILE.totals(whole)["gc_samples"] is None
+    assert KIND.totals(whole)["gc_samples"] is None
 
 
 def test_weights_in_unlike_units_are_not_added():
@@ -118,26 +118,26 @@ def test_measured_time_outranks_the_interval_asked_for():
     meta = {"weight_unit": "nominal_us", "weight_per_sample": 1000}
     nominal, measured = (summary_of(NAMES, STACKS, *more, **meta) for more in ((), ({"time_ns": [40_000_000]},)))
     assert profile.unit_cost(nominal) == UnitCost("seconds", 1e-6, nominal=True)
-    assert PROFILE.totals(nominal)["total_s"] is None
-    assert PROFILE.totals(measured)["total_s"] == 0.04
+    assert KIND.totals(nominal)["total_s"] is None
+    assert KIND.totals(measured)["total_s"] == 0.04
 
 
 @pytest.mark.parametrize("batches", [({"samples": [0]},), ({"stack": [[]], "samples": [1]},)])
 def test_a_profile_without_frames(batches):
     summary = merge([summary_of(*batches)] * 2)
     assert counts(summary) == []
-    assert PROFILE.notes(summary) == []
+    assert KIND.notes(summary) == []
     assert profile.share_under(summary, "x").share == 0
 
 
 def test_events_name_their_stacks():
-    (events,) = PROFILE.events(map(pl.DataFrame, (NAMES, STACKS)), reading_with())
+    (events,) = KIND.events(map(pl.DataFrame, (NAMES, STACKS)), reading_with())
     assert events.select("name", "file", "stack").rows()[1:] == [
         ("walk", "a.rb", ["main", "walk"]),
         ("leaf", None, ["main", "leaf"]),
         (None, None, []),
     ]
-    (events,) = PROFILE.events(map(pl.DataFrame, COUNTED), reading_with())
+    (events,) = KIND.events(map(pl.DataFrame, COUNTED), reading_with())
     assert events.select("name", "samples").rows() == [("main", 1), ("other", 9)]
 
 

@@ -14,6 +14,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.source.text import cleaned
 
 Row = dict[str, str]
@@ -21,12 +22,12 @@ Row = dict[str, str]
 IsWanted = Callable[[Collection[str]], bool]
 
 STATEMENT_COLUMNS = ("query", "digest_text", "info", "short_query", "query_text", "current_query", "left", "substring")
-_HEADER = re.compile(r'[\s|]*"?[A-Za-z_?][\w ?%()"]*(?:[|,;\t][\w ?%()"]*)+')
-_RULER = re.compile(r"\s*[+|]?[-=]{2,}[-=+|]*\s*")
-_FOOTER = re.compile(r"\s*(?:\(\d+ rows?\)|\d+ rows? in set.*|Time: [\d.]+ ms.*|Empty set.*)\s*")
-_RECORD = re.compile(r"\s*(?:-\[ RECORD (\d+) \][-+]*|\*+ (\d+)\. row \*+)\s*")
-_PAIR = re.compile(r"\s*(?:(\w*) *\||([A-Z]\w*|db):)(?: (.*)|$)")
-_CLOCK = re.compile(
+_HEADER = Regex(r'[\s|]*"?[A-Za-z_?][\w ?%()"]*(?:[|,;\t][\w ?%()"]*)+')
+_RULER = Regex(r"\s*[+|]?[-=]{2,}[-=+|]*\s*")
+_FOOTER = Regex(r"\s*(?:\(\d+ rows?\)|\d+ rows? in set.*|Time: [\d.]+ ms.*|Empty set.*)\s*")
+_RECORD = Regex(r"\s*(?:-\[ RECORD (\d+) \][-+]*|\*+ (\d+)\. row \*+)\s*")
+_PAIR = Regex(r"\s*(?:(\w*) *\||([A-Z]\w*|db):)(?: (.*)|$)")
+_CLOCK = Regex(
     r"\s*(?:[#=-]+ *)?((?:[\w,:./+-]+ +){0,4}[\w-]*\d\d:\d\d:\d\d[\w:.,+-]*(?: +[\w+-]+){0,3}|1\d{9}(?:\.\d+)?)"
     r"(?: \(every .*\))?[\s=-]*"
 )

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.databases import sql
 from rubyperf_analysis.formats.databases.records import TIME, ZONED_TIME, parse_times, whole_records
@@ -29,13 +30,13 @@ _LEVELS = "|".join(("LOG", "ERROR", "FATAL", "PANIC", "WARNING", "NOTICE", "INFO
 _OPENING = rf"^(?:[^\t].*?)??(?-u:\b)(?:{_LEVELS}): "
 # Heroku puts the database's name before it.
 _SYSLOG_PART = r"^(?:\[[A-Z_]+\] )?\[[0-9]+-(?:[2-9]|[1-9][0-9]+)\] ?"
-_TELLING_LINE = re.compile(
+_TELLING_LINE = Regex(
     r"^[^\"{\n]{0,300}?\b(?:LOG: +(?:duration: [\d.]+ ms|process \d+ (?:still waiting|acquired)|statement: |execute "
     r"|checkpoint |database system |connection (?:received|authorized)|automatic (?:vacuum|analyze))|STATEMENT:  )"
     rf"|^[ \t]*{TIME}[^\"\n]{{0,200}}?\b(?:LOG|ERROR|FATAL):  \S",
     re.MULTILINE,
 )
-_OWN_LINE = re.compile(rf"\s|{_SYSLOG_PART}|.{{0,300}}?\b(?:{_LEVELS}): ")
+_OWN_LINE = Regex(rf"\s|{_SYSLOG_PART}|.{{0,300}}?\b(?:{_LEVELS}): ")
 _SNIFFED_LINES, _OWN_SHARE = 500, 0.8
 """With fewer of its own lines, the file may be a platform's log, in which the application's lines matter more."""
 

@@ -18,6 +18,8 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
+
 UNKNOWN = "(unknown statement)"
 _LONGEST = 4000
 
@@ -43,7 +45,7 @@ _OTHER_TEXT = (
 _VALUE = r"(?:\$?(?-u:\b)0(?-u:\b)| \? |\?)"
 _IS_MYSQL = r"""^[^'"]*`"""
 
-_TOKEN = re.compile(
+_TOKEN = Regex(
     r"""\s*(?:(?P<value>[$:@]?\d[\w.]*(?:(?<=[eE])[+-]\d+)?|\.\d+|\?|\.\.\.|(?<!:):\w+)
     |(?P<name>"[A-Za-z_][\w $]{0,62}"|`[\w $-]{1,64}`|@{0,2}[^\W\d][\w$]{0,63}(?![\w$]))
     |(?P<sign>::|[(),.;\[\]*]|[-+/%^]?[<>=!~|&@\#]+-?(?<![=<>]-)|->>?|[-+/%^])
@@ -81,7 +83,7 @@ _CLAUSES = _words("SELECT FROM JOIN WHERE ON SET INTO VALUES BY HAVING LIMIT RET
 _BEFORE_NAMES = _words("FROM JOIN INTO UPDATE TABLE AS ONLY INDEX COLUMN TRUNCATE EXISTS WITH")
 _BEFORE_CONDITIONS = frozenset({"WHERE", "AND", "OR", "ON", "NOT", "("})
 _TIDYING = tuple(
-    (re.compile(pattern), replacement)
+    (Regex(pattern), replacement)
     for pattern, replacement in (
         (r"(?<!IS )(?<!NOT )\b(?:NULL|TRUE|FALSE)\b|\b(?:timestamp|date|time|_binary|_utf8\w*) \?", "?"),
         (r"(?<=[=,] )\(unknown\)", "?"),  # a hexadecimal string in MariaDB's digests
@@ -93,9 +95,7 @@ _TIDYING = tuple(
         (r"(\S+ AS t\d+_r\d+)(?:, \S+ AS t\d+_r\d+)+", r"\1, ..."),
     )
 )
-_TABLE = re.compile(
-    r'\b(?:FROM|INTO|UPDATE|TABLE|TRUNCATE|LOCK|ON) (?:[A-Z]+ )*+(?:[\w"]+\.)?"?([a-z_A-Z][\w$]*)(?![\w(])'
-)
+_TABLE = Regex(r'\b(?:FROM|INTO|UPDATE|TABLE|TRUNCATE|LOCK|ON) (?:[A-Z]+ )*+(?:[\w"]+\.)?"?([a-z_A-Z][\w$]*)(?![\w(])')
 
 
 def fingerprints(statements: pl.Series, *, is_mysql: bool = False) -> pl.Series:

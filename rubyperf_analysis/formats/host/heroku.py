@@ -9,20 +9,19 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rubyperf_analysis.formats.base import Match
+from rubyperf_analysis.formats.base import HEROKU_METRICS_SIGN, Match
 from rubyperf_analysis.formats.host.lines import LINE, NUMBER, number
 from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
-SIGN = "sample#memory_total="
 _DYNO = r"^source=([a-z][\w-]*\.[0-9]+) "
 
 
 def sniff(head: Head) -> Match:
     """A log that also has requests is first of all a log of requests."""
     has_requests = "method=" in head.text or 'Started GET "' in head.text
-    return Match.PLAUSIBLE if SIGN in head.text and not has_requests else Match.NO
+    return Match.PLAUSIBLE if HEROKU_METRICS_SIGN in head.text and not has_requests else Match.NO
 
 
 def _sampled_bytes(name: str) -> pl.Expr:
@@ -34,7 +33,8 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     total, quota = _sampled_bytes("total"), _sampled_bytes("quota")
     for batch in reading.lines(origins=True):
         lines = conform(
-            batch.frame.filter(LINE.str.contains(f"{_DYNO}.*{SIGN}")), {"stamp": pl.String, "guessed_stamp": pl.String}
+            batch.frame.filter(LINE.str.contains(f"{_DYNO}.*{HEROKU_METRICS_SIGN}")),
+            {"stamp": pl.String, "guessed_stamp": pl.String},
         )
         yield lines.select(
             stamp=pl.coalesce("stamp", "guessed_stamp"),

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.host.clock import DATE_LINE, EPOCH, TIME
 from rubyperf_analysis.source.reading import Reading
@@ -40,12 +41,12 @@ _SCHEMA = pl.Schema(
 )
 
 _KEY = r"""(?<![\w.-])([\w.-]+)"?\s*(?:=>|=|:)\s*"""
-_PAIR = re.compile(rf"""{_KEY}(?:"([^"]*)"|:?([^\s,{{}}\[\]"]+))""")
-_INNERMOST = re.compile(rf"(?:{_KEY})?\{{([^{{}}]*)\}}")
-_NUMBER = re.compile(r"[0-9]{1,15}(?:\.[0-9]+)?(?:e-[0-9]+)?(?=s?$)")
-_TRIPLE = re.compile(r'\["([^"]+)", ?([0-9]{1,15}), ?([0-9]{1,15}(?:\.[0-9]+)?)\]')
-_LEADING_TIME = re.compile(rf"[^{{=]*?({EPOCH}|(?:[0-9]{{4}}-[0-9-]{{5}}[T ])?{TIME}(?: ?(?:Z|UTC|[+-][0-9:]+))?)")
-_DATE_LINE = re.compile(DATE_LINE)
+_PAIR = Regex(rf"""{_KEY}(?:"([^"]*)"|:?([^\s,{{}}\[\]"]+))""")
+_INNERMOST = Regex(rf"(?:{_KEY})?\{{([^{{}}]*)\}}")
+_NUMBER = Regex(r"[0-9]{1,15}(?:\.[0-9]+)?(?:e-[0-9]+)?(?=s?$)")
+_TRIPLE = Regex(r'\["([^"]+)", ?([0-9]{1,15}), ?([0-9]{1,15}(?:\.[0-9]+)?)\]')
+_LEADING_TIME = Regex(rf"[^{{=]*?({EPOCH}|(?:[0-9]{{4}}-[0-9-]{{5}}[T ])?{TIME}(?: ?(?:Z|UTC|[+-][0-9:]+))?)")
+_DATE_LINE = Regex(DATE_LINE)
 _LONGEST_RECORD = 100_000
 _SNIFFED_LINES = 200
 _BATCH_ROWS = 50_000

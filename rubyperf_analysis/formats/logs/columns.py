@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.logs.prefix import HEAD, ID, LEVEL, LOGGER, TAG, clock_in, local_us, offset_us
 from rubyperf_analysis.source.reading import Reading
 
@@ -18,7 +19,7 @@ FROM_WRAPPER = pl.selectors.by_name("origin", "stamp", "guessed_stamp", require_
 
 _LONGEST_S = 1e9
 _ISO = "%Y-%m-%dT%H:%M:%S%.f"
-_BOOKKEEPING = re.compile(
+_BOOKKEEPING = Regex(
     r"level|level_index|lvl|severity|message|msg|logger|progname|version|env|environment|application|source|tags"
     r"|format|location|params|args|arguments|headers|query|query_string|refer+er|protocol|proto|scheme|port|uuid"
     r"|status_message|unpermitted_params|allocations|pid|tid|jid|thread\w*|time|timestamp|ts|date|dd|exception\w*"
@@ -28,7 +29,7 @@ _BOOKKEEPING = re.compile(
 _CLOCK_TAG = r"\[[^\]]*[0-9]{2}:[0-9]{2}:[0-9]{2}[^\]]*\]|[^ \[]*[0-9]{2}:[0-9]{2}:[0-9]{2}[^ \]]*"
 _NO_TAG = rf"^(?:|{LEVEL}|[A-Z]\|.*|[0-9]+:.*|[0-9]+(?:\.[0-9]+){{3}}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]+)$"
 """A level, Foreman's tag, a pid with its thread, and the client's address, which has a column of its own."""
-_SECRET = re.compile(r"token|secret|password|passwd|cookie|authorization|session|api_?key|csrf")
+_SECRET = Regex(r"token|secret|password|passwd|cookie|authorization|session|api_?key|csrf")
 _DOMAIN = r"(?i)^(?:localhost|[\d.]+|.*\.[a-z]+)(?::\d+)?$"
 _PRIVATE_DOMAIN = r"(?i)\.(?:internal|local|localdomain|lan)$"
 

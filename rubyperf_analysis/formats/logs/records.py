@@ -14,6 +14,7 @@ from typing import Any
 import orjson
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.logs import Producer, columns, have_words, prefix
 from rubyperf_analysis.formats.logs.attempts import Attempts
 from rubyperf_analysis.formats.logs.columns import EXCEPTION, FIELD, FROM_WRAPPER
@@ -32,7 +33,7 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _AFTER_ERROR = r"' (?:allocations|duration)="
 _ABSENT = ["", "-", "null", "nil"]
 _UNITS_S = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "[uµ]s": 1e-6, "ns": 1e-9}
-_NO_FIELD = re.compile(r"[{\[].*|[0-9]+\.[0-9]+|[0-9.]+m?s")
+_NO_FIELD = Regex(r"[{\[].*|[0-9]+\.[0-9]+|[0-9.]+m?s")
 """A hash, a list or a measurement."""
 _ONLY_IN_FULL = ("server", "upstream", "client", "user_agent")
 _SAMPLED_RECORDS = 100

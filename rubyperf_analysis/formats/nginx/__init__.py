@@ -16,6 +16,7 @@ from collections.abc import Collection
 import polars as pl
 
 from rubyperf_analysis.common import limits
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.logs import Producer
 from rubyperf_analysis.formats.logs.columns import FROM_WRAPPER, clock_of, with_time
@@ -31,7 +32,7 @@ from rubyperf_analysis.source.text import cleaned
 _SNIFFED_LINES = 40
 _LONGEST_SNIFFED = 65536
 _LAYOUTS_PER_BATCH = 200
-_WHOLE_TIME = re.compile(r"(?:\d\.\d{3}|[ :=]-)$")
+_WHOLE_TIME = Regex(r"(?:\d\.\d{3}|[ :=]-)$")
 _OWN_LABELS = ("request_time", "upstream_response_time", "body_bytes_sent", "reqtime", "apptime", "urt")
 _UNMISTAKABLE = (
     r'^[^"]* \[[0-9][^\[\]"]{18,34}\] "(?:[^"\\]|\\.)*" [0-9]{3} [0-9-]'

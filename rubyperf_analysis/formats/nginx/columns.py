@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.logs.columns import field_name
 from rubyperf_analysis.formats.nginx.layout import Layout
 
@@ -54,7 +55,7 @@ _FOR_FINDINGS = (
     ),
 )
 _FOR_TABLE = ("client_and_user", "remote_addr", "http_user_agent", "http_x_forwarded_for", "upstream_header_time")
-_NGINX_VARIABLE = re.compile(
+_NGINX_VARIABLE = Regex(
     r"(?:upstream|request|remote|server|connection|sent_http|ssl|gzip|proxy|limit|body|bytes|field|logged|unitless)_.*"
     r"|http_(?:referer|accept.*|host)|request|status|uri|document_uri|msec|epoch_ms|time_.*|connection|pipe|is_args"
     r"|re?q?_?id|x_request_id|client_and_user|host"

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from rubyperf_analysis.common import limits
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.nginx.layout import BARE, QUOTED, Field, Layout, layout_of
 from rubyperf_analysis.formats.nginx.variables import (
     clock_of,
@@ -21,7 +22,7 @@ from rubyperf_analysis.formats.nginx.variables import (
     variable_of,
 )
 
-_LABEL = re.compile(r"([A-Za-z_@][\w.@-]*)(=|: ?| = | )")
+_LABEL = Regex(r"([A-Za-z_@][\w.@-]*)(=|: ?| = | )")
 _UNIT = r"(?P<unit> ?(?:sec|[mu]?s))?"
 _ITEM = r'(?:[\d\[-]|unix:)[^ "\t,;]*'
 _TIMES = r"(?:\d+\.\d+|-)(?:(?:, | : )(?:\d+\.\d+|-))*|\d+(?= ?[mu]s)"
@@ -31,17 +32,17 @@ _FEWEST_DELIMITERS = 3
 CANDIDATE = r'\] "|\t[^\t:]+:|^\{.*\}$|status\w*=|code=|(?:^|[\s"|=:])/.*\d{3}|\d{3}.*[\s"|=:]/'
 """What every line that `infer` accepts holds; it spares Python the rest."""
 
-_COMBINED = re.compile(
+_COMBINED = Regex(
     rf'(?P<head>[^"\t]*?) \[(?P<time>\d[^\[\]"]{{18,34}})\] "{QUOTED}" \d{{3}} (?:\d+|-)(?= |$)'
     rf'(?P<agent> "{QUOTED}" "{QUOTED}")?'
 )
-_REQUEST_LINE = re.compile(r'"[A-Z]+ [^ "]+ HTTP/')
+_REQUEST_LINE = Regex(r'"[A-Z]+ [^ "]+ HTTP/')
 _JSON_BARE = r'\[[^\]]*\]|(?:[^"{}\[,]|, *[^" ])*'
-_JSON_TOKEN = re.compile(
+_JSON_TOKEN = Regex(
     rf'\s*(?:(?P<close>\}})|,?\s*"(?P<key>{QUOTED})"\s*:\s*(?:(?P<open>\{{)|"(?P<quoted>{QUOTED})"|(?P<bare>{_JSON_BARE})))'
 )
-_LTSV_FIELD = re.compile(r"([\w.@-]+):(.*)")
-_INGRESS = re.compile(rf" \d+ \d+\.\d{{3}} \[[^\]]*\]( \[[^\]]*\])?(?: {BARE}){{4}}")
+_LTSV_FIELD = Regex(r"([\w.@-]+):(.*)")
+_INGRESS = Regex(rf" \d+ \d+\.\d{{3}} \[[^\]]*\]( \[[^\]]*\])?(?: {BARE}){{4}}")
 _INGRESS_TAIL = "request_length request_time proxy_upstream_name proxy_alternative_upstream_name upstream_addr upstream_response_length upstream_response_time upstream_status req_id"  # noqa: E501
 
 

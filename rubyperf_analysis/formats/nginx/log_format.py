@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import UsageError
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.nginx.layout import BARE, QUOTED, Field, Layout, layout_of
 from rubyperf_analysis.formats.nginx.variables import identifier
 
@@ -13,9 +14,9 @@ COMBINED = (
 )
 
 _TARGETS = ("request", "request_uri", "uri", "document_uri")
-_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))", re.ASCII)
-_CONFIG_TOKEN = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|(#[^\n]*)|(;)|([^\s;]+)""", re.DOTALL)
-_CONFIG_ESCAPE = re.compile(r"""\\([tnr"'\\])""")
+_VARIABLE = Regex(r"\$(?:\{(\w+)\}|(\w+))", re.ASCII)
+_CONFIG_TOKEN = Regex(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|(#[^\n]*)|(;)|([^\s;]+)""", re.DOTALL)
+_CONFIG_ESCAPE = Regex(r"""\\([tnr"'\\])""")
 _TIMES = r"(?:\d+\.\d+|-)?(?:(?:, | : )(?:\d+\.\d+|-))*"
 _PATTERNS = {
     "status": r"\d{3}",

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 from http import HTTPStatus
 
+from rubyperf_analysis.common.regex import Regex
+
 _LABELS = {
     "request": "req request_line first_line http_request",
     "request_method": "method verb http_method req_method http_request_method",
@@ -49,18 +51,18 @@ _BY_WORDS = {
     "request": (r"req\w*|\w*line", r"[A-Z]+ /.* HTTP/"),
 }
 """For labels that are in no list: the words of the label, and how its value begins."""
-_CLOCK_LABELS = re.compile(r"time|timestamp|ts|date|datetime|msec|time_\w+|\w+_timestamp|(?:local|iso|start|log)_?time")
+_CLOCK_LABELS = Regex(r"time|timestamp|ts|date|datetime|msec|time_\w+|\w+_timestamp|(?:local|iso|start|log)_?time")
 _CLOCKS = {
-    "time_local": re.compile(r"\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [+-]\d{4}"),
-    "time_iso8601": re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)?"),
-    "msec": re.compile(r"\d{10}(?:\.\d+)?"),
-    "epoch_ms": re.compile(r"\d{13}"),
+    "time_local": Regex(r"\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [+-]\d{4}"),
+    "time_iso8601": Regex(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)?"),
+    "msec": Regex(r"\d{10}(?:\.\d+)?"),
+    "epoch_ms": Regex(r"\d{13}"),
 }
 _VAGUE_DURATIONS = ("duration", "latency", "elapsed", "took", "time", "time_taken", "taken", "total_time")
-ADDRESS = re.compile(r"[\d.]+|[\da-f:]*:[\da-f:.]*:[\da-f:.]+")
+ADDRESS = Regex(r"[\d.]+|[\da-f:]*:[\da-f:.]*:[\da-f:.]+")
 
 _METHOD = "GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS"
-REQUEST_LINE = re.compile(rf"(?:{_METHOD}) (?:/|https?://)\S*(?: HTTP/[\d.]+)?")
+REQUEST_LINE = Regex(rf"(?:{_METHOD}) (?:/|https?://)\S*(?: HTTP/[\d.]+)?")
 _STATUSES = {str(int(code)) for code in (*HTTPStatus, 444, 499)}
 """A size or a port has three digits too, but is seldom one of these."""
 _TARGETS = ("request", "request_uri", "uri")
@@ -116,7 +118,7 @@ def named_by_shape(values: Sequence[str | None], labelled: Collection[str]) -> d
     """The nginx variable at each position that shows one. A value is None where it has a label of known meaning."""
     names: dict[int, str] = {}
 
-    def free(pattern: str | re.Pattern[str]) -> list[int]:
+    def free(pattern: str) -> list[int]:
         places = (place for place in range(len(values)) if place not in names)
         return [place for place in places if (value := values[place]) is not None and re.fullmatch(pattern, value)]
 
@@ -129,7 +131,7 @@ def named_by_shape(values: Sequence[str | None], labelled: Collection[str]) -> d
     for place, value in enumerate(values):
         if value and (clock := clock_of(value)):
             take(clock, [place], *_CLOCKS)
-    target = take("request", free(REQUEST_LINE), *_TARGETS)
+    target = take("request", free(REQUEST_LINE.pattern), *_TARGETS)
     if (method := take("request_method", free(_METHOD), "request")) is not None:
         target = take("request_uri", [at for at in free(r"(?:/|https?://).*") if at == method + 1], *_TARGETS)
     if target is None:
@@ -138,6 +140,8 @@ def named_by_shape(values: Sequence[str | None], labelled: Collection[str]) -> d
     status = take("status", sorted(statuses, key=lambda place: place < (target or 0)))
     if status is not None:
         take("body_bytes_sent", [place for place in free(r"\d+") if place == status + 1], "bytes_sent")
-    take("remote_addr", [place for place in free(ADDRESS) if not re.fullmatch(r"\d*\.?\d*", values[place] or "")])
+    take(
+        "remote_addr", [place for place in free(ADDRESS.pattern) if not re.fullmatch(r"\d*\.?\d*", values[place] or "")]
+    )
     take("http_user_agent", free(r"(?:Mozilla|curl)/.*"))
     return names

@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection, Mapping
 
 from rubyperf_analysis.common.printable import shortened
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.source.reading import Reading
 
 _CLOCKS = ("cpu-clock", "task-clock")
-_KIND_OF_CORE = re.compile(r"^(?:cpu_(?:core|atom|lowpower)|apple_\w+_pmu|armv\d+_\w+)/([\w-]+)/$")
+_KIND_OF_CORE = Regex(r"^(?:cpu_(?:core|atom|lowpower)|apple_\w+_pmu|armv\d+_\w+)/([\w-]+)/$")
 """On a CPU with two kinds of core, perf opens one event for each. Together they are the one that was asked for."""
 _NAMES_LISTED = 8
 

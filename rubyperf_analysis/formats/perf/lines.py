@@ -23,6 +23,7 @@ from itertools import islice, pairwise
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.source.reading import FRAMING
@@ -45,15 +46,15 @@ _TIMED = (
 )
 
 _WIDTH = 400
-_TIMED_LINE = re.compile(rf"(?:^|\s){TIME}(?:\s+\d+)?(?:\s+(?P<event>[A-Za-z_]\S*):(?:\s|$)|\s+[0-9a-f]+(?:\s+\S|$)|$)")
-_EVENT_LINE = re.compile(r"(?:^|\s)[a-z_]\S*:(?:$|\s+[0-9a-f]{5,16}\s+\S)|\S\s+\d+\s+[a-z_]\w*:\w+:\s")
-_ENDS_IN_OBJECT = re.compile(r"(?:^|\s)[0-9a-f]{1,16}\s.*\s\((?:/.*|\[[^()]+\]|inlined)\)$")
-_FRAME_START = re.compile(r"[0-9a-f]{1,16}\s+[^\s\d]")
+_TIMED_LINE = Regex(rf"(?:^|\s){TIME}(?:\s+\d+)?(?:\s+(?P<event>[A-Za-z_]\S*):(?:\s|$)|\s+[0-9a-f]+(?:\s+\S|$)|$)")
+_EVENT_LINE = Regex(r"(?:^|\s)[a-z_]\S*:(?:$|\s+[0-9a-f]{5,16}\s+\S)|\S\s+\d+\s+[a-z_]\w*:\w+:\s")
+_ENDS_IN_OBJECT = Regex(r"(?:^|\s)[0-9a-f]{1,16}\s.*\s\((?:/.*|\[[^()]+\]|inlined)\)$")
+_FRAME_START = Regex(r"[0-9a-f]{1,16}\s+[^\s\d]")
 # Right-aligned in 16 columns, and with a letter, unlike a column of counts.
-_PADDED_FRAME = re.compile(r"[\t ](?=[ 0-9a-f]{15}[0-9a-f] [^\s\d]) +(?!0)\d*[a-f][0-9a-f]* [^\s\d]")
-_ENDS_IN_SYMBOL = re.compile(r"(?:^| )[0-9a-f]{3,16} [A-Za-z_\[]\S+$")
-_TYPICAL_ADDRESS = re.compile(r"\b(?:ffff[0-9a-f]{12}|7f[0-9a-f]{10}) \w\w")
-_HINT = re.compile(r"\.\d{6}(?:\d{3})?:|[0-9a-f]{3} [^\s\d]")
+_PADDED_FRAME = Regex(r"[\t ](?=[ 0-9a-f]{15}[0-9a-f] [^\s\d]) +(?!0)\d*[a-f][0-9a-f]* [^\s\d]")
+_ENDS_IN_SYMBOL = Regex(r"(?:^| )[0-9a-f]{3,16} [A-Za-z_\[]\S+$")
+_TYPICAL_ADDRESS = Regex(r"\b(?:ffff[0-9a-f]{12}|7f[0-9a-f]{10}) \w\w")
+_HINT = Regex(r"\.\d{6}(?:\d{3})?:|[0-9a-f]{3} [^\s\d]")
 
 BLANK, IGNORED, JUNK, HEADER = -1, -2, -3, -4
 """Codes of lines. That of a frame is its id. Header number n has HEADER - n."""

@@ -28,25 +28,26 @@ import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import NoEventsError
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.formats.perf import events
 from rubyperf_analysis.source.reading import FRAMING, Reading
 from rubyperf_analysis.source.stream import Head
 
-_NODE = re.compile(r"(?:[-+] |-{2,3})?(?:(?P<percent>\d{1,3}[.,]\d+)%(?:--| |$))? *(?P<name>.*)")
+_NODE = Regex(r"(?:[-+] |-{2,3})?(?:(?P<percent>\d{1,3}[.,]\d+)%(?:--| |$))? *(?P<name>.*)")
 _ROUNDING = 0.011
 
 UNKNOWN = "[unknown]"
-_TITLE = re.compile(r"Samples: +(\d{1,15})([KMG]?) +of events? '(.*?)'|PerfTop: .*?\[\w+ ([^\]]*)\]")
-_COLUMNS = re.compile(r"(?:# *)?((?:Children +Self|Overhead) +[A-Zs].*)")
-_ROW = re.compile(r"(?:[-+] +)?((?:\d{1,4}[.,]\d\d% +)+)(.*)")
-_SYMBOL = re.compile(r"(?:^| )\[[.kguH]\] ")
+_TITLE = Regex(r"Samples: +(\d{1,15})([KMG]?) +of events? '(.*?)'|PerfTop: .*?\[\w+ ([^\]]*)\]")
+_COLUMNS = Regex(r"(?:# *)?((?:Children +Self|Overhead) +[A-Zs].*)")
+_ROW = Regex(r"(?:[-+] +)?((?:\d{1,4}[.,]\d\d% +)+)(.*)")
+_SYMBOL = Regex(r"(?:^| )\[[.kguH]\] ")
 
-_COLUMN = re.compile(r"(?:Source |Target )?(?:Shared Object|Symbol)|guest \w+|\S+")
+_COLUMN = Regex(r"(?:Source |Target )?(?:Shared Object|Symbol)|guest \w+|\S+")
 _PERCENTS = {"Children", "Self", "Overhead", "sys", "usr", "guest sys", "guest usr", "Latency"}
-_OBJECT_AT_END = re.compile(r"(?:^| )(\[JIT\] tid \d+|\S+(?: \(deleted\))?)$")
-_ADDRESS = re.compile(r"0x[0-9a-f]+|0+")
+_OBJECT_AT_END = Regex(r"(?:^| )(\[JIT\] tid \d+|\S+(?: \(deleted\))?)$")
+_ADDRESS = Regex(r"0x[0-9a-f]+|0+")
 
 Key = tuple[str, str | None]
 _PARTS = 1_000_000

@@ -3,7 +3,6 @@
 stackprof-remote saves an array of those. In JSON, the keys that are ids or lines have become strings.
 """
 
-import re
 import sys
 from array import array
 from collections import Counter, defaultdict
@@ -18,6 +17,7 @@ import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import CaptureError
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.json_document import json_text, parsed
 from rubyperf_analysis.formats.marshal import MAGIC, CutShort, Integers, MarshalError, Runs, load_all
@@ -29,10 +29,10 @@ from rubyperf_analysis.source.stream import Head
 _WAY_OUT = "Copy it again in binary mode, or capture again and let the process finish writing it."
 
 _RUN_KEYS = ("raw", "raw_lines")
-_JSON_RUNS = re.compile(rb'"(?:raw|raw_lines)"\s*+:\s*+(\[[\d,\s-]*+\])')
-_JSON_MODE = re.compile(r'"mode"\s*+:\s*+"(?:cpu|wall|object|custom)"')
-_JSON_COUNTS = re.compile(r'"(?:gc|missed)_samples"\s*+:')
-_JSON_FRAMES = re.compile(r'"frames"\s*+:\s*+\{\s*+"\w++"\s*+:\s*+\{')
+_JSON_RUNS = Regex(rb'"(?:raw|raw_lines)"\s*+:\s*+(\[[\d,\s-]*+\])')
+_JSON_MODE = Regex(r'"mode"\s*+:\s*+"(?:cpu|wall|object|custom)"')
+_JSON_COUNTS = Regex(r'"(?:gc|missed)_samples"\s*+:')
+_JSON_FRAMES = Regex(r'"frames"\s*+:\s*+\{\s*+"\w++"\s*+:\s*+\{')
 _SLICE_BYTES = 256 * 1024
 
 _NAMELESS = "(unnamed)"

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.formats.stackprof import modes
@@ -21,14 +22,14 @@ from rubyperf_analysis.source.stream import Head
 
 _PERCENT = r"\( ?(\d{1,9}(?:\.\d+)?|NaN|Inf)%"
 _FIELDS = {
-    "mode": re.compile(rf"Mode: ({'|'.join(modes.MODES)})\((\d{{0,9}})\)"),
-    "samples": re.compile(rf"Samples: (\d{{1,9}}) {_PERCENT} miss rate\)"),
-    "gc": re.compile(rf"GC: (\d{{1,9}}) {_PERCENT}\)"),
-    "heading": re.compile(r"TOTAL \(pct\) SAMPLES \(pct\) FRAME"),
+    "mode": Regex(rf"Mode: ({'|'.join(modes.MODES)})\((\d{{0,9}})\)"),
+    "samples": Regex(rf"Samples: (\d{{1,9}}) {_PERCENT} miss rate\)"),
+    "gc": Regex(rf"GC: (\d{{1,9}}) {_PERCENT}\)"),
+    "heading": Regex(r"TOTAL \(pct\) SAMPLES \(pct\) FRAME"),
 }
-_ROW = re.compile(rf"(\d{{1,12}}) {_PERCENT}\) (\d{{1,9}}) {_PERCENT}\) (.+)")
-_HEADING = re.compile(r"TOTAL\s++\(pct\)\s++SAMPLES\s++\(pct\)\s++FRAME")
-_SAMPLES = re.compile(r"Samples:\s++\d++\s++\([\w.]++%\s++miss\s++rate\)")
+_ROW = Regex(rf"(\d{{1,12}}) {_PERCENT}\) (\d{{1,9}}) {_PERCENT}\) (.+)")
+_HEADING = Regex(r"TOTAL\s++\(pct\)\s++SAMPLES\s++\(pct\)\s++FRAME")
+_SAMPLES = Regex(r"Samples:\s++\d++\s++\([\w.]++%\s++miss\s++rate\)")
 _GC_FRAMES = {"(garbage collection)", "(marking)", "(sweeping)"}
 _DEFAULT_LIMIT = 30
 _WAY_OUT = "Save the whole output of `stackprof FILE.dump`, or name the dump itself."

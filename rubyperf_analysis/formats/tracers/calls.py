@@ -5,11 +5,12 @@ import re
 import polars as pl
 
 from rubyperf_analysis.common import limits
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.tracers.syntax import CUT, DURATION, LINE, SUSPENDED, TELLING, THREAD, TIME, Dialect
 from rubyperf_analysis.kinds.base import conform, sum_known
 from rubyperf_analysis.kinds.calls import MARKS
 
-_ESCAPE = re.compile(rb"\\(?:([0-3]?[0-7]{1,2})|x([0-9a-f]{2})|(.))")
+_ESCAPE = Regex(rb"\\(?:([0-3]?[0-7]{1,2})|x([0-9a-f]{2})|(.))")
 _CONTROLS = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"v": b"\v", b"f": b"\f"}
 _FROM_ENTRY = ("path", *MARKS, "is_system", "time", "clock_s")
 

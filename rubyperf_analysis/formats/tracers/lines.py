@@ -16,6 +16,7 @@ import re
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.tracers.detection import sample_calls
 from rubyperf_analysis.formats.tracers.syntax import (
     DURATION,
@@ -41,11 +42,11 @@ Numbered = tuple[int, str]
 ENDING = r"\+\+\+ (?:exited|killed)|--- SIG(?:INT|TERM) |exit_group\(|Process [0-9]+ attached"
 """In every line that `Ending.take` needs."""
 
-_THREAD = re.compile(r"[ \t]*(\[pid +)?([0-9]{1,7})[\] \t<]")
-_EXIT = re.compile(rf"{PREFIX}(?:\+\+\+ exited (?:with |\(status )|(?:SYS_)?exit_group\()([0-9]+)")
-_KILL = re.compile(rf"{PREFIX}\+\+\+ killed by (SIG\w+)")
-_STOP = re.compile(rf"{PREFIX}--- SIG(?:INT|TERM) ")
-_ATTACHED = re.compile(r"Process ([0-9]+) attached")
+_THREAD = Regex(r"[ \t]*(\[pid +)?([0-9]{1,7})[\] \t<]")
+_EXIT = Regex(rf"{PREFIX}(?:\+\+\+ exited (?:with |\(status )|(?:SYS_)?exit_group\()([0-9]+)")
+_KILL = Regex(rf"{PREFIX}\+\+\+ killed by (SIG\w+)")
+_STOP = Regex(rf"{PREFIX}--- SIG(?:INT|TERM) ")
+_ATTACHED = Regex(r"Process ([0-9]+) attached")
 _AS_ASKED = ("0", "130", "143", "SIGINT", "SIGTERM")
 """A server is ended with SIGINT or SIGTERM, which a shell around it reports as 130 or 143."""
 
@@ -161,8 +162,10 @@ class Ending:
             if end := _EXIT.match(line) or _KILL.match(line):
                 self._has_ended = "+++" in line
                 # Only SIGKILL ends a server that was asked to stop and did not.
-                is_fine = end[1] in _AS_ASKED or (self._was_stopped and end.re is _EXIT)
-                self.died = None if is_fine else f"{'exited with' if end.re is _EXIT else 'was killed by'} {end[1]}"
+                is_fine = end[1] in _AS_ASKED or (self._was_stopped and end.re is _EXIT.compiled)
+                self.died = (
+                    None if is_fine else f"{'exited with' if end.re is _EXIT.compiled else 'was killed by'} {end[1]}"
+                )
 
     def _is_main(self, thread: int | None) -> bool:
         """On standard error a lone thread has no prefix. Among several, the first is the one never announced."""

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.tracers.detection import COMMON_SYSCALLS
 from rubyperf_analysis.formats.tracers.syntax import CUT, DURATION, NEVER_RETURNS, NOTICE, PREFIX, SUSPENDED, Dialect
 from rubyperf_analysis.source.reading import FRAMING
@@ -25,10 +26,8 @@ _BROKEN_ALIKE_SHARE = 0.8
 """A screen breaks lines all in one way. The few others were broken by the program's own output."""
 _HARD_WRAP_SHARE = 0.9
 """If fewer of the broken lines reach the very edge, the screen wrapped them at spaces."""
-_CUT_DURATION = re.compile(r" <[0-9.]*$")
-_CUT_RESULT = re.compile(
-    r"\) += (?:(?P<failure>-1?$|-1 ?E?[A-Z0-9_]*$|\? E\w*$)|(?P<errno>(?:-1|\?) E\w+) .*$|[^\"]*$)"
-)
+_CUT_DURATION = Regex(r" <[0-9.]*$")
+_CUT_RESULT = Regex(r"\) += (?:(?P<failure>-1?$|-1 ?E?[A-Z0-9_]*$|\? E\w*$)|(?P<errno>(?:-1|\?) E\w+) .*$|[^\"]*$)")
 
 
 class Grammar:

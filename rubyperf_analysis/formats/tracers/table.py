@@ -16,6 +16,7 @@ from decimal import Decimal
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.formats.tracers.syntax import Dialect
 from rubyperf_analysis.source.reading import Reading
@@ -26,9 +27,9 @@ _AVERAGE_TITLES = ("usecs/call", "wall-avg")
 _TITLES = frozenset((*_NAME_TITLES, *_DECIMAL_TITLES, *_AVERAGE_TITLES, "calls", "errors"))
 _NAMELESS = "(no name)"
 
-_INTEGER = re.compile(r"[0-9]{1,15}")
-_DECIMAL = re.compile(r"[0-9]{1,9}[.,][0-9]{1,9}")
-_FILLER = re.compile(r"[-\s]+|[\s.…:]+|[(\[](?:snip|\.+|略)[)\]]")
+_INTEGER = Regex(r"[0-9]{1,15}")
+_DECIMAL = Regex(r"[0-9]{1,9}[.,][0-9]{1,9}")
+_FILLER = Regex(r"[-\s]+|[\s.…:]+|[(\[](?:snip|\.+|略)[)\]]")
 _OTHER_MODE = "System call usage summary for"
 DEFAULT_ROW = r"[ \t]*[0-9]{1,3}[.,][0-9]{2}[ \t]+[0-9]+[.,][0-9]{6}(?:[ \t]+[0-9]+){2,3}[ \t]+([A-Za-z_]\S*)[ \t]*"
 

@@ -49,8 +49,8 @@ from rubyperf_analysis.kinds.profile.stacks import (
 from rubyperf_analysis.kinds.profile.tables import TABLES, UnitCost, sample_count, unit_cost
 
 __all__ = [
+    "KIND",
     "NO_STACK",
-    "PROFILE",
     "Portion",
     "UnitCost",
     "app_stacks",
@@ -70,7 +70,7 @@ __all__ = [
     "waits",
 ]
 
-PROFILE = Kind(
+KIND = Kind(
     name="profile",
     basis_divides=True,
     columns=reducing.COLUMNS,

@@ -11,16 +11,17 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.kinds.base import Summary
 
 _ORIGIN = {"path": pl.String, "gem": pl.String, "is_app": pl.Boolean, "is_builtin": pl.Boolean}
-_ADDRESS = re.compile(r":?0x[0-9a-fA-F]{6,}")
-_ANONYMOUS_OWNER = re.compile(r"^#<(?:Class|Module)>[#.]")
-_SINGLETON = re.compile(r"^#?<(?:Class|Module)::?([\w:]+)>#")
-_BLOCK = re.compile(r"^(?:(?:block(?: \(\d+ levels\))?|rescue|ensure) in )+(?!<)")
-_HAS_OWNER = re.compile(r"[\w>][#.]\S")
-_COMPILED_TEMPLATE = re.compile(r"(?:^|[#. ])_(\w+?)_{1,3}\d{6,}_+\d+$")
-_TEMPLATE_NAME = re.compile(
+_ADDRESS = Regex(r":?0x[0-9a-fA-F]{6,}")
+_ANONYMOUS_OWNER = Regex(r"^#<(?:Class|Module)>[#.]")
+_SINGLETON = Regex(r"^#?<(?:Class|Module)::?([\w:]+)>#")
+_BLOCK = Regex(r"^(?:(?:block(?: \(\d+ levels\))?|rescue|ensure) in )+(?!<)")
+_HAS_OWNER = Regex(r"[\w>][#.]\S")
+_COMPILED_TEMPLATE = Regex(r"(?:^|[#. ])_(\w+?)_{1,3}\d{6,}_+\d+$")
+_TEMPLATE_NAME = Regex(
     r"(?:\w*_)?app_views_(\w+?)_(?:(_\w+?)|(index|show|new|edit|application))((?:_(?:html|json|js|text|xml))?_[a-z]+)"
 )
 
@@ -28,10 +29,10 @@ T = TypeVar("T")
 
 RUBY = "ruby"
 
-_RUBY_FILE = re.compile(r"\.(?:rb|ru|rake|erb|rhtml|haml|slim|jbuilder|builder|rabl|arb|rsb)$|(?:^|/)Rakefile$|^-e$")
+_RUBY_FILE = Regex(r"\.(?:rb|ru|rake|erb|rhtml|haml|slim|jbuilder|builder|rabl|arb|rsb)$|(?:^|/)Rakefile$|^-e$")
 _VERSION = r"-(?:\d[^/:]*|[0-9a-f]{12})"
 _IN_GEM = [
-    re.compile(pattern)
+    Regex(pattern)
     for pattern in (
         rf"gem:(?P<gem>[^:]+?){_VERSION}:(?P<rest>.+)",  # Vernier
         rf"(?:.*/)?(?:gems|extensions/[^/]+/[^/]+|vendor/cache)/(?P<gem>[^/]+?){_VERSION}/(?P<rest>.+)",
@@ -40,12 +41,10 @@ _IN_GEM = [
         r".*/(?:vendor|site)_ruby/(?:\d[\d.]*/)?(?P<rest>(?P<gem>[^/.]+).*)",
     )
 ]
-_IN_RUBY = re.compile(
-    r"(?:rubylib:[^:]*:|.*/lib(?:64|/[\w-]+-linux-\w+)?/ruby/\d[\d.+]*/|/usr/share/ruby(?:gems)?/)(.+)"
-)
-_LIBRARY = re.compile(r"(?:.*/)?(?:\[?(kernel)|(vmlinux)|([\w+]+?)(?:-[\d.]+)?\.(?:so|dylib|bundle)\b|(ruby)[\d.]*$)")
+_IN_RUBY = Regex(r"(?:rubylib:[^:]*:|.*/lib(?:64|/[\w-]+-linux-\w+)?/ruby/\d[\d.+]*/|/usr/share/ruby(?:gems)?/)(.+)")
+_LIBRARY = Regex(r"(?:.*/)?(?:\[?(kernel)|(vmlinux)|([\w+]+?)(?:-[\d.]+)?\.(?:so|dylib|bundle)\b|(ruby)[\d.]*$)")
 _APP_DIRECTORIES = "controllers|models|views|helpers|jobs|workers|services|mailers|serializers|components|graphql"
-_ROOT = re.compile(
+_ROOT = Regex(
     rf"(.*?/)(?:(?:engines|plugins|packs|components|modules|gems)/[^/]+/)?"
     rf"(?:app/(?:{_APP_DIRECTORIES})/|config/(?:initializers|environments)/|config\.ru$|vendor/bundle/)"
 )

@@ -4,24 +4,21 @@ rbspy often gives a method without its class, and Ruby before 3.1 shows no C fun
 block are listed beside the C functions, and a bare name counts only where no common class has another use for it.
 """
 
-import re
-
 import polars as pl
 
+from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.kinds.profile.frames import RUBY
 from rubyperf_analysis.kinds.profile.stacks import Positions
 
 _LABEL, _GEM, _METHOD = pl.col("label"), pl.col("gem"), pl.col("method")
 
-ACTION = re.compile(r"[A-Z][\w:]*(?:#\w+[?!]?)?")
+ACTION = Regex(r"[A-Z][\w:]*(?:#\w+[?!]?)?")
 """How an action or a job's class is written."""
 
-_CONTROLLER_METHOD = re.compile(r"[A-Z][\w:]*Controller#\w+")
-_JOB_METHOD = re.compile(r"([A-Z][\w:]*)#perform")
-_CLASS_FILE = re.compile(r"(?:.*/)?app/(?:controllers/(\w[\w/]*_controller)|(?:jobs|workers|sidekiq)/([\w/]+))\.rb")
-_VIEW_OF_ACTION = re.compile(
-    r"(?:.*/)?app/views/(?!layouts/|application/|shared/)([\w/]+)(?<!mailer)/([a-z]\w*)\.[\w.+]+"
-)
+_CONTROLLER_METHOD = Regex(r"[A-Z][\w:]*Controller#\w+")
+_JOB_METHOD = Regex(r"([A-Z][\w:]*)#perform")
+_CLASS_FILE = Regex(r"(?:.*/)?app/(?:controllers/(\w[\w/]*_controller)|(?:jobs|workers|sidekiq)/([\w/]+))\.rb")
+_VIEW_OF_ACTION = Regex(r"(?:.*/)?app/views/(?!layouts/|application/|shared/)([\w/]+)(?<!mailer)/([a-z]\w*)\.[\w.+]+")
 
 
 def _in_gems(names: str) -> pl.Expr:

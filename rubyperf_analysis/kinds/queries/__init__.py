@@ -320,6 +320,7 @@ def _events(batches: Iterator[pl.DataFrame], _: Reading) -> Iterator[pl.DataFram
 
 KIND = Kind(
     name="queries",
+    facts=facts_of,
     columns=COLUMNS,
     key=("query",),
     shown=("query", "count", "total_s", "time_share", "mean_s", "p95_s", "max_s", "rows_sent", "rows_examined", "scan"),

@@ -12,6 +12,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
+from rubyperf_analysis.common.regex import Regex
+
 SLUG = ":slug"
 Segments = tuple[str, ...]
 
@@ -23,7 +25,7 @@ _NEEDED_ELSEWHERE = 30
 _NEEDED_AMONG_ROUTES = 60
 """At the root and after an id, where an application's own pages stand: twenty titles."""
 
-_ACTION = re.compile(
+_ACTION = Regex(
     r"(?:new|edit|index|show|create|update|destroy|delete|search|filter|list|all|count|export|import|download|upload"
     r"|preview|autocomplete|auto_complete|suggest|suggestions|lookup|check|validate|verify|confirm|confirmation|cancel"
     r"|sort|reorder|sync|bulk|batch|me|my|mine|current|recent|latest|popular|trending|featured|top|random|archive"
@@ -31,15 +33,15 @@ _ACTION = re.compile(
     r"|admin|api|auth|log[-_]?(?:in|out)|sign[-_]?(?:in|out|up)|register|password|unlock|invitation|callback|page"
     r"|date_index|context_menu|v\d+)(?:_\w+)?|(?:bulk|batch)-\w+"
 )
-_NAMESPACE = re.compile(r"api|admin\w*|v\d+|internal|rails|rpc|graphql|settings|account|my|me|auth|oauth|\.well-known")
-_COLLECTION = re.compile(r"[a-z_-]+[^su]s|wiki|blog|people|user|tag|category|product|project|post|article|author|[a-z]")
+_NAMESPACE = Regex(r"api|admin\w*|v\d+|internal|rails|rpc|graphql|settings|account|my|me|auth|oauth|\.well-known")
+_COLLECTION = Regex(r"[a-z_-]+[^su]s|wiki|blog|people|user|tag|category|product|project|post|article|author|[a-z]")
 _SECTIONS = ("reports", "stats", "statistics", "analytics", "metrics", "charts", "exports", "tools", "services", "ops")
 """Plurals that hold pages of their own more often than records."""
-_TITLE = re.compile(r"^[A-Z]|%[0-9A-Fa-f]{2}|[^\x00-\x7f]|-.+-")
-_PROPER_NAME = re.compile(r"^[A-Z]|^[a-z]+\.[a-z]{5,}$")
+_TITLE = Regex(r"^[A-Z]|%[0-9A-Fa-f]{2}|[^\x00-\x7f]|-.+-")
+_PROPER_NAME = Regex(r"^[A-Z]|^[a-z]+\.[a-z]{5,}$")
 """No action of a collection is spelt `Ann` or `ann.smith`, so one such word is evidence enough."""
-_FORMAT = re.compile(r"\.(?:json|html?|xml|csv|pdf|txt|rss|atom|ics|md|turbo_stream|gem|gemspec\.rz)$")
-_FILE = re.compile(r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm|php)$")
+_FORMAT = Regex(r"\.(?:json|html?|xml|csv|pdf|txt|rss|atom|ics|md|turbo_stream|gem|gemspec\.rz)$")
+_FILE = Regex(r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm|php)$")
 
 
 @lru_cache(maxsize=8)

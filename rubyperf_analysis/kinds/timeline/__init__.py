@@ -28,9 +28,9 @@ from rubyperf_analysis.kinds.timeline.contention import main_holders
 from rubyperf_analysis.kinds.timeline.tables import STATE, STATES, TABLES, for_saving, merge
 from rubyperf_analysis.kinds.timeline.views import GcTime, gc_time
 
-__all__ = ["STATE", "STATES", "TIMELINE", "GcTime", "gc_time", "main_holders"]
+__all__ = ["KIND", "STATE", "STATES", "GcTime", "gc_time", "main_holders"]
 
-TIMELINE = Kind(
+KIND = Kind(
     name="timeline",
     columns={
         "tid": pl.Int64,
