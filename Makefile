@@ -4,13 +4,17 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # As a wheel's install does; it takes a quarter off the start-up.
 COMPILE := $(BIN)/python -m compileall -q rubyperf_analysis
 
+# The tests start Python dozens of times, and pytest would compile its plugins anew each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-oldest lint lab bench
 
 demo: .venv/.base
 	$(BIN)/rubyperf explain data/production/pg-03/during
 
+# A worker keeps to neighbouring tests, which share captures, until it has none left.
 test: .venv/.dev
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 # The Python API on the lowest versions that pyproject.toml allows.
 test-oldest: .venv/.dev

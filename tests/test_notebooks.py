@@ -7,9 +7,9 @@ import re
 
 import nbformat
 import pytest
+from nbclient import NotebookClient
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.notebook.execution import execute
 from tests.helpers import DATA, ROOT, answer_for
 
 FOLDER = ROOT / "notebooks"
@@ -67,11 +67,26 @@ def test_there_is_a_tour_and_seven_postmortems():
     assert [path.name[0] for path in NOTEBOOKS] == list(GATES)
 
 
+@pytest.fixture(scope="module")
+def execute(tmp_path_factory):
+    """One kernel runs all the notebooks, since its imports take seconds. Each starts with no variables."""
+    client = NotebookClient(nbformat.v4.new_notebook(), coalesce_streams=True, shutdown_kernel="immediate")
+
+    def run_cells(notebook):
+        client.nb = notebook
+        notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+        for index, cell in enumerate(notebook.cells):
+            client.execute_cell(cell, index)
+
+    environment = {**os.environ, "IPYTHONDIR": str(tmp_path_factory.mktemp("ipython")), "POLARS_MAX_THREADS": "1"}
+    with client.setup_kernel(cwd=FOLDER, env=environment):
+        yield run_cells
+
+
 @each_notebook
-def test_runs_to_the_verdicts_and_gates_that_are_committed(path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(FOLDER), prepend=os.pathsep)
+def test_runs_to_the_verdicts_and_gates_that_are_committed(path, execute):
     committed, fresh = read(path), read(path)
-    execute(fresh, FOLDER)
+    execute(fresh)
     assert exit_statuses(fresh) == exit_statuses(committed) == GATES[path.name[0]]
     assert verdicts(fresh) == verdicts(committed)
     assert verdicts(fresh) or printed(fresh) == printed(committed)

@@ -1,10 +1,10 @@
+import importlib
+import pkgutil
 import shutil
 
 import pytest
 
-# pytester unloads whatever a run in this process imports, and native modules cannot be loaded twice.
-import rubyperf_analysis.comparing.pairing
-import rubyperf_analysis.gate.fixture  # noqa: F401
+import rubyperf_analysis
 from rubyperf_analysis.outputs.report import render_report
 from tests.helpers import DATA
 
@@ -28,6 +28,14 @@ class TestOther:
     def test_two(self, rubyperf):
         rubyperf.snapshot("boot.txt")
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def import_whole_package():
+    """pytester unloads whatever a run in this process imports, and native modules cannot be loaded twice."""
+    for module in pkgutil.walk_packages(rubyperf_analysis.__path__, "rubyperf_analysis."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
 
 
 @pytest.fixture
@@ -197,9 +205,9 @@ def test_nothing_is_called_unused_when_only_failures_run_again(project):
 
 def test_under_xdist(project):
     pytest.importorskip("xdist")
-    project(SEVERAL + ONE, "--rubyperf-update", "-n", "2", fresh=True).assert_outcomes(passed=12)
+    project(SEVERAL + ONE, "--rubyperf-update", "-n", "2").assert_outcomes(passed=12)
     shutil.copy(FIXED, project.folder / "storm.txt")
-    result = project(SEVERAL, "-n", "2", "--dist", "loadgroup", fresh=True)
+    result = project(SEVERAL, "-n", "2", "--dist", "loadgroup")
     result.assert_outcomes(passed=11)
     result.stdout.fnmatch_lines(["*::test_two: Better*"])
     assert unused(result) == ["test_boot.json"]
@@ -220,7 +228,7 @@ def test_overwritten(rubyperf, tmp_path):
     try: rubyperf.check(path, forbid="gvl-starvation")
     finally: shutil.copy({str(DATA / "gvl/healthy-io-no-contention.json")!r}, path)
 """
-    result = project(source, "--rubyperf-report", "out/gates.html", *workers, fresh=True)
+    result = project(source, "--rubyperf-report", "out/gates.html", *workers)
     result.assert_outcomes(passed=2, failed=3)
     result.stdout.fnmatch_lines(["Report on 3 failed gates: out/gates.html"])
     page = (pytester.path / "out/gates.html").read_text()
@@ -231,5 +239,5 @@ def test_overwritten(rubyperf, tmp_path):
 
 def test_a_passing_run_replaces_an_old_report(project, pytester):
     (pytester.path / "gates.html").write_text(render_report("1 failed gate", []))
-    assert project("def test_it(): pass", "--rubyperf-report=gates.html", fresh=True).ret == 0
+    assert project("def test_it(): pass", "--rubyperf-report=gates.html").ret == 0
     assert "No gate failed" in (pytester.path / "gates.html").read_text()

@@ -27,8 +27,9 @@ MARKUP = "<img src=x onerror=alert(1)> [a](b) $x$ \\(y\\) `z` '\"); open('ran', 
 
 
 @pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def in_own_folder(tmp_path):
+    with contextlib.chdir(tmp_path):
+        yield
 
 
 def written(*args, to="postmortem.ipynb"):

@@ -15,15 +15,20 @@ QUIET += ["--disable-component-update", "--disable-sync"]
 DESKTOP, PHONE = 1200, 390
 A4 = 703
 """Pixels between the margins."""
+SCRIPT_LINE = 50_000
+"""More lines than any report has before its scripts."""
 FIND_FAULTS = Path(__file__).with_name("layout_faults.js").read_text()
 
 
 @contextlib.contextmanager
-def chromium():
+def open_tab():
+    """One tab serves many reports, since a new one costs a second to open and more to compile plotly.js."""
     if not CHROMIUM:
         pytest.skip("no chromium on PATH")
     with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET).new_page(offline=True)
+        page.set_default_timeout(120_000)
+        yield page
 
 
 def write_report(folder, *args):
@@ -33,21 +38,41 @@ def write_report(folder, *args):
     return target
 
 
+def copy_for_reuse(report):
+    """Chromium reuses the compiled plotly.js, which saves 1.3 s a page, only at the same address and line."""
+    head, tag, rest = report.read_bytes().partition(b"\n<script>")
+    copy = report.parent.with_name("opened-report.html")
+    copy.write_bytes(head + b"\n" * (SCRIPT_LINE - head.count(b"\n")) + tag + rest)
+    return copy
+
+
 @contextlib.contextmanager
-def open_report(browser, report, width=DESKTOP, **device):
+def open_report(page, report, width=DESKTOP, color_scheme="light", has_touch=False):
     """Whatever a test does on the page must log no error and ask for nothing beyond the file."""
-    page = browser.new_page(viewport={"width": width, "height": 900}, offline=True, **device)
-    page.set_default_timeout(120_000)
-    complaints, requests = [], []
-    page.on("console", lambda message: complaints.append(message.text) if message.type == "error" else None)
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(report.as_uri())
-    wait_until_drawn(page)
-    yield page
-    page.close()
+    complaints, requests, address = [], [], copy_for_reuse(report).as_uri()
+    listeners = {
+        "console": lambda message: complaints.append(message.text) if message.type == "error" else None,
+        "pageerror": lambda error: complaints.append(str(error)),
+        "request": lambda request: requests.append(request.url),
+    }
+    with contextlib.ExitStack() as undo:
+        devtools = page.context.new_cdp_session(page)
+        undo.callback(devtools.detach)
+        devtools.send("Emulation.setTouchEmulationEnabled", {"enabled": has_touch})
+        page.set_viewport_size({"width": width, "height": 900})
+        page.emulate_media(media="null", color_scheme=color_scheme)
+        page.mouse.move(0, 0)
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            undo.callback(page.remove_listener, event, listener)
+        page.goto(address)
+        # Or the next test's width and colours would have this report drawn again.
+        undo.callback(page.evaluate, "document.body.replaceChildren()")
+        wait_until_drawn(page)
+        assert page.evaluate("matchMedia('(pointer: coarse)').matches") == has_touch
+        yield page
     assert complaints == []
-    assert requests == [report.as_uri()]
+    assert requests == [address]
 
 
 def wait_until_drawn(page):
@@ -75,11 +100,11 @@ def layout_faults(page):
     return page.evaluate(FIND_FAULTS)
 
 
-def assert_holds_up(browser, report, widths=(PHONE, DESKTOP)):
+def assert_holds_up(tab, report, widths=(PHONE, DESKTOP)):
     """With everything unfolded and in dark mode: at each width, and then on A4."""
     assert report.stat().st_size < 10_000_000
     faults = []
-    with open_report(browser, report, widths[0], color_scheme="dark") as page:
+    with open_report(tab, report, widths[0], color_scheme="dark") as page:
         unfold(page)
         for width in widths:
             page.set_viewport_size({"width": width, "height": 900})

@@ -11,9 +11,9 @@ from tests.helpers import DATA
 from tests.outputs.browser import (
     PHONE,
     assert_holds_up,
-    chromium,
     layout_faults,
     open_report,
+    open_tab,
     sync_api,
     unfold,
     write_report,
@@ -24,13 +24,13 @@ from tests.synthetic.logs import line, write
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
+def tab():
+    with open_tab() as page:
+        yield page
 
 
-def opened(browser, folder, *args, **device):
-    return open_report(browser, write_report(folder, *args), **device)
+def opened(tab, folder, *args, **device):
+    return open_report(tab, write_report(folder, *args), **device)
 
 
 def pixel(chart, x, y):
@@ -44,8 +44,8 @@ def pixel(chart, x, y):
     )
 
 
-def test_hover_names_the_holder_and_dragging_zooms(browser, tmp_path):
-    with opened(browser, tmp_path, DATA / "gvl/story/case3-cpu-and-io.json") as page:
+def test_hover_names_the_holder_and_dragging_zooms(tab, tmp_path):
+    with opened(tab, tmp_path, DATA / "gvl/story/case3-cpu-and-io.json") as page:
         chart = page.locator(".chart").first
         page.mouse.move(*pixel(chart, 2.55, 1), steps=3)
         sync_api.expect(chart.locator(".hovertext")).to_contain_text("held by puma srv tp 001")
@@ -57,8 +57,8 @@ def test_hover_names_the_holder_and_dragging_zooms(browser, tmp_path):
         assert chart.evaluate("chart => chart.layout.xaxis.range") == pytest.approx([2, 3], abs=0.03)
 
 
-def test_a_column_sorts_by_value_and_not_by_its_text(browser, tmp_path):
-    with opened(browser, tmp_path, DATA / "strace/boot-load-path-long-summary.txt") as page:
+def test_a_column_sorts_by_value_and_not_by_its_text(tab, tmp_path):
+    with opened(tab, tmp_path, DATA / "strace/boot-load-path-long-summary.txt") as page:
         table = page.locator("table").first
 
         def sorted_by(label, column):
@@ -73,7 +73,7 @@ def test_a_column_sorts_by_value_and_not_by_its_text(browser, tmp_path):
         assert table.locator("tbody td:nth-child(2)").last.inner_text() == "2,539"
 
 
-def test_a_comparison_of_every_kind_holds_up_on_a_phone_and_on_paper(browser, tmp_path):
+def test_a_comparison_of_every_kind_holds_up_on_a_phone_and_on_paper(tab, tmp_path):
     pairs = [
         ("unicorn-gc/paced/normal/run-1.log.gz", "unicorn-gc/paced/oob/run-1.log.gz"),
         ("strace/story/ruby-2.4.1-tz-unset-summary.txt", "strace/story/ruby-2.4.1-tz-utc-summary.txt"),
@@ -84,15 +84,15 @@ def test_a_comparison_of_every_kind_holds_up_on_a_phone_and_on_paper(browser, tm
     args = [arg for before, after in pairs for arg in (DATA / after, "--before", DATA / before)]
     report = write_report(tmp_path, *args)
     assert report.read_text().count("<figure") >= 20
-    assert_holds_up(browser, report, widths=[PHONE])
+    assert_holds_up(tab, report, widths=[PHONE])
 
 
-def test_an_incident_holds_up_on_a_phone_and_on_paper(browser, tmp_path):
-    assert_holds_up(browser, write_report(tmp_path, DATA / "production/pg-22/during"))
+def test_an_incident_holds_up_on_a_phone_and_on_paper(tab, tmp_path):
+    assert_holds_up(tab, write_report(tmp_path, DATA / "production/pg-22/during"))
 
 
-def test_the_helper_sees_a_blank_chart_and_covered_text(browser, tmp_path):
-    with opened(browser, tmp_path, DATA / "strace/boot-load-path-long-summary.txt") as page:
+def test_the_helper_sees_a_blank_chart_and_covered_text(tab, tmp_path):
+    with opened(tab, tmp_path, DATA / "strace/boot-load-path-long-summary.txt") as page:
         assert layout_faults(page) == []
         page.evaluate("Plotly.relayout(document.querySelector('.chart'), {height: 150})")
         page.evaluate("document.querySelectorAll('.point, .js-line').forEach(each => each.remove())")
@@ -101,9 +101,9 @@ def test_the_helper_sees_a_blank_chart_and_covered_text(browser, tmp_path):
         assert "overlaps" in faults
 
 
-def test_names_like_markup_stay_text(browser, tmp_path):
+def test_names_like_markup_stay_text(tab, tmp_path):
     captures = awkward_names.timeline(tmp_path), awkward_names.profile(tmp_path)
-    with opened(browser, tmp_path, *captures, "--title", awkward_names.NAMES[0]) as page:
+    with opened(tab, tmp_path, *captures, "--title", awkward_names.NAMES[0]) as page:
         unfold(page)
         chart = page.locator(".chart:has(.ytick)").first
         lanes, cells = chart.locator(".ytick").all_text_contents(), page.locator("td").all_text_contents()
@@ -128,8 +128,8 @@ def sides_of(name):
         ([DATA / "production/pg-03/during"], ["From 11:58:3", "IssuesController#update", "a lock on issues"]),
     ],
 )
-def test_the_first_screen_holds_the_cause_and_a_chart_with_the_headlines_figures(browser, tmp_path, args, words):
-    with opened(browser, tmp_path, *args) as page:
+def test_the_first_screen_holds_the_cause_and_a_chart_with_the_headlines_figures(tab, tmp_path, args, words):
+    with opened(tab, tmp_path, *args) as page:
         summary, chart = page.locator(".verdict").first.inner_text(), page.locator("figure").first
         assert [each for each in words if each not in summary] == []
         for figure in re.search(r"went from ([\d.]+ m?s) to ([\d.]+ m?s)", summary).groups():
@@ -139,8 +139,8 @@ def test_the_first_screen_holds_the_cause_and_a_chart_with_the_headlines_figures
         assert page.locator("details[open]").count() == 0
 
 
-def test_the_overview_keeps_its_ticks_and_lanes_on_a_zoom(browser, tmp_path):
-    with opened(browser, tmp_path, DATA / "production/pg-02/during") as page:
+def test_the_overview_keeps_its_ticks_and_lanes_on_a_zoom(tab, tmp_path):
+    with opened(tab, tmp_path, DATA / "production/pg-02/during") as page:
         chart = page.locator(".chart").first
         zoom(page, chart, "2026-12-29 12:23:07", "2026-12-29 12:23:12")
         assert sum("12:23:" in each for each in chart.locator(".xtick").all_text_contents()) >= 2
@@ -150,10 +150,10 @@ def test_the_overview_keeps_its_ticks_and_lanes_on_a_zoom(browser, tmp_path):
 
 
 @pytest.mark.parametrize("width", [1200, 390])
-def test_a_frame_of_redmine_is_found_filled_and_left(browser, tmp_path, width):
+def test_a_frame_of_redmine_is_found_filled_and_left(tab, tmp_path, width):
     profile = DATA / "incidents/redmine-1/after/stackprof.dump.gz"
     share = rp.load(profile).by("app").set_index("name").total_share["ActivityBadge.text_for"]
-    with opened(browser, tmp_path, profile, width=width) as page:
+    with opened(tab, tmp_path, profile, width=width) as page:
         flame = page.locator("figure.flame").first
         flame.get_by_role("searchbox").fill("activitybadge.text_for")
         assert f"have {share:.1%} of the whole" in flame.locator("output").inner_text()
@@ -166,16 +166,16 @@ def test_a_frame_of_redmine_is_found_filled_and_left(browser, tmp_path, width):
         assert frame.bounding_box()["width"] < whole / 4
 
 
-def test_a_phone_shows_whole_charts_in_the_dark_and_scrolls(browser, tmp_path):
-    with opened(browser, tmp_path, *sides_of("shop-5"), width=390, color_scheme="dark", has_touch=True) as page:
+def test_a_phone_shows_whole_charts_in_the_dark_and_scrolls(tab, tmp_path):
+    with opened(tab, tmp_path, *sides_of("shop-5"), width=390, color_scheme="dark", has_touch=True) as page:
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(22, 27, 34)"
         layout = page.locator(".chart").first.evaluate("chart => chart.layout")
         assert (layout["dragmode"], layout["paper_bgcolor"], layout["width"] < 390) == (False, "#161B22", True)
 
 
-def test_a_dark_page_is_drawn_light_for_the_printer_and_dark_again_after(browser, tmp_path):
-    with opened(browser, tmp_path, DATA / "strace/boot-load-path-long-summary.txt", color_scheme="dark") as page:
+def test_a_dark_page_is_drawn_light_for_the_printer_and_dark_again_after(tab, tmp_path):
+    with opened(tab, tmp_path, DATA / "strace/boot-load-path-long-summary.txt", color_scheme="dark") as page:
         page.evaluate("""window.look = () => {
             const { width, paper_bgcolor } = document.querySelector(".chart").layout;
             return [width <= 703, paper_bgcolor];
@@ -189,8 +189,8 @@ def zoom(page, chart, low, high):
     chart.evaluate("(chart, [a, b]) => Plotly.relayout(chart, {'xaxis.range[0]': a, 'xaxis.range[1]': b})", [low, high])
 
 
-def test_a_log_axis_has_labels_with_their_unit_at_any_zoom(browser, tmp_path):
-    with opened(browser, tmp_path, DATA / "incidents/redmine-1/after/access.log") as page:
+def test_a_log_axis_has_labels_with_their_unit_at_any_zoom(tab, tmp_path):
+    with opened(tab, tmp_path, DATA / "incidents/redmine-1/after/access.log") as page:
         unfold(page)
         chart = page.locator("figure", has_text="half the requests").locator(".chart")
         for low, high in ((0.055, 0.095), (0.015, 0.16), (0.002, 0.3)):
@@ -201,9 +201,9 @@ def test_a_log_axis_has_labels_with_their_unit_at_any_zoom(browser, tmp_path):
             assert layout_faults(page) == []
 
 
-def test_a_binned_timeline_gets_finer_on_zoom(browser, tmp_path):
+def test_a_binned_timeline_gets_finer_on_zoom(tab, tmp_path):
     (tmp_path / "synthetic.json").write_text(trace_text(scheduled([[(300, 200)] * 6000] * 3)))
-    with opened(browser, tmp_path, tmp_path / "synthetic.json") as page:
+    with opened(tab, tmp_path, tmp_path / "synthetic.json") as page:
         chart = page.locator(".chart").first
         count = "chart => chart.data.reduce((sum, bars) => sum + bars.y.length, 0)"
         coarse, (start, end) = chart.evaluate(count), chart.evaluate("chart => chart.layout.xaxis.range")
@@ -211,20 +211,20 @@ def test_a_binned_timeline_gets_finer_on_zoom(browser, tmp_path):
         assert chart.evaluate(count) > 2 * coarse
 
 
-def test_a_cut_table_holds_the_extreme_of_each_column(browser, tmp_path):
+def test_a_cut_table_holds_the_extreme_of_each_column(tab, tmp_path):
     """A synthetic log, in which the slowest request is of a cheap endpoint."""
     names = ["".join(letters) for letters in itertools.product("abcdefghijklmnopqrst", repeat=2)]
     lines = [line(f"/{name}", 0.147) for name in names for _ in range(30)] + [line("/rare", 3.11)]
-    with opened(browser, tmp_path, write(tmp_path / "access.log", lines)) as page:
+    with opened(tab, tmp_path, write(tmp_path / "access.log", lines)) as page:
         unfold(page)
         table = page.locator("table", has_text="/rare")
         table.get_by_role("button", name="max", exact=True).click()
         assert "3.11 s" in table.locator("tbody tr").first.inner_text()
 
 
-def test_sorting_changes_leaves_the_total_on_top(browser, tmp_path):
+def test_sorting_changes_leaves_the_total_on_top(tab, tmp_path):
     before, after = (DATA / f"incidents/redmine-1/{side}/production.log.gz" for side in ("before", "after"))
-    with opened(browser, tmp_path, after, "--before", before) as page:
+    with opened(tab, tmp_path, after, "--before", before) as page:
         unfold(page)
         table = page.locator("table", has_text="(all)")
         for _ in range(2):
