@@ -24,7 +24,7 @@ from rubyperf_analysis.formats.tracers.syntax import (
     STRING,
     Dialect,
     first_string,
-    only_where,
+    map_where,
 )
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
@@ -60,11 +60,11 @@ def _details(lines: pl.DataFrame) -> pl.DataFrame:
     takes_path = begins & lines["name"].is_in(_names_matching(lines, _TAKES_A_PATH))
     clones = begins & lines["name"].is_in(_names_matching(lines, "^clone3?$"))
     lines = lines.with_columns(
-        path=only_where(takes_path, text, first_string),
-        threads=only_where(clones, text, lambda calls: calls.str.contains("CLONE_THREAD").cast(pl.Int64)),
+        path=map_where(takes_path, text, first_string),
+        threads=map_where(clones, text, lambda calls: calls.str.contains("CLONE_THREAD").cast(pl.Int64)),
     )
     if (asks_time := begins & (lines["name"] == "clock_gettime")).any():
-        reads_cpu = only_where(asks_time, text, lambda calls: calls.str.contains("PROCESS_CPUTIME").cast(pl.Int64))
+        reads_cpu = map_where(asks_time, text, lambda calls: calls.str.contains("PROCESS_CPUTIME").cast(pl.Int64))
         lines = lines.with_columns(cpu_clock=reads_cpu)
     return _with_descriptors(lines) if text.filter(begins).str.contains("</", literal=True).any() else lines
 
@@ -88,7 +88,7 @@ def _errno(lines: pl.Series) -> pl.Series:
     def name_errors(failures: pl.Series) -> pl.Series:
         return failures.str.extract(ending, 0).str.extract(r"E[A-Z0-9_]+|errno [0-9]+", 0).fill_null("unknown")
 
-    return only_where(lines.str.contains(ending), lines, name_errors)
+    return map_where(lines.str.contains(ending), lines, name_errors)
 
 
 _DIALECT = Dialect(

@@ -6,7 +6,7 @@ import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.tracers.syntax import CUT, DURATION, LINE, SUSPENDED, TELLING, THREAD, TIME, Dialect
+from rubyperf_analysis.formats.tracers.syntax import CUT, DURATION, HAS_DETAILS, LINE, SUSPENDED, THREAD, TIME, Dialect
 from rubyperf_analysis.kinds.base import conform, sum_known
 from rubyperf_analysis.kinds.calls import MARKS
 
@@ -32,7 +32,7 @@ class Parser:
         """
         lines = lines.with_columns(suspended=LINE.str.ends_with(SUSPENDED))
         if not self._full and lines["suspended"].any():
-            lines = lines.filter(~pl.col("suspended") | LINE.str.contains(TELLING))
+            lines = lines.filter(~pl.col("suspended") | LINE.str.contains(HAS_DETAILS))
         callee = lines.select(self._dialect.callee(lines["line"])).to_series()
         name = callee.str.strip_suffix("(").str.strip_suffix(" resumed>")
         lines = self._dialect.details(lines.with_columns(name=name, resumed=callee.str.ends_with(">")))

@@ -16,7 +16,7 @@ from rubyperf_analysis.formats.tracers.syntax import LINE, SUSPENDED
 _WAITS = r"p?poll|p?select6?|p?readv?|pread64|recv(?:from|m?msg)?|writev?|send(?:to|m?msg)?|flock|fcntl|f(?:data)?sync"
 _OPENS = r"open(?:at)?|accept4?"
 """Calls that return a new descriptor."""
-_UNTIL_THERE_IS_WORK = r'(?i:(?:\\n|"|\\[0-9]{1,3}|\\[a-z])(?:b[lrz](?:m?pop|move)|[ps]?subscribe|xread|listen ))'
+AWAITS_WORK = r'(?i:(?:\\n|"|\\[0-9]{1,3}|\\[a-z])(?:b[lrz](?:m?pop|move)|[ps]?subscribe|xread|listen ))'
 """Redis's blocking commands and PostgreSQL's LISTEN, after which a worker idles on its connection."""
 _UNKNOWN, _IDLE = "", "idle"
 """In place of a peer. Nothing is known of a closed descriptor; waiting on an idle one holds up no work."""
@@ -33,7 +33,7 @@ _IS_LONG = LINE.str.contains(r" <(?:[1-9][0-9]*\.|0\.0?[1-9])[0-9]*>$")
 _STARTS = r"clone3?|v?fork"
 _TIES = rf"{_OPENS}|{_STARTS}|connect|close"
 _CALLEE = rf"(?-u:\b)(?:{_WAITS}|{_TIES})(?:\(| resumed>)"
-MAY_TIE = rf"^(?:{_TIES})\(|^(?:write|send).*{_UNTIL_THERE_IS_WORK}"
+CHANGES_DESCRIPTOR = rf"^(?:{_TIES})\(|^(?:write|send).*{AWAITS_WORK}"
 """Matches each call that may change what a descriptor stands for, given without its prefix."""
 _POLLED_AT_MOST = 2
 """Ruby adds a descriptor of its own to the one that it waits on. A poll of more is an event loop's."""
@@ -87,7 +87,7 @@ class Peers:
             call=pl.when(follows).then(LINE.shift() + LINE).when(~resumes).then(LINE),
             is_long=_IS_LONG,
         )
-        matters = pl.col("is_long") | _is_named(_TIES) | _CALL.str.contains(_UNTIL_THERE_IS_WORK)
+        matters = pl.col("is_long") | _is_named(_TIES) | _CALL.str.contains(AWAITS_WORK)
         return calls.filter(~_CALL.str.ends_with(SUSPENDED), matters).collect().sort("number")
 
     def _note_processes(self, starts: pl.DataFrame) -> None:
@@ -116,10 +116,10 @@ class Peers:
         return uses
 
 
-def tie_of(calls: pl.Series) -> pl.Series:
-    """Of calls that MAY_TIE: a text that is equal for like ties of one descriptor, of which the last one wins."""
+def descriptor_change(calls: pl.Series) -> pl.Series:
+    """Of calls that match CHANGES_DESCRIPTOR: a hash that is equal where a later call overrides an earlier one."""
     opened = pl.when(calls.str.starts_with("open")).then(calls).str.extract(r"\) += [0-9]+", 0)
-    return pl.select(pl.coalesce(calls.str.extract(r"^close\([0-9]+", 0), opened, calls)).to_series()
+    return pl.select(pl.coalesce(calls.str.extract(r"^close\([0-9]+", 0), opened, calls).hash()).to_series()
 
 
 def _is_named(names: str) -> pl.Expr:
@@ -159,7 +159,7 @@ def _new_peer() -> pl.Expr:
         connect.str.extract(r'path=@?"([^"]+)"'),
         _call_if("open(?:at)?").str.extract(r'"[^"]+"', 0).str.strip_chars('"'),
         pl.when(_is_named("accept4?")).then(pl.lit(_IDLE)),
-        pl.when(_call_if("write|send(?:to|msg)?").str.contains(_UNTIL_THERE_IS_WORK)).then(pl.lit(_IDLE)),
+        pl.when(_call_if("write|send(?:to|msg)?").str.contains(AWAITS_WORK)).then(pl.lit(_IDLE)),
         pl.when(~_is_named(_WAITS)).then(pl.lit(_UNKNOWN)),
     )
 

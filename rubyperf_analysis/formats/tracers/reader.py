@@ -11,18 +11,16 @@ from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.formats.tracers.calls import Clock, Parser
 from rubyperf_analysis.formats.tracers.lines import Sifter, thread_of
 from rubyperf_analysis.formats.tracers.peers import Peers
-from rubyperf_analysis.formats.tracers.repeats import Repeats, Split, add_up
+from rubyperf_analysis.formats.tracers.repeats import Batch, merge_repeats
 from rubyperf_analysis.formats.tracers.screen import Screen, narrow_screen
 from rubyperf_analysis.formats.tracers.syntax import PREFIX, Dialect
 from rubyperf_analysis.formats.tracers.table import Tables
 from rubyperf_analysis.kinds.calls import RECOUNT
-from rubyperf_analysis.source.ahead import ahead, side_by_side
+from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.reading import Lines, Reading
 
 _NO_LINES = {"number": pl.UInt32, "line": pl.String}
 _MENDED_AT_ONCE = 50_000
-_MERGED_AT_ONCE = 250_000
-"""Merged calls are held until there are this many, which bounds the memory."""
 _STARTS_PROCESS = rf"{PREFIX}execve\("
 _CUT_AT_EDGE = (
     "The lines were cut at {} columns. Every call is counted, but errors, paths and times beyond that are lost. "
@@ -84,29 +82,21 @@ def _mend_lines(screen: Screen | None, reading: Reading) -> Iterator[Lines]:
 def _call_lines(dialect: Dialect, sifter: Sifter, batches: Iterator[Lines], reading: Reading) -> Iterator[pl.DataFrame]:
     """Yield whole lines of calls for the parser. Those that stand for their repeats come in batches of their own."""
     can_merge = not (reading.full or dialect.nests)
-    splits = side_by_side(Repeats(sifter.is_usual).split_off if can_merge else Split.unmerged, batches)
     peers = Peers() if dialect.level == "system" and sifter.is_timed else None
-    no_peer = [pl.lit(None, pl.String).alias("peer")] if peers else []
     clock = Clock()
     stamps: list[pl.DataFrame] = []
-    merged: list[pl.DataFrame] = []
-    for split in splits:
-        batch = split.rest
-        lines = sifter.calls(replace(batch, frame=peers.add_peers(batch.frame, split.with_ties)) if peers else batch)
+    for batch in merge_repeats(batches, sifter.is_usual) if can_merge else map(Batch.unmerged, batches):
+        rest = batch.rest
+        lines = sifter.calls(replace(rest, frame=peers.add_peers(rest.frame, batch.for_peers)) if peers else rest)
         if reading.full:
             # A mended line can begin in an earlier batch, on that batch's last line with a time.
-            stamps = [pl.concat([*(earlier.tail(8) for earlier in stamps), clock.stamps(batch.frame)])]
+            stamps = [pl.concat([*(earlier.tail(8) for earlier in stamps), clock.stamps(rest.frame)])]
             lines = lines.join(stamps[0], on="number", how="left", maintain_order="left")
-        if not lines.is_empty():
+        if lines.height:
             yield lines
-        if not split.merged.is_empty():
+        if batch.repeats.height:
             sifter.saw_trace = True
-            merged.append(split.merged)
-        if sum(map(len, merged)) > _MERGED_AT_ONCE:
-            yield add_up(merged).with_columns(no_peer)
-            merged = []
-    if merged:
-        yield add_up(merged).with_columns(no_peer)
+            yield batch.repeats.with_columns(peer=pl.lit(None, pl.String)) if peers else batch.repeats
     sifter.finish()
 
 

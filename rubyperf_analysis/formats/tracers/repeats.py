@@ -7,89 +7,117 @@ Those three have fixed widths, so lines are compared by a slice, which costs far
 3. Check the first call of each hash. If it was cut well so were the others, and one line stands for them all.
 4. Add up those lines over the batches, and parse each once.
 
-A line of any other shape stays in its batch. On a trace of 208 MB and 1.2 million calls, this takes the whole command
-from 4.4 to 2.5 s of CPU time.
+A line of any other shape is left to the parser. On a trace of 208 MB and 1.2 million calls, this takes the whole
+command from 4.4 to 1.8 s of CPU time.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
-from rubyperf_analysis.formats.tracers.peers import LONG_WAIT_NS, MAY_TIE, tie_of
-from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, SUSPENDED, TELLING, THREAD, only_where
+from rubyperf_analysis.formats.tracers.peers import CHANGES_DESCRIPTOR, LONG_WAIT_NS, descriptor_change
+from rubyperf_analysis.formats.tracers.syntax import (
+    DURATION,
+    HAS_DETAILS,
+    LINE,
+    PREFIX,
+    SUSPENDED,
+    THREAD,
+    UNFINISHED,
+    map_where,
+)
+from rubyperf_analysis.source.ahead import side_by_side
 from rubyperf_analysis.source.reading import Lines
 
 FEWEST_LINES = 5_000
 """A shorter batch is parsed as quickly as it is searched for repeats."""
+HELD_LINES = 100_000
+"""What is left of the batches waits until there are this many lines, since the parser takes 18 ms for even one."""
 _SAMPLE_LINES = 200
 _REMEMBERED_CALLS = 50_000
-_UNFINISHED = " <unfinished ...>"
-_MERGED = pl.Schema({"key": pl.UInt64, "line": pl.String, "calls": pl.Int64, "total_ns": pl.Int64})
+_COPIED_LINE = LINE + ""
+"""A line that is only a view would keep its whole batch in memory."""
+_TRANSFER = r'^(?:(?:read|write|recvfrom|sendto)\([0-9]+, |<\.\.\. (?:read|recvfrom) resumed>)"'
+_TRANSFER_NAME_CHARS = 10
+"""This much of a line that matches _TRANSFER tells which call it is."""
+_REPEATS = pl.Schema({"line": pl.String, "calls": pl.Int64, "total_ns": pl.Int64})
 
 
 @dataclass(frozen=True)
-class Split:
-    """A batch, less the calls that could be merged."""
-
+class Batch:
     rest: Lines
-    with_ties: pl.DataFrame
-    """The rest, and the merged calls that tie a descriptor, since their order matters to `Peers`."""
-    merged: pl.DataFrame
+    """The lines that no row of `repeats` stands for."""
+    for_peers: pl.DataFrame
+    """The rest, and the repeats that open, connect or close a descriptor, since their order matters to `Peers`."""
+    repeats: pl.DataFrame
     """A whole call without its prefix as `line`, with the `calls` that it stands for and their `total_ns`."""
 
     @classmethod
-    def unmerged(cls, batch: Lines) -> "Split":
-        return cls(batch, batch.frame, _MERGED.to_frame())
+    def unmerged(cls, lines: Lines) -> "Batch":
+        return cls(lines, lines.frame, _REPEATS.to_frame())
 
 
-class Repeats:
+def merge_repeats(batches: Iterator[Lines], is_usual: Callable[[pl.DataFrame], pl.Series]) -> Iterator[Batch]:
     """Only for a tracer whose calls do not nest, so that a call's halves are neighbours within their thread."""
+    held: list[Batch] = []
+    for batch in side_by_side(_Merger(is_usual).merge, batches):
+        if held and (batch.rest.unterminated or sum(len(b.for_peers) + len(b.repeats) for b in held) > HELD_LINES):
+            yield _join_batches(held)
+            held = []
+        held.append(batch)
+    if held:
+        yield _join_batches(held)
 
+
+def _join_batches(batches: list[Batch]) -> Batch:
+    rest = Lines(pl.concat(batch.rest.frame for batch in batches), batches[-1].rest.unterminated)
+    repeats = pl.concat(batch.repeats for batch in batches)
+    sums = repeats.group_by("line").sum()
+    return Batch(rest, pl.concat(batch.for_peers for batch in batches), sums.with_row_index("number"))
+
+
+class _Merger:
     def __init__(self, is_usual: Callable[[pl.DataFrame], pl.Series]) -> None:
         self._is_usual = is_usual
-        self._checked = pl.DataFrame(schema={"key": pl.UInt64, "line": pl.String, "tie": pl.UInt64})
+        self._checked = pl.DataFrame(schema={"key": pl.UInt64, "line": pl.String, "change": pl.UInt64})
         """Only a cache, so batches may pass side by side. It saves a tenth of the time."""
 
-    def split_off(self, batch: Lines) -> Split:
-        lines = batch.frame
-        if lines.height < FEWEST_LINES:
-            return Split.unmerged(batch)
+    def merge(self, batch: Lines) -> Batch:
+        if batch.frame.height < FEWEST_LINES:
+            return Batch.unmerged(batch)
+        lines = batch.frame.rechunk()  # rows are then gathered four times as fast
         sample = lines.slice(lines.height // 2, _SAMPLE_LINES)
         examples = sample.filter(self._is_usual(sample) & ~LINE.str.ends_with(SUSPENDED))["line"]
         if examples.is_empty():
-            return Split.unmerged(batch)
-        prefix, duration = (_matched(pattern, examples[0]) for pattern in (PREFIX, DURATION + "$"))
+            return Batch.unmerged(batch)
+        prefix, duration = (_find(pattern, examples[0]) for pattern in (PREFIX, DURATION + "$"))
         calls = _hash_calls(lines["line"], prefix, duration)
         groups = calls.group_by("key").agg(pl.col("row", "entry").first(), calls=pl.len(), total_ns=pl.col("ns").sum())
-        checked = self._check(groups, lines["line"], prefix, duration)
-        calls = calls.filter(~pl.col("key").is_in(groups.join(checked, on="key", how="anti")["key"].implode()))
-        groups = groups.join(checked, on="key")
-        stays = pl.repeat(True, lines.height, eager=True).scatter(_rows_of(calls), False)
-        with_ties = lines.filter(stays.clone().scatter(_rows_of(_last_ties(calls, groups, stays)), True))
-        return Split(Lines(lines.filter(stays), batch.unterminated), with_ties, groups.select(*_MERGED).cast(_MERGED))
+        repeats = self._keep_well_cut(groups, lines["line"], prefix, duration)
+        if repeats.height < groups.height:
+            calls = calls.filter(~pl.col("key").is_in(groups.join(repeats, on="key", how="anti")["key"].implode()))
+        rest = pl.ones(lines.height, pl.Int8, eager=True).scatter(_rows_of(calls), 0).cast(pl.Boolean).arg_true()
+        for_peers = pl.concat([rest, _rows_of(_last_changes(calls, repeats, rest))]).unique().sort()
+        rest_lines = Lines(lines[rest].with_columns(_COPIED_LINE), batch.unterminated)
+        return Batch(rest_lines, lines[for_peers].with_columns(_COPIED_LINE), repeats.select(*_REPEATS).cast(_REPEATS))
 
-    def _check(self, groups: pl.DataFrame, lines: pl.Series, prefix: str, duration: str) -> pl.DataFrame:
-        """Return `key`, `line` and `tie` of the groups whose first call was cut well, here or in an earlier batch."""
-        known = self._checked
-        new = groups.join(known, on="key", how="anti").sort("row")
+    def _keep_well_cut(self, groups: pl.DataFrame, lines: pl.Series, prefix: str, duration: str) -> pl.DataFrame:
+        """Add `line` and `change` to the groups whose first call was cut well, and drop the others."""
+        known = self._checked  # read once: another batch may add the same keys meanwhile
+        groups = groups.join(known, on="key", how="left")
+        new = groups.filter(LINE.is_null()).sort("row")
         lasts, firsts = lines.gather(new["row"]), lines.gather(new["entry"])
-        new = new.select("key", line=_join_halves(firsts, lasts, prefix))
-        new = new.filter(self._is_usual(lasts.to_frame()), _is_shaped(lasts, prefix, duration), LINE.is_not_null())
-        tie = only_where(new["line"].str.contains(MAY_TIE), new["line"], lambda calls: tie_of(calls).hash())
-        checked = pl.concat([known, new.with_columns(tie=tie)])
-        self._checked = checked.head(_REMEMBERED_CALLS)
-        return checked
+        new = new.with_columns(line=_join_halves(firsts, lasts, prefix))
+        new = new.filter(self._is_usual(lasts.to_frame()), _has_widths(lasts, prefix, duration), LINE.is_not_null())
+        changes = map_where(new["line"].str.contains(CHANGES_DESCRIPTOR), new["line"], descriptor_change)
+        new = new.with_columns(_COPIED_LINE, change=changes)
+        self._checked = pl.concat([known, new[known.columns]]).head(_REMEMBERED_CALLS)
+        return pl.concat([groups.drop_nulls("line"), new])
 
 
-def add_up(merged: list[pl.DataFrame]) -> pl.DataFrame:
-    """One numbered line for each distinct call in the `merged` of several batches."""
-    sums = pl.concat(merged).group_by("key").agg(LINE.first(), pl.col("calls", "total_ns").sum())
-    return sums.with_row_index("number")
-
-
-def _matched(pattern: str, line: str) -> str:
+def _find(pattern: str, line: str) -> str:
     return found[0] if (found := re.search(pattern, line)) else ""
 
 
@@ -99,52 +127,55 @@ def _rows_of(calls: pl.DataFrame) -> pl.Series:
 
 def _hash_calls(lines: pl.Series, prefix: str, duration: str) -> pl.DataFrame:
     """For each line that seems to return soon: `row`, that of its first half as `entry`, `thread`, `ns` and `key`."""
-    thread_bytes = len(_matched(f"^ *{THREAD} *", prefix).rstrip().encode())
+    thread_bytes = len(_find(f"^ *{THREAD} *", prefix).rstrip().encode())
     thread = lines.cast(pl.Binary).bin.head(thread_bytes + 1 if thread_bytes else 0).hash()
-    body = lines.str.tail(-len(prefix)) if prefix else lines
-    body = (body.str.head(-len(duration)) if duration else body).hash()
-    suspended = lines.str.ends_with(SUSPENDED)
+    calls = thread.to_frame("thread").with_row_index("row").with_columns(before=pl.col("row").shift().over("thread"))
+    is_first = lines.str.ends_with(SUSPENDED)
+    calls, firsts, lasts = calls.filter(~is_first), lines.filter(is_first), lines.filter(~is_first)
 
-    # A first half that tells nothing is left out of the key, or the counters in futex(...) would make each call unlike.
-    tells = lines.filter(suspended).str.contains(rf"{TELLING}|close\(" if thread_bytes else "")
-    first_keys = pl.repeat(None, len(lines), dtype=pl.UInt64, eager=True)
-    first_keys.scatter(suspended.arg_true(), body.filter(suspended) // 2 * tells.cast(pl.UInt64) + 1)
-
-    calls = pl.DataFrame({"thread": thread, "body": body}).with_row_index("row")
-    calls = calls.with_columns(before=pl.col("row").shift().over("thread")).filter(~suspended)
-    seconds = lines.filter(~suspended).str.slice(2 - len(duration), len(duration) - 3) if duration else 0
-    first_key = first_keys.gather(calls["before"])
+    # A first half without details is left out of the key, or the counters in futex(...) would make each call unlike.
+    has_details = firsts.str.contains(rf"{HAS_DETAILS}|close\(" if thread_bytes else "")
+    first_keys = is_first.cast(pl.UInt64).scatter(
+        is_first.arg_true().filter(has_details), _hash_bodies(firsts.filter(has_details).str.slice(len(prefix))) | 1
+    )
+    first_key = first_keys.gather(calls["before"]).fill_null(0)
+    body = lasts.str.slice(len(prefix))
+    seconds = lasts.str.slice(2 - len(duration), len(duration) - 3) if duration else 0
     return calls.select(
         "row",
         "thread",
-        entry=pl.when(first_key.is_not_null()).then("before"),
+        entry=pl.when(first_key > 0).then("before"),
         ns=(pl.lit(seconds).cast(pl.Float64, strict=False) * 1e9).round().cast(pl.Int64, strict=False),
-        key=pl.col("body") ^ first_key.fill_null(0),
+        key=_hash_bodies(body.str.head(-len(duration)) if duration else body) ^ first_key,
     ).filter(pl.col("ns") < LONG_WAIT_NS)
 
 
-def _last_ties(calls: pl.DataFrame, groups: pl.DataFrame, stays: pl.Series) -> pl.DataFrame:
-    """Every long wait stays in its batch. So between two lines that stay, only a thread's last like tie matters."""
-    tying = groups.select("key", "tie").drop_nulls()
-    ties = calls.join(tying, on="key", maintain_order="left")
-    staying = pl.lit(stays.arg_true())
-    ties = ties.with_columns(
-        began=staying.search_sorted(pl.coalesce("entry", "row")), ended=staying.search_sorted(pl.col("row"))
-    )
-    return ties.unique(["thread", "tie", "began", "ended"], keep="last")
+def _hash_bodies(bodies: pl.Series) -> pl.Series:
+    """Reads and writes that succeed hash alike whatever their data, which leaves a server a sixth of the groups."""
+    rows = bodies.str.contains(_TRANSFER).arg_true()
+    transfers = bodies.gather(rows)
+    is_plain = transfers.str.contains(r"\) += [0-9]+$| \.\.\.>$") & ~transfers.str.contains(CHANGES_DESCRIPTOR)
+    names = transfers.filter(is_plain).str.head(_TRANSFER_NAME_CHARS)
+    return bodies.hash().scatter(rows.filter(is_plain), names.hash())
+
+
+def _last_changes(calls: pl.DataFrame, repeats: pl.DataFrame, rest: pl.Series) -> pl.DataFrame:
+    """Every long wait is among the rest. So between two of those rows, only a thread's last like change matters."""
+    changes = calls.join(repeats["key", "change"].drop_nulls(), on="key", maintain_order="left")
+    began, ended = (pl.lit(rest).search_sorted(row) for row in (pl.coalesce("entry", "row"), pl.col("row")))
+    return changes.filter(pl.struct("thread", "change", began=began, ended=ended).hash().is_last_distinct())
 
 
 def _join_halves(firsts: pl.Series, lasts: pl.Series, prefix: str) -> pl.Series:
     """Each call as one line without its prefix. Null where a half lacks its other half."""
-    first, last = firsts.str.slice(len(prefix)), lasts.str.slice(len(prefix))
-    is_resumed = last.str.starts_with("<... ")
-    opening, rest = last.str.slice(len("<... ")).str.splitn(" resumed>", 2).struct.unnest()
-    belongs = pl.lit(first).str.starts_with(pl.lit(opening + "(")) & is_resumed & first.str.ends_with(_UNFINISHED)
-    joined = pl.when(belongs).then(first.str.strip_suffix(_UNFINISHED) + rest)
-    return pl.select(joined.when(~is_resumed & first.is_null()).then(last)).to_series()
+    halves = pl.DataFrame({"first": firsts.str.slice(len(prefix)), "last": lasts.str.slice(len(prefix))})
+    first, last = pl.col("first"), pl.col("last")
+    is_resumed, name = last.str.starts_with("<... "), last.str.split_exact(" ", 1).struct[1]
+    belongs = is_resumed & first.str.starts_with(name + "(") & first.str.ends_with(UNFINISHED)
+    return halves.select(pl.when(belongs).then(first + last).when(~is_resumed & first.is_null()).then(last)).to_series()
 
 
-def _is_shaped(lines: pl.Series, prefix: str, duration: str) -> pl.Series:
+def _has_widths(lines: pl.Series, prefix: str, duration: str) -> pl.Series:
     """Whether each line's prefix and duration are as wide as these."""
 
     def shape(text: str, digit: str) -> str:

@@ -23,7 +23,8 @@ DURATION = r" <[0-9]+(?:\.[0-9]+)?>"
 STRING = r'"(?:[^"\\]|\\.)*"'
 SUSPENDED = " ...>"
 """How a line ends whose call has not returned: `<unfinished ...>`, `<detached ...>` or `<no return ...>`."""
-TELLING = '"|</|CLONE_|_CPUTIME|@SYS'
+UNFINISHED = " <unfinished ...>"
+HAS_DETAILS = '"|</|CLONE_|_CPUTIME|@SYS'
 """A first half adds nothing to a summary without a string, a descriptor's path, clone's flags or ltrace's mark."""
 CUT = "<cut>"
 """Put in place of a result that was lost at the edge of a screen."""
@@ -70,7 +71,7 @@ def first_string(lines: pl.Series) -> pl.Series:
     return pl.select(pl.when(strings != "").then(strings)).to_series()
 
 
-def only_where(chosen: pl.Series, values: pl.Series, work: Callable[[pl.Series], pl.Series]) -> pl.Series:
+def map_where(chosen: pl.Series, values: pl.Series, work: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """Work on the chosen values alone, and give null for the others. `when` would work on them all."""
     places = pl.select(pl.when(chosen).then(chosen.cum_sum() - 1)).to_series()
     return work(values.filter(chosen)).gather(places)

@@ -60,6 +60,7 @@ def test_batch_boundaries_change_nothing(capture, monkeypatch, tmp_path):
     plain.write_text(text_of(capture)[-9000:].split("\n", 1)[1])
     whole, events = tables_of(plain), rp.load(plain).events
     monkeypatch.setattr(stream, "CHUNK_BYTES", 256)
+    monkeypatch.setattr(repeats, "HELD_LINES", 0)
     assert tables_of(plain) == whole
     pd.testing.assert_frame_equal(rp.load(plain).events, events)
 
@@ -248,6 +249,7 @@ def synthetic_waits(seed):
 @pytest.mark.parametrize("chunk_bytes", [20_000, 10**6])
 def test_a_long_wait_is_for_the_file_that_its_descriptor_then_had(fewest_lines, chunk_bytes, written, monkeypatch):
     monkeypatch.setattr(repeats, "FEWEST_LINES", fewest_lines)
+    monkeypatch.setattr(repeats, "HELD_LINES", 0)
     monkeypatch.setattr(stream, "CHUNK_BYTES", chunk_bytes)
     monkeypatch.setattr(stream, "HEAD_BYTES", 5000)
     lines, waits = synthetic_waits(seed=1)
