@@ -5,19 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rubyperf_analysis.api.display import Finding, FindingsByFate, shown
+from rubyperf_analysis.api.display import Displayed, Finding, Findings, FindingsByFate
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.results import Verdict
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.outputs import comparison_page, summary_page
 from rubyperf_analysis.outputs.blocks import Block
-from rubyperf_analysis.outputs.html import as_html
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Comparison:
+class Comparison(Displayed):
     """What changed between two sides. Made by `compare`."""
 
     def __init__(self, incident: Incident) -> None:
@@ -54,7 +53,7 @@ class Comparison:
     @property
     def findings(self) -> dict[str, list[Finding]]:
         """Under `gone`, `new`, `remaining`, and `unverified` for those that the later capture could not show."""
-        return FindingsByFate({fate: shown(found) for fate, found in self._incident.fates.findings().items()})
+        return FindingsByFate({fate: Findings(found) for fate, found in self._incident.fates.findings().items()})
 
     @property
     def warnings(self) -> list[str]:
@@ -99,14 +98,6 @@ class Comparison:
             ]
         return to_pandas(pl.concat(tables, how="diagonal_relaxed"))
 
-    def _page(self) -> list[Block]:
+    def _build_page(self) -> list[Block]:
         warnings = summary_page.list_warnings(self._result.warnings())
         return [*comparison_page.build_page(self._incident, top=10), *warnings]
-
-    def __repr__(self) -> str:
-        from rubyperf_analysis.outputs.terminal import as_text
-
-        return as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._page())

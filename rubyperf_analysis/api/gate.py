@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rubyperf_analysis.api.display import Displayed
 from rubyperf_analysis.gate import config
 from rubyperf_analysis.gate.outcome import WORST_FIRST, Outcome, Status, list_rulings, tally_outcomes
 from rubyperf_analysis.outputs.blocks import Block, Heading
-from rubyperf_analysis.outputs.html import as_html
-from rubyperf_analysis.outputs.terminal import as_text
 
 
-class GateResult:
+class GateResult(Displayed):
     """What each check said. Made by `try_gate`."""
 
     def __init__(self, outcomes: Sequence[Outcome]) -> None:
@@ -21,15 +20,9 @@ class GateResult:
         """The worst of the checks': passed, inconclusive, failed or error."""
         return min((each.status for each in self._outcomes), key=WORST_FIRST.index)
 
-    def _page(self) -> list[Block]:
+    def _build_page(self) -> list[Block]:
         sections = ([Heading(f"{each.status.upper()}: {each.name}"), *list_rulings(each)] for each in self._outcomes)
         return [*(block for section in sections for block in section), tally_outcomes(self._outcomes)]
-
-    def __repr__(self) -> str:
-        return as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._page())
 
 
 def try_gate(toml: str) -> GateResult:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rubyperf_analysis.api.comparison import Comparison
-from rubyperf_analysis.api.display import Finding, shown
+from rubyperf_analysis.api.display import Displayed, Finding, Findings
 from rubyperf_analysis.api.trace import Trace
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.results import Verdict
@@ -16,7 +16,6 @@ from rubyperf_analysis.loading.gathering import narrowed
 from rubyperf_analysis.loading.request_table import request_table
 from rubyperf_analysis.outputs import explanation_page, summary_page
 from rubyperf_analysis.outputs.blocks import Block
-from rubyperf_analysis.outputs.html import as_html
 from rubyperf_analysis.source.selection import Moment, selection_of
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ def _to_pandas(table: pl.DataFrame) -> "pd.DataFrame":
     return to_pandas(table)
 
 
-class Incident:
+class Incident(Displayed):
     """The captures of one service at one time, and what they show together. Made by `incident`."""
 
     def __init__(self, captures: incident.Incident, *, show_private: bool = False) -> None:
@@ -67,12 +66,12 @@ class Incident:
     @property
     def causes(self) -> list[Finding]:
         """Likeliest first: those of the episodes, or of the change since `before`, or else what was wrong all along."""
-        return shown(self._explanation.causes)
+        return Findings(self._explanation.causes)
 
     @property
     def standing(self) -> list[Finding]:
         """Problems that were there outside the episodes too, or that both sides have."""
-        return shown(self._explanation.standing)
+        return Findings(self._explanation.standing)
 
     @property
     def episodes(self) -> "pd.DataFrame":
@@ -251,14 +250,6 @@ class Incident:
 
         return make_figure(draw_named(self._explanation, chart, parse_view(top, **others)), interactive=interactive)
 
-    def _page(self) -> list[Block]:
+    def _build_page(self) -> list[Block]:
         warnings = summary_page.list_warnings(self._explanation.warnings(quoting=False))
         return [*explanation_page.build_page(self._explanation), *warnings]
-
-    def __repr__(self) -> str:
-        from rubyperf_analysis.outputs.terminal import as_text
-
-        return as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._page())

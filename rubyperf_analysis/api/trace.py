@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from rubyperf_analysis.api.display import Finding, shown
+from rubyperf_analysis.api.display import Displayed, Finding, Findings
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.diagnosis.findings import diagnosis_of
@@ -14,7 +14,6 @@ from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.gathering import narrowed
 from rubyperf_analysis.outputs import summary_page
 from rubyperf_analysis.outputs.blocks import Block
-from rubyperf_analysis.outputs.html import as_html
 from rubyperf_analysis.source.selection import Moment, selection_of
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def events_of(captures: Sequence[Capture], columns: Sequence[str] | None = None)
     return events
 
 
-class Trace:
+class Trace(Displayed):
     """One or more files of one format, added up. Made by `load`."""
 
     def __init__(self, capture: Capture) -> None:
@@ -67,7 +66,7 @@ class Trace:
     @property
     def findings(self) -> list[Finding]:
         """Worst first."""
-        return shown(diagnosis_of(self._capture).findings)
+        return Findings(diagnosis_of(self._capture).findings)
 
     @property
     def warnings(self) -> list[str]:
@@ -236,16 +235,8 @@ class Trace:
             raise UsageError(f"{self._capture.name}: this {self._capture.title} gives no {name}. {why}")
         return _to_pandas(extra.rows)
 
-    def _page(self) -> list[Block]:
+    def _build_page(self) -> list[Block]:
         """A notebook keeps what it shows and gets handed round, so query strings and skipped lines stay out."""
         capture = self._capture.shareable()
         page = summary_page.build_page(capture, capture.rows, top=10)
         return [*page, *summary_page.list_warnings(self._capture.warnings())]
-
-    def __repr__(self) -> str:
-        from rubyperf_analysis.outputs.terminal import as_text
-
-        return as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._page())

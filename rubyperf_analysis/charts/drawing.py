@@ -12,8 +12,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
@@ -243,6 +241,9 @@ def fit_name(name: str, columns: int = 46) -> str:
 
 
 def wrap_text(text: str, columns: int) -> list[str]:
+    from rich.console import Console  # A report wraps nothing, and saves 20 ms without it.
+    from rich.text import Text
+
     return [line.plain.rstrip() for line in Text(printable(text)).wrap(Console(), columns)]
 
 

@@ -24,10 +24,10 @@ STATES = {"running": BLUE, "wants_gvl": ORANGE, "gc": PURPLE, "waiting": PALE, "
 """In the order that they are stacked."""
 
 
-def ink_on(colour: str) -> str:
+def choose_ink(colour: str) -> str:
     return PAPER if colour in (BLUE, VERMILION, INK) else INK
 
 
-def as_text(colour: str) -> str:
+def darken_for_text(colour: str) -> str:
     """The same hue, dark enough to read."""
     return {ORANGE: "#946200", GREY: QUIET}.get(colour, colour)

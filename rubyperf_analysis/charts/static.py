@@ -65,7 +65,7 @@ def as_png(figure: Figure) -> bytes:
     return image.getvalue()
 
 
-def matplotlib_figure(drawing: Drawing) -> Figure:
+def draw_figure(drawing: Drawing) -> Figure:
     title = wrap_text(spell_out_missing(drawing.title), 88)
     note = " ".join(filter(None, [drawing.note, _SPELLED_OUT if _lacks_fonts(drawing) else ""]))
     notes = wrap_text(spell_out_missing(note), 150) if note else []
@@ -116,7 +116,7 @@ def _draw_mark(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
             ha="right" if mark.leftwards else "left",
             va="center",
             bbox={"facecolor": palette.PAPER, "edgecolor": "none", "pad": 1, "alpha": 0.85},
-            **_font(8.5, palette.as_text(mark.colour)),
+            **_font(8.5, palette.darken_for_text(mark.colour)),
         )
     if isinstance(mark, Boxes):
         return _draw_boxes(axes, mark, drawing.x)
@@ -148,7 +148,7 @@ def _draw_boxes(axes: Axes, mark: Boxes, x: Axis) -> Artist:
         for x0, x1, y0, y1, label in mark.table.select("x0", "x1", "y0", "y1", "label").rows():
             room, name = int((x1 - x0) / x.high * _LABEL_COLUMNS) - 1, spell_out_missing(label)
             if room >= min(6, cell_len(name)):
-                font = _font(7.5, palette.ink_on(mark.colour))
+                font = _font(7.5, palette.choose_ink(mark.colour))
                 text = axes.text(x0 + x.high / 400, (y0 + y1) / 2, fit_name(name, room), va="center_baseline", **font)
                 text.set_in_layout(False)
                 # Room is only an estimate, which wide letters exceed.

@@ -12,7 +12,7 @@ from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.comparing.results import COUNTS, Change, Verdict, combine_verdicts
 from rubyperf_analysis.comparing.runs import hosts_as_runs, level_hosts, odd_runs, took_turns
 
-_EVIDENCE_BY_KIND: dict[str, Callable[[Sides, Policy], Evidence]] = {
+_EVIDENCE: dict[str, Callable[[Sides, Policy], Evidence]] = {
     "calls": calls.evidence,
     "profile": profile.evidence,
     "timeline": timeline.evidence,
@@ -41,7 +41,7 @@ def compare_captures(sides: Sides, policy: Policy, *, alone: bool = True) -> Cha
 
 def _compare(sides: Sides, by_host: Sides | None, policy: Policy, *, alone: bool) -> Change:
     repeated = by_host or sides
-    evidence = _bar_after_deaths(_EVIDENCE_BY_KIND[sides[0].summary.kind](repeated, policy), sides)
+    evidence = _bar_after_deaths(_EVIDENCE[sides[0].summary.kind](repeated, policy), sides)
     key, in_turns = evidence.key, took_turns(repeated)
     table = evidence.runs.with_columns(votes=True) if alone and evidence.all_vote_alone else evidence.runs
     table = level_hosts(table, key, by_host) if by_host else table

@@ -17,7 +17,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.outputs import comparison_page, explanation_page, figures, html, story_page, summary_page
+from rubyperf_analysis.outputs import comparison_page, explanation_page, html, story_page, summary_page
 from rubyperf_analysis.outputs.blocks import Block, Heading, Paragraph, make_grid, with_extremes
 
 MOST_ROWS = 300
@@ -48,20 +48,16 @@ Item = Block | Drawing | Folded
 
 def render_report(title: str, sections: Sequence[Section], *, show_private: bool = False) -> str:
     """Return the whole page. It holds no client address, query string or quoted line, unless `show_private`."""
-    scripts = [get_plotlyjs().replace("\r\n", "\n"), figures.script("report.js"), figures.script("flame.js")]
-    return html.template("report.html").render(
+    scripts = [Markup(get_plotlyjs().replace("\r\n", "\n")), *map(html.read_script, ("report.js", "flame.js"))]
+    return html.render(
+        "report.html",
         title=title,
         version=__version__,
         show_private=show_private,
         sections=[(section.title, _list_items(section, show_private=show_private)) for section in sections],
-        for_page=figures.for_page,
-        scripts=list(map(Markup, scripts)),
-        script_hashes=list(map(_hash_script, scripts)),
+        scripts=scripts,
+        script_hashes=[base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts],
     )
-
-
-def _hash_script(script: str) -> str:
-    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
 def _list_items(section: Section, *, show_private: bool) -> list[Item]:
