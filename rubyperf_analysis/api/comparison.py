@@ -7,7 +7,7 @@ import polars as pl
 
 from rubyperf_analysis.api.display import Displayed, Finding, Findings, FindingsByFate
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.comparing.results import Verdict
+from rubyperf_analysis.comparing.results import Verdict, sort_by_verdict
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.outputs import comparison_page, summary_page
 from rubyperf_analysis.outputs.blocks import Block
@@ -79,7 +79,7 @@ class Comparison(Displayed):
         from rubyperf_analysis.charts.catalog import choose_drawing, parse_view
         from rubyperf_analysis.outputs.figures import make_figure
 
-        changes = sorted(self._result.changes, key=lambda change: change.verdict != self.verdict)
+        changes = sort_by_verdict(self._result.changes, self.verdict)
         formats = [change.after.summary.format for change in changes]
         if format not in (None, *formats):
             raise UsageError(f"No captures of the format {format!r} were compared. Choose from {', '.join(formats)}.")

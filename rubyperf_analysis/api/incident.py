@@ -245,10 +245,10 @@ class Incident(Displayed):
         The default is the overview where the logs hold an episode, and otherwise the cause.
         """
         from rubyperf_analysis.charts.catalog import parse_view
-        from rubyperf_analysis.charts.story import draw_named
+        from rubyperf_analysis.charts.story import draw_chart
         from rubyperf_analysis.outputs.figures import make_figure
 
-        return make_figure(draw_named(self._explanation, chart, parse_view(top, **others)), interactive=interactive)
+        return make_figure(draw_chart(self._explanation, chart, parse_view(top, **others)), interactive=interactive)
 
     def _build_page(self) -> list[Block]:
         warnings = summary_page.list_warnings(self._explanation.warnings(quoting=False))

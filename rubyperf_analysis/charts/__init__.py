@@ -1,1 +1,4 @@
-"""Each chart prepares a `Drawing`, which `static` or `interactive` turns into a figure. `catalog` lists them."""
+"""Each chart prepares a `Drawing`, which `static` or `interactive` turns into a figure.
+
+Each kind of capture has a module of charts, which `catalog` lists. `story` lists those of a whole incident.
+"""

@@ -6,34 +6,40 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from rubyperf_analysis.charts.drawing import Axis, Label, Mark, vertical_line
+from rubyperf_analysis.charts.drawing import Axis, Label, Mark, make_vertical_line
 from rubyperf_analysis.common import units
 
 STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 """The lengths of time that a clock is binned by."""
+_MOST_SECONDS = 600
+"""A longer capture is easier to read in minutes."""
 _MOST_TICKS = 9
 _LABEL_COLUMNS = 50
 """The characters that fit across a chart on a phone."""
-_LEVEL = 0.13
+_FLAG_LEVEL_SHARE = 0.13
 """The height of one level of labels, as a share of the tallest bar."""
-_LADDERS = ((1, 1.2, 1.5, 2, 3, 4, 5, 6, 8), (1, 2, 5), (1, 3), (1,))
+_TICK_STEPS = ((1, 1.2, 1.5, 2, 3, 4, 5, 6, 8), (1, 2, 5), (1, 3), (1,))
+"""The ticks within a power of ten, from the finest choice to the coarsest."""
 
 
-def time_unit(seconds: float) -> tuple[str, float]:
+def choose_time_unit(seconds: float) -> tuple[str, float]:
     """The unit for a linear axis that reaches this far, and how many of it make a second."""
-    return next(
-        ((unit, factor) for unit, factor in (("s", 1.0), ("ms", 1e3), ("µs", 1e6)) if seconds * factor >= 2),
-        ("ns", 1e9) if seconds else ("ms", 1e3),
-    )
+    fitting = (each for each in (("s", 1.0), ("ms", 1e3), ("µs", 1e6)) if seconds * each[1] >= 2)
+    return next(fitting, ("ns", 1e9) if seconds else ("ms", 1e3))
+
+
+def choose_clock_unit(seconds: float) -> tuple[str, float]:
+    """The unit for an axis of time since a capture began, and how many of it make a second."""
+    return ("min", 1 / 60) if seconds > _MOST_SECONDS else ("s", 1.0)
 
 
 def round_down(value: float) -> float:
-    """To one digit."""
+    """To one significant digit."""
     power = 10.0 ** math.floor(math.log10(value))
     return value // power * power
 
 
-def from_zero(label: str, highest: float) -> Axis:
+def make_linear_axis(label: str, highest: float) -> Axis:
     return Axis(label, 0, highest * 1.03 or 1)
 
 
@@ -47,22 +53,22 @@ class LogScale:
         return pl.when(pl.col(column) <= 0).then(self.zero).otherwise(column).cast(pl.Float64)
 
 
-def log_scale(label: str, values: Iterable[float | None], show: Callable[[float], str]) -> LogScale:
+def make_log_scale(label: str, values: Iterable[float | None], show: Callable[[float], str]) -> LogScale:
     known = [value for value in values if value is not None]
     positive = [value for value in known if value > 0] or [1.0]
     least, most = min(positive), max(positive)
     margin = max((most / least) ** 0.04, 1.25)
     low, high = least / margin, most * margin
-    ticks = log_ticks(low, high, show)
+    ticks = _choose_log_ticks(low, high, show)
     zero = low / margin**1.5
     if min(known, default=1) <= 0:
         low, ticks = zero / margin, [(zero, "0"), *ticks]
     return LogScale(Axis(f"{label} (log scale)", low, high, True, ticks, show(1.0).lstrip("0123456789. ")), zero)
 
 
-def log_ticks(low: float, high: float, show: Callable[[float], str]) -> list[tuple[float, str]]:
+def _choose_log_ticks(low: float, high: float, show: Callable[[float], str]) -> list[tuple[float, str]]:
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    for ladder in _LADDERS:
+    for ladder in _TICK_STEPS:
         values = [value for power in powers for step in ladder if low <= (value := float(f"{step}e{power}")) <= high]
         if len(values) <= _MOST_TICKS:
             break
@@ -70,7 +76,9 @@ def log_ticks(low: float, high: float, show: Callable[[float], str]) -> list[tup
 
 
 def count_in_bins(table: pl.DataFrame, edges_us: Sequence[float]) -> pl.DataFrame:
-    """Add up `count` by `us`: `x0` and `x1` in seconds, `count`, and `seconds` for all of them."""
+    """Add up a table's `count` by its `us`. A bin gets its edges `x0` and `x1` in seconds, its `count`, its total
+    `seconds`, and its `least` and `most` microseconds.
+    """
     edges = pl.Series(edges_us, dtype=pl.Float64)
     index = (edges.search_sorted(table["us"].cast(pl.Float64), side="right").cast(pl.Int64) - 1).clip(0, len(edges) - 2)
     spent = (pl.col("us") * pl.col("count")).sum() / 1e6
@@ -85,8 +93,12 @@ def describe_span(least_us: int, most_us: int) -> str:
     return " to ".join(dict.fromkeys(units.duration(us / 1e6) for us in (least_us, most_us)))
 
 
-def log_bin_edges(least_us: float, most_us: float, per_decade: int, grain_us: int = 1) -> list[float]:
-    """Bins are centred on powers of ten, and end halfway between two readings, or some would hold more by chance."""
+def choose_log_bins(least_us: float, most_us: float, per_decade: int, grain_us: int = 1) -> list[float]:
+    """The edges of bins, in microseconds. `grain_us` is what the times are rounded to.
+
+    Bins are centred on powers of ten, and end halfway between two possible readings, or some would hold more by
+    chance.
+    """
     first, last = (round(math.log10(max(us, grain_us)) * per_decade) for us in (least_us, most_us))
     ideal = (10 ** ((step - 0.5) / per_decade) for step in range(first - 1, last + 3))
     edges = {(math.floor(us / grain_us) + 0.5) * grain_us for us in ideal}
@@ -95,9 +107,11 @@ def log_bin_edges(least_us: float, most_us: float, per_decade: int, grain_us: in
     return sorted(edges)
 
 
-def time_axis(label: str, low_s: float, high_s: float) -> Axis:
+def make_time_axis(label: str, low_s: float, high_s: float) -> Axis:
     low, high = low_s / 1.15, high_s * 1.15
-    return Axis(f"{label} (log scale)", low, high, log=True, ticks=log_ticks(low, high, units.duration), unit="s")
+    return Axis(
+        f"{label} (log scale)", low, high, log=True, ticks=_choose_log_ticks(low, high, units.duration), unit="s"
+    )
 
 
 def place_flags(
@@ -120,9 +134,7 @@ def place_flags(
         level = max(crossed, default=-1) + 1
         taken += [[] for _ in range(level + 1 - len(taken))]
         taken[level].append((start, end))
-        height = floor + tallest * (1 + _LEVEL * (level + 0.7))
-        marks += [
-            vertical_line(at, floor, height + tallest * _LEVEL / 3, colour),
-            Label(at, height, text, colour, leftwards),
-        ]
-    return marks, floor + tallest * (1 + _LEVEL * (len(taken) + 0.5))
+        height = floor + tallest * (1 + _FLAG_LEVEL_SHARE * (level + 0.7))
+        marks.append(make_vertical_line(at, floor, height + tallest * _FLAG_LEVEL_SHARE / 3, colour))
+        marks.append(Label(at, height, text, colour, leftwards))
+    return marks, floor + tallest * (1 + _FLAG_LEVEL_SHARE * (len(taken) + 0.5))

@@ -1,25 +1,15 @@
 """Who was hit, where the time of each action goes, and which of the application's methods grew."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.axes import from_zero, time_unit
-from rubyperf_analysis.charts.drawing import (
-    Drawing,
-    Rows,
-    Unavailable,
-    View,
-    describe_top,
-    fit_name,
-    highest,
-    hover_column,
-    stack_bars,
-    take_top_rows,
-)
+from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View, fit_name
+from rubyperf_analysis.charts.rows import Unit, describe_top, draw_bar_groups, draw_bars, take_top_rows
 from rubyperf_analysis.common import units
+from rubyperf_analysis.comparing.results import CHANGED
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.sentences import headline, part_words, side_names
 from rubyperf_analysis.diagnosis.story import WAITED, compare_slices, is_failing, is_queued
@@ -27,7 +17,7 @@ from rubyperf_analysis.incidents.breakdown import PARTS
 from rubyperf_analysis.incidents.case import Case
 from rubyperf_analysis.incidents.parts import INSIDE
 
-_ACTIONS, _METHODS = 5, 6
+_DEFAULT_ACTIONS, _DEFAULT_METHODS = 5, 6
 _PARTS = ("delay", *PARTS)
 _INSIDE = tuple(part.removesuffix("_s") for part in INSIDE)
 _WHOLE_SHARE = 0.97
@@ -40,35 +30,18 @@ _STANDARD_ERRORS, _LEAST_MOVE = 3, 0.2
 
 def draw_slices(explanation: Explanation, view: View) -> Drawing:
     """By the figure that did the harm: failures, a job's wait in its queue, or else the p95."""
-    lead, table = explanation.lead, compare_slices(explanation)
-    case, shown = lead.case, take_top_rows(table, view, "no action, host, client or tag was hit more than the rest")
-    show: Callable[[float | None], str]
+    lead, table = explanation.lead, compare_slices(explanation).rename({"slice": "name"})
+    rows = take_top_rows(table, view, "no action, host, client or tag was hit more than the rest")
+    unit: Unit = "seconds"
     if is_failing(lead):
-        column, words, show = "failed_share", f"share of {case.noun}s that fail", units.percent
-    elif is_queued(case):
-        column, words, show = "delay_s", "mean wait in the queue", units.duration
+        column, measure, unit = "failed_share", f"share of {lead.case.noun}s that fail", "share"
     else:
-        column, words, show = "p95_s", "p95", units.duration
-    sides = dict(zip((f"usual_{column}", column), side_names(explanation).values(), strict=True))
-    rows = shown.unpivot(list(sides), index=["y", "slice"]).sort("y", maintain_order=True)
-    hover = hover_column([name, f"{sides[side]}: {show(value)}"] for _, name, side, value in rows.rows())
-    rows = rows.with_columns(hover, y=pl.int_range(pl.len()))
-    unit, factor = ("%", 100.0) if column == "failed_share" else time_unit(highest(rows["value"]))
-    name, was, now = shown.select("slice", *sides).row(0)
-    return Drawing(
-        f"For {fit_name(name, 70)}, the {words} {'is' if was is None else f'went from {show(was)} to'} {show(now)}",
-        [],
-        from_zero(f"{words} ({unit})", highest(rows["value"]) * factor),
-        Rows(
-            [name * (side != column) for name, side in rows.select("slice", "variable").rows()],
-            list(map(show, rows["value"])),
-        ),
-        [
-            box
-            for (side, name), colour in zip(sides.items(), palette.SIDES.values(), strict=True)
-            for box in stack_bars(rows.filter(variable=side), [("value", colour, name)], factor)
-        ],
-    )
+        column, measure = ("delay_s", "mean wait in the queue") if is_queued(lead.case) else ("p95_s", "p95")
+    name, was, now = rows.select("name", f"usual_{column}", column).row(0)
+    moved = "is" if was is None else f"went from {units.human(column, was)} to"
+    title = f"For {fit_name(name, 70)}, the {measure} {moved} {units.human(column, now)}"
+    sides = zip((f"usual_{column}", column), palette.SIDES.values(), side_names(explanation).values(), strict=True)
+    return draw_bar_groups(title, [], measure, rows, list(sides), "{}: {}".format, unit)
 
 
 def draw_parts(explanation: Explanation, view: View) -> Drawing:
@@ -77,7 +50,7 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
     # The action that the headline names comes first, so that the title has the headline's figures.
     said = f" {headline(explanation)}"
     names = names.sort(~pl.lit(said).str.contains(" " + pl.col("endpoint") + " ", literal=True), maintain_order=True)
-    shown = take_top_rows(names, view, "it takes a log of requests with their times", top=_ACTIONS)["endpoint"]
+    shown = take_top_rows(names, view, "it takes a log of requests with their times", top=_DEFAULT_ACTIONS)["endpoint"]
     sides = side_names(explanation) if "before_s" in table.columns else {"mean_s": ""}
     bars = [
         {"action": name, "side": side, **dict(own.select("part", column).rows())}
@@ -98,28 +71,22 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
         bar["delay"] = own["delay_s"].mean() if is_queued(case) else None
     known = [part for part in _PARTS if any(bar.get(part) for bar in bars)]
     rows = pl.DataFrame(bars, dict.fromkeys(("action", "side"), pl.String) | dict.fromkeys(_PARTS, pl.Float64))
-    labels = [fit_name(bar["action"], 38) + f": {bar['side']}" * bool(bar["side"]) for bar in bars]
-    hover = hover_column(
+    labels = [fit_name(bar["action"], 38) + (f": {bar['side']}" if bar["side"] else "") for bar in bars]
+    hover = [
         [label, *(f"{words[part]}: {units.duration(row[part])}" for part in known)]
         for label, row in zip(labels, rows.to_dicts(), strict=True)
-    )
-    rows = rows.fill_null(0).with_columns(
-        hover, total=pl.sum_horizontal(_PARTS).fill_null(0), inside=pl.sum_horizontal(_INSIDE), y=pl.int_range(pl.len())
-    )
-    title, is_of_inside = _write_title(explanation, rows, f" {shown[0]} " in said)
-    figures = [
-        units.duration(total) + f" ({units.duration(inside)} inside)" * is_of_inside
-        for total, inside in rows.select("total", "inside").rows()
     ]
-    unit, factor = time_unit(longest := highest(rows["total"]))
-    return Drawing(
-        title,
-        [describe_top(shown.len(), names.height, _name_rows(case))],
-        from_zero(f"{_name_time(case)} ({unit})", longest * factor),
-        Rows(labels, figures),
-        stack_bars(rows, [(part, palette.PARTS[part], words[part]) for part in known], factor),
-        is_dull=not known or (len(known) < 2 and len(sides) < 2 and names.height < 2),
+    sums = {"total": pl.sum_horizontal(_PARTS), "inside": pl.sum_horizontal(_INSIDE)}
+    rows = rows.fill_null(0).with_columns(name=pl.Series(labels), **sums)
+    title, is_of_inside = _write_title(explanation, rows, f" {shown[0]} " in said)
+    figures = (
+        units.duration(total) + (f" ({units.duration(inside)} inside)" if is_of_inside else "")
+        for total, inside in rows.select("total", "inside").rows()
     )
+    notes = [describe_top(shown.len(), names.height, _name_rows(case))]
+    parts = [(part, palette.PARTS[part], words[part]) for part in known]
+    drawn = draw_bars(title, notes, _name_time(case), rows, parts, figures, hover)
+    return replace(drawn, is_dull=not known or (len(known) < 2 and len(sides) < 2 and names.height < 2))
 
 
 def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -> tuple[str, bool]:
@@ -140,21 +107,20 @@ def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -
     inside, total = ([units.duration(side[each]) for side in (was, now)] for each in ("inside", "total"))
     is_of_inside = inside != total and " to ".join(inside) in headline(explanation)
     change = now["inside"] - was["inside"] if is_of_inside else now["total"] - was["total"]
-    moves = sorted(
-        ((now[part] - was[part], part) for part in (_INSIDE if is_of_inside else _PARTS)),
-        key=lambda each: -abs(each[0]),
-    )
-    told = [
+    moves = [(now[part] - was[part], part) for part in (_INSIDE if is_of_inside else _PARTS)]
+    moves.sort(key=lambda each: -abs(each[0]))
+    clauses = [
         f"{units.duration(abs(move))} {'more' if move > 0 else 'less'} in {words[part]}"
         for move, part in moves[:2]
         if move * change >= _NAMED_PART_SHARE * change**2 and (_is_split(was) or _is_split(now))
     ]
     went = f"{' to '.join(inside)} inside the application" if is_of_inside else " to ".join(total)
     subject = f"The {_name_time(case)}" if name == every else fit_name(name)
-    return f"{subject} went from {went}" + f", with {' and '.join(told)}" * bool(told), is_of_inside
+    return f"{subject} went from {went}" + (f", with {' and '.join(clauses)}" if clauses else ""), is_of_inside
 
 
 def _is_split(bar: dict[str, Any]) -> bool:
+    """Whether no one part has nearly all of the bar's time."""
     return bool(max(bar[part] for part in _PARTS) < _WHOLE_SHARE * bar["total"])
 
 
@@ -173,7 +139,7 @@ def _name_rows(case: Case) -> str:
 def _has_moved(explanation: Explanation, name: str | None) -> bool:
     """Whether the headline tells of a change, and the mean of this action, or of all, moved beyond its noise."""
     case = explanation.lead.case
-    if not (case.now.within or explanation.causes or explanation.verdict in ("better", "worse", "mixed")):
+    if not (case.now.within or explanation.causes or explanation.verdict in CHANGED):
         return False
     seconds = WAITED if is_queued(case) else pl.col("latency_s")
     seconds = seconds.filter(pl.col("endpoint") == name) if name else seconds
@@ -191,37 +157,14 @@ def draw_methods(explanation: Explanation, view: View) -> Drawing:
     if profiles is None:
         raise Unavailable("it takes a profile with stacks. Record stackprof with `raw: true`")
     subjects = [name for cause in (*explanation.causes, *explanation.fixed) for name in cause.subject.split(", ")[::-1]]
-    named = pl.col("name").replace_strict(dict.fromkeys(subjects[:1], True), default=False, return_dtype=pl.Boolean)
-    table = profiles.shares().sort(
-        named, (pl.col("after") - pl.col("before").fill_null(0)).abs(), "name", descending=True
-    )
-    shown = take_top_rows(table, view, "the profile has none of the application's own frames", top=_METHODS)
-    sides = ["before", "after"] if profiles.was else ["after"]
-    rows = (
-        shown.drop("y")
-        .unpivot(sides, index="name")
-        .sort(pl.col("name").cast(pl.Enum(shown["name"])), maintain_order=True)
-    )
-    rows = rows.with_columns(
-        hover_column([name, f"{units.percent(share)} of the profile"] for name, _, share in rows.rows()),
-        y=pl.int_range(pl.len()),
-    )
-    marks = [
-        box
-        for side in sides
-        for box in stack_bars(
-            rows.filter(variable=side), [("value", palette.SIDES[side], side if len(sides) > 1 else "")], 100
-        )
-    ]
-    lead = shown.row(0, named=True)
-    moved = f"went from {units.percent(lead['before'])} to" if profiles.was else "has"
-    return Drawing(
-        f"{fit_name(lead['name'], 60)} {moved} {units.percent(lead['after'])} of the profile",
-        ["The application's own methods and templates, each with all that it calls. Idle threads are left out."],
-        from_zero("share of the profile (%)", 100 * highest(rows["value"])),
-        Rows(
-            [name * (side == sides[0]) for name, side in rows.select("name", "variable").rows()],
-            list(map(units.percent, rows["value"])),
-        ),
-        marks,
-    )
+    is_named = pl.col("name").is_in(pl.Series(subjects[:1], dtype=pl.String).implode())
+    move = (pl.col("after") - pl.col("before").fill_null(0)).abs()
+    table = profiles.shares().sort(is_named, move, "name", descending=True)
+    rows = take_top_rows(table, view, "the profile has none of the application's own frames", top=_DEFAULT_METHODS)
+    name, was, now = rows.select("name", "before", "after").row(0)
+    moved = f"went from {units.percent(was)} to" if profiles.was else "has"
+    title = f"{fit_name(name, 60)} {moved} {units.percent(now)} of the profile"
+    notes = ["The application's own methods and templates, each with all that it calls. Idle threads are left out."]
+    both = [(side, colour, side) for side, colour in palette.SIDES.items()]
+    sides = both if profiles.was else [("after", palette.SIDES["after"], "")]
+    return draw_bar_groups(title, notes, "share of the profile", rows, sides, "{1} of the profile".format, "share")

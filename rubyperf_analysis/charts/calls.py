@@ -3,20 +3,9 @@
 import polars as pl
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.axes import log_scale
-from rubyperf_analysis.charts.drawing import (
-    Dots,
-    Drawing,
-    Line,
-    Mark,
-    Rows,
-    View,
-    describe_top,
-    fit_name,
-    hover_column,
-    line_segments,
-    take_top_rows,
-)
+from rubyperf_analysis.charts.axes import make_log_scale
+from rubyperf_analysis.charts.drawing import Dots, Drawing, Line, Mark, Rows, View, fit_name, make_hover
+from rubyperf_analysis.charts.rows import describe_top, make_strokes, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.loading.captures import Capture
 
@@ -24,18 +13,16 @@ from rubyperf_analysis.loading.captures import Capture
 def draw_counts(capture: Capture, view: View) -> Drawing:
     rows = take_top_rows(capture.rows.filter(pl.col("calls") > 0), view, "it holds no calls")
     failing = pl.col("errors") > 0
-    x = log_scale("calls", [*rows["calls"], *rows.filter(failing)["errors"]], units.number)
-    figures = [
-        f"{calls:,}" + (f" ({errors or 0:,} failed)" if errors else "")
-        for calls, errors in rows.select("calls", "errors").rows()
-    ]
-    hover = hover_column(
+    x = make_log_scale("calls", [*rows["calls"], *rows.filter(failing)["errors"]], units.number)
+    counts = rows.select("calls", "errors").rows()
+    figures = [f"{calls:,} ({errors:,} failed)" if errors else f"{calls:,}" for calls, errors in counts]
+    hover = make_hover(
         [name, figure, f"{units.percent(share)} of all calls"]
         for name, figure, share in zip(rows["name"], figures, rows["calls_share"], strict=True)
     )
     rows = rows.with_columns(hover, edge=pl.lit(x.axis.low))
     marks: list[Mark] = [
-        Line(line_segments(rows, ("edge", "y"), ("calls", "y")), palette.PALE, dash="dot", width=1),
+        Line(make_strokes(rows, "edge", "calls"), palette.PALE, dash="dot", width=1),
         Dots(rows.select("y", "hover", x="calls"), palette.BLUE, "calls" if rows["errors"].sum() else ""),
     ]
     if (failed := rows.filter(failing)).height:

@@ -4,20 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from rubyperf_analysis.charts import (
-    calls,
-    changes,
-    endpoints,
-    flame,
-    frames,
-    latency,
-    over_time,
-    queries,
-    resources,
-    threads,
-    timeline,
-    timings,
-)
+from rubyperf_analysis.charts import calls, changes, profile, queries, requests, series, timeline, timings
 from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import CaptureError, UsageError
@@ -36,27 +23,27 @@ class Chart:
 
 
 CHARTS = (
-    Chart("requests", "latency", latency.draw_latency, latency.draw_latency_change, ("endpoint",)),
-    Chart("requests", "change", None, changes.draw_ratios, ("top", "endpoint")),
-    Chart("requests", "endpoints", endpoints.draw_costliest, endpoints.draw_traffic_change),
-    Chart("requests", "over-time", over_time.draw_percentiles, over_time.draw_percentiles_change, ("endpoint",)),
-    Chart("requests", "app-time", endpoints.draw_app_time, endpoints.draw_app_time_change),
+    Chart("requests", "latency", requests.draw_latency, requests.draw_latency_change, ("endpoint",)),
+    Chart("requests", "change", None, requests.draw_endpoint_ratios, ("top", "endpoint")),
+    Chart("requests", "endpoints", requests.draw_endpoints, requests.draw_endpoints_change),
+    Chart("requests", "over-time", requests.draw_percentiles, requests.draw_percentiles_change, ("endpoint",)),
+    Chart("requests", "app-time", requests.draw_app_time, requests.draw_app_time_change),
     Chart("calls", "calls", calls.draw_counts, changes.draw_values),
     Chart("calls", "change", None, changes.draw_ratios),
     Chart("timeline", "timeline", timeline.draw_lanes, timeline.draw_lanes_change, ("top", "window")),
-    Chart("timeline", "states", threads.draw_states, None),
-    Chart("timeline", "states", None, threads.draw_states_change, ()),
-    Chart("timeline", "waits", threads.draw_waits, threads.draw_waits_change, ()),
-    Chart("timeline", "blame", threads.draw_blame, None),
+    Chart("timeline", "states", timeline.draw_states, None),
+    Chart("timeline", "states", None, timeline.draw_states_change, ()),
+    Chart("timeline", "waits", timeline.draw_waits, timeline.draw_waits_change, ()),
+    Chart("timeline", "blame", timeline.draw_blame, None),
     Chart("timeline", "change", None, changes.draw_ratios),
-    Chart("profile", "flame", flame.draw_flame, flame.draw_flame_change, ("focus",)),
-    Chart("profile", "frames", frames.draw_costliest, changes.draw_values),
+    Chart("profile", "flame", profile.draw_flame, profile.draw_flame_change, ("focus",)),
+    Chart("profile", "frames", profile.draw_frames, changes.draw_values),
     Chart("profile", "change", None, changes.draw_ratios),
     Chart("timings", "timings", timings.draw_times, changes.draw_values),
     Chart("timings", "change", None, changes.draw_ratios),
-    Chart("series", "memory", resources.draw_memory, resources.draw_memory_change, ("top", "limit")),
-    Chart("series", "cpu", resources.draw_cpu, resources.draw_cpu_change),
-    Chart("queries", "queries", queries.draw_costliest, changes.draw_values),
+    Chart("series", "memory", series.draw_memory, series.draw_memory_change, ("top", "limit")),
+    Chart("series", "cpu", series.draw_cpu, series.draw_cpu_change),
+    Chart("queries", "queries", queries.draw_statements, changes.draw_values),
     Chart("queries", "slowest", queries.draw_slowest, None, ()),
     Chart("queries", "change", None, changes.draw_ratios),
 )
@@ -64,7 +51,8 @@ CHARTS = (
 
 
 Subject = Capture | Change
-Offer = tuple[Chart, Callable[[View], Drawing]]
+_Offer = tuple[Chart, Callable[[View], Drawing]]
+"""A chart, and the function that draws it of one subject."""
 
 
 def parse_view(
@@ -95,8 +83,8 @@ def parse_view(
 
 def choose_drawing(subjects: Sequence[Subject], name: str | None, view: View) -> Drawing:
     """The chart of that name, or the first that heeds the view, from the first subject that can give it."""
-    offers = [offer for subject in subjects for offer in _offers(subject)]
-    where = _captures(subjects[0])[-1].name
+    offers = [offer for subject in subjects for offer in _list_offers(subject)]
+    where = _list_captures(subjects[0])[-1].name
     named = [(chart, draw) for chart, draw in offers if name in (None, chart.name)]
     if not named:
         raise UsageError(f"{where}: there is no chart {name!r} of this. Choose from {_list_names(offers)}.")
@@ -104,11 +92,8 @@ def choose_drawing(subjects: Sequence[Subject], name: str | None, view: View) ->
         others = _list_names([(chart, draw) for chart, draw in offers if view.asked <= set(chart.options)])
         taken = [option for chart, _ in named for option in chart.options]
         what = f"the chart {name!r} does not take" if name else "no chart of this takes"
-        way_out = (
-            f"Choose from {others}."
-            if others
-            else "To narrow a trace, use `where(since=, until=, endpoint=, thread=)`."
-        )
+        narrowing = "To narrow a trace, use `where(since=, until=, endpoint=, thread=)`."
+        way_out = f"Choose from {others}." if others else narrowing
         raise UsageError(f"{where}: {what} {' with '.join(sorted(view.asked))}. {way_out} {_describe_options(taken)}")
     reasons: dict[str, str] = {}
     dull = []
@@ -134,32 +119,31 @@ def _describe_options(takes: Sequence[str]) -> str:
     return f"The options here are: {', '.join(dict.fromkeys((*takes, 'interactive')))}."
 
 
-def draw_all(subject: Subject, but: Sequence[str] = ()) -> tuple[list[Drawing], list[str]]:
+def draw_all(subject: Subject, without: Sequence[str] = ()) -> tuple[list[Drawing], list[str]]:
     """Return all the charts that can be given, and a sentence on each reason why others cannot."""
     drawings = []
     missing: dict[str, list[str]] = {}
-    for chart, draw in (offer for offer in _offers(subject) if offer[0].name not in but):
+    for chart, draw in (offer for offer in _list_offers(subject) if offer[0].name not in without):
         try:
             drawings.append(draw(View()))
         except Unavailable as why:
             missing.setdefault(str(why), []).append(chart.name)
         except CaptureError as error:
             missing.setdefault(f"{error.name} cannot be read again: {error.cause}", []).append(chart.name)
-    return [each for each in drawings if not each.is_dull], [
-        _describe_missing(names, why) for why, names in missing.items()
-    ]
+    reasons = [_describe_missing(names, why) for why, names in missing.items()]
+    return [each for each in drawings if not each.is_dull], reasons
 
 
 def _describe_missing(names: list[str], why: str) -> str:
     return f"No {' or '.join(map(repr, names))} chart can be drawn, because {why}."
 
 
-def _captures(subject: Subject) -> tuple[Capture, ...]:
+def _list_captures(subject: Subject) -> tuple[Capture, ...]:
     return (subject.before, subject.after) if isinstance(subject, Change) else (subject,)
 
 
-def _offers(subject: Subject) -> list[Offer]:
-    charts = [chart for chart in CHARTS if chart.kind == _captures(subject)[0].summary.kind]
+def _list_offers(subject: Subject) -> list[_Offer]:
+    charts = [chart for chart in CHARTS if chart.kind == _list_captures(subject)[0].summary.kind]
     if isinstance(subject, Change):
         draws = [(chart, partial(chart.compared, subject)) for chart in charts if chart.compared]
     else:
@@ -169,7 +153,7 @@ def _offers(subject: Subject) -> list[Offer]:
 
 def _draw_with_caveats(draw: Callable[[View], Drawing], subject: Subject, view: View) -> Drawing:
     """A chart gets pasted elsewhere on its own, so it must say itself what it was narrowed to, and what is missing."""
-    drawn, summaries = draw(view), [capture.summary for capture in _captures(subject)]
+    drawn, summaries = draw(view), [capture.summary for capture in _list_captures(subject)]
     skipped = sum(summary.skipped_lines for summary in summaries)
     caveats = [
         _describe_selection(subject),
@@ -181,10 +165,10 @@ def _draw_with_caveats(draw: Callable[[View], Drawing], subject: Subject, view: 
 
 def _describe_selection(subject: Subject) -> str:
     """The halves of a split log differ in their times, which the chart itself shows."""
-    first, *others = (capture.options.selection.describe() for capture in _captures(subject))
+    first, *others = (capture.options.selection.describe() for capture in _list_captures(subject))
     parts = [part for part in first if all(part in other for other in others)]
     return f"Narrowed: {', '.join(parts)}." if parts else ""
 
 
-def _list_names(offers: Sequence[Offer]) -> str:
+def _list_names(offers: Sequence[_Offer]) -> str:
     return ", ".join(dict.fromkeys(repr(chart.name) for chart, _ in offers))

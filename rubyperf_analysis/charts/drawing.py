@@ -1,4 +1,4 @@
-"""What a chart shows, apart from the library that draws it, and the parts that charts are built from.
+"""What a chart shows, apart from the library that draws it.
 
 Every text here is plain, never markup. A `hover` column holds a list of lines for each row.
 """
@@ -13,14 +13,13 @@ import polars as pl
 from numpy.typing import NDArray
 from rich.cells import cell_len
 
-from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable, shortened
 
-_DEFAULT_ROWS = 15
 SPAN_OPACITY = 0.14
 
 Shape = Literal["circle", "diamond", "square", "ring"]
+Dash = Literal["solid", "dash", "dot"]
 
 
 class Unavailable(UsageError):
@@ -81,7 +80,7 @@ class Line:
     """`x` and `y`, where a null lifts the pen. With `hover`, the points are marked unless `marks_points` is off."""
     colour: str
     name: str = ""
-    dash: Literal["solid", "dash", "dot"] = "solid"
+    dash: Dash = "solid"
     width: float = 1.5
     marks_points: bool = True
 
@@ -160,9 +159,8 @@ class Drawing:
     """It tells nothing, so a page leaves it out."""
     finer: Callable[[], Sequence[Mark]] | None = None
     """The same marks in more detail, for zooming in."""
-    tree: Callable[[], "Tree"] | None = None
+    tree: Callable[[], Tree] | None = None
     """Of a flame graph, all that a reader can explore."""
-
     left_out: str = ""
     """Of a flame graph, what its marks lack and its `tree` has."""
 
@@ -189,46 +187,15 @@ class Drawing:
         return max(26 * len(self.y.names), 70) if isinstance(self.y, Rows) else self.plot_height
 
 
-def line_segments(table: pl.DataFrame, start: tuple[str, str], end: tuple[str, str]) -> pl.DataFrame:
-    """The table of a `Line` with a separate stroke for each row, between the points in the named columns."""
-    points = (point for row in table.select(a=start[0], b=start[1], c=end[0], d=end[1]).rows() for point in _pen(*row))
-    return pl.DataFrame(list(points), schema={"x": pl.Float64, "y": pl.Float64}, orient="row")
-
-
-def _pen(x0: float, y0: float, x1: float, y1: float) -> list[tuple[float | None, float | None]]:
-    return [(x0, y0), (x1, y1), (None, None)]
-
-
-def vertical_line(x: float | datetime, low: float, high: float, colour: str) -> Line:
+def make_vertical_line(x: float | datetime, low: float, high: float, colour: str) -> Line:
     return Line(pl.DataFrame({"x": [x, x], "y": [float(low), float(high)]}), colour, dash="dash", width=1.1)
 
 
-def take_top_rows(
-    table: pl.DataFrame, view: View, lacking: str = "it has no rows", top: int = _DEFAULT_ROWS
-) -> pl.DataFrame:
-    """The rows to show, each with its `y`."""
-    if table.is_empty():
-        raise Unavailable(lacking)
-    return table.head(view.top or top).with_columns(y=pl.int_range(pl.len()))
-
-
-def hover_column(lines: Iterable[Sequence[str]]) -> pl.Series:
+def make_hover(lines: Iterable[Sequence[str]]) -> pl.Series:
     return pl.Series("hover", [list(each) for each in lines], dtype=pl.List(pl.String))
 
 
-def stack_bars(table: pl.DataFrame, parts: Sequence[tuple[str, str, str]], factor: float = 1.0) -> list[Boxes]:
-    """A bar for each row, in parts that are each a column, a colour and a name. The table has `y` and `hover`."""
-    boxes, start = [], pl.lit(0.0)
-    for column, colour, name in parts:
-        end = start + pl.col(column).fill_null(0) * factor
-        part = table.select("hover", x0=start, x1=end, y0=pl.col("y") - 0.35, y1=pl.col("y") + 0.35)
-        if (part := part.filter(pl.col("x1") > pl.col("x0"))).height:
-            boxes.append(Boxes(part, colour, name))
-        start = end
-    return boxes
-
-
-def highest(values: pl.Series) -> float:
+def find_highest(values: pl.Series) -> float:
     return float(max(values.drop_nulls(), default=0))
 
 
@@ -245,7 +212,3 @@ def wrap_text(text: str, columns: int) -> list[str]:
     from rich.text import Text
 
     return [line.plain.rstrip() for line in Text(printable(text)).wrap(Console(), columns)]
-
-
-def describe_top(shown: int, count: int, noun: str) -> str:
-    return f"Showing {shown:,} of {units.counted(count, noun)}." if shown < count else ""

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.axes import STEPS_S, round_down
+from rubyperf_analysis.charts.axes import STEPS_S, choose_clock_unit, round_down
 from rubyperf_analysis.charts.drawing import (
     Axis,
     Dots,
@@ -26,9 +26,9 @@ from rubyperf_analysis.charts.drawing import (
     Span,
     Unavailable,
     View,
+    find_highest,
     fit_name,
-    highest,
-    hover_column,
+    make_hover,
 )
 from rubyperf_analysis.common import units
 from rubyperf_analysis.diagnosis import sentences
@@ -42,7 +42,7 @@ from rubyperf_analysis.incidents.recording import Recording
 _MOST_STEPS, _FEWEST_STEPS = 300, 50
 _REQUESTS_IN_STEP = 15
 """With fewer in the usual step, the traffic's line is mostly noise."""
-_HEAT_ROWS, _MOST_HOST_LANES = 16, 4
+_HEAT_ROWS, _MOST_HOST_LANES, _MOST_EVENTS_IN_HOVER = 16, 4, 4
 _SHORTEST_S = 0.001
 """Logs round to a millisecond, and zero has no logarithm."""
 _HEAT_PIXELS, _LEAST_LANE_PIXELS, _CURVE_PIXELS, _LABEL_PIXELS, _EVENT_PIXELS, _TICK_PIXELS = 170, 66, 32, 26, 18, 16
@@ -54,7 +54,7 @@ _LAYERS = {False: (palette.BLUE, "", 0.3), True: (palette.VERMILION, "slow or fa
 """By whether requests were hit: colour, name and least opacity. A handful that were hit must stand out."""
 _Place = float | datetime
 _P95 = sentences.nearest_rank(pl.col("latency_s"), 0.95)
-_BUSY = 1 - pl.sum_horizontal("idle_share", "iowait_share", "steal_share")
+_BUSY_SHARE = 1 - pl.sum_horizontal("idle_share", "iowait_share", "steal_share")
 _EVENT_MARKS: dict[str, tuple[str, Shape]] = {
     "deploy": (palette.GREEN, "diamond"),
     "restart": (palette.PURPLE, "diamond"),
@@ -91,6 +91,8 @@ class _Side:
 
 @dataclass(frozen=True, eq=False)
 class _Lane:
+    """One heatmap, of some of a side's requests."""
+
     name: str
     side: _Side
     rows: pl.DataFrame
@@ -99,6 +101,8 @@ class _Lane:
 
 @dataclass(frozen=True, eq=False)
 class _Curve:
+    """One line in a band below the heatmaps."""
+
     label: str
     show: Callable[[float], str]
     points: pl.DataFrame
@@ -132,21 +136,19 @@ def draw_overview(explanation: Explanation, _: View) -> Drawing:
     stack.marks += [Span(start, end, palette.ORANGE, "episode") for start, end in spans]
     _add_events(stack, explanation, now)
     hit = [row for each in episodes for row in each.case.rows.filter(each.case.hit)["row"]]
-    lanes = list(
-        _list_lanes(
-            explanation, sides, with_figures=bool(case.now.within) and not (is_queued(case) or is_failing(lead))
-        )
-    )
+    has_figures = bool(case.now.within) and not (is_queued(case) or is_failing(lead))
+    lanes = list(_list_lanes(explanation, sides, with_figures=has_figures))
     _add_heatmaps(stack, lanes, WAITED if is_queued(case) else pl.col("latency_s"), pl.col("row").is_in(hit), x.low)
     shares = (units.percent(rows.select(IS_FAILURE.mean()).item()) for rows in (case.reference, case.rows))
     failing = "share that fail" + (f": {' → '.join(shares)}" if is_failing(lead) and case.now.within else "")
     _add_curves(stack, {side: _measure_curves(side, case, failing) for side in sides}, x.low)
     starts = (f"{each.name} at {each.recording.moment(each.start):%F %T %Z}" for each in sides)
     is_unplaced = now.recording.of_kind("series") and not now.recording.readings.table["at"].count()
+    with_wait = ", with their wait in the queue" if is_queued(case) else ""
     notes = [
         f"That was {sentences.describe_span(lead)}." if case.now.within else "",
         f"The stronger a cell's colour, the more {case.noun}s began then and took that long"
-        f"{', with their wait in the queue' * is_queued(case)}. A step is {sentences.describe_length(now.step_s)}.",
+        f"{with_wait}. A step is {sentences.describe_length(now.step_s)}.",
         "What the proxy answered itself is left out." if case.now.answered_by_proxy.height else "",
         f"The logs begin: {', '.join(starts)}." if now.unit_s else "",
         "The hosts' readings have no clock, or are not of the logs' minutes." if is_unplaced else "",
@@ -178,11 +180,10 @@ def _lay_out_sides(explanation: Explanation) -> list[_Side]:
     named = {"before": was, "after": now} if was and was.span and not explanation.lead.case.now.within else {"": now}
     spans = {name: each.span for name, each in named.items() if each.span}
     longest_s = max(end - start for start, end in spans.values())
-    steps = min(
-        max(now.served(explanation.lead.case.now.stream).height / _REQUESTS_IN_STEP, _FEWEST_STEPS), _MOST_STEPS
-    )
+    requests = now.served(explanation.lead.case.now.stream).height
+    steps = min(max(requests / _REQUESTS_IN_STEP, _FEWEST_STEPS), _MOST_STEPS)
     step_s = next((each for each in STEPS_S if each * steps >= longest_s), math.ceil(longest_s / steps))
-    unit_s = None if len(named) == 1 else 1 if longest_s <= 600 else 60
+    unit_s = None if len(named) == 1 else round(1 / choose_clock_unit(longest_s)[1])
     sides = []
     for name, (first, last) in spans.items():
         start = math.floor(first) if unit_s else first // step_s * step_s
@@ -206,7 +207,7 @@ def _list_lanes(explanation: Explanation, sides: Sequence[_Side], *, with_figure
 
 
 def _split_rows(explanation: Explanation) -> dict[str, pl.Expr]:
-    """Each host where hosts differ, or else those who were hit beside the rest."""
+    """A test of rows for each lane: each host where hosts differ, or else those who were hit beside the rest."""
     lead, host = explanation.lead, pl.col("host")
     case = lead.case
     served = case.now.recording.served(case.now.stream)
@@ -227,16 +228,16 @@ def _split_rows(explanation: Explanation) -> dict[str, pl.Expr]:
 
 
 def _add_events(stack: _Stack, explanation: Explanation, side: _Side) -> None:
-    """Like events of one step share a mark. Each sort has a line of its own, so that none hides another."""
+    """Events of one sort within one step share a mark. Each sort has a line of its own, so that none hides another."""
     events = list_events(explanation)
     for name, (colour, shape) in _EVENT_MARKS.items():
         by_step: dict[float, tuple[float, dict[str, None]]] = {}
         for event in (each for each in events if each.name.startswith(name)):
-            said = f"{side.recording.moment(event.at):%T} {event.host or ''} {event.text}"
-            by_step.setdefault((event.at - side.start) // side.step_s, (event.at, {}))[1][said] = None
+            lines = f"{side.recording.moment(event.at):%T} {event.host or ''} {event.text}"
+            by_step.setdefault((event.at - side.start) // side.step_s, (event.at, {}))[1][lines] = None
         if by_step:
             places = [side.place(at) for at, _ in by_step.values()]
-            hover = hover_column(list(said)[:_MOST_HOST_LANES] for _, said in by_step.values())
+            hover = make_hover(list(lines)[:_MOST_EVENTS_IN_HOVER] for _, lines in by_step.values())
             table = pl.DataFrame({"x": places, "y": stack.floor - _EVENT_PIXELS / 2, "hover": hover})
             stack.marks.append(Dots(table, colour, name, shape))
             stack.floor -= _EVENT_PIXELS
@@ -273,13 +274,13 @@ def _add_curves(stack: _Stack, found: dict[_Side, Iterator[_Curve]], left: _Plac
             bands.setdefault(curve.label, {})[side] = curve
     for label, band in bands.items():
         first = next(iter(band.values()))
-        if not (top := max(highest(each.points["y"]) for each in band.values())):
+        if not (top := max(find_highest(each.points["y"]) for each in band.values())):
             continue
         floor, top = stack.add_band(label, left, _CURVE_PIXELS), max(top, first.least_top)
         stack.ticks += [(floor, "0"), (floor + round_down(top) / top * _CURVE_PIXELS, first.show(round_down(top)))]
         for side, curve in band.items():
             middles = [side.start + (step + 0.5) * side.step_s for step in curve.points["step"]]
-            hover = hover_column(
+            hover = make_hover(
                 ["none" if y is None else curve.show(y), f"{side.recording.moment(at):%F %T}"]
                 for at, y in zip(middles, curve.points["y"], strict=True)
             )
@@ -301,17 +302,17 @@ def _measure_curves(side: _Side, case: Case, failing: str) -> Iterator[_Curve]:
     yield _Curve(failing, _show_share, counted.select("step", y="failed"), palette.VERMILION, _LEAST_FAILING_TOP)
     readings = side.recording.readings.table.with_columns(side.step).join(steps, on="step", how="semi")
 
-    def of_highest(value: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
+    def take_highest(value: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
         means = rows.group_by("step", "host", "pid").agg(y=value.mean())
         return means.group_by("step").agg(pl.max("y")).drop_nulls().sort("step")
 
     if (hosts := readings.drop_nulls("idle_share")).height:
-        label = f"CPU of the {'busiest ' * (hosts['host'].n_unique() > 1)}host"
-        yield _Curve(label, _show_share, of_highest(_BUSY, hosts), least_top=1.0)
+        label = "CPU of the busiest host" if hosts["host"].n_unique() > 1 else "CPU of the host"
+        yield _Curve(label, _show_share, take_highest(_BUSY_SHARE, hosts), least_top=1.0)
     else:
-        cores = of_highest(pl.col("cpu_cores"), readings)
+        cores = take_highest(pl.col("cpu_cores"), readings)
         yield _Curve("CPU of the busiest process, of one core", _show_share, cores, least_top=1.0)
-    sizes = of_highest(pl.col("rss_bytes"), readings.filter("is_ruby"))
+    sizes = take_highest(pl.col("rss_bytes"), readings.filter("is_ruby"))
     yield _Curve("memory of the largest Ruby process", units.size, sizes)
 
 

@@ -19,7 +19,6 @@ PARTS = {
     "app": BLUE,
 }
 SIDES = {"before": ORANGE, "after": BLUE}
-VERDICTS = {"worse": VERMILION, "better": BLUE, "same": INK, "inconclusive": GREY}
 STATES = {"running": BLUE, "wants_gvl": ORANGE, "gc": PURPLE, "waiting": PALE, "sleeping": PALE_BLUE}
 """In the order that they are stacked."""
 

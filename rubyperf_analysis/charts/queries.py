@@ -3,22 +3,9 @@
 import polars as pl
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.axes import from_zero, log_scale, time_unit
-from rubyperf_analysis.charts.drawing import (
-    Axis,
-    Dots,
-    Drawing,
-    Mark,
-    Rows,
-    Unavailable,
-    View,
-    describe_top,
-    fit_name,
-    highest,
-    hover_column,
-    stack_bars,
-    take_top_rows,
-)
+from rubyperf_analysis.charts.axes import make_log_scale
+from rubyperf_analysis.charts.drawing import Axis, Dots, Drawing, Unavailable, View, find_highest, fit_name, make_hover
+from rubyperf_analysis.charts.rows import describe_top, draw_bars, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.loading.captures import Capture
 
@@ -28,22 +15,15 @@ _MOST_DOTS = 2000
 _LEADING_COLOURS = (palette.BLUE, palette.ORANGE)
 
 
-def draw_costliest(capture: Capture, view: View) -> Drawing:
-    rows = take_top_rows(capture.rows.filter(pl.col("total_s") > 0), view, "it counts no statements")
-    unit, factor = time_unit(longest := highest(rows["total_s"]))
+def draw_statements(capture: Capture, view: View) -> Drawing:
+    table = capture.rows.filter(pl.col("total_s") > 0).rename({"query": "name"})
+    rows = take_top_rows(table, view, "it counts no statements")
     figures = [f"{count:,} × {units.duration(mean)}" for count, mean in rows.select("count", "mean_s").rows()]
-    hover = hover_column(
-        [fit_name(query, _HOVER_COLUMNS), figure] for query, figure in zip(rows["query"], figures, strict=True)
-    )
-    query, share = rows.select("query", "time_share").row(0)
+    hover = ([fit_name(query, _HOVER_COLUMNS), figure] for query, figure in zip(rows["name"], figures, strict=True))
     whole = "the time in slow statements" if capture.summary.meta.get("is_thresholded") else "the database's time"
-    return Drawing(
-        f"{fit_name(query)} takes {units.percent(share)} of {whole}",
-        ["The figures are calls × mean time.", describe_top(rows.height, capture.rows.height, "statement")],
-        from_zero(f"total time ({unit})", longest * factor),
-        Rows(rows["query"].to_list(), figures),
-        stack_bars(rows.with_columns(hover), [("total_s", palette.BLUE, "")], factor),
-    )
+    title = f"{fit_name(rows['name'][0])} takes {units.percent(rows['time_share'][0])} of {whole}"
+    notes = ["The figures are calls × mean time.", describe_top(rows.height, capture.rows.height, "statement")]
+    return draw_bars(title, notes, "total time", rows, [("total_s", palette.BLUE, "")], figures, hover)
 
 
 def draw_slowest(capture: Capture, _: View) -> Drawing:
@@ -57,29 +37,21 @@ def draw_slowest(capture: Capture, _: View) -> Drawing:
     if calls.is_empty():
         raise Unavailable("its statements have no times")
     first, query, longest = calls.select(pl.col("time").min(), pl.col("query", "duration_s").first()).row(0)
-    hover = hover_column(
+    hover = make_hover(
         [fit_name(query, _HOVER_COLUMNS), units.duration(seconds), f"ended at {end:%H:%M:%S} UTC"]
         for query, seconds, end in calls.select("query", "duration_s", "time").rows()
     )
     dots = calls.select("query", hover, x=(pl.col("time") - first).dt.total_microseconds() / 1e6, y="duration_s")
     leading = capture.rows["query"].head(len(_LEADING_COLOURS)).to_list()
-    groups = [
-        (dots.filter(~pl.col("query").is_in(leading)), palette.GREY, "other statements"),
-        *(
-            (dots.filter(query=each), colour, f"{place}. {fit_name(each)}")
-            for place, (each, colour) in enumerate(zip(leading, _LEADING_COLOURS, strict=False), 1)
-        ),
+    marks = [Dots(dots.filter(~pl.col("query").is_in(leading)), palette.GREY, "other statements")]
+    for place, (each, colour) in enumerate(zip(leading, _LEADING_COLOURS, strict=False), 1):
+        marks.append(Dots(dots.filter(query=each), colour, f"{place}. {fit_name(each)}"))
+    span_s, count = find_highest(dots["x"]) or 1.0, int(capture.totals["queries"] or 0)
+    title = f"The slowest call, of {fit_name(query)}, took {units.duration(longest)}"
+    notes = [
+        "Each dot is a call, where it ended. Calls that waited for one lock end together.",
+        f"Showing the slowest {calls.height:,} of {count:,}." if calls.height < count else "",
     ]
-    marks: list[Mark] = [Dots(table.drop("query"), colour, name) for table, colour, name in groups if table.height]
-    span_s = highest(dots["x"]) or 1.0
-    count = int(capture.totals["queries"] or 0)
-    return Drawing(
-        f"The slowest call, of {fit_name(query)}, took {units.duration(longest)}",
-        [
-            "Each dot is a call, where it ended. Calls that waited for one lock end together.",
-            f"Showing the slowest {calls.height:,} of {count:,}." if calls.height < count else "",
-        ],
-        Axis(f"seconds since {first:%Y-%m-%d %H:%M:%S} UTC", -0.02 * span_s, 1.02 * span_s),
-        log_scale("time of a call", dots["y"], units.duration).axis,
-        marks,
-    )
+    x = Axis(f"seconds since {first:%Y-%m-%d %H:%M:%S} UTC", -0.02 * span_s, 1.02 * span_s)
+    y = make_log_scale("time of a call", dots["y"], units.duration).axis
+    return Drawing(title, notes, x, y, [each for each in marks if each.table.height])

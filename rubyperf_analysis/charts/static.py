@@ -35,8 +35,8 @@ from rubyperf_analysis.charts.drawing import (
     wrap_text,
 )
 
-_WIDTH, _DPI = 1000, 100
-_TITLE_LINE, _NOTE_LINE, _LEGEND, _BELOW = 23, 16, 26, 56
+_WIDTH_PIXELS, _DPI = 1000, 100
+_TITLE_LINE_PIXELS, _NOTE_LINE_PIXELS, _LEGEND_PIXELS, _BOTTOM_PIXELS = 23, 16, 26, 56
 _LABEL_COLUMNS = 138
 _DASHES = {"solid": "-", "dash": "--", "dot": ":"}
 _SHAPES = {"circle": "o", "diamond": "D", "square": "s", "ring": "o"}
@@ -70,14 +70,16 @@ def draw_figure(drawing: Drawing) -> Figure:
     note = " ".join(filter(None, [drawing.note, _SPELLED_OUT if _lacks_fonts(drawing) else ""]))
     notes = wrap_text(spell_out_missing(note), 150) if note else []
     legend_lines = math.ceil(sum(len(name) + _KEY_LETTERS for name in drawing.legend) / _LEGEND_LETTERS)
-    heading = 14 + _TITLE_LINE * len(title) + _NOTE_LINE * len(notes)
-    height = heading + _LEGEND * legend_lines + drawing.height + _BELOW
-    made = _ShownFigure(figsize=(_WIDTH / _DPI, height / _DPI), dpi=_DPI, facecolor=palette.PAPER)
+    heading = 14 + _TITLE_LINE_PIXELS * len(title) + _NOTE_LINE_PIXELS * len(notes)
+    height = heading + _LEGEND_PIXELS * legend_lines + drawing.height + _BOTTOM_PIXELS
+    made = _ShownFigure(figsize=(_WIDTH_PIXELS / _DPI, height / _DPI), dpi=_DPI, facecolor=palette.PAPER)
     FigureCanvasAgg(made)
-    made.set_layout_engine("constrained", rect=(0.006, 0, 0.988, 1 - (heading + _LEGEND * legend_lines) / height))
-    made.suptitle("\n".join(title), x=0.012, y=1 - 10 / height, ha="left", **_font(13))
-    below_title = 1 - (12 + _TITLE_LINE * len(title)) / height
-    made.text(0.012, below_title, "\n".join(notes), va="top", **_font(8.5, palette.QUIET))
+    made.set_layout_engine(
+        "constrained", rect=(0.006, 0, 0.988, 1 - (heading + _LEGEND_PIXELS * legend_lines) / height)
+    )
+    made.suptitle("\n".join(title), x=0.012, y=1 - 10 / height, ha="left", **_make_font(13))
+    below_title = 1 - (12 + _TITLE_LINE_PIXELS * len(title)) / height
+    made.text(0.012, below_title, "\n".join(notes), va="top", **_make_font(8.5, palette.QUIET))
     axes = made.add_subplot(facecolor=palette.PAPER)
     drawn = {mark: _draw_mark(axes, mark, drawing) for mark in drawing.marks}
     _draw_frame(axes, drawing)
@@ -89,11 +91,11 @@ def draw_figure(drawing: Drawing) -> Figure:
             handles, names, loc="upper left", bbox_to_anchor=corner, ncols=columns, frameon=False, fontsize=9
         )
         for text in legend.get_texts():
-            text.update(_font(9))
+            text.update(_make_font(9))
     return made
 
 
-def _font(size: float, colour: str = palette.INK) -> dict[str, Any]:
+def _make_font(size: float, colour: str = palette.INK) -> dict[str, Any]:
     return {"fontsize": size, "color": colour, "fontfamily": font_families(), "parse_math": False, "usetex": False}
 
 
@@ -116,7 +118,7 @@ def _draw_mark(axes: Axes, mark: Mark, drawing: Drawing) -> Artist:
             ha="right" if mark.leftwards else "left",
             va="center",
             bbox={"facecolor": palette.PAPER, "edgecolor": "none", "pad": 1, "alpha": 0.85},
-            **_font(8.5, palette.darken_for_text(mark.colour)),
+            **_make_font(8.5, palette.darken_for_text(mark.colour)),
         )
     if isinstance(mark, Boxes):
         return _draw_boxes(axes, mark, drawing.x)
@@ -148,7 +150,7 @@ def _draw_boxes(axes: Axes, mark: Boxes, x: Axis) -> Artist:
         for x0, x1, y0, y1, label in mark.table.select("x0", "x1", "y0", "y1", "label").rows():
             room, name = int((x1 - x0) / x.high * _LABEL_COLUMNS) - 1, spell_out_missing(label)
             if room >= min(6, cell_len(name)):
-                font = _font(7.5, palette.choose_ink(mark.colour))
+                font = _make_font(7.5, palette.choose_ink(mark.colour))
                 text = axes.text(x0 + x.high / 400, (y0 + y1) / 2, fit_name(name, room), va="center_baseline", **font)
                 text.set_in_layout(False)
                 # Room is only an estimate, which wide letters exceed.
@@ -164,11 +166,11 @@ def _draw_frame(axes: Axes, drawing: Drawing) -> None:
     axes.set_xlim(limits)
     if isinstance(drawing.y, Rows):
         places = range(len(drawing.y.names))
-        axes.set_yticks(places, [fit_name(spell_out_missing(name)) for name in drawing.y.names], **_font(9))
+        axes.set_yticks(places, [fit_name(spell_out_missing(name)) for name in drawing.y.names], **_make_font(9))
         axes.set_ylim(len(places) - 0.5, -0.5)
         if drawing.y.figures:
             beside = axes.secondary_yaxis("right")
-            beside.set_ticks(places, drawing.y.figures, **_font(8.5, palette.QUIET))
+            beside.set_ticks(places, drawing.y.figures, **_make_font(8.5, palette.QUIET))
             beside.tick_params(length=0)
             beside.spines["right"].set_visible(False)
     else:
@@ -184,7 +186,7 @@ def _draw_frame(axes: Axes, drawing: Drawing) -> None:
 
 
 def _draw_axis(drawn: DrawnAxis, axis: Axis) -> None:
-    drawn.set_label_text(axis.label, **_font(9, palette.QUIET))
+    drawn.set_label_text(axis.label, **_make_font(9, palette.QUIET))
     drawn.set_minor_locator(ticker.NullLocator())
     if axis.ticks is not None:
         drawn.set_ticks([value for value, _ in axis.ticks], [text for _, text in axis.ticks])
@@ -207,7 +209,7 @@ def font_families() -> list[str]:
 
 
 @functools.cache
-def _characters(family: str) -> frozenset[int]:
+def _list_characters(family: str) -> frozenset[int]:
     path = font_manager.findfont(font_manager.FontProperties(family=[family]))
     return frozenset(font_manager.get_font(path).get_charmap())
 
@@ -216,7 +218,7 @@ def spell_out_missing(text: str) -> str:
     """A code point such as \\u691c can be looked up and tells names apart, which an empty box cannot."""
     return "".join(
         each
-        if each.isascii() or any(ord(each) in _characters(family) for family in font_families())
+        if each.isascii() or any(ord(each) in _list_characters(family) for family in font_families())
         else each.encode("unicode_escape").decode()
         for each in text
     )

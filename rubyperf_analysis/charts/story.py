@@ -1,5 +1,6 @@
 """The charts of an incident as a whole, and which of all charts proves its cause."""
 
+import contextlib
 from collections.abc import Callable
 
 from rubyperf_analysis.causes import cpu_starvation, memory_growth, slow_query
@@ -7,34 +8,32 @@ from rubyperf_analysis.charts import breakdown, overview
 from rubyperf_analysis.charts.catalog import Subject, choose_drawing, refuse_options
 from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
+from rubyperf_analysis.comparing.results import CHANGED, sort_by_verdict
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.sentences import headline
 
-_OF_A_CAPTURE = {memory_growth.ID: "memory", cpu_starvation.ID: "cpu"}
+_CHARTS_BY_CAUSE = {memory_growth.ID: "memory", cpu_starvation.ID: "cpu"}
+"""The causes that a capture's own chart shows best, each with the name of that chart."""
 _INNER_KINDS = ("queries", "profile", "calls", "timeline")
+"""The kinds of capture that look inside a request."""
 
 
-def draw_proof(explanation: Explanation, view: View) -> Drawing:
+def draw_cause(explanation: Explanation, view: View) -> Drawing:
     """The first that can be drawn of the charts that show the leading cause, or else the verdict."""
     incident, case = explanation.incident, explanation.lead.case
     lead = next(iter((*explanation.fixed, *explanation.causes)), None)
     changes = incident.comparison.changes if incident.comparison else ()
-    by_verdict = sorted(changes, key=lambda change: change.verdict != explanation.verdict)
+    by_verdict = sort_by_verdict(changes, explanation.verdict)
     subjects: dict[Subject, set[str]] = {change: {change.before.name, change.after.name} for change in by_verdict}
     subjects |= {capture: {capture.name} for capture in incident.captures}
     sources = set(lead.sources if lead else ())
     ranked = sorted(subjects, key=lambda subject: not subjects[subject] & sources)
     attempts: list[Callable[[], Drawing]] = []
-    if lead and lead.id in _OF_A_CAPTURE:
-        attempts.append(lambda: choose_drawing(ranked, _OF_A_CAPTURE[lead.id], view))
-    if (
-        lead
-        # A profile of CPU time barely sees the wait for a database, and the log has it whole.
-        and lead.id != slow_query.ID
-        and (profiles := explanation.lead.case.profiles)
-        and lead.subject.split(", ")[-1] in profiles.shares()["name"]
-        and lead.subject not in case.actions_now
-    ):
+    if lead and lead.id in _CHARTS_BY_CAUSE:
+        attempts.append(lambda: choose_drawing(ranked, _CHARTS_BY_CAUSE[lead.id], view))
+    is_method = lead and case.profiles and lead.subject.split(", ")[-1] in case.profiles.shares()["name"]
+    # A profile of CPU time barely sees the wait for a database, and the log has it whole.
+    if lead and is_method and lead.id != slow_query.ID and lead.subject not in case.actions_now:
         attempts.append(lambda: breakdown.draw_methods(explanation, view))
     # Only the application's own log splits a request's time. Without it, a trace or the database's log shows more.
     inner = [each for each in incident.captures if each.name in sources and each.summary.kind in _INNER_KINDS]
@@ -44,10 +43,8 @@ def draw_proof(explanation: Explanation, view: View) -> Drawing:
     if case.rows.height:
         attempts.append(lambda: breakdown.draw_parts(explanation, view))
     for attempt in attempts:
-        try:
+        with contextlib.suppress(RubyperfError):
             return attempt()
-        except RubyperfError:
-            continue
     return choose_drawing(ranked, None, view)
 
 
@@ -55,9 +52,7 @@ def draw_change(explanation: Explanation, view: View) -> Drawing:
     comparison = explanation.incident.comparison
     if comparison is None:
         raise Unavailable("it takes an earlier side, given as `before`")
-    return choose_drawing(
-        sorted(comparison.changes, key=lambda each: each.verdict != comparison.verdict), "change", view
-    )
+    return choose_drawing(sort_by_verdict(comparison.changes, comparison.verdict), "change", view)
 
 
 CHARTS: dict[str, Callable[[Explanation, View], Drawing]] = {
@@ -65,13 +60,13 @@ CHARTS: dict[str, Callable[[Explanation, View], Drawing]] = {
     "who": breakdown.draw_slices,
     "breakdown": breakdown.draw_parts,
     "methods": breakdown.draw_methods,
-    "cause": draw_proof,
+    "cause": draw_cause,
     "change": draw_change,
     "clock": overview.draw_overview,
 }
 
 
-def draw_named(explanation: Explanation, name: str | None, view: View) -> Drawing:
+def draw_chart(explanation: Explanation, name: str | None, view: View) -> Drawing:
     """With no name, it is the overview of an episode, and otherwise the chart of the cause."""
     chosen = name or ("overview" if explanation.lead.case.now.within and not view.asked else "cause")
     if chosen not in CHARTS:
@@ -81,9 +76,9 @@ def draw_named(explanation: Explanation, name: str | None, view: View) -> Drawin
     try:
         return CHARTS[chosen](explanation, view)
     except Unavailable as why:
-        raise Unavailable(
-            str(why) if chosen == "cause" else f"No {name!r} chart can be drawn, because {why}."
-        ) from None
+        if chosen == "cause":  # Its message names the charts that were tried.
+            raise
+        raise Unavailable(f"No {chosen!r} chart can be drawn, because {why}.") from None
 
 
 def _choose_lead(explanation: Explanation) -> str:
@@ -93,8 +88,8 @@ def _choose_lead(explanation: Explanation) -> str:
         return "overview"
     if not case.rows.height:
         return "cause"
-    has_moved = comparison and comparison.verdict in ("better", "worse", "mixed")
-    return "change" if comparison and has_moved and headline(explanation) == comparison.sentence else "breakdown"
+    is_verdict = comparison and comparison.verdict in CHANGED and headline(explanation) == comparison.sentence
+    return "change" if is_verdict else "breakdown"
 
 
 def choose_charts(explanation: Explanation) -> dict[str, Drawing]:

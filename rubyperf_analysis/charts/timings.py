@@ -3,74 +3,57 @@
 import polars as pl
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.axes import from_zero, log_scale, time_unit
-from rubyperf_analysis.charts.drawing import (
-    Dots,
-    Drawing,
-    Line,
-    Mark,
-    Rows,
-    View,
-    describe_top,
-    fit_name,
-    highest,
-    hover_column,
-    line_segments,
-    stack_bars,
-    take_top_rows,
-)
+from rubyperf_analysis.charts.axes import choose_time_unit, make_linear_axis, make_log_scale
+from rubyperf_analysis.charts.drawing import Dots, Drawing, Line, Mark, Rows, View, find_highest, fit_name, make_hover
+from rubyperf_analysis.charts.rows import describe_top, make_strokes, stack_bars, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.kinds.timings import PERCENTILES
 from rubyperf_analysis.loading.captures import Capture
 
-_WIDEST_LINEAR = 100
+_WIDEST_LINEAR_RATIO = 100
+"""Times that differ by a greater ratio get a log scale, since the shortest bar would not show."""
 
 
 def draw_times(capture: Capture, view: View) -> Drawing:
-    table = _readings(capture.rows)
+    table = _list_times(capture.rows)
     rows = take_top_rows(table, view, "it holds no times")
     figures = [
         units.duration(value) + (f" ± {units.duration(spread)}" if spread else "")
         for value, spread in rows.select("value", "stddev_s").rows()
     ]
     value, spread = pl.col("value"), pl.col("stddev_s")
-    rows = rows.with_columns(
-        hover_column(zip(rows["name"], figures, strict=True)), low=value - spread, high=value + spread
-    )
+    hover = make_hover(zip(rows["name"], figures, strict=True))
+    rows = rows.with_columns(hover, low=value - spread, high=value + spread)
     marks: list[Mark]
-    longest = max(highest(rows["value"]), highest(rows["high"]))
-    if longest > _WIDEST_LINEAR * min(filter(None, rows["value"]), default=longest):
-        scale = log_scale("time", [*rows["value"], *rows["high"]], units.duration)
+    longest = max(find_highest(rows["value"]), find_highest(rows["high"]))
+    if longest > _WIDEST_LINEAR_RATIO * min(filter(None, rows["value"]), default=longest):
+        scale = make_log_scale("time", [*rows["value"], *rows["high"]], units.duration)
         x, factor, marks = scale.axis, 1.0, [Dots(rows.select("y", "hover", x=scale.place("value")), palette.BLUE)]
     else:
-        unit, factor = time_unit(longest)
-        x, marks = (
-            from_zero(f"time ({unit})", longest * factor),
-            [*stack_bars(rows, [("value", palette.SKY, "")], factor)],
-        )
+        unit, factor = choose_time_unit(longest)
+        x = make_linear_axis(f"time ({unit})", longest * factor)
+        marks = [*stack_bars(rows, [("value", palette.SKY, "")], factor)]
     whiskers = rows.drop_nulls("low").with_columns((pl.col("low", "high") * factor).clip(x.low))
-    marks.append(Line(line_segments(whiskers, ("low", "y"), ("high", "y")), palette.INK))
-    title = _title(capture, table)
+    marks.append(Line(make_strokes(whiskers, "low", "high"), palette.INK))
     notes = [
         "Times are means, unless a name says otherwise." if capture.rows.height > 1 else "",
         "Lines reach one standard deviation each way." if whiskers.height else "",
         "A line's time includes what it calls, so rows overlap." if table["source"].count() else "",
         describe_top(rows.height, table.height, "row"),
     ]
-    return Drawing(title, notes, x, Rows(rows["name"].to_list(), figures), marks)
+    return Drawing(_write_title(capture, table), notes, x, Rows(rows["name"].to_list(), figures), marks)
 
 
-def _title(capture: Capture, table: pl.DataFrame) -> str:
+def _write_title(capture: Capture, table: pl.DataFrame) -> str:
     readings = [(fit_name(name), units.duration(value)) for name, value in table.select("name", "value").rows()]
     if capture.rows.height == 1:
-        return f"{fit_name(capture.rows['name'][0], 60)}: " + ", ".join(
-            map(" ".join, readings[:: len(readings) - 1 or 1])
-        )
+        ends = readings[:1] + readings[1:][-1:]
+        return f"{fit_name(capture.rows['name'][0], 60)}: {', '.join(map(' '.join, ends))}"
     slowest = "{} takes {}".format(*readings[0])
     return slowest if table["source"].count() else "{}, and {} {}".format(slowest, *readings[-1])
 
 
-def _readings(rows: pl.DataFrame) -> pl.DataFrame:
+def _list_times(rows: pl.DataFrame) -> pl.DataFrame:
     """A row for each name. A lone one gets a row for its mean and for each percentile."""
     if rows.height == 1:
         parts = [rows.select("source", "stddev_s", name=pl.lit("mean"), value="mean_s")]

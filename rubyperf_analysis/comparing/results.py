@@ -10,6 +10,10 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.loading.captures import Capture
 
 Verdict = Literal["better", "worse", "mixed", "same", "inconclusive"]
+CHANGED = ("better", "worse", "mixed")
+"""The verdicts that tell of a change."""
+HAS_MOVED = pl.col("verdict").is_in(CHANGED)
+IS_RATE = pl.col("metric").str.ends_with("_rate")
 COUNTS = {"queries": 1.0, "allocations": 1000.0}
 """What a Rails log counts for each request, each with the least difference that matters."""
 
@@ -66,6 +70,10 @@ class Change:
     """`subject`, `members` and `total_decides` are as in `Evidence`."""
 
     @property
+    def sides(self) -> dict[str, Capture]:
+        return {"before": self.before, "after": self.after}
+
+    @property
     def kind(self) -> str:
         return self.after.summary.kind
 
@@ -109,3 +117,8 @@ def format_interval(row: Row) -> str:
 
 def name_metric(metric: str) -> str:
     return _METRIC_WORDS.get(metric) or metric.removesuffix("_s").replace("_", " ")
+
+
+def sort_by_verdict(changes: Iterable[Change], verdict: Verdict | None) -> list[Change]:
+    """Those that bear the verdict out come first."""
+    return sorted(changes, key=lambda change: change.verdict != verdict)

@@ -89,7 +89,7 @@ def _fold_appendix(explanation: Explanation, told: dict[str, Drawing]) -> list[F
 
     def draw(subject: Subject) -> list[Item]:
         # The overview tells when more exactly. Not reading the logs again saves a quarter of a day's report.
-        drawings, missing = draw_all(subject, but=["over-time"] if "overview" in told else [])
+        drawings, missing = draw_all(subject, without=["over-time"] if "overview" in told else [])
         return [*(each for each in drawings if each.key not in drawn), *(Paragraph(text, "quiet") for text in missing)]
 
     parts = []

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.charts import flame, palette, timeline
+from rubyperf_analysis.charts import palette, profile, timeline
 from rubyperf_analysis.charts.catalog import choose_drawing
 from rubyperf_analysis.charts.drawing import Boxes, Dots, Label, Line, View
 from rubyperf_analysis.common import units
@@ -183,7 +183,7 @@ def test_a_flame_graph_nests_each_frame_in_its_caller(tmp_path):
 
 def test_a_tall_flame_graph_folds_chains_and_says_so():
     stacks = pl.DataFrame({"stack": [[*(f"middleware{n}" for n in range(200)), leaf] for leaf in "xy"], "share": 0.5})
-    layout = flame.lay_out(stacks, ["share"])
+    layout = profile.lay_out_boxes(stacks, ["share"])
     assert {node.name for node, _, _ in layout.boxes} == {"all", "middleware199", "x", "y"}
     assert "199 frames inside chains" in layout.note
 

@@ -1,4 +1,4 @@
-"""Flame graphs, of one profile or of the difference between two, and how stacks are laid out as their boxes."""
+"""The charts of a profile: its costliest frames, and flame graphs of one profile or of the difference between two."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.changes import write_headline
-from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Tree, Unavailable, View, fit_name, hover_column
+from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Tree, Unavailable, View, fit_name, make_hover
+from rubyperf_analysis.charts.rows import describe_top, draw_bars, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import did_you_mean
@@ -25,24 +26,42 @@ _VISIBLE_SHARE = 0.005
 _FOLDED_ABOVE_LEVELS = 40
 """More levels than this do not fit a screen, so chains of frames are folded."""
 _MOST_LEVELS = 150
-_MOST_BOXES, _MOST_EXPLORED = 6_000, 80_000
+_MOST_BOXES, _MOST_FRAMES_IN_PAGE = 6_000, 80_000
 """These bound the time to draw a chart, and the size of a report."""
 _PASSED_ON_SHARE = 0.98
 """A frame that passes this share of its cost to one callee is a link of a chain."""
 _LEVEL_PIXELS = 18
-_HEATS = {
+_FRAME_COLOURS = {
     "gems and Ruby": palette.PALE,
     "gems and Ruby, over 1% in itself": palette.ORANGE,
     "the application": palette.SKY,
     "the application, over 1% in itself": palette.BLUE,
 }
-_MOVES = {
+_CHANGE_COLOURS = {
     "fell by half or more": palette.BLUE,
     "fell": palette.PALE_BLUE,
     "no clear change": palette.PALE,
     "rose": palette.PALE_ORANGE,
     "doubled or more": palette.VERMILION,
 }
+
+
+def draw_frames(capture: Capture, view: View) -> Drawing:
+    table = capture.rows.filter(pl.col("self_share") > 0)
+    file = pl.col("file").str.replace(r".*/", "")
+    name = pl.when(pl.col("name").is_duplicated()).then(pl.format("{} ({})", "name", file))
+    rows = take_top_rows(table, view, "it holds no samples").with_columns(
+        name=pl.coalesce(name, "name"), below=(pl.col("total_share") - pl.col("self_share")).clip(0)
+    )
+    figures = [
+        f"{units.percent(own)} self" + (f", {units.percent(total)} total" if total is not None else "")
+        for own, total in rows.select("self_share", "total_share").rows()
+    ]
+    hover = (list(filter(None, lines)) for lines in zip(rows["name"], rows["file"], figures, strict=True))
+    parts = [("self_share", palette.BLUE, "in the frame itself"), ("below", palette.PALE, "in what it calls")]
+    title = f"{fit_name(rows['name'][0])} itself takes {units.percent(rows['self_share'][0])} of the profile"
+    notes = [describe_top(rows.height, table.height, "frame")]
+    return draw_bars(title, notes, "share of the profile", rows, parts, figures, hover, "share")
 
 
 @dataclass(eq=False)
@@ -68,27 +87,23 @@ class Layout:
 
 
 def draw_flame(capture: Capture, view: View) -> Drawing:
-    stacks, own_frames = _stacks(capture), _own_frames(capture)
-    heats = dict(stacks.group_by(pl.col("stack").list.last()).agg(pl.col("share").sum()).rows())
+    stacks, own_frames = _read_stacks(capture), _list_own_frames(capture)
+    self_shares = dict(stacks.group_by(pl.col("stack").list.last()).agg(pl.col("share").sum()).rows())
 
     def describe(node: Node) -> tuple[str, str]:
         _, share, samples = node.totals
         itself = units.percent(share * node.own / node.totals[0])
         samples = units.counted(round(samples), "sample")
         figures = f"{units.percent(share)} of the profile ({samples}), {itself} in itself here"
-        return list(_HEATS)[2 * (node.name in own_frames) + (heats.get(node.name, 0) >= 0.01)], figures
+        owner = "the application" if node.name in own_frames else "gems and Ruby"
+        return f"{owner}, over 1% in itself" if self_shares.get(node.name, 0) >= 0.01 else owner, figures
 
     name, share = capture.rows.select("name", "self_share").row(0)
     title = f"The costliest frame is {fit_name(name)}, with {units.percent(share)} of the profile in itself"
-    graph = _Graph(
-        _focus_stacks(stacks.with_columns(width="share"), view, capture),
-        ["width", "share", "samples"],
-        describe,
-        _HEATS,
-        own_frames,
-    )
+    focused = _focus_stacks(stacks.with_columns(width="share"), view, capture)
+    graph = _Graph(focused, ["width", "share", "samples"], describe, _FRAME_COLOURS, own_frames)
     if view.focus:
-        share = graph.stacks.select(pl.sum("share")).item()
+        share = focused.select(pl.sum("share")).item()
         title = f"{fit_name(view.focus)} has {units.percent(share)} of the profile, with all that it calls"
     notes = ["A box is as wide as the cost of a frame with all that it calls. Its callees are in order of name."]
     return graph.draw(title, notes, f"share of {fit_name(view.focus) if view.focus else 'the profile'} (%)")
@@ -96,7 +111,7 @@ def draw_flame(capture: Capture, view: View) -> Drawing:
 
 def draw_flame_change(change: Change, view: View) -> Drawing:
     """A box is as wide as its costs on both sides together, so that a frame which is gone still shows."""
-    old, new = _stacks(change.before), _stacks(change.after)
+    old, new = _read_stacks(change.before), _read_stacks(change.after)
     if change.overall.is_empty():
         raise Unavailable("the two profiles have no costs to compare")
     metric, was, now = change.overall.select("metric", "before", "after").row(0)
@@ -114,21 +129,23 @@ def draw_flame_change(change: Change, view: View) -> Drawing:
 
     def describe(node: Node) -> tuple[str, str]:
         _, before, after, variance = map(float, node.totals)
-        clear = is_clear_change(before, after, variance)
-        step = (1 + (max(before, after) >= 2 * min(before, after))) * (1 if after > before else -1) * clear
-        return list(_MOVES)[2 + step], f"{units.human(metric, before)} → {units.human(metric, after)}"
+        if not is_clear_change(before, after, variance):
+            entry = "no clear change"
+        elif after > before:
+            entry = "doubled or more" if after >= 2 * before else "rose"
+        else:
+            entry = "fell by half or more" if before >= 2 * after else "fell"
+        return entry, f"{units.human(metric, before)} → {units.human(metric, after)}"
 
     title, notes = write_headline(change, change.rows.with_columns(name=pl.format("{} itself", "name")))
     notes.append("Colour is the change in a frame's cost, its callees included, where that is beyond noise.")
-    amounts, own_frames = (
-        ["width", "before", "after", "variance"],
-        _own_frames(change.before) | _own_frames(change.after),
-    )
-    graph = _Graph(_focus_stacks(both, view, change.after), amounts, describe, _MOVES, own_frames)
+    amounts = ["width", "before", "after", "variance"]
+    own_frames = _list_own_frames(change.before) | _list_own_frames(change.after)
+    graph = _Graph(_focus_stacks(both, view, change.after), amounts, describe, _CHANGE_COLOURS, own_frames)
     return graph.draw(title, notes, "share of the cost before and after together (%)")
 
 
-def _stacks(capture: Capture) -> pl.DataFrame:
+def _read_stacks(capture: Capture) -> pl.DataFrame:
     if capture.is_saved:
         raise Unavailable("a saved summary keeps no stacks. Name the profile itself")
     if "stacks" not in capture.summary.tables:
@@ -141,7 +158,7 @@ def _stacks(capture: Capture) -> pl.DataFrame:
     return stacks.select(named, "samples", share=pl.col("weight") / pl.col("weight").sum())
 
 
-def _own_frames(capture: Capture) -> set[str]:
+def _list_own_frames(capture: Capture) -> set[str]:
     frames = placed_frames(capture.summary).filter("is_app")
     return {*frames["name"], *frames["label"]}
 
@@ -169,13 +186,11 @@ class _Graph:
     own_frames: set[str]
 
     def draw(self, title: str, notes: list[str], measure: str) -> Drawing:
-        layout = lay_out(self.stacks, self.amounts, self.own_frames)
+        layout = lay_out_boxes(self.stacks, self.amounts, self.own_frames)
         classes, figures = zip(*(self.describe(node) for node, _, _ in layout.boxes), strict=True)
         edges = [(node.name, 100 * x, 100 * (x + node.totals[0]), y, y + 1) for node, x, y in layout.boxes]
         table = pl.DataFrame(edges, schema=["label", "x0", "x1", "y0", "y1"], orient="row")
-        table = table.with_columns(
-            hover_column(zip(table["label"], figures, strict=True)), order=pl.int_range(pl.len())
-        )
+        table = table.with_columns(make_hover(zip(table["label"], figures, strict=True)), order=pl.int_range(pl.len()))
         marks = [
             Boxes(part, colour, name, outlined=True)
             for name, colour in self.colours.items()
@@ -183,30 +198,19 @@ class _Graph:
         ]
         levels = max(layout.levels, 4)
         x, y = Axis(measure, 0, 100), Axis("", 0, levels, ticks=())
-        return Drawing(title, notes, x, y, marks, _LEVEL_PIXELS * levels, tree=self._tree, left_out=layout.note)
+        return Drawing(title, notes, x, y, marks, _LEVEL_PIXELS * levels, tree=self._make_tree, left_out=layout.note)
 
-    def _tree(self) -> Tree:
+    def _make_tree(self) -> Tree:
         nodes, narrowest = _list_frames(self.stacks, self.amounts, self.own_frames)
-        rows = [
-            (
-                level,
-                node.name,
-                float(node.totals[0]),
-                self.colours[entry],
-                figures,
-                node.name in self.own_frames,
-                is_folded,
-            )
-            for node, level, is_folded in nodes
-            for entry, figures in [self.describe(node)]
-        ]
-        return Tree(
-            pl.DataFrame(rows, ["level", "label", "share", "colour", "figures", "is_app", "is_folded"], orient="row"),
-            narrowest,
-        )
+        rows = []
+        for node, level, is_folded in nodes:
+            (entry, figures), is_app = self.describe(node), node.name in self.own_frames
+            rows.append((level, node.name, float(node.totals[0]), self.colours[entry], figures, is_app, is_folded))
+        columns = ["level", "label", "share", "colour", "figures", "is_app", "is_folded"]
+        return Tree(pl.DataFrame(rows, columns, orient="row"), narrowest)
 
 
-def lay_out(stacks: pl.DataFrame, amounts: Sequence[str], kept: Collection[str] = ()) -> Layout:
+def lay_out_boxes(stacks: pl.DataFrame, amounts: Sequence[str], kept: Collection[str] = ()) -> Layout:
     """`stack` holds names, root first. The first of `amounts` gives the widths, and adds up to 1.
 
     Frames with a `kept` name are never folded.
@@ -216,12 +220,12 @@ def lay_out(stacks: pl.DataFrame, amounts: Sequence[str], kept: Collection[str] 
         root, pruned, _ = _build_tree(stacks, amounts, narrowest)
         boxes = _place_boxes(root, None)
         every = len(boxes)
-        if _visible_levels(boxes) > _FOLDED_ABOVE_LEVELS:
+        if _count_visible_levels(boxes) > _FOLDED_ABOVE_LEVELS:
             boxes = _place_boxes(root, kept)
         if len(boxes) <= _MOST_BOXES or narrowest > 0.02:
             break
         narrowest *= 2
-    levels = min(_visible_levels(boxes) + 2, _MOST_LEVELS)
+    levels = min(_count_visible_levels(boxes) + 2, _MOST_LEVELS)
     low = [box for box in boxes if box[2] < levels]
     left_out = [
         f"frames under {narrowest:.1%}" if pruned else "",
@@ -237,10 +241,10 @@ def _list_frames(
 ) -> tuple[list[tuple[Node, int, bool]], float]:
     """Each frame with its level and whether it is folded at first, and the share below which frames are left out."""
     for narrowest in (1e-12, *(_NARROWEST_SHARE * 2**power for power in range(-3, 6))):
-        root, pruned, count = _build_tree(stacks, amounts, narrowest, _MOST_EXPLORED)
-        if count <= _MOST_EXPLORED:
+        root, pruned, count = _build_tree(stacks, amounts, narrowest, _MOST_FRAMES_IN_PAGE)
+        if count <= _MOST_FRAMES_IN_PAGE:
             break
-    folding = _visible_levels(_place_boxes(root, None)) > _FOLDED_ABOVE_LEVELS
+    folding = _count_visible_levels(_place_boxes(root, None)) > _FOLDED_ABOVE_LEVELS
     nodes, pending = [], [(root, 0, False)]
     while pending:
         node, level, in_chain = pending.pop()
@@ -254,7 +258,7 @@ def _is_folded(node: Node, in_chain: bool, kept: Collection[str]) -> bool:
     return in_chain and node.passes_on and node.name not in kept
 
 
-def _visible_levels(boxes: list[tuple[Node, float, int]]) -> int:
+def _count_visible_levels(boxes: list[tuple[Node, float, int]]) -> int:
     """A sliver of deep recursion must not make the whole graph tall."""
     return 1 + max(level for node, _, level in boxes if node.totals[0] >= _VISIBLE_SHARE)
 
@@ -262,7 +266,11 @@ def _visible_levels(boxes: list[tuple[Node, float, int]]) -> int:
 def _build_tree(
     stacks: pl.DataFrame, amounts: Sequence[str], narrowest: float, most: float = np.inf
 ) -> tuple[Node, bool, int]:
-    """Level by level, so that the stacks of a narrow frame cost nothing further."""
+    """Return the root, whether frames under `narrowest` were left out, and the number of nodes.
+
+    It goes level by level, so that the stacks of a narrow frame cost nothing further, and stops beyond `most`
+    nodes.
+    """
     flat = stacks["stack"].explode()
     names = flat.unique().sort()
     ids = flat.cast(pl.Enum(names)).to_physical().to_numpy()
@@ -290,7 +298,7 @@ def _build_tree(
 
 
 def _place_boxes(root: Node, kept: Collection[str] | None) -> list[tuple[Node, float, int]]:
-    """Without `kept`, nothing is folded."""
+    """Each node with its left edge and level. Chains are folded, but for `kept` names, unless that is None."""
     boxes, pending = [], [(root, 0.0, 0, False)]
     while pending:
         node, left, level, in_chain = pending.pop()
