@@ -240,7 +240,7 @@ def _describe_zoomable_axis(axis: Axis, *, bare: bool) -> Json:
     A page switches to plotly's ticks on a zoom. Jupyter cannot, and has them from the start, unless one of ours stands
     for zero on a log axis.
     """
-    made = _describe_axis(axis) | {"showline": True, "linecolor": palette.GREY}
+    made: Json = _describe_axis(axis) | {"showline": True, "linecolor": palette.GREY}
     if axis.unit is None:
         return made
     formats = {"%": {"tickformat": "~%"}, "x": {"tickformat": "~g", "ticksuffix": "x"}}

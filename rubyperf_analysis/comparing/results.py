@@ -119,6 +119,6 @@ def name_metric(metric: str) -> str:
     return _METRIC_WORDS.get(metric) or metric.removesuffix("_s").replace("_", " ")
 
 
-def sort_by_verdict(changes: Iterable[Change], verdict: Verdict | None) -> list[Change]:
+def sort_by_verdict(changes: Iterable[Change], verdict: str | None) -> list[Change]:
     """Those that bear the verdict out come first."""
     return sorted(changes, key=lambda change: change.verdict != verdict)
