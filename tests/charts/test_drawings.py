@@ -86,7 +86,7 @@ def test_change_draws_the_comparisons_own_intervals():
     chart, lead = drawn(comparison, "change"), comparison.table.iloc[0]
     assert chart.y.names[0].startswith("GET /search")
     assert table(chart, "worse", Dots)["x"][0] == lead.ratio
-    (whiskers,) = [mark for mark in chart.marks if isinstance(mark, Line) and mark.colour == palette.VERDICTS["worse"]]
+    (whiskers,) = [mark for mark in chart.marks if isinstance(mark, Line) and mark.colour == palette.VERMILION]
     assert whiskers.table["x"][:2].to_list() == [lead.ratio_low, lead.ratio_high]
 
 
