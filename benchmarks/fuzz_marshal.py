@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import rubyperf_analysis as rp
 from rubyperf_analysis.common.errors import ReaderFault
-from rubyperf_analysis.formats import marshal
+from rubyperf_analysis.formats.stackprof import marshal
 
 DATA = Path(__file__).parent.parent / "data" / "stackprof"
 SEEDS = [path.read_bytes() for path in sorted(DATA.rglob("*.dump")) if path.stat().st_size < 9000]

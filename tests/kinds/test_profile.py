@@ -77,7 +77,7 @@ def test_named_stacks_keep_every_sample():
         (["main", "leaf"], 2),
         (["main", "walk"], 3),
         (["main", "walk", "walk", "walk", "leaf"], 4),
-        ([profile.NO_STACK], 3),
+        (["[no stack]"], 3),
     ]
     with pytest.raises(UsageError, match="raw: true"):
         profile.named_stacks(summary_of(*COUNTED))

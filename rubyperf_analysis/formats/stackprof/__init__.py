@@ -14,7 +14,7 @@ DUMP = Format(
     capture='StackProf.run(mode: :cpu, raw: true, out: "stackprof.dump") { work }',
     sniff=dump.sniff,
     read=dump.read,
-    joinable=dump.joinable,
+    joinable=dump.prepare_joining,
 )
 REPORT = Format(
     name="stackprof-report",

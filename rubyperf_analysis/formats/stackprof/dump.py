@@ -5,27 +5,40 @@ stackprof-remote saves an array of those. In JSON, the keys that are ids or line
 
 import sys
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import accumulate, chain, groupby, islice
-from typing import Any, NamedTuple, TypeGuard
+from itertools import accumulate, chain, islice
+from typing import Any, TypeGuard
 
 import orjson
 import polars as pl
 
-from rubyperf_analysis.common import limits
+from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.errors import CaptureError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.json_document import json_text, parsed
-from rubyperf_analysis.formats.marshal import MAGIC, CutShort, Integers, MarshalError, Runs, load_all
-from rubyperf_analysis.formats.stackprof import modes
+from rubyperf_analysis.formats.stackprof.marshal import (
+    MAGIC,
+    CutShort,
+    Integers,
+    MarshalError,
+    Runs,
+    Translate,
+    load_all,
+)
 from rubyperf_analysis.kinds.profile.tables import split_at
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
+MODES = ("cpu", "wall", "object", "custom")
+_WEIGHT_UNITS = {"cpu": "nominal_us", "wall": "nominal_us", "object": "allocations"}
+_NOTES = {
+    "wall": "Wall mode counts waiting too, and from stackprof 0.2.23 follows only the thread that started it.",
+    "object": "Samples are allocations, not time or bytes. Missed samples only reflect the interval.",
+    "custom": "Each sample is one call of StackProf.sample, not a length of time.",
+}
 _WAY_OUT = "Copy it again in binary mode, or capture again and let the process finish writing it."
 
 _RUN_KEYS = ("raw", "raw_lines")
@@ -40,10 +53,17 @@ _LARGEST_COUNT = 1 << 36
 _LARGEST_LINE = 1 << 31
 
 _GC_FRAME = 0
+_RUN_COLUMNS = {"stack": pl.UInt32, "lines": pl.UInt32, "samples": pl.Int64, "time_s": pl.Float64}
 _BATCH_STACKS = 4000
 _DEEPEST_KEPT = 2048
+"""stackprof cuts stacks here."""
 _MOST_MISSED_FOR_TIME = 0.05
 """With a larger share of missed samples, samples times the interval would understate the time."""
+_WARNED_MISSED_SHARE = 0.2
+"""Healthy profiles miss up to about a tenth of their samples."""
+_KERNEL_TICKS_US = (1000, 3333, 4000, 10_000)
+_FEWEST_GAPS, _MOST_GAPS = 10, 1000
+"""Between samples, for the median that tells the real interval."""
 _NO_SUCH_FRAME = "a stack names a frame or a line that does not exist"
 
 _Numbered = tuple["_Results", dict[Any, int]]
@@ -58,6 +78,22 @@ def sniff(head: Head) -> Match:
     if (has_mode and _JSON_COUNTS.search(head.text)) or (_JSON_FRAMES.search(head.text) and '_samples"' in head.text):
         return Match.SURE
     return Match.PLAUSIBLE if has_mode and len(head.text) < 200 else Match.NO
+
+
+def note_mode(reading: Reading, mode: str, interval: int | None) -> None:
+    reading.basis = mode
+    if interval and mode in _WEIGHT_UNITS:
+        reading.meta |= {"weight_per_sample": interval, "weight_unit": _WEIGHT_UNITS[mode]}
+    if mode in _NOTES:
+        reading.meta["notes"] = [_NOTES[mode]]
+
+
+def warn_of_missed(reading: Reading, rate: float) -> None:
+    if reading.basis in ("cpu", "wall") and rate >= _WARNED_MISSED_SHARE:
+        reading.warn(
+            f"stackprof missed {units.percent(rate)} of its samples, so blocked time and long C calls are "
+            "under-counted. The shares are of the samples that it took."
+        )
 
 
 def _damage_error(reading: Reading, cause: str) -> CaptureError:
@@ -96,11 +132,11 @@ def _load_json(reading: Reading) -> Any:
         for key in _RUN_KEYS if isinstance(results, dict) else ():
             match results.get(key):
                 case {"span": int(index)} if 0 <= index < len(spans):
-                    results[key] = _json_runs(chain.from_iterable(_numbers(text, *spans[index])), reading)
+                    results[key] = _collect_json_runs(chain.from_iterable(_parse_numbers(text, *spans[index])), reading)
     return document
 
 
-def _numbers(text: bytes, start: int, end: int) -> Iterator[list[int]]:
+def _parse_numbers(text: bytes, start: int, end: int) -> Iterator[list[int]]:
     while start < end - 1:
         cut = text.find(b",", start + _SLICE_BYTES, end)
         cut = end - 1 if cut < 0 else cut
@@ -108,8 +144,11 @@ def _numbers(text: bytes, start: int, end: int) -> Iterator[list[int]]:
         start = cut
 
 
-def _json_runs(numbers: Iterator[int], reading: Reading) -> Runs:
-    runs = Runs(lambda translate: lambda packed: array("q", map(translate, array("q", packed))))
+def _collect_json_runs(numbers: Iterator[int], reading: Reading) -> Runs:
+    def decode(runs: Iterable[bytes], translate: Translate) -> list[bytes]:
+        return [array("i", map(translate, array("q", packed))).tobytes() for packed in runs]
+
+    runs = Runs(decode)
     try:
         for depth in numbers:
             if depth > limits.STACK_FRAMES:
@@ -117,7 +156,8 @@ def _json_runs(numbers: Iterator[int], reading: Reading) -> Runs:
             packed, count = array("q", islice(numbers, depth)).tobytes(), next(numbers, -1)
             if not 0 <= count < 1 << 31:
                 raise _damage_error(reading, "a stack lacks its count")
-            runs.add(packed, count)
+            runs.order.append(runs.distinct.setdefault(packed, len(runs.distinct)))
+            runs.counts.append(count)
     except (ValueError, OverflowError, TypeError):
         raise _damage_error(reading, "a stack holds something other than frame ids") from None
     return runs
@@ -167,8 +207,8 @@ def _check_results(stored: Any, reading: Reading) -> _Results:
     if not _is_count(stored.get("samples")) or not isinstance(stored.get("frames"), dict):
         way_out = "Save all of `StackProf.results`, or pass `out:` to StackProf.run."
         raise reading.error("this stackprof profile lacks its samples or its frames", way_out)
-    if stored.get("mode") not in modes.MODES:
-        raise _damage_error(reading, f"its mode is none of {', '.join(modes.MODES)}")
+    if stored.get("mode") not in MODES:
+        raise _damage_error(reading, f"its mode is none of {', '.join(MODES)}")
     for key in ("interval", "gc_samples", "missed_samples"):
         if stored.get(key) is not None and not _is_count(stored[key]):
             raise _damage_error(reading, f"its {key} is no count")
@@ -189,8 +229,8 @@ def _check_results(stored: Any, reading: Reading) -> _Results:
         frames=frames,
         raw=stored.get("raw"),
         raw_lines=stored["raw_lines"] if isinstance(stored.get("raw_lines"), Runs) else None,
-        deltas_us=_times(stored.get("raw_timestamp_deltas")),
-        timestamps_us=_times(stored.get("raw_sample_timestamps")),
+        deltas_us=_check_times(stored.get("raw_timestamp_deltas")),
+        timestamps_us=_check_times(stored.get("raw_sample_timestamps")),
     )
 
 
@@ -212,52 +252,39 @@ def _check_frame(stored: Any, reading: Reading) -> _Frame:
     )
 
 
-def _times(stored: Any) -> Iterable[int]:
+def _check_times(stored: Any) -> Iterable[int]:
     is_sound = isinstance(stored, Integers) or (isinstance(stored, list) and all(type(each) is int for each in stored))
     return stored if is_sound else ()
-
-
-class _Run(NamedTuple):
-    stack: "array[int]"
-    lines: "array[int] | None"
-    samples: int
-    time_s: float | None
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
     profiles = [_check_results(stored, reading) for stored in _load_results(reading) or [None]]
     if len({(profile.mode, profile.interval) for profile in profiles}) > 1:
         raise reading.error("holds profiles of unlike modes or intervals", "Save each in a file of its own.")
-    modes.describe(reading, profiles[0].mode, profiles[0].interval)
+    note_mode(reading, profiles[0].mode, profiles[0].interval)
     with_stacks = any(profile.raw for profile in profiles) and all(each.raw or not each.samples for each in profiles)
     numbers: dict[tuple[str, str | None], int] = {("(garbage collection)", None): _GC_FRAME}
     numbered = [
         (each, {key: numbers.setdefault((frame.name, frame.file), len(numbers)) for key, frame in each.frames.items()})
         for each in profiles
     ]
-    yield _table(list(numbers), name=pl.String, file=pl.String)
-    yield _totals(profiles, reading)
+    yield _build_table(list(numbers), name=pl.String, file=pl.String)
+    yield _sum_totals(profiles, reading)
     # One table for all profiles, since a table costs more than a small profile does.
-    if with_stacks:
-        runs = (run for profile, ids in numbered for run in _runs(profile, ids, reading))
-        for _, alike in groupby(runs, lambda run: run.lines is None):
-            while batch := list(islice(alike, _BATCH_STACKS)):
-                yield _stacks(batch, reading)
-    else:
-        yield from _aggregates(numbered, reading)
-    yield from _lines([(each, ids) for each, ids in numbered if not (with_stacks and each.raw_lines)])
+    yield from (_decode_stacks if with_stacks else _list_counts)(numbered, reading)
+    yield from _list_lines([(each, ids) for each, ids in numbered if not (with_stacks and each.raw_lines)])
     if gc := sum(each.gc_samples or 0 for each in profiles if each.is_old):
         # Given the frame that later versions have, so that self samples add up and versions compare.
         own = {"frame": [_GC_FRAME], "self_samples": gc, "total_samples": gc}
         yield pl.DataFrame({"stack": [[_GC_FRAME]], "samples": gc} if with_stacks else own)
 
 
-def joinable(_: str, data: bytes) -> bytes | None:
+def prepare_joining(_: str, data: bytes) -> bytes | None:
     """Dumps may simply follow one another."""
     return data if data.startswith(b"\x04\x08{") else None
 
 
-def _table(rows: Sequence[Sequence[Any]], **schema: Any) -> pl.DataFrame:
+def _build_table(rows: Sequence[Sequence[Any]], **schema: Any) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=schema, orient="row")
 
 
@@ -265,23 +292,34 @@ def _sum_known(values: list[int | None]) -> int | None:
     return None if None in values else sum(filter(None, values))
 
 
-def _totals(profiles: list[_Results], reading: Reading) -> pl.DataFrame:
+def _sum_totals(profiles: list[_Results], reading: Reading) -> pl.DataFrame:
     samples = sum(profile.samples for profile in profiles)
     missed = _sum_known([profile.missed_samples for profile in profiles])
     miss_rate = missed / (missed + samples) if missed else 0.0
-    modes.warn_of_missed(reading, miss_rate)
-    time_ns = _sum_known([_time_ns(each) for each in profiles]) if miss_rate < _MOST_MISSED_FOR_TIME else None
+    warn_of_missed(reading, miss_rate)
+    time_ns = _sum_known(list(map(_measure_time_ns, profiles))) if miss_rate < _MOST_MISSED_FOR_TIME else None
     gc = _sum_known([profile.gc_samples for profile in profiles])
     counts = dict.fromkeys(("samples", "gc_samples", "missed_samples", "time_ns"), pl.Int64)
-    return _table([(samples, gc, missed, time_ns)], **counts)
+    return _build_table([(samples, gc, missed, time_ns)], **counts)
 
 
-def _time_ns(profile: _Results) -> int | None:
-    each_us = modes.sample_us(profile.mode, profile.interval, profile.deltas_us)
-    return each_us and each_us * profile.samples * 1000
+def _measure_time_ns(profile: _Results) -> int | None:
+    """The time that the samples really stand for, if the gaps between them bear one out.
+
+    The gaps are wall time and include idling, so they are not added up. Their median tells whether the timer kept
+    its interval, or could only fire on the kernel's tick, as the CPU timer does.
+    """
+    gaps, interval = sorted(islice(profile.deltas_us, _MOST_GAPS)), profile.interval
+    if profile.mode not in ("cpu", "wall") or not interval or len(gaps) < _FEWEST_GAPS:
+        return None
+    usual = gaps[len(gaps) // 2]
+    for tick in _KERNEL_TICKS_US if profile.mode == "cpu" else ():
+        if tick > interval and 0.9 < usual / tick < 1.1:
+            return tick * profile.samples * 1000
+    return interval * profile.samples * 1000 if 0.75 < usual / interval < 1.25 else None
 
 
-def _aggregates(numbered: list[_Numbered], reading: Reading) -> Iterator[pl.DataFrame]:
+def _list_counts(numbered: list[_Numbered], reading: Reading) -> Iterator[pl.DataFrame]:
     """Totals are unknown where two frames share a row, as a method and its block do: one may call the other."""
     if any(profile.is_old and profile.frames for profile, _ in numbered):
         reading.warn(
@@ -297,12 +335,12 @@ def _aggregates(numbered: list[_Numbered], reading: Reading) -> Iterator[pl.Data
                 if _as_id(callee) not in ids or not _is_count(samples):
                     raise _damage_error(reading, "a call leads to no frame")
                 edges.append((ids[key], ids[_as_id(callee)], samples))
-    yield _table(counts, frame=pl.UInt32, self_samples=pl.Int64, total_samples=pl.Int64)
+    yield _build_table(counts, frame=pl.UInt32, self_samples=pl.Int64, total_samples=pl.Int64)
     if edges:
-        yield _table(edges, caller=pl.UInt32, callee=pl.UInt32, samples=pl.Int64)
+        yield _build_table(edges, caller=pl.UInt32, callee=pl.UInt32, samples=pl.Int64)
 
 
-def _lines(numbered: list[_Numbered]) -> Iterator[pl.DataFrame]:
+def _list_lines(numbered: list[_Numbered]) -> Iterator[pl.DataFrame]:
     """stackprof's own counts by line, which are all that there is before 0.2.26. Format 1.0 has only self counts."""
     rows = []
     for profile, ids in numbered:
@@ -312,71 +350,61 @@ def _lines(numbered: list[_Numbered]) -> Iterator[pl.DataFrame]:
                 if _is_line(number := _as_id(line)) and number > 0 and _is_count(own):
                     rows.append((ids[key], number, own, total if _is_count(total) else None))
     if rows:
-        yield _table(rows, frame=pl.UInt32, line=pl.Int32, self_samples=pl.Int64, total_samples=pl.Int64)
+        yield _build_table(rows, frame=pl.UInt32, line=pl.Int32, self_samples=pl.Int64, total_samples=pl.Int64)
 
 
-def _runs(profile: _Results, ids: dict[Any, int], reading: Reading) -> Iterator[_Run]:
-    raw, raw_lines = profile.raw, profile.raw_lines
-    if not raw:
-        return
-    if sum(raw.counts) > profile.samples:
-        raise _damage_error(reading, "its stacks hold more samples than its total")
-    if (lost := sum(frame.self_samples for frame in profile.frames.values()) - sum(raw.counts)) > profile.samples / 100:
-        reading.warn(f"The raw stacks lack {lost:,} of the samples, so the rows are too low.", partial=True)
-    if raw_lines and raw_lines.counts != raw.counts:
-        raw_lines = None
-    stacks, lines = list(raw.distinct), list(raw_lines.distinct if raw_lines else ())
-    places = zip(raw.order, raw_lines.order if raw_lines else raw.order, strict=True)
-    runs: Iterator[tuple[tuple[int, int], int, float | None]]
-    if reading.full:
-        runs = zip(places, raw.counts, _start_times(profile, raw.counts), strict=True)
-    else:
-        added: defaultdict[tuple[int, int], int] = defaultdict(int)
-        for place, count in zip(places, raw.counts, strict=True):
-            added[place] += count
-        runs = ((place, added[place], None) for place in sorted(added))
-
-    decode_stack = lru_cache(_BATCH_STACKS)(raw.decoder(ids.__getitem__))
-    decode_lines = raw_lines.decoder(int) if raw_lines else None
-    try:
-        for (stack, of_lines), count, time_s in runs:
-            yield _Run(
-                decode_stack(stacks[stack]), decode_lines(lines[of_lines]) if decode_lines else None, count, time_s
-            )
-    except (KeyError, MarshalError):
-        raise _damage_error(reading, _NO_SUCH_FRAME) from None
-
-
-def _stacks(runs: list[_Run], reading: Reading) -> pl.DataFrame:
-    lines = [run.lines for run in runs if run.lines is not None]
-    if any(len(run.stack) != len(each) for run, each in zip(runs, lines, strict=False)):
-        raise _damage_error(reading, "its lines do not match its stacks")
-    if any(len(run.stack) == _DEEPEST_KEPT for run in runs):
+def _decode_stacks(numbered: list[_Numbered], reading: Reading) -> Iterator[pl.DataFrame]:
+    """Each distinct stack, and each distinct list of lines, is decoded once. A run of samples names one of each."""
+    stacks: list[bytes] = []
+    lines: list[bytes] = []
+    runs: dict[str, list[Any]] = {name: [] for name in _RUN_COLUMNS}
+    for profile, ids in numbered:
+        if not (raw := profile.raw):
+            continue
+        _check_raw_counts(profile, sum(raw.counts), reading)
+        raw_lines = profile.raw_lines if profile.raw_lines and profile.raw_lines.counts == raw.counts else None
+        unknown = [None] * len(raw.counts)
+        runs["stack"] += [len(stacks) + each for each in raw.order]
+        runs["lines"] += [len(lines) + each for each in raw_lines.order] if raw_lines else unknown
+        runs["samples"] += raw.counts
+        runs["time_s"] += _find_start_times(profile, raw.counts) if reading.full else unknown
+        try:
+            stacks += raw.decode(raw.distinct, ids.__getitem__)
+            lines += raw_lines.decode(raw_lines.distinct, int) if raw_lines else ()
+        except (KeyError, OverflowError, MarshalError):
+            raise _damage_error(reading, _NO_SUCH_FRAME) from None
+    table = pl.DataFrame(runs, schema=_RUN_COLUMNS)
+    if not reading.full:
+        table = table.group_by("stack", "lines").agg(pl.col("samples").sum())
+    stack_lists, line_lists = _as_lists(stacks), _as_lists(lines)
+    if _DEEPEST_KEPT in stack_lists.list.len():
         reading.warn(f"stackprof cut some stacks at {_DEEPEST_KEPT:,} frames, so the outermost callers are missing.")
-    try:
-        return pl.DataFrame(
-            [
-                _lists("stack", [run.stack for run in runs], pl.UInt32()),
-                pl.Series("samples", [run.samples for run in runs], pl.Int64),
-                pl.Series("time_s", [run.time_s for run in runs], pl.Float64),
-                *([_lists("lines", lines, pl.Int32())] if lines else []),
-            ]
+    for part in table.iter_slices(_BATCH_STACKS):
+        batch = part.with_columns(stack=stack_lists.gather(part["stack"]), lines=line_lists.gather(part["lines"]))
+        if (batch["stack"].list.len() != batch["lines"].list.len()).any():
+            raise _damage_error(reading, "its lines do not match its stacks")
+        yield batch
+
+
+def _check_raw_counts(profile: _Results, in_stacks: int, reading: Reading) -> None:
+    if in_stacks > profile.samples:
+        raise _damage_error(reading, "its stacks hold more samples than its total")
+    if (lost := sum(frame.self_samples for frame in profile.frames.values()) - in_stacks) > profile.samples / 100:
+        reading.warn(f"The raw stacks lack {lost:,} of the samples, so the rows are too low.", partial=True)
+
+
+def _as_lists(packed: list[bytes]) -> pl.Series:
+    """From 32-bit machine integers, which Polars takes far faster than nested lists."""
+    flat, ends = b"".join(packed), pl.Series(accumulate(map(len, packed)), dtype=pl.Int64) // 4
+    values = pl.Series(dtype=pl.Int32)
+    if flat:
+        values = (
+            pl.Series([flat]).bin.reinterpret(dtype=pl.Array(pl.Int32, ends[-1]), endianness=sys.byteorder).explode()
         )
-    except pl.exceptions.InvalidOperationError:
-        raise _damage_error(reading, _NO_SUCH_FRAME) from None
+    return split_at(values, ends)
 
 
-def _lists(name: str, lists: "list[array[int]]", dtype: pl.DataType) -> pl.Series:
-    """By way of bytes, which Polars takes far faster than nested lists."""
-    ends = pl.Series("end", accumulate(map(len, lists)), pl.Int64)
-    values = pl.Series(dtype=pl.Int64)
-    if ends[-1]:
-        flat = pl.Series([b"".join(lists)])
-        values = flat.bin.reinterpret(dtype=pl.Array(pl.Int64, ends[-1]), endianness=sys.byteorder).explode()
-    return split_at(values.cast(dtype), ends).alias(name)
-
-
-def _start_times(profile: _Results, counts: Sequence[int]) -> list[float | None]:
+def _find_start_times(profile: _Results, counts: Sequence[int]) -> list[float | None]:
     """Seconds from the first sample to each run's first. Deltas omit gaps, so they are not used."""
     stamps = list(profile.timestamps_us)
     if len(stamps) != sum(counts) or 0 in counts:

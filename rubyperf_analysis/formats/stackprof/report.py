@@ -16,13 +16,13 @@ import polars as pl
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.pastes import without_remark
-from rubyperf_analysis.formats.stackprof import modes
+from rubyperf_analysis.formats.stackprof.dump import MODES, note_mode, warn_of_missed
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
 _PERCENT = r"\( ?(\d{1,9}(?:\.\d+)?|NaN|Inf)%"
 _FIELDS = {
-    "mode": Regex(rf"Mode: ({'|'.join(modes.MODES)})\((\d{{0,9}})\)"),
+    "mode": Regex(rf"Mode: ({'|'.join(MODES)})\((\d{{0,9}})\)"),
     "samples": Regex(rf"Samples: (\d{{1,9}}) {_PERCENT} miss rate\)"),
     "gc": Regex(rf"GC: (\d{{1,9}}) {_PERCENT}\)"),
     "heading": Regex(r"TOTAL \(pct\) SAMPLES \(pct\) FRAME"),
@@ -32,6 +32,7 @@ _HEADING = Regex(r"TOTAL\s++\(pct\)\s++SAMPLES\s++\(pct\)\s++FRAME")
 _SAMPLES = Regex(r"Samples:\s++\d++\s++\([\w.]++%\s++miss\s++rate\)")
 _GC_FRAMES = {"(garbage collection)", "(marking)", "(sweeping)"}
 _DEFAULT_LIMIT = 30
+"""A table of just this many rows was probably cut by the command."""
 _WAY_OUT = "Save the whole output of `stackprof FILE.dump`, or name the dump itself."
 
 
@@ -45,7 +46,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     if "heading" not in fields and not rows:
         raise reading.error("this stackprof report ends before its table", _WAY_OUT)
     if mode := fields.get("mode"):
-        modes.describe(reading, mode[1], int(mode[2] or 0) if "samples" in fields else None)
+        note_mode(reading, mode[1], int(mode[2] or 0) if "samples" in fields else None)
     names = [row[5] for row in rows]
     own = [int(row[3]) for row in rows]
     samples = int(fields["samples"][1]) if "samples" in fields else None
@@ -68,7 +69,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         counts["self_weight"] = [round(float(row[4]) * 10) for row in rows]
         counts["total_weight"] = [total and round(float(row[2]) * 10) for row, total in zip(rows, totals, strict=True)]
     else:
-        modes.warn_of_missed(reading, float(fields["samples"][2]) / 100)
+        warn_of_missed(reading, float(fields["samples"][2]) / 100)
         frameless_gc = 0 if _GC_FRAMES & set(names) else gc or 0
         whole["abridged"] = int(sum(own) + frameless_gc < samples or len(rows) == _DEFAULT_LIMIT)
     yield pl.DataFrame({"name": names, "file": [None] * len(names)}, schema={"name": pl.String, "file": pl.String})

@@ -28,6 +28,7 @@ _TEMPLATE_NAME = Regex(
 T = TypeVar("T")
 
 RUBY = "ruby"
+UNNAMED_C_FUNCTIONS = ["(unknown) [c function]", "<c function>"]
 
 _RUBY_FILE = Regex(r"\.(?:rb|ru|rake|erb|rhtml|haml|slim|jbuilder|builder|rabl|arb|rsb)$|(?:^|/)Rakefile$|^-e$")
 _VERSION = r"-(?:\d[^/:]*|[0-9a-f]{12})"
@@ -77,7 +78,7 @@ _GEM_OF_CONSTANT = {
 }
 
 
-class Origin(NamedTuple):
+class _Origin(NamedTuple):
     path: str | None = None
     gem: str | None = None
     is_app: bool = False
@@ -110,14 +111,14 @@ def placed_frames(summary: Summary) -> pl.DataFrame:
     is_builtin  A C function, or other code without a source file.
     """
     frames = summary.tables["frames"]
-    placed = frames.hstack(placed_names(frames))
-    line = pl.coalesce("first_line", _first_sampled_lines(summary, placed))
+    placed = frames.hstack(place_names(frames))
+    line = pl.coalesce("first_line", _find_first_lines(summary, placed))
     return placed.with_columns(line=pl.when(pl.col("path").is_not_null()).then(line))
 
 
-def placed_names(names: pl.DataFrame) -> pl.DataFrame:
+def place_names(names: pl.DataFrame) -> pl.DataFrame:
     """From `name` and `file` to `label`, `path`, `gem`, `is_app` and `is_builtin`."""
-    by_file = origins_of(names["file"].drop_nulls().unique())
+    by_file = _find_origins(names["file"].drop_nulls().unique())
     rows = [
         _place_frame(name, by_file.get(file), has_files=bool(by_file)) for name, file in names["name", "file"].rows()
     ]
@@ -129,30 +130,30 @@ def place(path: str | pl.Expr = "path", line: str | pl.Expr = "line") -> pl.Expr
     return pl.coalesce(pl.format("{}:{}", path, line), path)
 
 
-def _place_frame(name: str, origin: Origin | None, *, has_files: bool) -> tuple[str | bool | None, ...]:
+def _place_frame(name: str, origin: _Origin | None, *, has_files: bool) -> tuple[str | bool | None, ...]:
     template = _COMPILED_TEMPLATE.search(name) if name[-1:].isdigit() else None
     if template and origin and origin.path:
         return (origin.path, *origin._replace(is_app=origin.gem is None, is_builtin=False))
     if template:
-        return (_guessed_path(template[1]), *Origin(is_app=template[1].startswith("app_")))
+        return (_guess_template_path(template[1]), *_Origin(is_app=template[1].startswith("app_")))
     label = _SINGLETON.sub(r"\1.", _ANONYMOUS_OWNER.sub("", _BLOCK.sub("", _ADDRESS.sub("", name)))) or name
     if origin is None or (origin.is_builtin and origin.path is None):
-        by_name = origin_of_name(label)
+        by_name = _guess_origin(label)
         # Among frames that have files, one without is a C function.
-        origin = Origin(gem=by_name.gem or (origin and origin.gem), is_builtin=True) if has_files else by_name
+        origin = _Origin(gem=by_name.gem or (origin and origin.gem), is_builtin=True) if has_files else by_name
     if origin.path and not origin.is_builtin and not _HAS_OWNER.search(label):
         label = f"{label} ({origin.path.rpartition('/')[2]})"
     return (label, *origin)
 
 
-def _guessed_path(compiled: str) -> str:
+def _guess_template_path(compiled: str) -> str:
     """Rails turns both slashes and dots into underscores, so only some of them can be told apart again."""
     if not (match := _TEMPLATE_NAME.fullmatch(compiled)):
         return compiled
     return f"app/views/{match[1]}/{match[2] or match[3]}{match[4].replace('_', '.')}"
 
 
-def _first_sampled_lines(summary: Summary, placed: pl.DataFrame) -> pl.Series:
+def _find_first_lines(summary: Summary, placed: pl.DataFrame) -> pl.Series:
     unknown = pl.Series(dtype=pl.Int32).extend_constant(None, placed.height)
     stacks, lines = summary.tables.get("stacks"), summary.tables.get("lines")
     if not placed.filter(~pl.col("is_builtin"))["first_line"].has_nulls():
@@ -165,50 +166,50 @@ def _first_sampled_lines(summary: Summary, placed: pl.DataFrame) -> pl.Series:
     return unknown.scatter(lowest["frame"], lowest["line"])
 
 
-def origins_of(files: Iterable[str]) -> dict[str, Origin]:
+def _find_origins(files: Iterable[str]) -> dict[str, _Origin]:
     """The files are judged together, because those of the application tell where its root is."""
-    sources = {file: _source_file(file) for file in files}
-    found = {file: _outside_the_app(source) for file, source in sources.items()}
+    sources = {file: _unwrap_file(file) for file in files}
+    found = {file: _place_outside_app(source) for file, source in sources.items()}
     own = [sources[file] for file, origin in found.items() if origin is None]
     roots = sorted({match[1] for source in own if (match := _ROOT.match("/" + source))}, key=len)
-    return {file: origin or Origin(_from_root(sources[file], roots), is_app=True) for file, origin in found.items()}
+    return {file: origin or _Origin(_strip_root(sources[file], roots), is_app=True) for file, origin in found.items()}
 
 
-def origin_of_name(name: str) -> Origin:
+def _guess_origin(name: str) -> _Origin:
     """For a frame without a file. Gems keep their classes in a namespace, and applications mostly do not."""
     if not (match := re.match(r"([A-Z]\w*)((?:::\w+)*)[#.]", name)):
-        return Origin(is_builtin=True)
+        return _Origin(is_builtin=True)
     if gem := _GEM_OF_CONSTANT.get(match[1]):
-        return Origin(gem=gem, is_builtin=gem == RUBY and match[1] != "Net")
-    return Origin(is_app=not match[2] or match[2].endswith(("Controller", "Job", "Worker")))
+        return _Origin(gem=gem, is_builtin=gem == RUBY and match[1] != "Net")
+    return _Origin(is_app=not match[2] or match[2].endswith(("Controller", "Job", "Worker")))
 
 
-def _source_file(file: str) -> str:
+def _unwrap_file(file: str) -> str:
     """Ruby 3.3 says where an `eval` stands, and RubyGems hides its `require` behind `<internal:`."""
     match = re.fullmatch(r"\(eval at (.+):\d+\)|<internal:(/.+)>", file)
     return (match[1] or match[2] if match else file).replace("\\", "/").removeprefix("./")
 
 
-def _outside_the_app(file: str) -> Origin | None:
+def _place_outside_app(file: str) -> _Origin | None:
     is_ruby = bool(_RUBY_FILE.search(file))
     for pattern in _IN_GEM:
         if match := pattern.fullmatch(file):
             is_script = "." not in match["rest"]
             rest = match["rest"].removeprefix(match["gem"] + "/")
-            return Origin(f"{match['gem']}/{rest}", match["gem"], is_builtin=not (is_ruby or is_script))
+            return _Origin(f"{match['gem']}/{rest}", match["gem"], is_builtin=not (is_ruby or is_script))
     if match := _IN_RUBY.fullmatch(file):
-        return Origin(f"{RUBY}/{match[1]}", RUBY, is_builtin=not is_ruby)
+        return _Origin(f"{RUBY}/{match[1]}", RUBY, is_builtin=not is_ruby)
     if is_ruby:
         return None
     if file.startswith(("<", "(")):
-        return Origin(gem=RUBY, is_builtin=True)
+        return _Origin(gem=RUBY, is_builtin=True)
     library = _LIBRARY.match(file)
     name = next(filter(None, library.groups())) if library else None
     gem = {"vmlinux": "kernel", "libruby": RUBY}.get(name or "", name)
-    return Origin(file.rpartition("/")[2], gem, is_builtin=True)
+    return _Origin(file.rpartition("/")[2], gem, is_builtin=True)
 
 
-def _from_root(file: str, roots: list[str]) -> str:
+def _strip_root(file: str, roots: list[str]) -> str:
     if root := next((root for root in roots if ("/" + file).startswith(root)), None):
         return ("/" + file).removeprefix(root)
     if not file.startswith("/"):

@@ -8,12 +8,10 @@ import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.kinds.base import Reader, Schema, Summary, Tables, conform
-from rubyperf_analysis.kinds.profile.application import for_saving
-from rubyperf_analysis.kinds.profile.frames import placed_names
-from rubyperf_analysis.kinds.profile.roles import ACTION, stack_actions, with_actions, with_roles
-from rubyperf_analysis.kinds.profile.stacks import Positions
+from rubyperf_analysis.kinds.profile.application import for_saving, is_in_action
+from rubyperf_analysis.kinds.profile.frames import place_names
+from rubyperf_analysis.kinds.profile.roles import ACTION, add_roles
 from rubyperf_analysis.kinds.profile.tables import (
-    AMOUNTS,
     BRANCHES,
     EDGES,
     FRAMES,
@@ -21,21 +19,20 @@ from rubyperf_analysis.kinds.profile.tables import (
     LINES,
     NAMES,
     SECTIONS,
-    SELF_AND_TOTAL,
     STACKS,
     TABLES,
     TOTALS,
-    counts_of,
-    edges_of,
-    ids_in,
-    lines_of,
+    count_edges,
+    count_frames,
+    count_lines,
+    find_ids,
     look_up,
     renumber,
 )
 from rubyperf_analysis.kinds.selecting import Window, of_process
 from rubyperf_analysis.source.reading import Reading
 
-# By the column that marks each shape; the first that fits counts.
+# The shapes of a reader's batches, by the column that marks each. The first that fits counts.
 _SHAPES = {
     "stack": ("stacks", STACKS.schema),
     "section": ("sections", SECTIONS.schema),
@@ -66,11 +63,11 @@ _OUTSIDE_THE_ACTION = (
 )
 
 
-def classify_batches(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[tuple[str, pl.DataFrame]]:
+def _classify_batches(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[tuple[str, pl.DataFrame]]:
     """Yield each batch with the name of its shape, typed, checked, and with its weights filled in."""
     for batch in batches:
         shape, schema = next((_SHAPES[mark] for mark in _SHAPES if mark in batch.columns), ("totals", TOTALS.schema))
-        typed = conform(batch, schema)
+        typed = conform(batch, schema).rechunk()
         if shape == "stacks" and (typed["stack"].list.len() > limits.STACK_FRAMES).any():
             raise too_deep_error(reading)
         each = reading.meta.get("weight_per_sample", 1)
@@ -90,7 +87,7 @@ def too_deep_error(reading: Reading) -> Exception:
 def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     parts: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
     fold_at = _FOLD_ROWS
-    for shape, batch in classify_batches(batches, reading):
+    for shape, batch in _classify_batches(batches, reading):
         parts[shape].append(batch.select(*STACKS.schema) if shape == "stacks" else batch)
         if shape == "stacks" and sum(part.height for part in parts[shape]) > fold_at:
             parts[shape] = [STACKS.combine(parts[shape])]
@@ -100,36 +97,30 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     totals = pl.concat([part.select(*TOTALS.schema) for part in parts["totals"]] or [TOTALS.combine([]).clear(1)])
     totals = totals.select(pl.all().drop_nulls().last()).with_columns(pl.col("other_samples", "abridged").fill_null(0))
     if parts["stacks"]:
-        tables = _with_stacks(names, totals, pl.concat(parts.pop("stacks")))
-        if parts["lines"]:
-            new_ids = ids_in(tables["frames"], names)
-            lines = TABLES["lines"].combine(renumber(part, new_ids) for part in parts["lines"])
-            tables["lines"] = lines.drop_nulls("frame")
-        return tables
-    frames = FRAMES.combine(names[part["frame"]].hstack(part) for part in parts["counts"])
-    new_ids = ids_in(frames, names)
-    links = {
-        name: TABLES[name].combine(renumber(part, new_ids) for part in parts[name]).drop_nulls(list(spec.keys))
-        for name, spec in TABLES.items()
-        if name in ("edges", "lines", "sections") and parts[name]
-    }
-    if parts["branches"]:
-        links["branches"] = BRANCHES.combine(renumber(part, new_ids) for part in parts["branches"])
-    return {"totals": totals, "frames": frames, **links}
+        tables = _reduce_stacks(names, totals, pl.concat(parts.pop("stacks")))
+    else:
+        tables = {
+            "totals": totals,
+            "frames": FRAMES.combine(names[part["frame"]].hstack(part) for part in parts["counts"]),
+        }
+    for name in filter(parts.get, ("edges", "lines", "sections", "branches")):
+        new_ids = find_ids(tables["frames"], names)
+        table = TABLES[name].combine(renumber(part, new_ids) for part in parts[name])
+        tables[name] = table if name == "branches" else table.drop_nulls(list(TABLES[name].keys))
+    return tables
 
 
-def _with_stacks(names: pl.DataFrame, totals: pl.DataFrame, stacks: pl.DataFrame) -> Tables:
-    used = stacks["stack"].explode().unique().drop_nulls()
-    keys = NAMES.combine([names[used]])
-    stacks = STACKS.combine([renumber(stacks, ids_in(keys, names))])
-    frames = keys.hstack(counts_of(stacks).drop("frame")).select(*FRAMES.schema)
-    is_sampled = not stacks["samples"].has_nulls()
-    amounts = AMOUNTS if is_sampled else ("weight",)
-    return {
-        "totals": totals.with_columns(pl.col(name).fill_null(stacks[name].sum()) for name in amounts),
-        "frames": frames.with_columns(pl.when(is_sampled).then(name).alias(name) for name in SELF_AND_TOTAL[:2]),
-        "stacks": stacks,
-    }
+def _reduce_stacks(names: pl.DataFrame, totals: pl.DataFrame, stacks: pl.DataFrame) -> Tables:
+    is_used = pl.zeros(names.height, pl.Int8, eager=True).scatter(stacks["stack"].explode(empty_as_null=False), 1)
+    keys = NAMES.combine([names.filter(is_used == 1)])
+    stacks = STACKS.combine([renumber(stacks, find_ids(keys, names))])
+    frames = keys.hstack(count_frames(stacks).drop("frame")).select(*FRAMES.schema)
+    if stacks["samples"].has_nulls():  # a call tree has only weights
+        frames = frames.with_columns(pl.lit(None, pl.Int64).alias(name) for name in ("self_samples", "total_samples"))
+    else:
+        totals = totals.with_columns(pl.col("samples").fill_null(stacks["samples"].sum()))
+    totals = totals.with_columns(pl.col("weight").fill_null(stacks["weight"].sum()))
+    return {"totals": totals, "frames": frames, "stacks": stacks}
 
 
 def merge(summaries: Sequence[Summary]) -> Tables:
@@ -139,9 +130,9 @@ def merge(summaries: Sequence[Summary]) -> Tables:
     if len({summary.meta.get("weight_unit") for summary in summaries}) > 1:
         parts = [{name: _weigh_by_samples(part[name]) for name in part if name != "branches"} for part in parts]
     if not all("stacks" in part for part in parts):
-        parts = [_without_stacks(part) for part in parts]
+        parts = [_drop_stacks(part) for part in parts]
     frames = FRAMES.combine(part["frames"] for part in parts)
-    new_ids = [ids_in(frames, part["frames"]) for part in parts]
+    new_ids = [find_ids(frames, part["frames"]) for part in parts]
     linked = {
         name: spec.combine(renumber(part[name], ids) for part, ids in zip(parts, new_ids, strict=True))
         for name, spec in TABLES.items()
@@ -156,19 +147,19 @@ def _weigh_by_samples(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(pl.col(name.replace("weight", "samples")).alias(name) for name in weights)
 
 
-def _without_stacks(part: Tables) -> Tables:
+def _drop_stacks(part: Tables) -> Tables:
     """Stacks of some of the files must not pass for those of all, but callers and lines can be kept."""
     if (stacks := part.get("stacks")) is None:
         return part
     has_lines = stacks.is_empty() or stacks["lines"].is_not_null().any()
-    lines = {"lines": lines_of(stacks)} if has_lines else {}
-    return {"totals": part["totals"], "frames": part["frames"], "edges": edges_of(stacks), **lines}
+    lines = {"lines": count_lines(stacks)} if has_lines else {}
+    return {"totals": part["totals"], "frames": part["frames"], "edges": count_edges(stacks), **lines}
 
 
 def events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
     """One row for each sample or run of samples. Without stacks, one for each frame with samples of its own."""
     names = pl.DataFrame(schema=FRAMES.keys)
-    for shape, batch in classify_batches(batches, reading):
+    for shape, batch in _classify_batches(batches, reading):
         if shape == "names":
             names = pl.concat([names, batch.select(*FRAMES.keys)], rechunk=True)
         elif shape == "stacks":
@@ -206,9 +197,8 @@ def _keep_action(batch: pl.DataFrame, names: pl.DataFrame, reading: Reading) -> 
     endpoint = reading.options.selection.endpoint
     if not endpoint or not ACTION.fullmatch(endpoint):
         return batch
-    frames = with_actions(with_roles(placed_names(names)))
+    frames = add_roles(place_names(names))
     if frames["is_builtin"].all():
         return batch
     reading.honoured.add("endpoint")
-    stacks = Positions.of(batch["stack"].cast(pl.List(ID)), frames)
-    return batch.filter((stack_actions(stacks) == endpoint) | stacks.first(pl.col("label") == endpoint).is_not_null())
+    return batch.filter(is_in_action(batch["stack"].cast(pl.List(ID)), frames, endpoint))

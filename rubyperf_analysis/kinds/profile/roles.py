@@ -8,7 +8,6 @@ import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.kinds.profile.frames import RUBY
-from rubyperf_analysis.kinds.profile.stacks import Positions
 
 _LABEL, _GEM, _METHOD = pl.col("label"), pl.col("gem"), pl.col("method")
 
@@ -97,7 +96,7 @@ _BLOCKS_ON = {
     | (~pl.col("is_app") & _is_method("rbuf_fill _read_from_socket exec_no_cache exec_cache")),
 }
 
-IS_SERVER = _in_gems("puma unicorn pitchfork passenger sidekiq resque good_job solid_queue delayed_job")
+_IS_SERVER = _in_gems("puma unicorn pitchfork passenger sidekiq resque good_job solid_queue delayed_job")
 IS_MAIN_LOOP = (
     (
         _in_gems("puma")
@@ -107,52 +106,53 @@ IS_MAIN_LOOP = (
     | (_in_gems("sidekiq") & (_label_matches(r"^Sidekiq::CLI#") | _in_path(r"/sidekiq/cli\.rb")))
 )
 """What a server's main thread, or its master process, runs. Requests and jobs run elsewhere."""
-IS_WAITING_LOOP = IS_MAIN_LOOP | (IS_SERVER & _is_method("worker_loop handle_servers"))
+IS_WAITING_LOOP = IS_MAIN_LOOP | (_IS_SERVER & _is_method("worker_loop handle_servers"))
 IS_HOUSEKEEPING = (
-    IS_SERVER | _in_gems("concurrent-ruby listen timeout") | _label_matches("Reaper|^Timeout[.#]create_timeout_thread")
+    _IS_SERVER | _in_gems("concurrent-ruby listen timeout") | _label_matches("Reaper|^Timeout[.#]create_timeout_thread")
 )
 IS_DISPATCH = ~pl.col("is_app") & _is_method("send_action perform_now execute_job")
 """It calls a controller's action, or a job."""
 IS_WORK = (
-    IS_DISPATCH | _in_gems("actionpack") | (IS_SERVER & _is_method("process_client handle_request process perform"))
+    IS_DISPATCH | _in_gems("actionpack") | (_IS_SERVER & _is_method("process_client handle_request process perform"))
 )
 """It runs only while a request or a job is being served."""
 _FRAMEWORK = (
     "actionpack activesupport activejob actionmailer actioncable activestorage railties rack rack-session i18n tzinfo "
     "concurrent-ruby zeitwerk bootsnap sinatra grape"
 )
+_OWNERS = {
+    "app": pl.col("is_app"),
+    "kernel": _GEM == "kernel",
+    "native": pl.col("is_builtin") & (_GEM.is_not_null() | pl.col("path").is_not_null()),
+    "framework": _in_gems(_FRAMEWORK) | _IS_SERVER,
+    "stdlib": _GEM == RUBY,
+    "gems": _GEM.is_not_null(),
+}
 
 
-def with_roles(placed: pl.DataFrame) -> pl.DataFrame:
-    """Add `method`, `layer` (null for most frames), `blocks_on`, and `owner`: the layer where no other applies."""
+def add_roles(placed: pl.DataFrame) -> pl.DataFrame:
+    """Add `method`, `layer` (null for most frames), `blocks_on`, and `owner`: the layer where no other applies.
+
+    `as_action`, `as_job` and `as_view` say what the frame would mean as an action's method, a job's, or a template.
+    """
     method = _LABEL.str.replace(r" [(\[].*$", "").str.replace(r"^.*[#.]", "")
-    return placed.with_columns(method=method).with_columns(
-        layer=pl.when(~pl.col("is_app")).then(_first_that_fits(_LAYERS)),
-        blocks_on=_first_that_fits(_BLOCKS_ON),
-        owner=_first_that_fits(
-            {
-                "app": pl.col("is_app"),
-                "kernel": _GEM == "kernel",
-                "native": pl.col("is_builtin") & (_GEM.is_not_null() | pl.col("path").is_not_null()),
-                "framework": _in_gems(_FRAMEWORK) | IS_SERVER,
-                "stdlib": _GEM == RUBY,
-                "gems": _GEM.is_not_null(),
-            }
-        ),
+    return _add_actions(placed.with_columns(method=method)).with_columns(
+        layer=pl.when(~pl.col("is_app")).then(_name_first_match(_LAYERS)),
+        blocks_on=_name_first_match(_BLOCKS_ON),
+        owner=_name_first_match(_OWNERS),
     )
 
 
-def _first_that_fits(tests: dict[str, pl.Expr]) -> pl.Expr:
+def _name_first_match(tests: dict[str, pl.Expr]) -> pl.Expr:
     return pl.coalesce(pl.when(test).then(pl.lit(name)) for name, test in tests.items())
 
 
-def with_actions(frames: pl.DataFrame) -> pl.DataFrame:
-    """Add what each frame would mean as an action's method, as a job's, and as an action's template."""
+def _add_actions(frames: pl.DataFrame) -> pl.DataFrame:
     classes = frames["label"].str.extract(r"^([A-Z][A-Za-z0-9_:]*Controller)#").drop_nulls()
     spellings = {name.lower(): name for name in classes}
     candidates = frames.with_row_index("id").filter(pl.col("is_app") | pl.col("label").str.contains("Controller#"))
     rows = [
-        (id, *_action_job_and_view(label, method, path, spellings))
+        (id, *_name_work(label, method, path, spellings))
         for id, label, method, path in candidates["id", "label", "method", "path"].rows()
     ]
     schema = {"id": pl.UInt32, "as_action": pl.String, "as_job": pl.String, "as_view": pl.String}
@@ -160,31 +160,8 @@ def with_actions(frames: pl.DataFrame) -> pl.DataFrame:
     return frames.with_row_index("id").join(found, on="id", how="left", maintain_order="left").drop("id")
 
 
-def stack_actions(stacks: Positions) -> pl.Series:
-    """Null for a filter that runs before the action, and for a layout that renders after it: both could be anyone's."""
-    is_dispatch = pl.col("method") == "send_action"
-    is_action = pl.col("as_action").is_not_null()
-    dispatch, rendering = stacks.first(is_dispatch), stacks.first(pl.col("method") == "default_render")
-    view = stacks.first(pl.col("as_view").is_not_null(), after=rendering)
-    if stacks.frames.filter(is_dispatch).is_empty():
-        # Rails' own frames were left out of the capture, so the outermost method of a controller has to do.
-        method = stacks.first(is_action & ~pl.col("label").str.starts_with("ApplicationController#"))
-        by_method = by_view = pl.lit(True)
-    else:
-        method = stacks.first(is_action, after=dispatch)
-        by_method = pl.lit(dispatch.is_not_null() & (rendering.is_null() | (method < rendering)))
-        by_view = pl.lit(rendering.is_not_null())
-    action = pl.coalesce(
-        pl.when(by_method).then(stacks.value("as_action", method)),
-        pl.when(by_view).then(stacks.value("as_view", view)),
-        stacks.value("as_job", stacks.first(pl.col("as_job").is_not_null())),
-    )
-    return pl.select(action=action).to_series()
-
-
-def _action_job_and_view(
-    label: str, method: str, path: str | None, spellings: dict[str, str]
-) -> tuple[str | None, ...]:
+def _name_work(label: str, method: str, path: str | None, spellings: dict[str, str]) -> tuple[str | None, ...]:
+    """`as_action`, `as_job` and `as_view` of one frame."""
     file = _CLASS_FILE.fullmatch(path or "")
     controller, job = file.groups() if file else (None, None)
     if _CONTROLLER_METHOD.fullmatch(label):
@@ -192,13 +169,13 @@ def _action_job_and_view(
     if (named := _JOB_METHOD.fullmatch(label)) and (job or named[1].endswith(("Job", "Worker"))):
         return None, named[1], None
     if view := _VIEW_OF_ACTION.fullmatch(label):
-        return None, None, f"{_class_name(view[1] + '_controller', spellings)}#{view[2]}"
+        return None, None, f"{_derive_class(view[1] + '_controller', spellings)}#{view[2]}"
     if controller and "#" not in label and method.isidentifier():
-        return f"{_class_name(controller, spellings)}#{method}", None, None
-    return None, _class_name(job, spellings) if job and method == "perform" else None, None
+        return f"{_derive_class(controller, spellings)}#{method}", None, None
+    return None, _derive_class(job, spellings) if job and method == "perform" else None, None
 
 
-def _class_name(path: str, spellings: dict[str, str]) -> str:
+def _derive_class(path: str, spellings: dict[str, str]) -> str:
     """As Rails derives it, unless the profile shows that the application spells it otherwise, as in `API::V1`."""
     name = "::".join("".join(word.capitalize() for word in part.split("_")) for part in path.split("/"))
     return spellings.get(name.lower(), name)

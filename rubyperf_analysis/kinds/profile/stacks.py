@@ -11,13 +11,13 @@ import polars as pl
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import did_you_mean
 from rubyperf_analysis.kinds.base import Summary, sum_known
-from rubyperf_analysis.kinds.profile.tables import AMOUNTS, ID, edges_of, lines_of, look_up, share_of, unroll
+from rubyperf_analysis.kinds.profile.tables import AMOUNTS, count_edges, count_lines, look_up, share_of, unroll
 
 NO_STACK = "[no stack]"
 _GET_STACKS = "Name a stackprof dump made with `raw: true`, a Vernier profile, or `perf script` of `perf record -g`."
 
 
-def lacking_error(summary: Summary, what: str, way_out: str = _GET_STACKS) -> UsageError:
+def _lacking_error(summary: Summary, what: str, way_out: str = _GET_STACKS) -> UsageError:
     name = summary.files[0] if summary.files else "profile"
     if summary.stored_diagnoses:
         return UsageError(f"{name}: a saved summary keeps no {what}. Name the capture itself.")
@@ -25,9 +25,9 @@ def lacking_error(summary: Summary, what: str, way_out: str = _GET_STACKS) -> Us
     return UsageError(f"{name}: this profile has no {what}{some}. {way_out}")
 
 
-def _whole_stacks(summary: Summary) -> pl.DataFrame:
+def _require_stacks(summary: Summary) -> pl.DataFrame:
     if "stacks" not in summary.tables:
-        raise lacking_error(summary, "stacks")
+        raise _lacking_error(summary, "stacks")
     return summary.tables["stacks"]
 
 
@@ -37,7 +37,9 @@ def named_stacks(summary: Summary) -> pl.DataFrame:
     Samples without a stack stand under NO_STACK, so that the sums are the profile's totals.
     """
     frames, totals = summary.tables["frames"], summary.tables["totals"]
-    stacks = _whole_stacks(summary).filter(pl.col("stack").list.len() > 0).group_by("stack").agg(pl.col(AMOUNTS).sum())
+    stacks = (
+        _require_stacks(summary).filter(pl.col("stack").list.len() > 0).group_by("stack").agg(pl.col(AMOUNTS).sum())
+    )
     stacks = stacks.sort("stack")
     named = stacks.select(
         look_up(stacks["stack"], frames["name"]), look_up(stacks["stack"], frames["file"]).alias("files"), *AMOUNTS
@@ -54,7 +56,7 @@ def stack_frames(summary: Summary, through: pl.Expr | None = None) -> pl.DataFra
     Columns: `row` (the stack), `name`, `file`, `line`, `is_leaf`, `state`, `samples`, `weight`.
     `through`, a test of `name` and `file`, keeps to the stacks that hold such a frame, which is far cheaper.
     """
-    stacks, frames = _whole_stacks(summary), summary.tables["frames"]
+    stacks, frames = _require_stacks(summary), summary.tables["frames"]
     if through is not None:
         stacks = stacks.filter(look_up(stacks["stack"], _match_frames(frames, through)).list.any())
     long = unroll(stacks)
@@ -77,43 +79,43 @@ def share_under(summary: Summary, *patterns: str | pl.Expr, leaf: bool = False) 
     A pattern is a regular expression searched for in names, or a test of the columns `name` and `file`.
     """
     frames, totals = summary.tables["frames"], summary.tables["totals"].row(0, named=True)
-    marks = [_match_frames(frames, pattern) for pattern in patterns]
+    matches = [_match_frames(frames, pattern) for pattern in patterns]
     whole = totals["weight"] or 0
     if (stacks := summary.tables.get("stacks")) is not None:
-        for index, mark in enumerate(marks, 1):
-            if not mark.any():
+        for index, match in enumerate(matches, 1):
+            if not match.any():
                 return Portion(0.0, 0, exact=True)
-            if leaf and index == len(marks):
-                stacks = stacks.filter(mark.gather(stacks["stack"].list.last()))
+            if leaf and index == len(matches):
+                stacks = stacks.filter(match.gather(stacks["stack"].list.last()))
             else:
-                stacks = stacks.filter(look_up(stacks["stack"], mark).list.any())
+                stacks = stacks.filter(look_up(stacks["stack"], match).list.any())
         return Portion(int(stacks["weight"].sum()) / whole if whole else 0.0, int(stacks["samples"].sum()), exact=True)
 
     def at_least(amount: str) -> int:
         bounds = [
-            _lower_bound(frames.filter(mark), amount, leaf=leaf and index == len(marks))
-            for index, mark in enumerate(marks, 1)
+            _bound_amount(frames.filter(match), amount, leaf=leaf and index == len(matches))
+            for index, match in enumerate(matches, 1)
         ]
         # Sets of samples overlap by at least as much as they overfill the whole.
         return int(max(min(sum(bounds) - (len(bounds) - 1) * totals[amount], *bounds, totals[amount]), 0))
 
-    weight = max(at_least("weight"), 0 if leaf else _weight_in_branches(summary, marks))
+    weight = max(at_least("weight"), 0 if leaf else _weigh_branches(summary, matches))
     return Portion(
         min(weight / whole, 1.0) if whole else 0.0,
         None if totals["samples"] is None else at_least("samples"),
-        exact=leaf and len(marks) == 1 and not totals["abridged"],
+        exact=leaf and len(matches) == 1 and not totals["abridged"],
     )
 
 
-def _weight_in_branches(summary: Summary, marks: list[pl.Series]) -> int:
+def _weigh_branches(summary: Summary, matches: list[pl.Series]) -> int:
     if (branches := summary.tables.get("branches")) is None:
         return 0
-    for mark in marks:
-        branches = branches.filter(look_up(branches["branch"], mark).list.any())
+    for match in matches:
+        branches = branches.filter(look_up(branches["branch"], match).list.any())
     return max(branches.group_by("frame").agg(pl.col("weight").sum())["weight"], default=0)
 
 
-def _lower_bound(frames: pl.DataFrame, amount: str, *, leaf: bool) -> int:
+def _bound_amount(frames: pl.DataFrame, amount: str, *, leaf: bool) -> int:
     own, widest = frames.select(pl.col(f"self_{amount}").sum(), pl.col(f"total_{amount}").max()).row(0)
     return int(own if leaf else max(own, widest or 0))
 
@@ -125,23 +127,23 @@ def _match_frames(frames: pl.DataFrame, pattern: str | pl.Expr) -> pl.Series:
 
 def callers(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
     """`name`, `file`, `samples`, `weight` and `share`, costliest first. Without `file`, of all frames so named."""
-    return _neighbours(summary, _frame_ids(summary, name, file), near="callee", far="caller")
+    return _rank_neighbours(summary, _find_frame_ids(summary, name, file), near="callee", far="caller")
 
 
 def callees(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
     """As `callers`."""
-    return _neighbours(summary, _frame_ids(summary, name, file), near="caller", far="callee")
+    return _rank_neighbours(summary, _find_frame_ids(summary, name, file), near="caller", far="callee")
 
 
 def hot_lines(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
     """`file`, `line`, and self and total samples and shares, by total."""
-    ids = _frame_ids(summary, name, file)
+    ids = _find_frame_ids(summary, name, file)
     if "stacks" in summary.tables and summary.tables["stacks"]["lines"].is_not_null().any():
-        lines = lines_of(_stacks_holding(summary, ids))
+        lines = count_lines(_select_stacks(summary, ids))
     elif "lines" in summary.tables:
         lines = summary.tables["lines"]
     else:
-        raise lacking_error(summary, "line numbers", "Name a stackprof dump or a Vernier profile.")
+        raise _lacking_error(summary, "line numbers", "Name a stackprof dump or a Vernier profile.")
     lines = lines.filter(pl.col("frame").is_in(ids))
     lines = lines.sort("total_weight", "frame", "line", descending=[True, False, False], nulls_last=True)
     return lines.with_columns(
@@ -151,14 +153,14 @@ def hot_lines(summary: Summary, name: str, file: str | None = None) -> pl.DataFr
     ).select("file", "line", "self_samples", "total_samples", "self_share", "total_share")
 
 
-def _neighbours(summary: Summary, ids: list[int], near: str, far: str) -> pl.DataFrame:
+def _rank_neighbours(summary: Summary, ids: list[int], near: str, far: str) -> pl.DataFrame:
     frames = summary.tables["frames"]
     if "stacks" in summary.tables:
-        edges = edges_of(_stacks_holding(summary, ids))
+        edges = count_edges(_select_stacks(summary, ids))
     elif "edges" in summary.tables:
         edges = summary.tables["edges"]
     else:
-        raise lacking_error(summary, "callers or callees")
+        raise _lacking_error(summary, "callers or callees")
     found = edges.filter(pl.col(near).is_in(ids)).group_by(far).agg(map(sum_known, AMOUNTS))
     found = found.sort("weight", far, descending=[True, False], nulls_last=True).with_columns(
         share=share_of(summary, "weight")
@@ -166,11 +168,11 @@ def _neighbours(summary: Summary, ids: list[int], near: str, far: str) -> pl.Dat
     return frames.select("name", "file")[found[far]].hstack(found.drop(far))
 
 
-def _stacks_holding(summary: Summary, ids: list[int]) -> pl.DataFrame:
+def _select_stacks(summary: Summary, ids: list[int]) -> pl.DataFrame:
     return summary.tables["stacks"].filter(pl.col("stack").list.eval(pl.element().is_in(ids)).list.any())
 
 
-def _frame_ids(summary: Summary, name: str, file: str | None) -> list[int]:
+def _find_frame_ids(summary: Summary, name: str, file: str | None) -> list[int]:
     frames = summary.tables["frames"].with_row_index("id")
     named = frames.filter(name=name)
     if named.is_empty():
@@ -184,70 +186,3 @@ def _frame_ids(summary: Summary, name: str, file: str | None) -> list[int]:
         files = ", ".join(map(repr, named["file"].drop_nulls())) or "no known file"
         raise UsageError(f"This profile has no frame {name!r} in {file!r}. That name is in {files}.")
     return found["id"].to_list()
-
-
-@dataclass(frozen=True)
-class Positions:
-    """The stacks laid end to end. A position counts through all of them, and each answer has one row for a stack.
-
-    A binary search among the positions of matching frames needs no grouping of the unrolled stacks. A test that all
-    frames pass needs no search at all, which saves 10 ms for each million positions.
-    """
-
-    frames: pl.DataFrame
-    ids: pl.Series
-    starts: pl.Series
-    ends: pl.Series
-
-    @classmethod
-    def of(cls, stacks: pl.Series, frames: pl.DataFrame) -> "Positions":
-        depths = stacks.list.len().cast(pl.Int64)
-        ends = depths.cum_sum()
-        return cls(frames, stacks.filter(depths > 0).explode().cast(ID), ends - depths, ends)
-
-    def every(self, test: pl.Expr) -> pl.Series:
-        return self._where(self._marks(test))
-
-    def first(self, test: pl.Expr, after: pl.Series | None = None) -> pl.Series:
-        """The position of the outermost frame that passes the test, or null."""
-        if (marks := self._marks(test)).all():
-            return pl.select(pl.when(self.ends > self._from(after)).then(self._from(after))).to_series()
-        found = self._where(marks)
-        return self._within(found, found.search_sorted(self._from(after)).cast(pl.Int64), after)
-
-    def last(self, test: pl.Expr, after: pl.Series | None = None) -> pl.Series:
-        """The position of the deepest frame that passes the test, or null."""
-        if (marks := self._marks(test)).all():
-            return pl.select(pl.when(self.ends > self._from(after)).then(self.ends - 1)).to_series()
-        found = self._where(marks)
-        return self._within(found, found.search_sorted(self.ends).cast(pl.Int64) - 1, after)
-
-    def value(self, column: str, positions: pl.Series) -> pl.Series:
-        """That column of the frame at each position."""
-        return self.frames[column].gather(self.ids.gather(positions))
-
-    def aligned(self, lists: pl.Series, positions: pl.Series) -> pl.Series:
-        """The item at each position, from a list for each stack. Gathering whole lists would be quadratic in depth."""
-        lengths, row = lists.list.len().fill_null(0).cast(pl.Int64), self.row_of(positions)
-        depth = positions - self.starts.gather(row)
-        index = ((lengths.cum_sum() - lengths).gather(row) + depth).set(depth >= lengths.gather(row), None)
-        return lists.filter(lengths > 0).explode().gather(index)
-
-    def row_of(self, positions: pl.Series) -> pl.Series:
-        return self.ends.search_sorted(positions, side="right")
-
-    def _marks(self, test: pl.Expr) -> pl.Series:
-        return self.frames.select(test.fill_null(False)).to_series()
-
-    def _where(self, marks: pl.Series) -> pl.Series:
-        return (marks.gather(self.ids) if marks.any() else marks).arg_true().cast(pl.Int64)
-
-    def _from(self, after: pl.Series | None) -> pl.Series:
-        """Where `after` is null, the whole stack is searched."""
-        return self.starts if after is None else (after + 1).fill_null(self.starts)
-
-    def _within(self, found: pl.Series, index: pl.Series, after: pl.Series | None) -> pl.Series:
-        if found.is_empty():
-            return pl.repeat(None, len(index), dtype=pl.Int64, eager=True)
-        at = found.gather(index.set((index < 0) | (index >= found.len()), None))
-        return pl.select(pl.when((at >= self._from(after)) & (at < self.ends)).then(at)).to_series()

@@ -4,6 +4,7 @@
 A summary has either `stacks`, or perhaps `edges`, `lines` and `branches`. A saved one has `app` in their place.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -17,21 +18,12 @@ ID = pl.UInt32
 AMOUNTS = ("samples", "weight")
 SELF_AND_TOTAL = ("self_samples", "total_samples", "self_weight", "total_weight")
 
-
 TOTALS = Table(
     keys={},
-    sums=integers(
-        "samples",
-        "rough_samples",
-        "other_samples",
-        "gc_samples",
-        "missed_samples",
-        "weight",
-        "time_ns",
-        "objects",
-        "retained_bytes",
-        "retained_objects",
-    ),
+    sums={
+        **integers("samples", "rough_samples", "other_samples", "gc_samples", "missed_samples", "weight", "time_ns"),
+        **integers("objects", "retained_bytes", "retained_objects"),
+    },
     highs=integers("abridged"),
 )
 FRAMES = Table(
@@ -53,10 +45,10 @@ class _Stacks(Table):
         whole = pl.concat([pl.DataFrame(schema=self.schema), *frames])
         if whole.is_empty():
             return whole
-        mark = pl.struct(*self.keys).hash()
-        marked = pl.concat(part.select(*self.sums, mark=mark) for part in whole.iter_slices(_SLICE_STACKS))
-        sums = marked.with_row_index("row").group_by("mark").agg(pl.col("row").first(), *map(sum_known, self.sums))
-        sums = sums.sort("mark")
+        key = pl.struct(*self.keys).hash()
+        hashed = pl.concat(part.select(*self.sums, key=key) for part in whole.iter_slices(_SLICE_STACKS))
+        sums = hashed.with_row_index("row").group_by("key").agg(pl.col("row").first(), *map(sum_known, self.sums))
+        sums = sums.sort("key")
         return whole.select(*self.keys)[sums["row"]].hstack(sums.select(*self.sums))
 
 
@@ -94,6 +86,8 @@ TABLES = {
 
 _SLICE_FRAMES = 200_000
 _SLICE_STACKS = 2000
+_NOT_OF_TIME = r"^(?:object|custom|retained|memory|allocations|bytes)$|fault|miss|branch|switch|migration|^\w+:\w{4,}$"
+"""Profilers' modes, and perf's events and tracepoints, that count something other than time."""
 
 
 def look_up(ids: pl.Series, values: pl.Series) -> pl.Series:
@@ -111,10 +105,9 @@ def split_at(values: pl.Series, ends: pl.Series) -> pl.Series:
 
 def slice_lists(values: pl.Series, starts: pl.Series, lengths: pl.Series) -> pl.Series:
     """A list for each start, of that many values from there on."""
-    places = pl.DataFrame({"start": starts, "length": lengths})
-    if not len(starts):
-        return pl.Series(dtype=pl.List(values.dtype))
-    return places.select(pl.lit(values).implode().list.slice("start", "length")).to_series().head(len(starts))
+    if starts.is_empty():
+        return pl.Series(values.name, dtype=pl.List(values.dtype))
+    return pl.select(pl.lit(values).implode().list.slice(pl.lit(starts), pl.lit(lengths))).to_series()
 
 
 def renumber(table: pl.DataFrame, new_ids: pl.Series) -> pl.DataFrame:
@@ -123,23 +116,30 @@ def renumber(table: pl.DataFrame, new_ids: pl.Series) -> pl.DataFrame:
     return table.with_columns(new_ids.gather(table[name]).alias(name) for name in columns)
 
 
-def ids_in(frames: pl.DataFrame, names: pl.DataFrame) -> pl.Series:
+def find_ids(frames: pl.DataFrame, names: pl.DataFrame) -> pl.Series:
     """The row number in `frames` of each name and file."""
     numbered = frames.select(*FRAMES.keys).with_row_index("id")
     return names.join(numbered, on=list(FRAMES.keys), how="left", nulls_equal=True, maintain_order="left")["id"]
 
 
+def flatten_lines(stacks: pl.DataFrame) -> pl.Series:
+    """The line of each frame of each stack, laid end to end. Null where it is unknown."""
+    depths = stacks["stack"].list.len()
+    if not stacks["lines"].count():
+        return pl.Series("line", dtype=pl.Int32).extend_constant(None, int(depths.sum()))
+    lines = pl.col("lines")
+    if stacks["lines"].has_nulls():
+        lines = lines.fill_null(pl.lit(None, pl.Int32).repeat_by(depths))
+    return stacks.select(line=lines.explode(empty_as_null=False)).to_series()
+
+
 def unroll(stacks: pl.DataFrame) -> pl.DataFrame:
     """One row for each frame of each stack, root first: `row`, `frame`, `line`, `is_leaf`, `samples`, `weight`."""
-    filled = stacks.with_row_index("row").filter(pl.col("stack").list.len() > 0)
-    if filled["lines"].null_count() == filled.height:
-        long = filled.select("row", "stack", *AMOUNTS).explode("stack").with_columns(lines=pl.lit(None, pl.Int32))
-    else:
-        unknown = pl.lit(None, pl.Int32).repeat_by(pl.col("stack").list.len())
-        long = filled.select("row", "stack", *AMOUNTS, pl.col("lines").fill_null(unknown)).explode("stack", "lines")
-    is_leaf = pl.col("row").ne_missing(pl.col("row").shift(-1))
-    line = pl.when(pl.col("lines") > 0).then("lines")
-    return long.select("row", *AMOUNTS, frame="stack", line=line, is_leaf=is_leaf)
+    long = stacks.with_row_index("row").select("row", *AMOUNTS, frame="stack").explode("frame", empty_as_null=False)
+    line = pl.lit(flatten_lines(stacks))
+    return long.with_columns(
+        line=pl.when(line > 0).then(line), is_leaf=pl.col("row").ne_missing(pl.col("row").shift(-1))
+    )
 
 
 def _slice_stacks(stacks: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -152,31 +152,32 @@ def _sum_amounts(table: pl.DataFrame, prefix: str, *keys: str) -> pl.DataFrame:
     return table.group_by(keys).agg(pl.col(AMOUNTS).sum().name.prefix(prefix))
 
 
-def _self_and_total(leaves: pl.DataFrame, once_each: pl.DataFrame, *keys: str) -> pl.DataFrame:
+def _sum_self_and_total(leaves: pl.DataFrame, once_each: pl.DataFrame, *keys: str) -> pl.DataFrame:
     both = _sum_amounts(once_each, "total_", *keys).join(_sum_amounts(leaves, "self_", *keys), on=keys, how="left")
     return both.with_columns(pl.col("self_samples", "self_weight").fill_null(0))
 
 
-def counts_of(stacks: pl.DataFrame) -> pl.DataFrame:
-    """Recursion counts once."""
+def count_frames(stacks: pl.DataFrame) -> pl.DataFrame:
+    """Each frame's self and total amounts, in the order of ids. Recursion counts once."""
     stack = pl.col("stack")
 
-    def total(part: pl.DataFrame) -> pl.DataFrame:
-        return _sum_amounts(part.select(*AMOUNTS, frame=stack.list.unique()).explode("frame"), "", "frame")
+    def sum_totals(part: pl.DataFrame) -> pl.DataFrame:
+        once_each = part.select(*AMOUNTS, frame=stack.list.unique()).explode("frame", empty_as_null=False)
+        return _sum_amounts(once_each, "", "frame")
 
-    totals = side_by_side(total, _slice_stacks(stacks))  # 60 ms of CPU for 3 million frames, shared by two cores
-    whole = pl.concat([pl.DataFrame(schema={**integers(*AMOUNTS), "frame": ID}), *totals], how="diagonal")
-    counts = _self_and_total(stacks.select(*AMOUNTS, frame=stack.list.last()), whole.drop_nulls("frame"), "frame")
-    return counts.sort("frame")
+    totals = side_by_side(sum_totals, _slice_stacks(stacks))  # 60 ms of CPU for 3 million frames, shared by two cores
+    leaves = stacks.select(*AMOUNTS, frame=stack.list.last())
+    return _sum_self_and_total(leaves, pl.concat([leaves.clear(), *totals], how="diagonal"), "frame").sort("frame")
 
 
-def lines_of(stacks: pl.DataFrame) -> pl.DataFrame:
+def count_lines(stacks: pl.DataFrame) -> pl.DataFrame:
     longs = (unroll(part).drop_nulls("line") for part in _slice_stacks(stacks))
     keys = ("frame", "line")
-    return LINES.combine(_self_and_total(long.filter("is_leaf"), long.unique(["row", *keys]), *keys) for long in longs)
+    sums = (_sum_self_and_total(long.filter("is_leaf"), long.unique(["row", *keys]), *keys) for long in longs)
+    return LINES.combine(sums)
 
 
-def edges_of(stacks: pl.DataFrame) -> pl.DataFrame:
+def count_edges(stacks: pl.DataFrame) -> pl.DataFrame:
     """A call counts once in a sample, however often recursion repeats it."""
     return EDGES.combine(
         long.with_columns(caller="frame", callee=pl.col("frame").shift(-1))
@@ -214,8 +215,13 @@ def unit_cost(summary: Summary) -> UnitCost:
 
 def sample_count(summary: Summary) -> int | None:
     """How many samples the shares rest on, for judging their noise. Shares-only text gives it rounded down, or not."""
-    exact, rough = summary.tables["totals"].select("samples", "rough_samples").row(0)
-    return rough if exact is None else int(exact)
+    totals = summary.tables["totals"]
+    count: int | None = totals["samples" if totals["samples"].count() else "rough_samples"].item()
+    return count
+
+
+def is_of_time(summary: Summary) -> bool:
+    return not re.search(_NOT_OF_TIME, summary.basis)
 
 
 def share_of(summary: Summary, weight: str) -> pl.Expr:

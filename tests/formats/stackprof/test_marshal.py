@@ -1,8 +1,10 @@
 """The Marshal reader. But for RUBY_DUMP, the data is synthetic."""
 
+from array import array
+
 import pytest
 
-from rubyperf_analysis.formats.marshal import MAGIC, CutShort, MarshalError, Opaque, load_all
+from rubyperf_analysis.formats.stackprof.marshal import MAGIC, CutShort, MarshalError, Opaque, load_all
 
 # Marshal.dump by Ruby 3.1 of the values in the first test.
 RUBY_DUMP = bytes.fromhex(
@@ -18,6 +20,10 @@ SHARED = Opaque("a second reference")
 def load(body):
     (value,) = load_all([MAGIC + body], ("raw",))
     return value
+
+
+def decoded(runs, translate=int):
+    return [list(array("i", run)) for run in runs.decode(runs.distinct, translate)]
 
 
 def long(number):
@@ -71,7 +77,7 @@ def test_bignums_read_in_bulk_keep_their_slots():
     same = b"i\x07" + address(2**40) + address(2**41) + b"i\x06"
     mixed = b"i\x08" + b"@\x08" + b"i\x0a" + address(2**42) + b"i\x09"
     got = load(b"{\x07:\x08raw[\x12" + same + same + mixed + b':\x06k[\x08"\x06s@\x0d@\x0b')
-    assert [list(got["raw"].decoder(int)(run)) for run in got["raw"].distinct] == [[2**40, 2**41], [2**41, 5, 2**42]]
+    assert decoded(got["raw"], int.bit_length) == [[41, 42], [42, 3, 43]]
     assert (list(got["raw"].order), list(got["raw"].counts)) == ([0, 0, 1], [1, 1, 4])
     assert got["k"] == ["s", "s", 2**42]
 
@@ -88,4 +94,4 @@ def test_an_integer_that_looks_like_a_type_byte_does_not_shift_those_after_it():
     short = {100: b"ii", 200: b"i\x01\xc8", 0x69: b"i\x6e", 0x6969: b"i\x02ii"}
     run = b"i" + long(len(values)) + b"".join(map(short.get, values)) + b"i\x06"
     raw = load(b"{\x06:\x08raw[" + long(len(values) + 2) + run)["raw"]
-    assert [list(raw.decoder(int)(each)) for each in raw.distinct] == [values]
+    assert decoded(raw) == [values]

@@ -15,7 +15,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.regex import Regex
@@ -26,11 +27,11 @@ _FIXNUM_CODE = ord("i")
 MAGIC = b"\x04\x08"
 
 Translate = Callable[[int], int]
-Decode = Callable[[bytes], "array[int]"]
 
 _CONSTANTS = {"0": None, "T": True, "F": False}
-_BIGNUM_BYTES = 64
+_LONGEST_BIGNUM_BYTES = 64
 _BULK = 1024
+"""An array of this many integers is taken in pieces of that size, and not value by value."""
 # Ruby's names, lower-cased. Any other encoding is read as UTF-8, with its odd bytes spelt out.
 _CODECS = {
     "windows-31j": "cp932",
@@ -42,10 +43,12 @@ _CODECS = {
     **{f"windows-{number}": f"cp{number}" for number in range(1250, 1259)},
 }
 
-_LONG = rb"(?:[^\x01-\x04\xfc-\xff]|[\x02\xfe]..|[\x01\xff].|[\x03\xfd]...|[\x04\xfc]....)"
+# An integer is a token: `i` and one to five bytes for a Fixnum, `l` and more for a Bignum, or `@` and a link to one.
+_LONG = rb"(?:[\x05-\xfb\x00]|\x02..|\x01.|\x03...|\x04....|\xff.|\xfe..|\xfd...|\xfc....)"
 _FIXNUM = b"i" + _LONG
 _ANY = rb"(?:[i@]" + _LONG + rb"|l[+-](?:\x08.{6}|\x07.{4}|\x09.{8}))"
 _PLAIN = rb"(?:i" + _LONG + rb"|l[+-](?:\x08.{6}|\x07.{4}|\x09.{7}[\x00-\x7f]))"
+_TOKEN = Regex(_ANY, re.DOTALL)
 # Stacks share their roots, so most groups of a few integers were decoded before.
 _TWELVE_TOKENS = Regex(b"(?>%b){1,12}" % _ANY, re.DOTALL)
 _TWELVE_ADDRESSES = Regex(b".{1,108}", re.DOTALL)
@@ -55,7 +58,7 @@ _ADDRESS = b"l+\x08"
 """How a 48-bit address begins: Marshal writes every integer past 30 bits as a Bignum."""
 _ADDRESS_BYTES = 9
 _STEP = 32
-_KEPT_TOKENS = 1 << 16
+_CACHED_TOKENS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -72,35 +75,23 @@ _SHARED = Opaque("a second reference")
 class Integers:
     """A long array of integers, decoded only as far as it is iterated."""
 
-    decode: Decode
+    values: "_Values"
     parts: list[bytes]
 
     def __iter__(self) -> Iterator[int]:
-        for part in self.parts:
-            yield from self.decode(part)
+        return (self.values[token] for part in self.parts for token in _TOKEN.findall(part))
 
 
 @dataclass
 class Runs:
     """An array laid out as runs of a length, that many integers, and a count. Equal runs are held once."""
 
-    decoder: Callable[[Translate], Decode]
-    """Makes a function that decodes a run, and translates each of its integers."""
+    decode: Callable[[Iterable[bytes], Translate], list[bytes]]
+    """From runs as stored to 32-bit machine integers, each translated. Raises OverflowError if one is larger."""
     distinct: dict[bytes, int] = field(default_factory=dict)
     """Each run's integers as stored, numbered from 0 in order of appearance."""
-    order: "array[int]" = field(default_factory=lambda: array("I"))
-    counts: "array[int]" = field(default_factory=lambda: array("q"))
-
-    def add(self, packed: bytes, count: int) -> None:
-        self.order.append(self.distinct.setdefault(packed, len(self.distinct)))
-        self.counts.append(count)
-
-
-class _Run(NamedTuple):
-    packed: bytes
-    bignums: int
-    length: int
-    number: int
+    order: list[int] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
 
 
 class MarshalError(Exception):
@@ -116,7 +107,7 @@ class _Cursor:
         self.data = b""
         self.at = 0
         self._passed = 0
-        self._pieces = _pieces(blocks)
+        self._pieces = _split_blocks(blocks)
 
     @property
     def offset(self) -> int:
@@ -179,7 +170,7 @@ class _Cursor:
         return MarshalError(f"{cause}, at byte {self.offset:,}")
 
 
-def _pieces(blocks: Iterable[bytes]) -> Iterator[memoryview]:
+def _split_blocks(blocks: Iterable[bytes]) -> Iterator[memoryview]:
     for block in blocks:
         for start in range(0, len(block), _WINDOW_BYTES):
             yield memoryview(block)[start : start + _WINDOW_BYTES]
@@ -195,7 +186,7 @@ def load_all(blocks: Iterable[bytes], run_keys: Collection[str] = ()) -> Iterato
     while True:
         if cursor.take(2) != MAGIC:
             raise cursor.error("there is no Marshal 4.8 header")
-        yield _Reader(cursor, run_keys).value(0)
+        yield _Reader(cursor, run_keys).read_value(0)
         while cursor.fill(1) and (rest := cursor.data[cursor.at : cursor.at + _BULK])[:1].isspace():
             cursor.at += len(rest) - len(rest.lstrip())
         if not cursor.fill(1):
@@ -206,7 +197,9 @@ class _Reader:
     def __init__(self, cursor: _Cursor, run_keys: Collection[str]) -> None:
         self._cursor = cursor
         self._run_keys = run_keys
-        self._integers = _PackedIntegers(cursor, self._linked_integer)
+        self._integer_values = _Values(self._follow_integer_link)
+        self._bignum_runs: list[tuple[int, bytes]] = []
+        """Integers that were taken in bulk, after the slot of the link table that their first Bignum has."""
         self._symbols: list[str] = []
         self._linkable: dict[int, Any] = {}
         self._slots = 0
@@ -214,61 +207,62 @@ class _Reader:
         self._linked_chars = 0
         self._open_hashes = 0
 
-    def value(self, depth: int) -> Any:
+    def read_value(self, depth: int) -> Any:
         cursor = self._cursor
         self._values += 1
         if depth > limits.NESTING:
             raise cursor.error(f"it nests deeper than the limit of {limits.NESTING}")
         if self._values > limits.MARSHAL_VALUES:
-            raise self._too_many()
+            raise self._too_many_error()
         match code := chr(cursor.byte()):
             case "i":
                 return cursor.long()
             case ";":
-                return self._count_linked_text(self._linked_symbol(cursor.long()))
+                return self._count_linked_text(self._follow_symbol_link(cursor.long()))
             case "@":
-                return self._count_linked_text(self._linked(cursor.long()))
+                return self._count_linked_text(self._follow_link(cursor.long()))
             case "l":
-                return self._register(self._bignum())
+                return self._register(self._read_bignum())
             case "{" | "}":
-                return self._hash(depth + 1, with_default=code == "}")
+                return self._read_hash(depth + 1, with_default=code == "}")
             case "I":
-                return self._with_variables(depth + 1)
+                return self._read_with_variables(depth + 1)
             case "0" | "T" | "F":
                 return _CONSTANTS[code]
             case '"':
-                return self._register(_decode_text(self._bytes(), {}))
+                return self._register(_decode_text(self._read_bytes(), {}))
             case ":":
-                self._symbols.append(_decode_text(self._bytes(), {}))
+                self._symbols.append(_decode_text(self._read_bytes(), {}))
                 return self._symbols[-1]
             case "[":
-                return self._array(depth + 1)
+                return self._read_array(depth + 1)
             case "f":
-                return self._register(self._float())
+                return self._register(self._read_float())
             case "C" | "e":  # a subclass of a core class, or an extended object: the name, then the data
-                self._symbol(depth + 1)
-                return self.value(depth + 1)
+                self._read_symbol(depth + 1)
+                return self.read_value(depth + 1)
             case _:
-                return self._object(code, depth + 1)
+                return self._read_object(code, depth + 1)
 
     def _register(self, value: Any) -> Any:
         self._linkable[self._slots] = value
         self._slots += 1
         return value
 
-    def _linked(self, slot: int) -> Any:
+    def _follow_link(self, slot: int) -> Any:
         if not 0 <= slot < self._slots:
             raise self._cursor.error("a link points at nothing")
         if slot not in self._linkable:
-            self._linkable.update(self._integers.bignums_near(slot))
+            first_slot, packed = self._bignum_runs[bisect_right(self._bignum_runs, slot, key=itemgetter(0)) - 1]
+            self._linkable.update(enumerate(map(self._integer_values.__getitem__, _find_bignums(packed)), first_slot))
         return self._linkable[slot]
 
-    def _linked_integer(self, slot: int) -> int:
-        if not isinstance(value := self._linked(slot), int):
+    def _follow_integer_link(self, slot: int) -> int:
+        if not isinstance(value := self._follow_link(slot), int):
             raise self._cursor.error("a stack holds something other than integers")
         return value
 
-    def _linked_symbol(self, index: int) -> str:
+    def _follow_symbol_link(self, index: int) -> str:
         if not 0 <= index < len(self._symbols):
             raise self._cursor.error("a link points at no symbol")
         return self._symbols[index]
@@ -282,159 +276,161 @@ class _Reader:
                 raise self._cursor.error(f"its links repeat more than the limit of {size} of text")
         return linked
 
-    def _bytes(self) -> bytes:
+    def _read_bytes(self) -> bytes:
         return self._cursor.take(self._cursor.length(limits.MARSHAL_STRING_BYTES))
 
-    def _symbol(self, depth: int) -> str:
-        if not isinstance(name := self.value(depth), str):
+    def _read_symbol(self, depth: int) -> str:
+        if not isinstance(name := self.read_value(depth), str):
             raise self._cursor.error("a name is missing")
         return name
 
-    def _bignum(self) -> int | Opaque:
+    def _read_bignum(self) -> int | Opaque:
         sign = self._cursor.take(1)
         if sign not in b"+-":
             raise self._cursor.error("an integer has no sign")
         digits = self._cursor.take(2 * self._cursor.length(limits.MARSHAL_STRING_BYTES // 2))
-        if len(digits) > _BIGNUM_BYTES:
+        if len(digits) > _LONGEST_BIGNUM_BYTES:
             return Opaque("Integer")
         return int.from_bytes(digits, "little") * (-1 if sign == b"-" else 1)
 
-    def _float(self) -> float:
+    def _read_float(self) -> float:
         try:
             # Ruby 1.8 put more bits of the mantissa after a NUL.
-            return float(self._bytes().partition(b"\x00")[0])
+            return float(self._read_bytes().partition(b"\x00")[0])
         except ValueError:
             raise self._cursor.error("a float is no number") from None
 
-    def _variables(self, depth: int) -> dict[str, Any]:
+    def _read_variables(self, depth: int) -> dict[str, Any]:
         found = {}
         for _ in range(self._cursor.length(limits.MARSHAL_VALUES)):
-            name = self._symbol(depth)
-            found[name] = self.value(depth)
+            name = self._read_symbol(depth)
+            found[name] = self.read_value(depth)
         return found
 
-    def _with_variables(self, depth: int) -> Any:
+    def _read_with_variables(self, depth: int) -> Any:
         """A value, then its instance variables, among which is its encoding."""
         cursor = self._cursor
         code = cursor.take(1)
         if code == b'"':
-            slot, text = self._slots, self._bytes()
+            slot, text = self._slots, self._read_bytes()
             self._register(_SHARED)
-            self._linkable[slot] = _decode_text(text, self._variables(depth))
+            self._linkable[slot] = _decode_text(text, self._read_variables(depth))
             return self._linkable[slot]
         if code == b":":
-            index, text = len(self._symbols), self._bytes()
+            index, text = len(self._symbols), self._read_bytes()
             self._symbols.append("")
-            self._symbols[index] = _decode_text(text, self._variables(depth))
+            self._symbols[index] = _decode_text(text, self._read_variables(depth))
             return self._symbols[index]
         if code == b"u":  # a Time, for one: its slot comes after those of its variables
-            name = self._symbol(depth)
-            self._bytes()
-            self._variables(depth)
+            name = self._read_symbol(depth)
+            self._read_bytes()
+            self._read_variables(depth)
             return self._register(Opaque(name))
         cursor.at -= 1
-        value = self.value(depth)
-        self._variables(depth)
+        value = self.read_value(depth)
+        self._read_variables(depth)
         return value
 
-    def _object(self, code: str, depth: int) -> Opaque:
+    def _read_object(self, code: str, depth: int) -> Opaque:
         if code in "cmM":
-            self._bytes()
+            self._read_bytes()
             found = Opaque("Class" if code == "c" else "Module")
             self._register(found)
         elif code == "/":
-            self._bytes()
+            self._read_bytes()
             self._cursor.byte()
             self._register(found := Opaque("Regexp"))
         elif code in "oSUdu":
-            self._register(found := Opaque(self._symbol(depth)))
+            self._register(found := Opaque(self._read_symbol(depth)))
             if code in "oS":
-                self._variables(depth)
+                self._read_variables(depth)
             elif code == "u":
-                self._bytes()
+                self._read_bytes()
             else:
-                self.value(depth)
+                self.read_value(depth)
         else:
             raise self._cursor.error(f"0x{ord(code):02x} is no type of value")
         return found
 
-    def _hash(self, depth: int, *, with_default: bool) -> dict[Any, Any]:
+    def _read_hash(self, depth: int, *, with_default: bool) -> dict[Any, Any]:
         self._register(_SHARED)
         self._open_hashes += 1
         run_keys = self._run_keys if self._open_hashes == 1 else ()
         found = {}
         for _ in range(self._cursor.length(limits.MARSHAL_VALUES)):
-            key = self.value(depth)
+            key = self.read_value(depth)
             if not isinstance(key, str):
                 key = _as_key(key)
-            found[key] = self._runs(depth) if key in run_keys else self.value(depth)
+            found[key] = self._read_runs(depth) if key in run_keys else self.read_value(depth)
         if with_default:
-            self.value(depth)
+            self.read_value(depth)
         self._open_hashes -= 1
         return found
 
-    def _array(self, depth: int) -> list[Any] | Integers:
+    def _read_array(self, depth: int) -> list[Any] | Integers:
         self._register(_SHARED)
         left = self._cursor.length(limits.MARSHAL_ELEMENTS)
-        numbers = Integers(self._integers.decoder(int), [])
+        numbers = Integers(self._integer_values, [])
         is_long = left >= _BULK
-        while is_long and (taken := self._integers.take(min(_BULK, left), plain=True)):
+        while is_long and (taken := _take_integers(self._cursor, min(_BULK, left), _PLAIN)):
             if taken[1]:
-                self._integers.note_slots(taken[0], self._slots)
-            self._slots += taken[1]
+                self._bignum_runs.append((self._slots, taken[0]))
+                self._slots += taken[1]
             numbers.parts.append(taken[0])
             if not (left := left - min(_BULK, left)):
                 return numbers
         self._values += _BULK * len(numbers.parts)
         if self._values + left > limits.MARSHAL_VALUES:
-            raise self._too_many()
-        return [*numbers, *[self.value(depth) for _ in range(left)]]
+            raise self._too_many_error()
+        return [*numbers, *[self.read_value(depth) for _ in range(left)]]
 
-    def _too_many(self) -> MarshalError:
+    def _too_many_error(self) -> MarshalError:
         return self._cursor.error(f"it declares more than the limit of {limits.MARSHAL_VALUES:,} values")
 
-    def _runs(self, depth: int) -> Any:
+    def _read_runs(self, depth: int) -> Any:
         cursor = self._cursor
         if cursor.take(1) != b"[":
             cursor.at -= 1
-            return self.value(depth)
+            return self.read_value(depth)
         self._register(_SHARED)
         left = cursor.length(limits.MARSHAL_ELEMENTS)
-        runs = Runs(self._integers.decoder)
+        runs = Runs(self._integer_values.decode)
         # Most runs were seen before, and those that begin alike have few different sizes. Trying those sizes takes
         # half the time of measuring each run.
-        seen: dict[bytes, _Run] = {}
-        sizes_by_start: defaultdict[int, set[int]] = defaultdict(set)
+        seen: dict[bytes, tuple[bytes, int, int, int]] = {}
+        sizes_by_start: defaultdict[int, list[int]] = defaultdict(list)
         while left:
             length = cursor.count()
             if length > limits.STACK_FRAMES:
                 raise cursor.error(f"a stack is deeper than the limit of {limits.STACK_FRAMES:,} frames")
-            if length + 2 > left:
+            if (left := left - length - 2) < 0:
                 raise cursor.error("a stack runs past the end of its array")
             data, at = cursor.data, cursor.at
-            sizes = sizes_by_start[hash(data[at : at + 2 * length])]
+            sizes = sizes_by_start[hash(data[at : at + 2 * length]) + length]
             for size in sizes:
-                if (run := seen.get(data[at : at + size])) and run.length == length:
-                    cursor.at += len(run.packed)
+                if (run := seen.get(data[at : at + size])) and run[2] == length:
+                    packed, bignums, _, number = run
+                    cursor.at += len(packed)
                     break
             else:
-                run = self._new_run(length, runs)
-                run = seen.setdefault(run.packed, run)
-                sizes.add(len(run.packed))
-            if run.bignums:
-                self._integers.note_slots(run.packed, self._slots)
-                self._slots += run.bignums
-            runs.order.append(run.number)
+                packed, bignums = self._take_run(length)
+                number = runs.distinct.setdefault(packed, len(runs.distinct))
+                seen[packed] = packed, bignums, length, number
+                if len(packed) not in sizes:
+                    sizes.append(len(packed))
+            if bignums:
+                self._bignum_runs.append((self._slots, packed))
+                self._slots += bignums
+            runs.order.append(number)
             runs.counts.append(cursor.count())
-            left -= length + 2
         return runs
 
-    def _new_run(self, length: int, runs: Runs) -> _Run:
-        if not (taken := self._integers.take(length)):
-            if not self._cursor.fill(length * _WIDEST_BYTES):
-                raise CutShort
-            raise self._cursor.error("a stack holds something other than integers")
-        return _Run(*taken, length, runs.distinct.setdefault(taken[0], len(runs.distinct)))
+    def _take_run(self, length: int) -> tuple[bytes, int]:
+        if taken := _take_integers(self._cursor, length, _ANY):
+            return taken
+        if not self._cursor.fill(length * _WIDEST_BYTES):
+            raise CutShort
+        raise self._cursor.error("a stack holds something other than integers")
 
 
 def _as_key(key: Any) -> Any:
@@ -449,12 +445,32 @@ def _decode_text(text: bytes, variables: dict[str, Any]) -> str:
     return text.decode(_CODECS.get(name.lower(), "utf-8") if isinstance(name, str) else "utf-8", "backslashreplace")
 
 
+def _take_integers(cursor: _Cursor, count: int, token: bytes) -> tuple[bytes, int] | None:
+    """Return the next `count` integers as stored, and how many are Bignums. If any is no such token, take nothing."""
+    cursor.fill(count * _WIDEST_BYTES)
+    data, at = cursor.data, cursor.at
+    if data.startswith(_ADDRESS, at) and _are_addresses(packed := data[at : at + count * _ADDRESS_BYTES], count):
+        bignums = count
+    elif (end := _find_end(_FIXNUM, count, data, at)) is not None:
+        packed, bignums = data[at:end], 0
+    elif (end := _find_end(token, count, data, at)) is not None:
+        packed, bignums = data[at:end], len(_find_bignums(data[at:end]))
+    else:
+        return None
+    cursor.at += len(packed)
+    return packed, bignums
+
+
+def _find_bignums(packed: bytes) -> list[bytes]:
+    return [token for token in _TOKEN.findall(packed) if token.startswith(b"l")]
+
+
 @cache
 def _repeat_pattern(token: bytes, count: int) -> re.Pattern[bytes]:
-    return re.compile(b"(?:%b){%d}+" % (token, count) if count > 1 else token, re.DOTALL)
+    return re.compile(b"(?:%b){%d}+" % (token, count), re.DOTALL)
 
 
-def _end_of(token: bytes, count: int, data: bytes, at: int) -> int | None:
+def _find_end(token: bytes, count: int, data: bytes, at: int) -> int | None:
     """Matched in steps, so that a few patterns serve every count."""
     while count:
         step = count if count < _STEP else min(count - count % _STEP, _STEP * _STEP)
@@ -465,8 +481,6 @@ def _end_of(token: bytes, count: int, data: bytes, at: int) -> int | None:
 
 
 def _are_addresses(packed: bytes, count: int) -> bool:
-    if not packed.startswith(_ADDRESS):
-        return False
     marks = packed[::_ADDRESS_BYTES] + packed[1::_ADDRESS_BYTES] + packed[2::_ADDRESS_BYTES]
     return len(packed) == count * _ADDRESS_BYTES and marks == b"l" * count + b"+" * count + b"\x08" * count
 
@@ -483,9 +497,12 @@ class _Values(dict[bytes, int]):
         else:
             value = _Cursor([token[1:]]).long()
             value = self._linked(value) if token.startswith(b"@") else value
-        if len(self) < _KEPT_TOKENS:
+        if len(self) < _CACHED_TOKENS:
             self[token] = value
         return value
+
+    def decode(self, runs: Iterable[bytes], translate: Translate) -> list[bytes]:
+        return list(map(_Phrases(self, translate).decode, runs))
 
 
 class _CutInToken(Exception):
@@ -493,73 +510,27 @@ class _CutInToken(Exception):
 
 
 class _Phrases(dict[bytes, bytes]):
-    """Groups of tokens, as 64-bit machine integers."""
+    """Groups of tokens, as 32-bit machine integers."""
 
     def __init__(self, values: _Values, translate: Translate) -> None:
         self._values, self._translate = values, translate
 
     def __missing__(self, phrase: bytes) -> bytes:
-        tokens = _repeat_pattern(_ANY, 1).findall(phrase)
-        if sum(map(len, tokens)) != len(phrase):
+        tokens = _TOKEN.findall(phrase)
+        if len(b"".join(tokens)) != len(phrase):
             raise _CutInToken
-        try:
-            wide = array("q", map(self._translate, map(self._values.__getitem__, tokens))).tobytes()
-        except OverflowError:
-            raise MarshalError("a stack holds an integer past 64 bits") from None
-        if len(self) < _KEPT_TOKENS:
-            self[phrase] = wide
-        return wide
+        if len(tokens) == 1:
+            decoded = array("i", [self._translate(self._values[phrase])]).tobytes()
+        else:
+            decoded = b"".join(map(self.__getitem__, tokens))
+        if len(self) < _CACHED_TOKENS:
+            self[phrase] = decoded
+        return decoded
 
-    def decode(self, packed: bytes) -> "array[int]":
+    def decode(self, packed: bytes) -> bytes:
         """Guessing where tokens end takes half the time of matching each one, and is nearly always right."""
         guess = _TWELVE_ADDRESSES if packed.startswith(_ADDRESS) else _ABOUT_TWELVE_FIXNUMS
         try:
-            return array("q", b"".join(map(self.__getitem__, guess.findall(packed))))
+            return b"".join(map(self.__getitem__, guess.findall(packed)))
         except _CutInToken:
-            return array("q", b"".join(map(self.__getitem__, _TWELVE_TOKENS.findall(packed))))
-
-
-class _PackedIntegers:
-    """Takes integers from a cursor in bulk, and remembers which slots of the link table their Bignums took."""
-
-    def __init__(self, cursor: _Cursor, linked: Callable[[int], int]) -> None:
-        self._cursor = cursor
-        self._values = _Values(linked)
-        self._first_slots: list[int] = []
-        self._with_bignums: list[bytes] = []
-
-    def take(self, count: int, *, plain: bool = False) -> tuple[bytes, int] | None:
-        """Return the next `count` integers and how many are Bignums. If any is no integer, take nothing.
-
-        A link is taken for an integer, unless only `plain` ones are wanted, which fit a signed 64 bits.
-        """
-        cursor = self._cursor
-        cursor.fill(count * _WIDEST_BYTES)
-        data, at = cursor.data, cursor.at
-        if _are_addresses(packed := data[at : at + count * _ADDRESS_BYTES], count):
-            bignums = count
-        elif (end := _end_of(_FIXNUM, count, data, at)) is not None:
-            packed, bignums = data[at:end], 0
-        elif (end := _end_of(_PLAIN if plain else _ANY, count, data, at)) is not None:
-            packed, bignums = data[at:end], len(_bignum_tokens(data[at:end]))
-        else:
-            return None
-        cursor.at += len(packed)
-        return packed, bignums
-
-    def note_slots(self, packed: bytes, first_slot: int) -> None:
-        self._first_slots.append(first_slot)
-        self._with_bignums.append(packed)
-
-    def decoder(self, translate: Translate) -> Decode:
-        return _Phrases(self._values, translate).decode
-
-    def bignums_near(self, slot: int) -> dict[int, int]:
-        """Return, by slot, the Bignums of the run that took this slot."""
-        index = bisect_right(self._first_slots, slot) - 1
-        values = map(self._values.__getitem__, _bignum_tokens(self._with_bignums[index]))
-        return dict(enumerate(values, self._first_slots[index]))
-
-
-def _bignum_tokens(packed: bytes) -> list[bytes]:
-    return [token for token in _repeat_pattern(_ANY, 1).findall(packed) if token.startswith(b"l")]
+            return b"".join(map(self.__getitem__, _TWELVE_TOKENS.findall(packed)))
