@@ -6,16 +6,17 @@ import os
 import platform
 import sys
 
-_VARIABLE, _SETTING = "_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:100"
-_M_MMAP_THRESHOLD, _LARGE_BLOCK = -3, 2 << 20
+_VARIABLE, _SETTING = "_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:1000"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune() -> None:
     """For the command line, which owns its process and may not need Polars at all."""
     os.environ.setdefault(_VARIABLE, _SETTING)
-    # glibc would keep the freed chunks of a log in each thread's heap, which is 200 MB for a large day.
+    # One heap that keeps a few freed chunks of a log for the next ones. A heap for each thread would hold 200 MB.
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK)
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 64 << 20)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def load_polars() -> None:

@@ -15,6 +15,7 @@ Totals = dict[str, int | float | None]
 Reader = Callable[[Reading], Iterator[pl.DataFrame]]
 Span = tuple[int, int]
 """The first and the last event, in microseconds since 1970."""
+_MANY_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +85,17 @@ class Table:
         ]
         if not self.keys:
             return whole.select(values)
-        combined = whole.group_by(*self.keys).agg(values)
-        return combined.sort(*self.keys) if ordered else combined
+        if whole.height < _MANY_ROWS:
+            combined = whole.group_by(*self.keys).agg(values)
+            return combined.sort(*self.keys) if ordered else combined
+        combined = _number_texts(whole, self.keys).lazy().group_by(*self.keys).agg(values).collect()
+        return conform(combined.sort(*self.keys) if ordered else combined, self.schema)
+
+
+def _number_texts(table: pl.DataFrame, columns: Iterable[str]) -> pl.DataFrame:
+    """As Enums in the order of the alphabet, texts that recur are grouped and sorted in a third of the time."""
+    texts = {name: table[name].unique().drop_nulls() for name in columns if table.schema[name] == pl.String}
+    return table.cast({name: pl.Enum(each.sort()) for name, each in texts.items() if 4 * each.len() < table.height})
 
 
 def conform(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
@@ -93,12 +103,14 @@ def conform(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
     present = {column.name: column for column in frame}
     # Series by series, since planning a query costs more than most of these casts.
     typed = [
-        present.pop(name).cast(dtype)
-        if name in present
-        else pl.Series(name, dtype=dtype).extend_constant(None, frame.height)
+        _cast_column(present.pop(name), dtype) if name in present else pl.Series(name, dtype=dtype).clear(frame.height)
         for name, dtype in schema.items()
     ]
     return pl.DataFrame([*typed, *present.values()])
+
+
+def _cast_column(column: pl.Series, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
+    return column if column.dtype == dtype and not column.dtype.is_temporal() else column.cast(dtype)
 
 
 def combine_tables(specs: Mapping[str, Table], summaries: Sequence[Summary]) -> Tables:

@@ -29,6 +29,7 @@ from rubyperf_analysis.formats.nginx.unlabelled import Unlabelled
 from rubyperf_analysis.source.reading import Lines, Reading
 from rubyperf_analysis.source.text import cleaned
 
+_SECONDS = {"request_time": "request_s", "upstream_response_time": "upstream_s"}
 _SNIFFED_LINES = 40
 _LONGEST_SNIFFED = 65536
 _LAYOUTS_PER_BATCH = 200
@@ -101,6 +102,8 @@ class _Reader:
         """Every field of the log, for the user's own DataFrame."""
         self.in_seconds: set[str] = set()
         self.seen: dict[Layout, Unlabelled] = {}
+        self.clocks: dict[Layout, str] = {}
+        """The time of one line of each layout that has given a request."""
         self.timed: set[bool] = set()
         self.is_in_head = not reading.options.format or _are_unmistakable(_head_lines(reading)).any()
         """If not, the user wants another program's lines read as nginx's."""
@@ -141,8 +144,13 @@ class _Reader:
         frames: list[tuple[Layout, pl.DataFrame]] = []
         self.usual = self.usual or (infer(rest["line"][0][: limits.MIB]) if is_hopeful else None)
         if self.usual:
-            requests, rest = self._apply(self.usual, rest, batch.data)
-            frames.append((self.usual, requests))
+            data = batch.data
+            if (usual := self._read_in_one_query(self.usual, lines, data)) is not None:
+                frames.append((self.usual, usual[0]))
+                rest, data = usual[1], None
+            if rest.height:
+                requests, rest = self._apply(self.usual, rest, data)
+                frames.append((self.usual, requests))
         if rest.height:
             rest = self._apply_others(rest.with_columns(pl.col("line").str.strip_chars()), frames)
         if frames and not self.given:
@@ -174,26 +182,54 @@ class _Reader:
     def _apply(
         self, layout: Layout, lines: pl.DataFrame, data: bytes | None = None
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Return the requests of one layout, and the other lines."""
+        """Return the requests of one layout, and the other lines. What the fields mean is judged on the way."""
         fields, rest = layout.cut(lines, self._wanted(layout), data)
         if fields.is_empty():
             return fields, rest
         unlabelled = self.seen.setdefault(layout, Unlabelled([each.name for each in layout.fields if each.unlabelled]))
-        fields = unlabelled.name_columns(fields if self.given else self._without_unknown_units(fields), self.reading)
-        requests = columns.typed(fields, json=layout.json, full=self.reading.full, keeps_all=self.wants_all)
+        fields = fields if self.given else self._without_unknown_units(fields)
+        names, clock = unlabelled.name_columns(fields, self.reading), columns.find_clock(fields)
+        plan = fields.lazy().with_columns(fits=unlabelled.check_lines())
+        requests = self._type_fields(plan.rename(names), layout, clock)
         if not requests["sound"].all():
             unsound = lines.join(requests.filter(~pl.col("sound")), on="number", how="semi")
             requests, rest = requests.filter("sound"), pl.concat([rest, unsound]).sort("number")
         if requests.height:
             self._note(layout, fields)
+            self.clocks[layout] = clock
         return requests.drop("sound"), rest
+
+    def _read_in_one_query(
+        self, layout: Layout, lines: pl.DataFrame, data: bytes | None
+    ) -> tuple[pl.DataFrame, pl.DataFrame] | None:
+        """Like `_apply`, once the meaning of a layout's fields is known, in two thirds of the time.
+
+        The lines that it leaves may yet be read by `_apply`. None if all must be.
+        """
+        has_units = self.given or _SECONDS.keys() & {*layout.names} <= self.in_seconds
+        if layout not in self.clocks or not has_units or sum((unlabelled := self.seen[layout]).is_time.values()) > 2:
+            return None
+        chosen, plan = unlabelled.chosen, layout.split(lines, self._wanted(layout), data)
+        plan = plan.with_columns(pl.col("fits") & unlabelled.check_lines() & unlabelled.check_settled())
+        requests = self._type_fields(plan.rename(unlabelled.shaped | chosen), layout, self.clocks[layout])
+        sound = requests.drop_in_place("sound")
+        requests, rest = (requests, lines.clear()) if sound.all() else (requests.filter(sound), lines.filter(~sound))
+        if chosen:
+            times = pl.DataFrame({name: requests[_SECONDS[variable]] for name, variable in chosen.items()})
+            unlabelled.weigh_times(times, self.reading, upstream_labelled="upstream_response_time" in layout.names)
+        return (requests, rest) if unlabelled.chosen == chosen else None
+
+    def _type_fields(self, fields: pl.LazyFrame, layout: Layout, clock: str) -> pl.DataFrame:
+        names = fields.collect_schema().names()
+        typed = columns.type_fields(names, clock, json=layout.json, full=self.reading.full, keeps_all=self.wants_all)
+        return fields.select(**typed).collect()
 
     def _wanted(self, layout: Layout) -> Collection[str]:
         return layout.names if self.wants_all else columns.needed(layout, full=self.reading.full)
 
     def _without_unknown_units(self, fields: pl.DataFrame) -> pl.DataFrame:
         """nginx writes seconds with decimals. Whole numbers are some other program's, and more likely milliseconds."""
-        for name in {"request_time", "upstream_response_time"} & set(fields.columns) - self.in_seconds:
+        for name in _SECONDS.keys() & set(fields.columns) - self.in_seconds:
             if fields[name].str.contains(".", literal=True).any():
                 self.in_seconds.add(name)
             elif fields[name].str.contains(r"^0*[1-9]\d*$").any():

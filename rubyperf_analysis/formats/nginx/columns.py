@@ -99,7 +99,9 @@ def needed(layout: Layout, *, full: bool) -> set[str]:
 
 def _fields_among(names: Collection[str]) -> dict[str, str]:
     own = (
-        name for name in names if not _NGINX_VARIABLE.fullmatch(name) and name not in (*_RENAMED, "hostname", "number")
+        name
+        for name in names
+        if not _NGINX_VARIABLE.fullmatch(name) and name not in (*_RENAMED, "hostname", "number", "fits")
     )
     return {name: field for name in own if (field := field_name(re.sub("^http_(?:x_)?", "", name)))}
 
@@ -110,47 +112,52 @@ def missing(names: Collection[str]) -> list[str]:
     return [words for words, choices in expected.items() if not _first(names, choices)]
 
 
+def _is_absent(name: str) -> pl.Expr:
+    return pl.any_horizontal(pl.col(name) == each for each in ABSENT)
+
+
 def or_null(name: str) -> pl.Expr:
-    return pl.when(*(pl.col(name) != each for each in ABSENT)).then(pl.col(name)).alias(name)
+    return pl.when(~_is_absent(name)).then(pl.col(name)).alias(name)
 
 
-def seconds(text: pl.Series) -> pl.DataFrame:
-    """Add up a list such as `0.001, 0.002 : 0.020`. `retries` counts its commas; `sound` is false for other text."""
-    plain = text.cast(pl.Float64, strict=False).rechunk()
-    sound = (plain >= 0) & (plain <= LONGEST_S)
-    sound = sound.fill_null(text.is_in(ABSENT)) if plain.has_nulls() else sound
-    result = pl.DataFrame({"text": text, "seconds": plain, "retries": (plain < 0).cast(pl.Int16), "sound": sound})
-    if (lists := (~result["sound"]).arg_true()).is_empty():
-        return result
-    listed, part = pl.col("text"), r"(?:\d{1,7}(?:\.\d+)?|-)"
+def read_times(name: str) -> dict[str, pl.Expr]:
+    """Add up a list such as `0.001, 0.002 : 0.020`. `retries` counts its commas; `is_sound` is false for other text."""
+    text, part = pl.col(name), r"(?:\d{1,7}(?:\.\d+)?|-)"
+    plain = text.cast(pl.Float64, strict=False)
+    is_plain = plain.is_between(0, LONGEST_S).fill_null(_is_absent(name))
+    # Patterns cost next to nothing on a null, and nearly all values are plain.
+    listed = pl.when(~is_plain).then(text)
     parts = listed.str.extract_all(r"\d+(?:\.\d+)?").cast(pl.List(pl.Float64), strict=False)
-    summed = result[lists].select(
-        seconds=pl.when(parts.list.len() > 0).then(parts.list.sum().round(6)),
-        retries=listed.str.count_matches(",", literal=True).cast(pl.Int16, strict=False),
-        sound=listed.str.contains(rf"^{part}(?:(?:, ?| : ){part})+$"),
-    )
-    return result.with_columns(result[column.name].scatter(lists, column) for column in summed)
+    return {
+        "seconds": pl.when(is_plain).then(plain).when(parts.list.len() > 0).then(parts.list.sum().round(6)),
+        "retries": pl.coalesce(listed.str.count_matches(",", literal=True), plain < 0).cast(pl.Int16, strict=False),
+        "is_sound": is_plain | listed.str.contains(rf"^{part}(?:(?:, ?| : ){part})+$"),
+    }
 
 
-def typed(fields: pl.DataFrame, *, json: bool, full: bool, keeps_all: bool) -> pl.DataFrame:
-    """Return the requests, with `sound` false where a field is not what its name says."""
-    names = fields.columns
+def find_clock(fields: pl.DataFrame) -> str:
+    """The first line's time, which shows how the others are written."""
+    name = _first(fields.columns, _CLOCKS)
+    return fields[name][0] if name else ""
+
+
+def type_fields(names: list[str], clock: str, *, json: bool, full: bool, keeps_all: bool) -> dict[str, pl.Expr]:
+    """The columns of a request, with `sound` false where a field is not what its name says."""
     columns: dict[str, pl.Expr] = {}
     checks: list[pl.Expr] = []
-    used = {"number", "status", "request_method", *_CLOCKS, *_TARGETS[:2], *_REQUEST_TIMES, *TIME_LISTS}
+    used = {"number", "fits", "status", "request_method", *_CLOCKS, *_TARGETS[:2], *_REQUEST_TIMES, *TIME_LISTS}
 
     def convert(name: str, source: str | None, value: pl.Expr, highest: float) -> None:
         if source:
             columns[name] = value
-            absent = pl.col(source).is_in(ABSENT) if fields[source].dtype == pl.String else False
-            checks.append(value.is_between(0, highest).fill_null(absent))
+            checks.append(value.is_between(0, highest).fill_null(_is_absent(source)))
             used.add(source)
 
-    if clock := _first(names, _CLOCKS):
-        columns["time"] = _instant(clock, fields[clock])
+    if clock_name := _first(names, _CLOCKS):
+        columns["time"] = _parse_clock(clock_name, clock)
         checks.append(columns["time"].is_not_null())
     if target := _first(names, _TARGETS):
-        columns |= _target(target, names, escaped=json and fields[target].str.contains("\\", literal=True).any())
+        columns |= _target(target, names, escaped=json)
         used.add(target)
     convert("status", _first(names, ["status"]), pl.col("status").cast(pl.Int16, strict=False), 999)
     if size := _first(names, _SIZES):
@@ -167,11 +174,11 @@ def typed(fields: pl.DataFrame, *, json: bool, full: bool, keeps_all: bool) -> p
             LONGEST_S,
         )
     for name in (name for name in TIME_LISTS if name in names):
-        summed = seconds(fields[name])
-        columns[TIME_LISTS[name]] = pl.when(pl.lit(summed["sound"])).then(pl.lit(summed["seconds"]))
+        times = read_times(name)
+        columns[TIME_LISTS[name]] = pl.when(times["is_sound"]).then(times["seconds"])
         if name == "upstream_response_time":
-            checks.append(pl.lit(summed["sound"]))
-            columns["retries"] = pl.lit(summed["retries"])
+            checks.append(times["is_sound"])
+            columns["retries"] = times["retries"]
     if runtime := _first(names, _RUNTIMES):
         value = pl.col(runtime).cast(pl.Float64, strict=False)
         columns["runtime_s"] = pl.when(value.is_between(0, LONGEST_S)).then(value)
@@ -190,18 +197,16 @@ def typed(fields: pl.DataFrame, *, json: bool, full: bool, keeps_all: bool) -> p
             columns["upstream"] = last.fill_null(tried)
         if "hostname" in names:
             columns["server"] = or_null("hostname")
-    sound = pl.all_horizontal(pl.col("number").is_not_null(), *checks)
-    return fields.lazy().select("number", **columns, sound=sound).collect()
+    return {"number": pl.col("number"), **columns, "sound": pl.all_horizontal("fits", *checks)}
 
 
-def _instant(name: str, text: pl.Series) -> pl.Expr:
+def _parse_clock(name: str, sample: str) -> pl.Expr:
     column = pl.col(name)
     if name in ("msec", "epoch_ms"):
         milliseconds = (column.cast(pl.Float64, strict=False) * (1000 if name == "msec" else 1)).round()
         return (pl.when(milliseconds.is_between(0, 1e13)).then(milliseconds).cast(pl.Int64) * 1000).cast(_INSTANT)
     if name == "time_local":
         return column.str.strptime(_INSTANT, "%d/%b/%Y:%H:%M:%S %z", strict=False)
-    sample = text[0] if text.len() else ""
     offset = "%#z" if utc_offset_s(sample) is not None else ""
     return column.str.strptime(_INSTANT, f"%Y-%m-%d{'T' if 'T' in sample else ' '}%H:%M:%S%.f{offset}", strict=False)
 
@@ -213,7 +218,8 @@ def utc_offset_s(clock: str) -> int | None:
 
 
 def _unescaped(text: pl.Expr) -> pl.Expr:
-    return text.str.replace_many(['\\"', "\\\\", "\\/", "\\u0026"], ['"', "\\", "/", "&"])
+    escaped = pl.when(text.str.contains("\\", literal=True)).then(text)
+    return escaped.str.replace_many(['\\"', "\\\\", "\\/", "\\u0026"], ['"', "\\", "/", "&"]).fill_null(text)
 
 
 def _target(name: str, names: list[str], *, escaped: bool) -> dict[str, pl.Expr]:

@@ -43,12 +43,26 @@ class Layout:
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
+    def split(self, lines: pl.DataFrame, wanted: Collection[str], data: bytes | None) -> pl.LazyFrame:
+        """`number`, the wanted fields as text, and `fits`. `data` is the same lines as one text, if that is at hand."""
+        whole, splitter = Piece(self.literals, tuple(self.names)), _Splitter(lines.lazy(), self.json)
+        delimiter = whole.delimiter(json=self.json)
+        if data and delimiter in ("\t", '"', "|"):
+            splitter.start_as_csv(data, whole, delimiter)
+        else:
+            splitter.take(pl.col("line"), whole)
+        fits = pl.all_horizontal(pl.col("number").is_not_null(), *splitter.checks).fill_null(False)
+        values = {name: splitter.values[name] for name in self.names if name in wanted}
+        # In two steps, or Polars would slice each field twice.
+        fields = splitter.plan.select("number", **values, fits=fits)
+        return fields.with_columns(fits=pl.all_horizontal("fits", *(pl.col(name).is_not_null() for name in values)))
+
     def cut(
-        self, lines: pl.DataFrame, wanted: Collection[str], data: bytes | None = None
+        self, lines: pl.DataFrame, wanted: Collection[str], data: bytes | None
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Return `number` and the wanted fields, as text, of the lines that fit; and the lines that do not."""
         names = [name for name in self.names if name in wanted]
-        split = _split_lines(lines, data, Piece(self.literals, tuple(self.names)), names, json=self.json)
+        split = self.split(lines, wanted, data).collect()
         if split["fits"].all():
             return split.drop("fits"), lines.clear()
         # Splitting is three times as fast, but fails on a field that holds a delimiter.
@@ -107,23 +121,6 @@ class Piece:
             pieces += [([other], []) for other in others]
             pieces[-1][1].extend(self.fields[index : index + 1])
         return [Piece(tuple(literals), tuple(fields)) for literals, fields in pieces]
-
-
-def _split_lines(
-    lines: pl.DataFrame, data: bytes | None, whole: Piece, wanted: list[str], *, json: bool
-) -> pl.DataFrame:
-    """Return `number`, the wanted fields, and `fits`. `data` is the same lines as one text, if that is at hand."""
-    splitter = _Splitter(lines.lazy(), json)
-    delimiter = whole.delimiter(json=json)
-    if data and delimiter in ("\t", '"', "|"):
-        splitter.start_as_csv(data, whole, delimiter)
-    else:
-        splitter.take(pl.col("line"), whole)
-    fits = pl.all_horizontal(pl.col("number").is_not_null(), *splitter.checks).fill_null(False)
-    values = {name: splitter.values[name] for name in wanted}
-    # In two steps, or Polars would slice each field twice.
-    cut = splitter.plan.select("number", **values, fits=fits)
-    return cut.with_columns(fits=pl.all_horizontal("fits", *(pl.col(name).is_not_null() for name in wanted))).collect()
 
 
 class _Splitter:

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from rubyperf_analysis.formats.nginx.columns import ABSENT, seconds
+from rubyperf_analysis.formats.nginx.columns import ABSENT, read_times
 from rubyperf_analysis.source.reading import Reading
 
 _TIMES = r"^(?:-(?:, | : ))*\d{1,7}\.\d{3}(?:$|, | : )"
 _CLOCK_SKEW_S = 0.02
+_LONGEST_TIME = len("1234567.890")
 _SAMPLE = 200
 _SHAPED_LINES = 5000
 _SHAPES = {
@@ -35,13 +36,23 @@ class Unlabelled:
     """Field to nginx variable."""
     shaped: dict[str, str] = field(default_factory=dict)
 
-    def name_columns(self, fields: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-        if not self.names or fields.is_empty():
-            return fields
-        fields = self._named_by_shape(fields)
-        return fields if "request_time" in fields.columns else self._with_times(fields, reading)
+    def name_columns(self, fields: pl.DataFrame, reading: Reading) -> dict[str, str]:
+        """The nginx variable that each field is, as far as these lines and the earlier ones show."""
+        self._name_by_shape(fields)
+        if self.names and "request_time" not in fields.columns:
+            self._name_times(fields.rename(self.shaped), reading)
+        return self.shaped | self.chosen
 
-    def _named_by_shape(self, fields: pl.DataFrame) -> pl.DataFrame:
+    def check_lines(self) -> pl.Expr:
+        """`04` is what is left of `0.104` where two writers tore a line."""
+        times = (name for name in self.chosen if name not in self.upstream_like)
+        return pl.all_horizontal(True, *(pl.col(name).str.contains(".", literal=True) for name in times))
+
+    def check_settled(self) -> pl.Expr:
+        """False for a line that `name_columns` has yet to see, since it has the first value of some field."""
+        return pl.all_horizontal(True, *(pl.col(name).is_in(ABSENT) for name in self.names if name not in self.shaped))
+
+    def _name_by_shape(self, fields: pl.DataFrame) -> None:
         """An upstream's address or a request's id. One line cannot show that, since either may be `-`."""
         for name in self.names:
             if (
@@ -52,30 +63,28 @@ class Unlabelled:
             fitting = (each for each, shape in _SHAPES.items() if 2 * given.str.contains(shape).sum() > given.len())
             taken = (*fields.columns, *self.shaped.values())
             self.shaped[name] = next((each for each in fitting if each not in taken), name)
-        return fields.rename(self.shaped)
 
-    def _with_times(self, fields: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-        names = [name for name in self.names if name in fields.columns]
-        times = {name: seconds(fields[name]) for name in names if self._holds_times(fields[name], reading)}
-        if len(times) > 2 and "request" not in fields.columns:
-            cause = f"its lines hold {len(times)} times that neither a label nor a usual order tells apart"
+    def _name_times(self, fields: pl.DataFrame, reading: Reading) -> None:
+        names = [name for name in self.names if name in fields.columns and self._holds_times(fields[name], reading)]
+        times = fields.lazy().select(read_times(name)["seconds"].alias(name) for name in names).collect()
+        self.upstream_like |= {name for name in names if fields[name].str.len_bytes().gt(_LONGEST_TIME).any()}
+        if len(names) > 2 and "request" not in fields.columns:
+            cause = f"its lines hold {len(names)} times that neither a label nor a usual order tells apart"
             raise reading.error(cause, "Pass its log_format with --log-format.")
-        for name, values in times.items():
-            if values["seconds"].null_count() or values["text"].str.len_bytes().gt(11).any():
-                self.upstream_like.add(name)
+        self.weigh_times(times, reading, upstream_labelled="upstream_response_time" in fields.columns)
+
+    def weigh_times(self, times: pl.DataFrame, reading: Reading, *, upstream_labelled: bool) -> None:
+        """Choose again, with the seconds of more lines."""
+        self.upstream_like |= {each.name for each in times if each.has_nulls()}
         for one, other in itertools.permutations(times, 2):
-            gaps = int((times[other]["seconds"] - times[one]["seconds"] > _CLOCK_SKEW_S).sum())
-            self.exceeded[one] = self.exceeded.get(one, 0) + gaps
-        chosen = self._choose(times, reading, upstream_labelled="upstream_response_time" in fields.columns)
+            self.exceeded[one.name] = self.exceeded.get(one.name, 0) + int((other - one > _CLOCK_SKEW_S).sum())
+        chosen = self._choose(times.to_dict(), reading, upstream_labelled=upstream_labelled)
         if any(chosen.get(name) != variable for name, variable in self.chosen.items()):
             reading.warn(
                 "Only later lines showed which unlabelled time is $request_time, so earlier ones may be up to "
                 f"{_CLOCK_SKEW_S * 1000:.0f} ms off. Pass --log-format for exact figures."
             )
         self.chosen = chosen
-        # Where every value is a plain number, hand that on and spare a second parse.
-        plain = (_unless_torn(times[name]).alias(name) for name in chosen if name not in self.upstream_like)
-        return fields.with_columns(plain).rename(chosen)
 
     def _holds_times(self, text: pl.Series, reading: Reading) -> bool:
         if text.name not in self.is_time:
@@ -88,13 +97,13 @@ class Unlabelled:
                 reading.warn("An unlabelled number is not written as nginx writes times. Name it with --log-format.")
         return self.is_time[text.name]
 
-    def _choose(self, times: dict[str, pl.DataFrame], reading: Reading, *, upstream_labelled: bool) -> dict[str, str]:
+    def _choose(self, times: dict[str, pl.Series], reading: Reading, *, upstream_labelled: bool) -> dict[str, str]:
         candidates = [name for name in times if name not in self.upstream_like]
         # On a tie the first, as nginx's own documentation orders them.
         request = min(candidates, key=lambda name: self.exceeded.get(name, 0), default=None)
         # Of the upstream's connect, header and response times, the last is the longest.
         rest = [] if upstream_labelled else [name for name in times if name != request]
-        upstream = max(rest, key=lambda name: times[name]["seconds"].sum(), default=None)
+        upstream = max(rest, key=lambda name: times[name].sum(), default=None)
         if len(candidates) == 2 and all(self.exceeded.get(name) for name in candidates):
             reading.warn(
                 "Each of two unlabelled times is sometimes the longer, so it is not certain which is $request_time. "
@@ -107,10 +116,3 @@ class Unlabelled:
             )
         pairs = ((request, "request_time"), (upstream, "upstream_response_time"))
         return {name: variable for name, variable in pairs if name}
-
-
-def _unless_torn(times: pl.DataFrame) -> pl.Series:
-    """`04` is what is left of `0.104` where two writers tore a line. A negative time makes its line unsound."""
-    return times.select(
-        pl.when(pl.col("text").str.contains(".", literal=True)).then("seconds").otherwise(-1.0)
-    ).to_series()

@@ -22,6 +22,7 @@ _METHODS = pl.Enum([NO_METHOD, *_HTTP, *_WEBDAV])
 _STATIC = r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf|eot|wasm|mp4|webm|gem|gz|rz|tgz)$"
 _DISGUISED_QUERY = r"(?:[#;]|%3[Ff]|&[^/]*=).*"
 _LONGEST = 200
+_REMEMBERED_PATHS = 50_000
 
 # A word of a route is in one of the usual cases: `issues`, `getUserById`, `OAuth` or `API`.
 _HUMPS = r"(?:[A-Z][a-z]{2,}|By|Id|In|Me|Of|On|Or|To|Up)+"
@@ -48,11 +49,17 @@ _UPLOADED_FILE = r"^(.*/(?:active_storage|attachments|uploads|system)/(?:.*/)?:i
 
 
 class Endpoints:
-    """Names the endpoints of batch after batch. Only paths that the last batch lacked pay for the folding."""
+    """Names the endpoints of batch after batch. Only paths that are new pay for the folding."""
 
     def __init__(self, groups: Sequence[str]) -> None:
         self._groups = groups
-        self._last = pl.DataFrame(schema={"_path": pl.String, "endpoint": pl.String, "static": pl.Boolean})
+        self._forget_paths()
+
+    def _forget_paths(self) -> None:
+        self._paths = pl.Categories.random()
+        self._named = pl.DataFrame(schema={"endpoint": pl.Categorical(pl.Categories.random()), "static": pl.Boolean})
+        """A row for each of `_paths`, which that column keeps alive."""
+        self._named = self._named.with_columns(path=pl.lit(None, pl.Categorical(self._paths)))
 
     def added_to(self, requests: pl.DataFrame) -> pl.DataFrame:
         """Add `endpoint` and `static`, and make `method` one of a bounded set."""
@@ -61,30 +68,22 @@ class Endpoints:
         plan = requests.lazy().with_columns(method=method.fill_null(NO_METHOD))
         if "uri" not in requests.columns:
             return plan.with_columns(endpoint=pl.lit(NO_PATH), static=False).collect()
+        if self._named.height > _REMEMBERED_PATHS:
+            self._forget_paths()
         path = pl.col("uri").str.split_exact("?", 0).struct.field("field_0")
         if not self._groups:
             # The commonest ids go first, which leaves few distinct paths.
             path = path.str.replace_all(r"/[0-9]+(?-u:\b)", "/0")
-        keyed = plan.with_columns(_path=path.fill_null("")).collect()
-        named = self._name_paths(keyed["_path"].unique(maintain_order=True), labels=not has_method)
-        if 2 * named.height > keyed.height:  # so few paths recur that numbering them would not pay
-            return keyed.join(named, on="_path", how="left", maintain_order="left").drop("_path")
-        # As an Enum, because grouping by integers is much faster than by text.
-        named = named.with_columns(pl.col("endpoint").cast(pl.Enum(named["endpoint"].unique())))
-        positions = keyed["_path"].cast(pl.Enum(named["_path"])).to_physical()
-        return keyed.drop("_path").hstack(named.drop("_path")[positions])
-
-    def _name_paths(self, paths: pl.Series, *, labels: bool) -> pl.DataFrame:
-        named = paths.to_frame().join(self._last, on="_path", how="left")
-        if (new := named.filter(pl.col("endpoint").is_null())).height:
-            path = pl.col("_path")
-            new = new.with_columns(
-                endpoint=_endpoints(new["_path"], self._groups, labels=labels),
-                static=path.str.contains(_STATIC) & ~path.str.starts_with("/rails/active_storage/"),
-            )
-            named = pl.concat([named.drop_nulls("endpoint"), new])
-        self._last = named
-        return named
+        keyed = plan.with_columns(_path=path.fill_null("").cast(pl.Categorical(self._paths))).collect()
+        if (new := self._paths.to_series().slice(self._named.height)).len():
+            named = {
+                "endpoint": _endpoints(new, self._groups, labels=not has_method),
+                "static": new.str.contains(_STATIC) & ~new.str.starts_with("/rails/active_storage/"),
+                "path": new,
+            }
+            self._named = pl.concat([self._named, pl.DataFrame(named).cast(self._named.schema)])
+        places = keyed.drop_in_place("_path").to_physical()
+        return keyed.hstack(self._named.drop("path")[places])
 
 
 def _endpoints(paths: pl.Series, groups: Sequence[str], *, labels: bool) -> pl.Series:

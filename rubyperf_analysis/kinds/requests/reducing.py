@@ -17,6 +17,7 @@ from rubyperf_analysis.kinds.requests.tables import (
     KEY,
     TABLES,
     count_unfinished,
+    keep_counted_columns,
     keep_finished,
     tables_of,
     with_status,
@@ -28,7 +29,8 @@ from rubyperf_analysis.source.reading import Reading
 
 _TREND_CELLS = 100_000
 _WIDEST_BIN_S = 1 << 40
-_PENDING_ROWS = 60_000
+_ROWS_AT_ONCE = 150_000
+_PENDING_ROWS = 200_000
 _SPILLS_AT_ONCE = 3
 _SPILLED = ("latencies", "endpoints")
 
@@ -74,14 +76,20 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     sampler = Sampler()
     spills: list[Path] = []
     bin_s = 1
+
+    def take_details(whole: pl.DataFrame) -> pl.DataFrame:
+        if "finished" in whole.columns:
+            pending["unfinished"].append(count_unfinished(whole))
+        batch = with_status(keep_finished(whole))
+        if reading.options.keeps_sample:
+            sampler.add(batch)
+        for name, table in inside.details_of(batch).items():
+            pending[name].append(table)
+        return keep_counted_columns(batch)
+
     with contextlib.ExitStack() as stack:
-        for whole in batches:
-            if "finished" in whole.columns:
-                pending["unfinished"].append(count_unfinished(whole))
-            batch = with_status(keep_finished(whole))
-            if reading.options.keeps_sample:
-                sampler.add(batch)
-            for name, table in (tables_of(batch, bin_s) | inside.details_of(batch)).items():
+        for batch in _join_batches(map(take_details, batches)):
+            for name, table in tables_of(batch, bin_s).items():
                 pending[name].append(table)
             if not _is_crowded(pending):
                 continue
@@ -94,15 +102,28 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
                 tables = _spill(tables, spills[-1], reading)
             tables = _coarsen_trend(inside.bound_details(tables))
             pending, bin_s = {name: [table] for name, table in tables.items()}, tables["span"]["bin_s"][0]
-        tables = _add_pending(pending) | {"sampled": sampler.table()}
+        tables = _add_pending(pending, ordered=True) | {"sampled": sampler.table()}
         if spills:
             tables = _with_spills(tables, spills)
     is_grouped = pl.col("endpoint").is_in(list(reading.options.group))
     endpoints = tables["endpoints"].with_columns(grouped=is_grouped.cast(pl.Int64))
     tables["endpoints"] = _with_zeros(endpoints, TABLES["endpoints"])
-    return _bound_tables(
-        {name: table.sort(*keys) if (keys := TABLES[name].keys) else table for name, table in tables.items()}
-    )
+    return _bound_tables(tables)
+
+
+def _join_batches(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Adding up has a high fixed cost, so doing it for many rows at once takes half the time."""
+    held: list[pl.DataFrame] = []
+    for batch in batches:
+        if held and batch.schema != held[0].schema:
+            yield pl.concat(held, rechunk=True)
+            held = []
+        held.append(batch)
+        if sum(each.height for each in held) >= _ROWS_AT_ONCE:
+            yield pl.concat(held, rechunk=True)
+            held = []
+    if held:
+        yield pl.concat(held, rechunk=True)
 
 
 def _is_crowded(pending: dict[str, list[pl.DataFrame]]) -> bool:
@@ -114,11 +135,11 @@ def _is_crowded(pending: dict[str, list[pl.DataFrame]]) -> bool:
     )
 
 
-def _add_pending(pending: dict[str, list[pl.DataFrame]]) -> Tables:
-    return {name: _add_parts(name, parts) for name, parts in pending.items()}
+def _add_pending(pending: dict[str, list[pl.DataFrame]], *, ordered: bool = False) -> Tables:
+    return {name: _add_parts(name, parts, ordered=ordered) for name, parts in pending.items()}
 
 
-def _add_parts(name: str, parts: list[pl.DataFrame]) -> pl.DataFrame:
+def _add_parts(name: str, parts: list[pl.DataFrame], *, ordered: bool = True) -> pl.DataFrame:
     """Most counters of most logs are zero throughout, and carrying them along would take most of the time."""
     spec = TABLES[name]
     if name == "endpoints" and parts:
@@ -126,7 +147,7 @@ def _add_parts(name: str, parts: list[pl.DataFrame]) -> pl.DataFrame:
         whole = whole.with_columns(pl.exclude(*KEY, "bytes", *spec.highs).fill_null(0))
         used = whole.select(pl.exclude(KEY).ne_missing(0).any()).row(0, named=True) | {"count": True, "total_us": True}
         spec, parts = replace(spec, sums={key: dtype for key, dtype in spec.sums.items() if used.get(key)}), [whole]
-    return spec.combine(parts, ordered=False)
+    return spec.combine(parts, ordered=ordered)
 
 
 def _with_zeros(table: pl.DataFrame, spec: Table) -> pl.DataFrame:
@@ -159,9 +180,9 @@ def _with_spills(tables: Tables, spills: list[Path]) -> Tables:
     for name in _SPILLED:
         for group in (spills[at : at + _SPILLS_AT_ONCE] for at in range(0, len(spills), _SPILLS_AT_ONCE)):
             parts = (folding.fold(pl.read_ipc(spill.with_suffix(f".{name}")), kept, prefixes) for spill in group)
-            whole[name] = _add_parts(name, [whole[name], *parts])
+            whole[name] = _add_parts(name, [whole[name], *parts], ordered=group[-1] == spills[-1])
     return whole | {
-        "trend": tables["trend"].join(kept, on=KEY, how="semi"),
+        "trend": tables["trend"].join(kept, on=KEY, how="semi", maintain_order="left"),
         "span": tables["span"].with_columns(folded=True),
     }
 
@@ -171,11 +192,12 @@ def _coarsen_trend(tables: Tables) -> Tables:
     if "trend" not in tables:
         return tables
     width, trend = tables["span"]["bin_s"][0] or 1, tables["trend"]
-    # Counting the cells of a width is several times cheaper than adding them up.
-    cells = trend.select("second", key=pl.struct(KEY).hash())
-    while cells.height > _TREND_CELLS and width <= _WIDEST_BIN_S:
-        cells = cells.with_columns(pl.col("second") // width * width).unique()
-        width *= 2 if cells.height > _TREND_CELLS else 1
+    if trend.height > _TREND_CELLS:
+        # Counting the cells of a width is several times cheaper than adding them up.
+        cells = trend.select("second", key=pl.struct(KEY).hash()).sort("key", "second")
+        is_new_key = cells["key"].ne_missing(cells["key"].shift())
+        while (is_new_key | ((cells["second"] // width).diff() != 0)).sum() > _TREND_CELLS and width <= _WIDEST_BIN_S:
+            width *= 2
     if (trend["second"] % width != 0).any():
         trend = TABLES["trend"].combine([trend.with_columns(pl.col("second") // width * width)])
     return tables | {"trend": trend, "span": tables["span"].with_columns(bin_s=pl.lit(width, pl.Int64))}

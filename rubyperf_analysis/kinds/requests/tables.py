@@ -101,6 +101,7 @@ TABLES = {
     ),
 }
 
+_COUNTED_TEXTS = ("content_type", "content_encoding", "accept_encoding")
 _TEXT_TYPES = r"^text/(?:[^e]|e[^v])|json|javascript|xml"
 _TEXT_PATHS = r"(?:\.(?:html?|css|m?js|json|xml|svg|txt|csv)|/[^/.]*)$"
 
@@ -128,6 +129,15 @@ def with_status(requests: pl.DataFrame) -> pl.DataFrame:
     status = pl.col("status") if "status" in has else pl.lit(None, pl.Int16)
     failed = pl.col("failed").fill_null(status >= 500) if "failed" in has else status >= 500
     return requests.with_columns(status=status, failed=failed, no_status=status.is_null() & ("failed" not in has))
+
+
+def keep_counted_columns(requests: pl.DataFrame) -> pl.DataFrame:
+    """Those that `tables_of` may need. Text becomes categories, since a piece of a line keeps all lines in memory."""
+    texts = [name for name in (*KEY, *_COUNTED_TEXTS) if name in requests.columns]
+    figures = requests.select(pl.selectors.numeric() | pl.selectors.boolean() | pl.selectors.temporal())
+    return figures.hstack(
+        [each.cast(pl.Categorical) if each.dtype == pl.String else each for each in requests.select(texts)]
+    )
 
 
 def tables_of(requests: pl.DataFrame, bin_s: int) -> Tables:
@@ -218,11 +228,15 @@ def _logged_counters(has: set[str]) -> dict[str, pl.Expr]:
 
 def _compression_counters(has: set[str]) -> dict[str, pl.Expr]:
     is_text = (
-        pl.col("content_type").str.contains(_TEXT_TYPES)
+        pl.col("content_type").cast(pl.String).str.contains(_TEXT_TYPES)
         if "content_type" in has
         else pl.col("endpoint").cast(pl.String).str.contains(_TEXT_PATHS)
     )
-    accepts = pl.col("accept_encoding").str.contains("gzip|br|zstd") if "accept_encoding" in has else pl.lit(True)
+    accepts = (
+        pl.col("accept_encoding").cast(pl.String).str.contains("gzip|br|zstd")
+        if "accept_encoding" in has
+        else pl.lit(True)
+    )
     compressed = pl.any_horizontal(
         pl.col(name).is_not_null() for name in ("gzip_ratio", "content_encoding") if name in has
     )
