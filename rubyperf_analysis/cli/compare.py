@@ -6,8 +6,8 @@ from functools import partial
 
 import click
 
-from rubyperf_analysis.cli.policy import policy_options
-from rubyperf_analysis.cli.reading import inputs, read, read_incident, read_options, scheduler_option, warn, working
+from rubyperf_analysis.cli.incident import policy_options, read_incident
+from rubyperf_analysis.cli.reading import inputs, read, read_options, scheduler_option, warn, working
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.diagnosis.incident import incident_of

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import click
 
-from rubyperf_analysis.cli.policy import policy_options
-from rubyperf_analysis.cli.reading import before_option, inputs, read_incident, read_options, warn, working
+from rubyperf_analysis.cli.incident import policy_options, read_incident
+from rubyperf_analysis.cli.reading import before_option, inputs, read_options, warn, working
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.outputs import json_documents, terminal

@@ -6,19 +6,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast, get_args
 
 import click
 
-from rubyperf_analysis.cli.policy import refuse_idle
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.comparing.policy import Policy
-from rubyperf_analysis.diagnosis.incident import Incident, incident_of
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.gathering import Reducer, apart, gather, local_reducer
+from rubyperf_analysis.loading.gathering import Reducer, gather, local_reducer
 from rubyperf_analysis.outputs.writing import OutputType, is_replaceable
 from rubyperf_analysis.source import options as reading_options
 from rubyperf_analysis.source.locate import Location, locate, rereadable
@@ -97,23 +93,6 @@ def inputs(paths: Sequence[str], output: Path | None = None, sort: OutputType | 
         if paths and not found:
             raise UsageError(f"{paths[0]}: it holds nothing but {sort.name}. Name the captures.")
     return list(map(rereadable, found))
-
-
-def read_incident(
-    after: Sequence[Location],
-    before: Sequence[Location],
-    policy: Policy,
-    options: ReadOptions,
-    scheduler: str | None = None,
-    *,
-    keeps_requests: bool = True,
-) -> Incident:
-    options = replace(options, keeps_requests=keeps_requests)
-    if not before:
-        refuse_idle(policy)
-    before, after = apart(before, after)
-    earlier = read(before, options, scheduler) if before else []
-    return incident_of(read(after, options, scheduler), earlier, policy)
 
 
 @contextlib.contextmanager

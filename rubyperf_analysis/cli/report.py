@@ -4,12 +4,11 @@ from pathlib import Path
 
 import click
 
-from rubyperf_analysis.cli.policy import policy_options
+from rubyperf_analysis.cli.incident import policy_options, read_incident
 from rubyperf_analysis.cli.reading import (
     before_option,
     force_option,
     inputs,
-    read_incident,
     read_options,
     warn,
     working,

@@ -16,10 +16,11 @@ from rubyperf_analysis.common.errors import NoEventsError, UsageError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats import list_formats, nginx, rails
 from rubyperf_analysis.formats.base import HEROKU_METRICS_SIGN, STREAMS, Format, Match
-from rubyperf_analysis.formats.logs import Producer, Reader, columns, have_words, records
+from rubyperf_analysis.formats.logs import Preparer, Producer, columns, have_words, records
 from rubyperf_analysis.formats.logs.attempts import AFTERMATH_LINES
 from rubyperf_analysis.formats.logs.keys import own_table
 from rubyperf_analysis.source import wrappers
+from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Lines, Reading
 from rubyperf_analysis.source.stream import Head
@@ -98,7 +99,7 @@ def _read(first: Producer, reading: Reading) -> Iterator[pl.DataFrame]:
     if first.name == "keys" and not reading.options.log_keys:
         raise UsageError("The format `keys` needs --log-keys, as in --log-keys 'duration=took:ms path=request.url'.")
     router = _Router(first, reading)
-    batches = reading.lines(unwrap=not nginx.fits_as_it_is(reading), origins=True)
+    batches = router.prepare(reading.lines(unwrap=not nginx.fits_as_it_is(reading), origins=True))
     has_ended_one = False
     for batch, following in itertools.pairwise(itertools.chain(batches, [None])):
         if batch and (events := router.events_in(batch, is_last=not following)).height:
@@ -130,11 +131,18 @@ class _Router:
         if all(each.name != first.name for each in self.present):
             self.present += [each for each in self.known if each.name == first.name]
         self.first = first
-        self.readers: dict[Producer, Reader] = {}
+        self.readers = {each: each.reader(reading) for each in self.present if each in self.wanted}
         self.repeats = _Repeats(reading)
         if first.stream == "proxy":
             reading.meta["from_server"] = True
         reading.source.largest_chunk //= 2  # as fast here, and a log of any length takes the memory of a short one
+
+    def prepare(self, batches: Iterator[Lines]) -> Iterator[Lines]:
+        """Only the first reader is sure to be handed every line."""
+        first = next(iter(self.readers.values()), None)
+        if not isinstance(first, Preparer):
+            return batches
+        return ahead(replace(batch, data=None, prepared=first.prepare(batch)) for batch in batches)
 
     def events_in(self, batch: Lines, *, is_last: bool) -> pl.DataFrame:
         events: dict[Producer, pl.DataFrame] = {}
@@ -164,6 +172,7 @@ class _Router:
                 if producer not in self.readers:
                     self.readers[producer] = producer.reader(self.reading)
                 events[producer], rest = self.readers[producer].take(lines, is_last=is_last)
+                lines = replace(lines, prepared=None)
             elif producer.name == "keys":
                 rest = lines.frame.filter(~producer.recognises(lines.frame["line"]))
             elif producer is nginx.PRODUCER and (log_format := self.reading.options.log_format):
@@ -171,7 +180,7 @@ class _Router:
             else:  # only what the user describes can be mistaken for another's
                 continue
             if rest.height < lines.frame.height:
-                lines = replace(lines, frame=rest, data=None)
+                lines = replace(lines, frame=rest, data=None, prepared=None)
         return lines
 
     def _unless_cut(self, batch: Lines) -> Lines:

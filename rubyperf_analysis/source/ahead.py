@@ -1,8 +1,10 @@
 """Overlaps the stages of reading. Polars and the decompressors release the GIL."""
 
+import importlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Thread
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -22,6 +24,12 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
     finally:
         # Not waited for: after Ctrl-C the thread may be blocked on a pipe.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def import_ahead(*modules: str) -> None:
+    """Import these modules of ours while the first lines are read, for which one core is enough. It saves 0.05 s."""
+    package = __name__.partition(".")[0]
+    Thread(target=lambda: [importlib.import_module(f"{package}.{name}") for name in modules], daemon=True).start()
 
 
 def side_by_side(work: Callable[[T], U], items: Iterator[T]) -> Iterator[U]:

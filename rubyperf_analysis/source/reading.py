@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
@@ -34,6 +34,8 @@ class Lines:
     """This is the file's last line alone, and it has no line end, so it may be cut."""
     data: bytes | None = None
     """The same lines as one text, for a reader that can cut that faster. None where Polars might take it for zlib."""
+    prepared: Any = None
+    """What the reader of these lines has worked out in advance: see `formats.logs.Preparer`."""
 
 
 @dataclass

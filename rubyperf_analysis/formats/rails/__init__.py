@@ -18,6 +18,7 @@ from typing import Any
 import polars as pl
 
 from rubyperf_analysis.common import units
+from rubyperf_analysis.common.distinct import map_distinct
 from rubyperf_analysis.formats.logs import Producer, columns, prefix
 from rubyperf_analysis.formats.logs.attempts import GAVE_UP
 from rubyperf_analysis.formats.logs.columns import EXCEPTION, FROM_WRAPPER, clock_of, seconds, whole_number, with_time
@@ -41,6 +42,7 @@ _RAISED = (
     rf"(?:{EXCEPTION}::{EXCEPTION}|{EXCEPTION}(?:Error|Exception|Timeout)) \((?:[^0-9]|.*\):$)|{EXCEPTION} \(.*\):$"
 )
 _STARTED_CLOCK_WIDTH = len("2026-12-25 15:26:25 +0000")
+_LOCAL_CLOCK_WIDTH = len("2026-12-25 15:26:25")
 _WEBSOCKET = '" [WebSocket] for '
 _NO_ROUTE = "ActionController::RoutingError"
 _STARTED, _OPENED = pl.col("started"), pl.col("opened")
@@ -73,7 +75,7 @@ def _with_roles(lines: pl.DataFrame, *, of_jobs: bool, full: bool) -> pl.DataFra
     return lines.with_columns(pl.coalesce(ROLE, *roles).cast(pl.Int8))
 
 
-def _classified(lines: pl.DataFrame, *, usual: bool, of_jobs: bool, full: bool) -> tuple[pl.DataFrame, pl.Series]:
+def _classify_lines(lines: pl.DataFrame, *, usual: bool, of_jobs: bool, full: bool) -> tuple[pl.DataFrame, pl.Series]:
     """Return the lines that tell of a request, with their `role` and `writer`; and which lines those are."""
     lines = _with_roles(prefix.parted(lines, usual=usual), of_jobs=of_jobs, full=full)
     if lines["message"].str.contains("ms)  ", literal=True).any():
@@ -100,9 +102,13 @@ class _Reader:
         self.logs_sql = False
         self.last_number = self.unfinished = self.overlapping = 0
 
-    def take(self, lines: Lines, *, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def prepare(self, lines: Lines) -> tuple[pl.DataFrame, pl.DataFrame]:
         usual = self._are_usual(lines.frame["line"])
-        own, is_own = _classified(lines.frame, usual=usual, of_jobs=self.of_jobs, full=self.reading.full)
+        own, is_own = _classify_lines(lines.frame, usual=usual, of_jobs=self.of_jobs, full=self.reading.full)
+        return own, lines.frame.filter(~is_own)
+
+    def take(self, lines: Lines, *, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+        own, rest = lines.prepared or self.prepare(lines)
         self.last_number = lines.frame["number"][-1] if lines.frame.height else self.last_number
         # Action Cable logs two such lines for a connection, and never completes them.
         starts = own["message"].filter(own["role"] == Role.STARTED)
@@ -117,7 +123,7 @@ class _Reader:
             events = pl.concat([events, self._unfinished(paired.unfinished)], how="diagonal_relaxed")
         if is_last:
             self._warn()
-        return self._with_tags(events.sort("number")), lines.frame.filter(~is_own)
+        return self._with_tags(events.sort("number")), rest
 
     def _note_zone(self, lines: pl.Series) -> None:
         """A job's lines name no zone, but the `Started` line of a request beside them does."""
@@ -203,19 +209,16 @@ class _Reader:
             # Where the log names no zone, a wait of hours may be its offset, unless some job began at once.
             is_comparable = (waited_s.min().abs() * 1e6 < columns.ZONE_STEP_US) | ("utc_offset_s" in self.reading.meta)
             return timed.with_columns(waited_s=pl.when(is_comparable).then(waited_s.clip(0))).drop("enqueued")
-        began = prefix.clock_in(pl.col("began"))
-        starts = requests.select(pl.col("began").unique()).with_columns(
-            zone_us=prefix.offset_us(began), began_us=prefix.local_us(began) - prefix.offset_us(began)
-        )
-        if (zones := starts.sort("began")["zone_us"].drop_nulls()).len():
+        starts = _parse_starts(requests["began"])
+        if (zones := starts["zone_us"].drop_nulls()).len():
             self.reading.meta.setdefault("utc_offset_s", zones[0] // 1_000_000)
-        ended_us = pl.col("began_us") + (pl.col("request_s") * 1e6).cast(pl.Int64)
-        requests = requests.join(starts, on="began", how="left", maintain_order="left").with_columns(ended_us=ended_us)
+        ended_us = starts["began_us"] + (requests["request_s"] * 1e6).cast(pl.Int64)
+        requests = requests.with_columns(ended_us=ended_us)
         timed = with_time(requests.sort("number"), self.reading, near_us=pl.col("ended_us"))
         if timed.height and not timed["time"].count():
             self.reading.meta["clock_grain_s"] = 1
         time = pl.col("time").fill_null(pl.col("ended_us").cast(pl.Datetime("us", "UTC")))
-        return timed.with_columns(time).drop("began", "zone_us", "began_us", "ended_us")
+        return timed.with_columns(time).drop("began", "ended_us")
 
     def _with_details(self, requests: pl.DataFrame, ends: pl.DataFrame, inner: pl.DataFrame) -> pl.DataFrame:
         if Role.RENDERED in inner["role"] and (not self.reading.full or self.reading.options.keeps_requests):
@@ -269,6 +272,22 @@ class _Reader:
                 f"Not counted: {units.counted(self.unfinished, 'request')} with a Started line and no Completed line. "
                 "A routing error and a mounted Rack application leave those."
             )
+
+
+def _parse_starts(texts: pl.Series) -> pl.DataFrame:
+    """The zone and the time of `Started` lines, from their last characters."""
+
+    def parse_any(texts: pl.Series) -> pl.DataFrame:
+        clock = prefix.clock_in(pl.first())
+        zone_us = prefix.offset_us(clock)
+        return texts.to_frame().select(zone_us=zone_us, began_us=prefix.local_us(clock) - zone_us)
+
+    # With Ruby's own layout only the zones need patterns, which takes a tenth of the time.
+    local = texts.str.head(_LOCAL_CLOCK_WIDTH).str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False)
+    if local.count() < texts.count():
+        return map_distinct(texts, parse_any)
+    epochs = map_distinct(texts.str.slice(_LOCAL_CLOCK_WIDTH), lambda zones: parse_any("1970-01-01 00:00:00" + zones))
+    return epochs.with_columns(pl.col("began_us") + local.cast(pl.Int64))
 
 
 def _without_error_pages(ends: pl.DataFrame) -> pl.DataFrame:

@@ -11,6 +11,7 @@ S3 Storage (93.1ms) Uploaded file to key: 3k2j
 
 import polars as pl
 
+from rubyperf_analysis.common.distinct import map_distinct
 from rubyperf_analysis.formats.logs.prefix import HEAD
 from rubyperf_analysis.formats.rails import sql
 from rubyperf_analysis.formats.rails.pairing import ROLE, Role
@@ -45,24 +46,26 @@ def with_whole_statements(lines: pl.DataFrame) -> pl.DataFrame:
 
 def templates(details: pl.DataFrame) -> pl.DataFrame:
     """For each request (`at`), a list of what it rendered."""
-    # Two whole matches in place of one pattern with groups take about 7% off the time to read a log.
-    found = details.filter(ROLE == Role.RENDERED).select(
-        template=MESSAGE.str.extract(_TEMPLATE, 0).str.slice(len("Rendered ")).str.strip_suffix(" "),
-        ms=MESSAGE.str.extract(_DURATION, 0).str.strip_chars("(Duration: ms"),
+    rendered = details.filter(ROLE == Role.RENDERED)
+    # Few distinct texts stand before the duration. Working on those takes 5% off the time to read a log.
+    found = rendered.select(
         at="closed_at",
-        renders=MESSAGE.str.extract(r"([0-9]+) (?:times|cache hits)\] \(").cast(pl.Int64, strict=False).fill_null(1),
+        name=MESSAGE.str.split_exact(" (", 0).struct[0],
+        us=_us(MESSAGE.str.extract(_DURATION, 0).str.strip_chars("(Duration: ms")),
     )
-    template = pl.col("template")
-    each = found.drop_nulls().select(
-        "at",
-        templates=pl.struct(
-            template.str.strip_prefix("layout ").str.strip_prefix("collection of "),
-            "renders",
-            is_layout=template.str.starts_with("layout "),
-            us=_us(pl.col("ms")),
-        ),
-    )
+    found = found.hstack(map_distinct(found["name"], _name_templates)).drop_nulls()
+    each = found.select("at", templates=pl.struct("template", "renders", "is_layout", "us"))
     return each.set_sorted("at").group_by("at").agg("templates")
+
+
+def _name_templates(texts: pl.Series) -> pl.DataFrame:
+    text = pl.first() + " "
+    template = text.str.extract(_TEMPLATE, 0).str.slice(len("Rendered ")).str.strip_suffix(" ")
+    return texts.to_frame().select(
+        template=template.str.strip_prefix("layout ").str.strip_prefix("collection of "),
+        renders=text.str.extract(r"([0-9]+) (?:times|cache hits)\] $").cast(pl.Int64, strict=False).fill_null(1),
+        is_layout=template.str.starts_with("layout "),
+    )
 
 
 def statements(details: pl.DataFrame) -> pl.DataFrame:

@@ -1,14 +1,20 @@
-"""The options that say what change matters, for every command that compares."""
+"""Reads an incident and its earlier side, with the options that say what change matters."""
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
 
+from rubyperf_analysis.cli.reading import read
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.policy import Policy, parse_policy
+from rubyperf_analysis.diagnosis.incident import Incident, incident_of
+from rubyperf_analysis.loading.gathering import apart
+from rubyperf_analysis.source.locate import Location
+from rubyperf_analysis.source.options import ReadOptions
 
 _OPTIONS = (
     click.option("--min-effect", metavar="SHARE", help="The smallest change that matters.  [default: 10%]"),
@@ -48,7 +54,18 @@ def _operations(given: tuple[str, ...]) -> tuple[float, float] | None:
     return float(counts[0].replace("_", "")), float(counts[-1].replace("_", ""))
 
 
-def refuse_idle(policy: Policy) -> None:
-    """For a command that was given nothing to compare with."""
-    if policy != Policy():
+def read_incident(
+    after: Sequence[Location],
+    before: Sequence[Location],
+    policy: Policy,
+    options: ReadOptions,
+    scheduler: str | None = None,
+    *,
+    keeps_requests: bool = True,
+) -> Incident:
+    options = replace(options, keeps_requests=keeps_requests)
+    if not before and policy != Policy():
         raise UsageError("--min-effect, --min-delta, --noise, --per and --operation need a comparison. Add --before.")
+    before, after = apart(before, after)
+    earlier = read(before, options, scheduler) if before else []
+    return incident_of(read(after, options, scheduler), earlier, policy)
