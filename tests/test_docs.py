@@ -5,8 +5,8 @@ With UPDATE_DOCS=1, an output that has changed is rewritten in its page. A line 
 """
 
 import contextlib
+import functools
 import os
-import pwd
 import re
 import shlex
 import shutil
@@ -208,8 +208,7 @@ def test_the_output_shown_is_real(snippet, monkeypatch):
 # Debian keeps servers out of a user's PATH.
 PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))])
 # None of a developer's own settings may point a client at another database.
-# With a large first heap, Rails boots without collecting garbage.
-ENVIRONMENT = {"PATH": PATH, "LANG": "C.UTF-8", "RUBY_GC_HEAP_INIT_SLOTS": "600000"}
+ENVIRONMENT = {"PATH": PATH, "LANG": "C.UTF-8"}
 TIMEOUT_S = 120
 
 
@@ -235,9 +234,15 @@ def need_success(script):
         pytest.skip(f"`{script}` fails here: {result.stderr.strip()[:200]}")
 
 
+@functools.cache
+def list_gems():
+    return shell("ruby -e 'puts Gem::Specification.stubs.map(&:name)'").split()
+
+
 def need_gems(*names):
     need("ruby")
-    need_success(f"ruby -e 'ARGV.each {{ |name| gem name }}' {' '.join(names)}")
+    if missing := set(names) - set(list_gems()):
+        pytest.skip(f"these gems are not installed: {', '.join(sorted(missing))}")
 
 
 @contextlib.contextmanager
@@ -289,10 +294,6 @@ def database_folder():
         yield Path(folder)
 
 
-def find_owner(folder):
-    return pwd.getpwuid(folder.stat().st_uid).pw_name
-
-
 @pytest.fixture(autouse=True)
 def _work_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -300,7 +301,9 @@ def _work_in_an_empty_folder(tmp_path, monkeypatch):
 
 # Capture recipes, run for real on a tiny workload
 
-WORK = 'def work = 20_000.times.map { |n| Time.local(2026) if n < 5; "item #{n}" }'
+WORK = "def work = 5.times.map { Time.local(2026).to_s }"
+# Long enough for a sampling profiler, however fast the machine is.
+CPU_WORK = "def work = (start = Process.times.utime; nil until Process.times.utime > start + 0.03)"
 
 
 def shorten(recipe):
@@ -311,6 +314,7 @@ def shorten(recipe):
         r"(INT|sleep) [13]0": r"\1 1",
         "-t2 -c8 -d30s": "-t1 -c1 -d1s",
         "-n 1000": "-n 100",
+        "--runs 5": "--runs 2",
         # Tracing every call into libc while Ruby boots would take three CPU seconds.
         r"(libc\.so.*) ruby app\.rb": r"\1 date",
     }.items():
@@ -395,7 +399,7 @@ def test_perf_of_a_running_worker_is_read(worker_pid):
 def test_the_recipes_of_stackprof_are_read(snippet):
     need_gems("stackprof", "rack")
     app = f"Rack::Builder.app do\n{snippet.code}\nrun ->(_) {{ sleep 0.001; [200, {{}}, []] }}\nend"
-    Path("app.rb").write_text(f"{WORK}\napp = {app}\n100.times {{ app.call({{}}) }}")
+    Path("app.rb").write_text(f"{CPU_WORK}\napp = {app}\n100.times {{ app.call({{}}) }}")
     summaries = read_new_files("ruby -rrack -rstackprof app.rb")
     assert [(each["format"], each["basis"]) for each in summaries] == [("stackprof", "cpu"), ("stackprof", "wall")]
 
@@ -403,7 +407,7 @@ def test_the_recipes_of_stackprof_are_read(snippet):
 @for_each("ruby", "profile = RubyProf")
 def test_the_recipes_of_ruby_prof_and_memory_profiler_are_read(snippet):
     need_gems("ruby-prof", "memory_profiler")
-    Path("app.rb").write_text(f"{WORK.replace('20_000', '100')}\n{snippet.code}")
+    Path("app.rb").write_text(f"{WORK}\n{snippet.code}")
     summaries = read_new_files("ruby -rruby-prof -rmemory_profiler app.rb")
     assert [each["format"] for each in summaries if each["rows"]] == ["ruby-prof", "memory-profiler"]
 
@@ -411,7 +415,7 @@ def test_the_recipes_of_ruby_prof_and_memory_profiler_are_read(snippet):
 @for_each("sql", "-- MySQL")
 def test_the_settings_of_mysql_log_a_slow_statement(snippet, database_folder):
     need("mariadb-install-db", "mariadbd", "mariadb")
-    owner, address = find_owner(database_folder), f"{database_folder}/socket"
+    owner, address = database_folder.owner(), f"{database_folder}/socket"
     options = f"--no-defaults --datadir={database_folder} --skip-innodb --default-storage-engine=Aria"
     with start(f"mariadb-install-db {options} --auth-root-authentication-method=normal", owner) as install:
         assert install.wait() == 0
@@ -453,7 +457,7 @@ def rails_app():
 def postgresql(database_folder):
     """Yields the variables that lead psql to a new server, which has only a Unix socket."""
     need("initdb", "postgres", "psql")
-    data, owner = database_folder / "data", find_owner(database_folder)
+    data, owner = database_folder / "data", database_folder.owner()
     with start(f"initdb --no-sync --auth=trust --username=postgres {data}", owner) as initdb:
         assert initdb.wait() == 0
     variables = {"PGHOST": str(database_folder), "PGUSER": "postgres", "DATABASE_LOG": "postgresql.log"}
@@ -486,7 +490,7 @@ def test_a_service_that_is_set_up_and_captured_as_the_manual_says_is_explained(p
             wait_until(Path("tmp/stackprof/on").exists, script)
             for _ in range(5):
                 with contextlib.closing(HTTPConnection("127.0.0.1", port, timeout=TIMEOUT_S)) as client:
-                    client.request("GET", "/?loops=200000")
+                    client.request("GET", "/?loops=100000")
                     assert client.getresponse().status == 200
             run_sql("SELECT pg_sleep(2)", postgresql)
             script.terminate()
@@ -514,7 +518,9 @@ def test_the_first_gate_fails_on_the_log_of_a_test_with_an_n_plus_one():
 @pytest.mark.usefixtures("rails_app")
 def test_the_gate_with_baselines_passes_on_what_its_script_captures():
     need_success("strace -o /dev/null true")
-    write("perf/capture.sh", BASELINE_SCRIPT.replace("100.times", "5.times"))
+    # Tracing a whole boot would take three CPU seconds.
+    script = BASELINE_SCRIPT.replace("boot.strace bin/rails runner 1", "boot.strace bin/rails --version")
+    write("perf/capture.sh", script.replace("100.times", "5.times"))
     write("rubyperf.toml", BASELINE_GATE)
     shell(BASELINE_COMMAND)
     for trace in Path("tmp/perf").iterdir():
