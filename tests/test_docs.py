@@ -388,9 +388,17 @@ def test_strace_of_a_running_worker_is_read(snippet, worker_pid):
 PERF = claim_code("sh", "sudo perf ")
 
 
+def test_the_options_of_perf_are_in_its_help():
+    """Recording often takes a permission that CI lacks."""
+    need("perf")
+    for line in PERF.splitlines():
+        described = attempt(f"perf {line.split()[2]} -h 2>&1").stdout
+        assert set(re.findall(r" (--?\w+)", line)) <= set(re.findall(r" (--?\w+)", described))
+
+
 def test_perf_of_a_running_worker_is_read(worker_pid):
     need("perf")
-    need_success("perf record -N -o - true >/dev/null")
+    need_success(f"perf record -g -o - -p {worker_pid} -- true >/dev/null")
     summaries = read_new_files(shorten(PERF).replace("PID", worker_pid))
     assert [each["format"] for each in summaries if each["rows"]] == ["perf", "perf-report"]
 
