@@ -6,88 +6,84 @@ from dataclasses import replace
 import polars as pl
 
 from rubyperf_analysis.comparing import calls, drift, profile, queries, requests, series, timeline, timings, wording
-from rubyperf_analysis.comparing.effects import judge
+from rubyperf_analysis.comparing.effects import judge_rows
 from rubyperf_analysis.comparing.evidence import SIDE_NAMES, Evidence, Sides
 from rubyperf_analysis.comparing.policy import Policy
-from rubyperf_analysis.comparing.results import COUNTS, Change, Verdict, combine_verdicts
-from rubyperf_analysis.comparing.runs import hosts_as_runs, level_hosts, odd_runs, took_turns
+from rubyperf_analysis.comparing.results import CHANGED, COUNTS, HAS_MOVED, IS_RATE, Change, Verdict, combine_verdicts
+from rubyperf_analysis.comparing.runs import describe_odd_runs, have_alternated, level_hosts, split_by_host
 
 _EVIDENCE: dict[str, Callable[[Sides, Policy], Evidence]] = {
-    "calls": calls.evidence,
-    "profile": profile.evidence,
-    "timeline": timeline.evidence,
-    "requests": requests.evidence,
-    "timings": timings.evidence,
-    "series": series.evidence,
-    "queries": queries.evidence,
+    "calls": calls.gather_evidence,
+    "profile": profile.gather_evidence,
+    "timeline": timeline.gather_evidence,
+    "requests": requests.gather_evidence,
+    "timings": timings.gather_evidence,
+    "series": series.gather_evidence,
+    "queries": queries.gather_evidence,
 }
 _SHOWN = ("metric", "before", "after", "ratio", "ratio_low", "ratio_high", "verdict")
-_CHANGED = pl.col("verdict").is_in(["better", "worse"])
-_IS_RATE = pl.col("metric").str.ends_with("_rate")
 _IS_COUNT = pl.col("metric").is_in(list(COUNTS))
 
 
 def compare_captures(sides: Sides, policy: Policy, *, alone: bool = True) -> Change:
     """`alone` says that no other format is compared."""
-    by_host = hosts_as_runs(sides)
-    change = _compare(sides, by_host, policy, alone=alone)
+    by_host = split_by_host(sides)
+    change = _compare_runs(sides, by_host, policy, alone=alone)
     if by_host and change.verdict == "inconclusive":
         # Unequal hosts that cannot be paired scatter widely, which must not hide what their logs show together.
-        pooled = _compare(sides, None, policy, alone=alone)
-        if pooled.verdict in ("better", "worse", "mixed"):
+        pooled = _compare_runs(sides, None, policy, alone=alone)
+        if pooled.verdict in CHANGED:
             return replace(pooled, warnings=tuple(dict.fromkeys((*pooled.warnings, *change.warnings))))
     return change
 
 
-def _compare(sides: Sides, by_host: Sides | None, policy: Policy, *, alone: bool) -> Change:
+def _compare_runs(sides: Sides, by_host: Sides | None, policy: Policy, *, alone: bool) -> Change:
     repeated = by_host or sides
     evidence = _bar_after_deaths(_EVIDENCE[sides[0].summary.kind](repeated, policy), sides)
-    key, in_turns = evidence.key, took_turns(repeated)
+    key, in_turns = evidence.key, have_alternated(repeated)
     table = evidence.runs.with_columns(votes=True) if alone and evidence.all_vote_alone else evidence.runs
     table = level_hosts(table, key, by_host) if by_host else table
-    found = judge(table, key, policy.min_effect, lasting=0 if in_turns else drift.LASTING)
-    judged = _without_hollow_gains(_settle_by_counts(found.rows, key), key)
-    judged = _rank_rows(
-        judged.with_columns(pl.col("verdict").replace(dict.fromkeys(evidence.barred, "inconclusive"))), key
-    )
+    judged, shift = judge_rows(table, key, policy.min_effect, lasting=0 if in_turns else drift.LASTING)
+    judged = _doubt_gains_amid_failures(_settle_by_counts(judged, key), key)
+    allowed = pl.col("verdict").replace(dict.fromkeys(evidence.barred, "inconclusive"))
+    judged = _rank_rows(judged.with_columns(allowed), key)
     runs = (len(repeated[0].runs), len(repeated[1].runs))
-    odd = tuple(odd_runs(repeated, evidence))
-    is_measured = bool(judged.filter(~_IS_RATE).height)
+    odd = tuple(describe_odd_runs(repeated, evidence))
+    is_measured = bool(judged.filter(~IS_RATE).height)
     if is_measured and not evidence.regression and _are_identical(sides) and len(set(policy.per or [1])) == 1:
         judged = judged.with_columns(verdict=pl.lit("same"))
         verdict: Verdict = "same"
-        lead, told = "Same: ", "the two sides hold identical figures, as when a capture is compared with itself."
+        is_quiet, detail = False, "the two sides hold identical figures, as when a capture is compared with itself."
     else:
-        verdict = _verdict(judged, evidence)
-        lead, told = wording.Wording(judged, evidence, policy, found.shift, runs, in_turns, odd).sentence(verdict)
-    judged = judged.with_columns(
-        pl.when("negligible").then(pl.lit("inconclusive")).otherwise("verdict").alias("verdict")
-    )
+        verdict = _decide_verdict(judged, evidence)
+        is_quiet, detail = wording.Wording(judged, evidence, policy, shift, runs, in_turns, odd).describe(verdict)
+    judged = judged.with_columns(verdict=pl.when("negligible").then(pl.lit("inconclusive")).otherwise("verdict"))
     shown = (*key, *_SHOWN, "change_share", "peer_ratio", "negligible")
     rows = judged.filter(~pl.col("overall"), ~wording.IS_OF_APPLICATION).select(shown)
+    if evidence.more_columns is not None:
+        rows = rows.join(evidence.more_columns, on=key, how="left", maintain_order="left")
     is_cut = any(run.partial or run.meta.get("died") for side in sides for run in side.runs)
-    # A list of sessions has nothing to compare, which is no fault beside other formats.
+    # A snapshot of a database's sessions has nothing to compare, which is no fault beside other formats.
     has_subject = alone or not evidence.all_vote_alone or bool(evidence.runs.height)
     return Change(
         *sides,
         key=key,
         verdict=verdict,
-        sentence=lead + told,
-        told=told,
-        is_quiet=lead == wording.QUIET,
+        detail=detail,
+        is_quiet=is_quiet,
         subject=evidence.subject,
         members=evidence.members,
         total_decides=evidence.total_decides,
         overall=judged.filter("overall").select(_SHOWN),
-        rows=rows if evidence.beside is None else rows.join(evidence.beside, on=key, how="left", maintain_order="left"),
+        rows=rows,
         app_rows=judged.filter(wording.IS_OF_APPLICATION).select(shown).drop("change_share"),
-        appeared=evidence.appeared,
-        vanished=evidence.vanished,
+        appeared=evidence.unmatched[0],
+        vanished=evidence.unmatched[1],
         notes=(wording.describe_method(judged, policy, runs, by_host=bool(by_host)), *evidence.notes),
         warnings=(*evidence.warnings, *odd),
-        weight=_weight(judged),
-        shift=found.shift.ratio if found.shift else None,
-        has_say=bool(judged["votes"].any()) or not evidence.all_vote_alone,
+        weight=_weigh_change(judged),
+        shift=shift.ratio if shift else None,
+        has_vote=bool(judged["votes"].any()) or not evidence.all_vote_alone,
         # For a cut capture, the gate's allow_partial decides.
         is_blind=(not is_measured and has_subject) or (bool(evidence.barred) and not is_cut),
     )
@@ -105,7 +101,7 @@ def _bar_after_deaths(evidence: Evidence, sides: Sides) -> Evidence:
 
 
 def _settle_by_counts(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
-    """A count that surely moved has a vote, unless the time stayed as it was or went the other way."""
+    """A count that surely moved counts towards the verdict, unless the time stayed as it was or went the other way."""
     ratio = pl.col("ratio").filter(pl.col("metric") == "mean_s", "matters").first().over(key)
     agrees = pl.when(verdict="worse").then(ratio > 1).when(verdict="better").then(ratio < 1).fill_null(False)
     # Each further query is a round trip, which costs more in production than on a test machine.
@@ -113,17 +109,18 @@ def _settle_by_counts(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFram
     return judged.with_columns(votes=pl.col("votes") | (_IS_COUNT & (agrees | more_queries)))
 
 
-def _weight(judged: pl.DataFrame) -> float:
+def _weigh_change(judged: pl.DataFrame) -> float:
+    """The size of the largest change that counts, as a logarithm, times its row's part of the cost."""
     size = pl.col("ratio").fill_null(100).clip(0.01, 100).log().abs()
     part = pl.when("overall").then(1).otherwise(pl.col("cost").clip(wording.MAJOR_COST_SHARE, 1))
-    return float(judged.filter(_CHANGED, "votes").select((size * part).max()).item() or 0)
+    return float(judged.filter(HAS_MOVED, "votes").select((size * part).max()).item() or 0)
 
 
-def _without_hollow_gains(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
+def _doubt_gains_amid_failures(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
     """Where more requests fail, the rest may be faster only because the slow ones died."""
-    failing = _IS_RATE & (pl.col("verdict") == "worse")
-    hollow = (failing.any().over(key) | (failing.any() & pl.col("overall"))) & (pl.col("verdict") == "better")
-    return judged.with_columns(verdict=pl.when(hollow).then(pl.lit("inconclusive")).otherwise("verdict"))
+    failing = IS_RATE & (pl.col("verdict") == "worse")
+    is_doubtful = (failing.any().over(key) | (failing.any() & pl.col("overall"))) & (pl.col("verdict") == "better")
+    return judged.with_columns(verdict=pl.when(is_doubtful).then(pl.lit("inconclusive")).otherwise("verdict"))
 
 
 def _rank_rows(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
@@ -133,35 +130,26 @@ def _rank_rows(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
     delta = pl.col("delta").abs().max().over(key)
     whole = (delta / pl.len().over(key)).filter(~pl.col("overall"), ~pl.col("of_application")).sum()
     ranked = judged.with_columns(
-        change_share=(delta / whole).fill_nan(None).round(9), any_changed=_CHANGED.any().over(key)
+        change_share=(delta / whole).fill_nan(None).round(9), any_changed=HAS_MOVED.any().over(key)
     )
-    order = [
-        "any_changed",
-        "change_share",
-        *key,
-        _CHANGED,
-        _IS_RATE & _CHANGED,
-        _IS_RATE | _IS_COUNT,
-        pl.col("metric").replace("p50_s", ""),
-    ]
-    return ranked.sort(order, descending=[True, True, *(False for _ in key), True, True, False, False], nulls_last=True)
+    # Within a row: what changed comes first, rates before all, and otherwise times with the median first.
+    metrics = [~HAS_MOVED, ~(IS_RATE & HAS_MOVED), IS_RATE | _IS_COUNT, pl.col("metric").replace("p50_s", "")]
+    return ranked.sort(~pl.col("any_changed"), -pl.col("change_share"), *key, *metrics, nulls_last=True)
 
 
-def _verdict(judged: pl.DataFrame, evidence: Evidence) -> Verdict:
+def _decide_verdict(judged: pl.DataFrame, evidence: Evidence) -> Verdict:
     if evidence.regression:
         return "worse"
     overall = combine_verdicts(judged.filter("overall")["verdict"])
     if evidence.total_decides and overall in ("better", "worse"):
         return overall
     # Doubt about a total's parts, a minor row, a tail or a rare error does not undo what the whole rules out.
-    central = ~_IS_RATE & ~pl.col("metric").is_in(wording.TAILS)
-    weighty = pl.col("overall") | (
-        (pl.col("cost") >= wording.MAJOR_COST_SHARE) & central & (not evidence.total_decides)
-    )
-    verdict = combine_verdicts(judged.filter(pl.col("votes") & (_CHANGED | weighty))["verdict"])
-    is_open = evidence.incomplete or bool(
-        judged.filter("votes", weighty, "negligible", pl.col("ratio").log().abs() > wording.STRIKING).height
-    )
+    central = ~IS_RATE & ~pl.col("metric").is_in(wording.TAILS)
+    is_major = (pl.col("cost") >= wording.MAJOR_COST_SHARE) & central & (not evidence.total_decides)
+    weighty = pl.col("overall") | is_major
+    verdict = combine_verdicts(judged.filter(pl.col("votes") & (HAS_MOVED | weighty))["verdict"])
+    striking = judged.filter("votes", weighty, "negligible", pl.col("ratio").log().abs() > wording.STRIKING)
+    is_open = evidence.incomplete or bool(striking.height)
     return "inconclusive" if verdict in evidence.barred or (verdict == "same" and is_open) else verdict
 
 
@@ -169,13 +157,13 @@ def _are_identical(sides: Sides) -> bool:
     before, after = ([side.kind.for_saving(run) for run in side.runs] for side in sides)
     specs = {name: spec for name, spec in sides[0].kind.tables.items() if spec.saved and not spec.optional}
     return len(before) == len(after) and all(
-        _agree(spec.combine([one[name]]), spec.combine([other[name]]))
+        _are_equal(spec.combine([one[name]]), spec.combine([other[name]]))
         for one, other in zip(before, after, strict=True)
         for name, spec in specs.items()
     )
 
 
-def _agree(one: pl.DataFrame, other: pl.DataFrame) -> bool:
+def _are_equal(one: pl.DataFrame, other: pl.DataFrame) -> bool:
     """A summary that an earlier release saved lacks some columns."""
     known = [name for name in one.columns if one[name].count() and other[name].count()]
     return one.height == other.height and one.select(known).equals(other.select(known))

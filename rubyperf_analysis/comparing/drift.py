@@ -15,7 +15,7 @@ import polars as pl
 from rubyperf_analysis.comparing import intervals
 
 LASTING = float(np.log(1.25))
-"""How far a machine may stay off for a whole sitting. More runs do not average that out unless the sides take turns."""
+"""How far a machine's speed may stay off for hours. More runs average that out only if the sides take turns."""
 
 _FEWEST_PEERS, _FEWEST_FOR_SCATTER = 2, 4
 """Two rows give a shift, but their scatter around it needs four."""
@@ -64,9 +64,9 @@ def estimate_shift(rows: pl.DataFrame) -> Shift | None:
     if peers.height < _FEWEST_PEERS:
         return None
     effects = peers["effect"].to_numpy()
-    # An effect of zero is added, so that of two rows the one that stayed is not taken for the one that moved.
-    votes = np.sort([0, *effects])
-    effect = float(np.median(votes))
+    # An effect of zero joins the median. Otherwise, of two rows, one that got slower would pass for drift.
+    with_zero = np.sort([0, *effects])
+    effect = float(np.median(with_zero))
     # The row that lies farthest out may be the one that changed.
     spread = (_MAD_TO_SD * np.median(np.sort(np.abs(effects - np.median(effects)))[:-1])) ** 2
     sampling = peers.select(pl.col("sampling0") / pl.col("runs0") + pl.col("sampling1") / pl.col("runs1")).to_numpy()
@@ -77,7 +77,7 @@ def estimate_shift(rows: pl.DataFrame) -> Shift | None:
         scatter=float(np.sqrt(max(spread - np.median(sampling), 0) / 2)) if peers.height >= _FEWEST_FOR_SCATTER else 0,
         is_certain=2 * int(bound.sum()) >= peers.height,
         is_shared=bool(np.mean(effects * np.sign(effect) > abs(effect) * _FOLLOWING_SHARE) >= _SHARED_BY),
-        without_one=(float(np.median(votes[:-1])), float(np.median(votes[1:]))),
+        without_one=(float(np.median(with_zero[:-1])), float(np.median(with_zero[1:]))),
     )
 
 
@@ -90,28 +90,28 @@ def narrow_beside_peers(rows: pl.DataFrame, runs: pl.DataFrame, shift: Shift | N
     unseen = pl.max_horizontal(high, effect - low).clip(upper_bound=20)
     if shift is None:
         return rows.with_columns(peer_ratio=pl.lit(None, pl.Float64), unseen=unseen.exp() - 1)
-    rows = rows.with_columns(of_others=_shift_of_other_rows(shift))
-    relative = intervals.bounds(_without_machine(rows, runs, shift), rows.select("row", "alpha", "matters"))
+    rows = rows.with_columns(of_others=_estimate_shift_of_others(shift))
+    relative = intervals.compute_bounds(
+        _remove_machine_drift(rows, runs, shift), rows.select("row", "alpha", "matters")
+    )
     rows = rows.join(relative, on="row", how="left", suffix="_beside", maintain_order="left")
     least, most, beside = pl.col("low_beside"), pl.col("high_beside"), effect - pl.col("of_others")
     # Where the code changed most rows, one that stayed behind is no change the other way.
     may_rise, may_fall = (not shift.is_certain or sign * shift.effect > 0 for sign in (1, -1))
     unseen_alone = pl.max_horizontal(most, beside - least, -shift.effect)
+    unseen = (
+        pl.when(least.is_null() | pl.col("overall")).then(unseen).otherwise(pl.min_horizontal(unseen, unseen_alone))
+    )
+    raised = pl.max_horizontal(low, least.clip(upper_bound=effect))
     return rows.with_columns(
-        low=pl.when(least > 0, pl.lit(may_rise))
-        .then(pl.max_horizontal(low, least.clip(upper_bound=effect)))
-        .otherwise(low),
+        low=pl.when(least > 0, pl.lit(may_rise)).then(raised).otherwise(low),
         high=pl.when(most < 0, pl.lit(may_fall)).then(pl.min_horizontal(high, most.clip(effect))).otherwise(high),
         peer_ratio=pl.when(least.is_not_null(), pl.col("value0") > 0).then(beside.exp()),
-        unseen=pl.when(least.is_null() | pl.col("overall"))
-        .then(unseen)
-        .otherwise(pl.min_horizontal(unseen, unseen_alone))
-        .exp()
-        - 1,
+        unseen=unseen.exp() - 1,
     )
 
 
-def _shift_of_other_rows(shift: Shift) -> pl.Expr:
+def _estimate_shift_of_others(shift: Shift) -> pl.Expr:
     """A row that changed pulls the median after it, and so is judged against the median of the rest."""
     if shift.peers < _FEWEST_FOR_SCATTER:
         return pl.lit(shift.effect)
@@ -120,7 +120,7 @@ def _shift_of_other_rows(shift: Shift) -> pl.Expr:
     return pl.when("peer").then(own).otherwise(shift.effect)
 
 
-def _without_machine(rows: pl.DataFrame, runs: pl.DataFrame, shift: Shift) -> pl.DataFrame:
+def _remove_machine_drift(rows: pl.DataFrame, runs: pl.DataFrame, shift: Shift) -> pl.DataFrame:
     """The times as they would have been, had the machine kept one speed."""
     times = runs.filter(pl.col("drift").is_not_null()).join(rows.select("row", "of_others"), on="row")
     level = (pl.col("value") + pl.col("offset")).log()

@@ -5,68 +5,42 @@ the drift cancels. All rows together get one chance in twenty of a false alarm (
 costly rows get most of it.
 """
 
-from dataclasses import dataclass
-
 import polars as pl
 
 from rubyperf_analysis.comparing import drift, intervals
-from rubyperf_analysis.kinds.base import Schema, conform
+from rubyperf_analysis.comparing.evidence import RUNS
+from rubyperf_analysis.kinds.base import conform
 
-ALPHA = 0.05
+_ALPHA = 0.05
+"""The chance of a false alarm in a whole comparison."""
 _OVERALL_ALPHA = 0.25
-"""The part of ALPHA that the overall figures get."""
+"""The part of that chance that the overall figures get. The rows get the rest."""
 _EQUAL_ALPHA = 0.05
-"""The part of the rows' error rate that they share equally. The rest goes by the square of their cost."""
+"""The part of the rows' chance that they share equally. The rest goes by the square of their cost."""
 _ADVISED_ROWS = 50
 """Only a leading row can be named in advice, and working out the runs needed is slow."""
 
-RUNS: Schema = {
-    "metric": pl.String,
-    "overall": pl.Boolean,
-    "side": pl.Int8,  # 0 before, 1 after
-    "run": pl.Int32,  # numbered through both sides
-    "value": pl.Float64,
-    "variance": pl.Float64,  # of the value's logarithm, from sampling within the run
-    "freedom": pl.Float64,  # behind that variance, if few
-    "events": pl.Float64,  # for a value that is a count of random events, in place of `variance`
-    "per_event": pl.Float64,  # and what one event adds to the value
-    # The rest are the same in all runs of a row.
-    "offset": pl.Float64,  # added before the logarithm, so that zero has one
-    "floor": pl.Float64,  # no difference up to this matters
-    "noise": pl.Float64,  # the row's own, from run to run
-    "drift": pl.Float64,  # the machine's, which all rows share; null for what no machine changes
-    "peer": pl.Boolean,  # whether the row is steady enough to tell how the machine moved
-    "cost": pl.Float64,  # the row's part of the whole, from 0 to 1
-    "priority": pl.Float64,  # its claim on the error rate, beside other metrics of the same cost; 1 if null
-    "delta": pl.Float64,  # what the row adds to the whole change
-    "bursty": pl.Boolean,  # one bad run is a fault, so only the scatter of the lower side is noise
-    "votes": pl.Boolean,  # whether its verdict counts towards the comparison's
-}
 
+def judge_rows(
+    runs: pl.DataFrame, key: tuple[str, ...], min_effect: float, lasting: float
+) -> tuple[pl.DataFrame, drift.Shift | None]:
+    """Return a row for each key and metric that both sides have, and how the median row moved.
 
-@dataclass(frozen=True, eq=False)
-class Judged:
-    rows: pl.DataFrame
-    """One for each key and metric that both sides have."""
-    shift: drift.Shift | None
-
-
-def judge(runs: pl.DataFrame, key: tuple[str, ...], min_effect: float, *, lasting: float = 0.0) -> Judged:
-    """`lasting` is the shift, as a logarithm, that a machine may keep up through all the runs of one side."""
+    `lasting` is the shift, as a logarithm, that a machine may keep up through all the runs of one side.
+    """
     names = [*key, "metric", "overall"]
     runs = _number_rows(runs, names)
     alone = runs.with_columns(noise=(pl.col("noise") ** 2 + pl.col("drift").fill_null(0) ** 2).sqrt())
     labels = runs.group_by("row").agg(pl.col(*names, "drift", "peer").first())
-    rows = intervals.whole_sides(alone).join(labels, on="row", maintain_order="left")
+    rows = intervals.summarize_sides(alone).join(labels, on="row", maintain_order="left")
     before, after, offset = pl.col("value0"), pl.col("value1"), pl.col("offset")
-    # What matters lies beyond these, in the metric's own unit.
+    # A later value matters if it is above `ceiling` or below `ground`.
     ceiling = pl.max_horizontal(before * (1 + min_effect), before + pl.col("floor")) * (1 + 1e-9)
     ground = pl.min_horizontal(before / (1 + min_effect), before - pl.col("floor")) * (1 - 1e-9)
-    rows = rows.with_columns(alpha=_alpha(), matters=(after > ceiling) | (after < ground))
+    rows = rows.with_columns(alpha=_share_out_alpha(), matters=(after > ceiling) | (after < ground))
     asked = rows.select("row", "alpha", "matters")
-    rows = drift.widen_for_lasting_drift(
-        rows.join(intervals.bounds(alone, asked), on="row", maintain_order="left"), lasting
-    )
+    rows = rows.join(intervals.compute_bounds(alone, asked), on="row", maintain_order="left")
+    rows = drift.widen_for_lasting_drift(rows, lasting)
     shift = drift.estimate_shift(rows)
     rows = drift.narrow_beside_peers(rows, runs, shift)
 
@@ -84,7 +58,7 @@ def judge(runs: pl.DataFrame, key: tuple[str, ...], min_effect: float, *, lastin
     gap = pl.when("matters").then(size).otherwise(((ceiling + offset) / (before + offset)).log() - size)
     rows = rows.with_columns(verdict=verdict, gap=gap)
     open_rows = rows.filter(verdict="inconclusive").top_k(_ADVISED_ROWS, by=["overall", "cost", "row"])
-    advice = open_rows.select("row", runs_needed=intervals.runs_to_reach(open_rows, open_rows["gap"].to_numpy()))
+    advice = open_rows.select("row", runs_needed=intervals.count_runs_needed(open_rows, open_rows["gap"].to_numpy()))
     ratios = {"ratio": after / before, "ratio_low": low.clip(0) / before, "ratio_high": high.clip(0) / before}
     judged = rows.join(advice, on="row", how="left", maintain_order="left").select(
         *names,
@@ -95,7 +69,7 @@ def judge(runs: pl.DataFrame, key: tuple[str, ...], min_effect: float, *, lastin
         follows_machine=pl.col("drift").is_not_null(),
         negligible=~pl.col("matters") & ((after > before * (1 + min_effect)) | (after < before / (1 + min_effect))),
     )
-    return Judged(judged, shift)
+    return judged, shift
 
 
 def _number_rows(runs: pl.DataFrame, names: list[str]) -> pl.DataFrame:
@@ -110,11 +84,11 @@ def _number_rows(runs: pl.DataFrame, names: list[str]) -> pl.DataFrame:
     )
 
 
-def _alpha() -> pl.Expr:
-    """Costly rows get more of the error rate, so that ten thousand small endpoints do not blind the large ones."""
+def _share_out_alpha() -> pl.Expr:
+    """Each row's chance of a false alarm. Costly rows get more, so that ten thousand small ones do not hide them."""
     priority = pl.col("priority").fill_null(1)
     equal, by_cost = ((claim / claim.sum().over("overall")) for claim in (priority, priority * pl.col("cost") ** 2))
     weight = (_EQUAL_ALPHA * equal + (1 - _EQUAL_ALPHA) * by_cost).fill_nan(equal)
     part = pl.when("overall").then(_OVERALL_ALPHA).otherwise(1 - _OVERALL_ALPHA)
     part = pl.when(pl.col("overall").n_unique() == 1).then(1.0).otherwise(part)
-    return ALPHA * part * weight
+    return _ALPHA * part * weight

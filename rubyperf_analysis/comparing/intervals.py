@@ -12,46 +12,49 @@ from numpy.typing import NDArray
 from scipy import special
 
 MOST_RUNS = 50
-OF_ROW = ("offset", "floor", "noise", "cost", "priority", "delta", "bursty", "votes")
+"""Advice never asks for more runs a side."""
+_ROW_COLUMNS = ("offset", "floor", "noise", "cost", "priority", "delta", "bursty", "votes")
 """The columns that are the same in all runs of a row."""
-_OF_SIDE = ("runs", "value", "mean", "scatter", "sampling", "freedom", "events", "per_event")
+_SIDE_COLUMNS = ("runs", "value", "mean", "scatter", "sampling", "freedom", "events", "per_event")
 _PRIOR_RUNS = 2.0
 """The assumed noise weighs as this many runs: enough to steady two or three real ones, which then outweigh it."""
 _MANY_DEGREES = 1e4
+"""Degrees of freedom at which Student's distribution is the normal one."""
 
 Array = NDArray[np.float64]
 Columns = dict[str, Array]
 
 
-def whole_sides(runs: pl.DataFrame) -> pl.DataFrame:
+def summarize_sides(runs: pl.DataFrame) -> pl.DataFrame:
     """One line for each `row` that both sides have. Columns that end in 0 are of before, and in 1 of after."""
-    sides = _running_sums(runs, pl.col("value")).filter(pl.col("runs") == pl.len().over("row", "side"))
+    sides = _accumulate_runs(runs, pl.col("value")).filter(pl.col("runs") == pl.len().over("row", "side"))
     calm = pl.when(pl.col("value0") <= pl.col("value1")).then("scatter0").otherwise("scatter1")
     return _pair_sides(sides).with_columns(
         pl.when("bursty").then(calm).otherwise(name).alias(name) for name in ("scatter0", "scatter1")
     )
 
 
-def bounds(runs: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+def compute_bounds(runs: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     """Return `low` and `high` for the logarithm of each ratio. `rows` has `row`, `alpha` and `matters`.
 
     One very slow run widens the scatter, and could hide a regression that the other runs show. So the lower bound is
     also worked out without the most extreme runs, one by one, and the highest is kept. The upper bound likewise.
     """
-    found = [_interval_of(whole_sides(runs).join(rows, on="row"))]
-    repeated = runs.filter(~pl.col("bursty"), pl.len().over("row") > 2).join(
-        rows.filter("matters"), on="row", how="semi"
-    )
+    found = [_compute_interval(summarize_sides(runs).join(rows, on="row"))]
+    repeated = runs.filter(~pl.col("bursty"), pl.len().over("row") > 2)
+    repeated = repeated.join(rows.filter("matters"), on="row", how="semi")
     if repeated.is_empty():
         return found[0]
     closest_first = pl.col("value") * (2 * pl.col("side") - 1)
     for name, order in (("low", closest_first), ("high", -closest_first)):
-        found.append(_interval_of(_pair_sides(_running_sums(repeated, order)).join(rows, on="row")).select("row", name))
+        found.append(
+            _compute_interval(_pair_sides(_accumulate_runs(repeated, order)).join(rows, on="row")).select("row", name)
+        )
     return pl.concat(found, how="diagonal").group_by("row").agg(pl.col("low").max(), pl.col("high").min())
 
 
-def runs_to_reach(sides: pl.DataFrame, gap: Array) -> pl.Series:
-    """The fewest runs a side that would narrow each of these `whole_sides` to `gap`, if they scatter as those did."""
+def count_runs_needed(sides: pl.DataFrame, gap: Array) -> pl.Series:
+    """For each line of `summarize_sides`, the fewest runs a side that would narrow its interval to `gap`."""
     now = _as_arrays(sides)
     fewest = np.minimum(now["runs0"], now["runs1"])
     needed = np.full(sides.height, np.nan)
@@ -59,16 +62,15 @@ def runs_to_reach(sides: pl.DataFrame, gap: Array) -> pl.Series:
         then = dict(now)
         for side in "01":
             had, growth = now["runs" + side], runs / now["runs" + side]
-            then["scatter" + side] = np.where(
-                had == 1, now["noise"] ** 2 + now["sampling" + side], now["scatter" + side]
-            )
+            assumed = now["noise"] ** 2 + now["sampling" + side]
+            then["scatter" + side] = np.where(had == 1, assumed, now["scatter" + side])
             then["runs" + side] = np.full(sides.height, float(runs))
             then["freedom" + side] = now["freedom" + side] * growth
-        needed = np.where((_half_widths(then)[0] < gap) & (runs > fewest), runs, needed)
+        needed = np.where((_compute_half_widths(then)[0] < gap) & (runs > fewest), runs, needed)
     return pl.Series(needed).fill_nan(None).cast(pl.Int64)
 
 
-def _running_sums(runs: pl.DataFrame, order: pl.Expr) -> pl.DataFrame:
+def _accumulate_runs(runs: pl.DataFrame, order: pl.Expr) -> pl.DataFrame:
     """Each line sums up the runs of its row and side so far. Sorted, so that no sum depends on the order of files."""
     group = ("row", "side")
     count, value = pl.int_range(1, pl.len() + 1).over(group), pl.col("value")
@@ -82,7 +84,7 @@ def _running_sums(runs: pl.DataFrame, order: pl.Expr) -> pl.DataFrame:
     geometric = pl.col("first") + (pl.col("first") + pl.col("offset")) * (mean(step).exp() - 1)
     return levels.select(
         *group,
-        *OF_ROW,
+        *_ROW_COLUMNS,
         runs=count,
         value=pl.when("bursty").then(mean(value)).otherwise(geometric),
         mean=mean(value),
@@ -95,22 +97,22 @@ def _running_sums(runs: pl.DataFrame, order: pl.Expr) -> pl.DataFrame:
 
 
 def _pair_sides(sides: pl.DataFrame) -> pl.DataFrame:
-    before = sides.filter(side=0).select("row", *OF_ROW, pl.col(_OF_SIDE).name.suffix("0"))
-    after = sides.filter(side=1).select("row", pl.col(_OF_SIDE).name.suffix("1"))
+    before = sides.filter(side=0).select("row", *_ROW_COLUMNS, pl.col(_SIDE_COLUMNS).name.suffix("0"))
+    after = sides.filter(side=1).select("row", pl.col(_SIDE_COLUMNS).name.suffix("1"))
     effect = ((pl.col("value1") + pl.col("offset")) / (pl.col("value0") + pl.col("offset"))).log()
     return before.join(after, on="row", maintain_order="left").with_columns(effect=effect)
 
 
 def _as_arrays(sides: pl.DataFrame) -> Columns:
-    names = (*(name + side for name in _OF_SIDE for side in "01"), "offset", "noise", "alpha")
+    names = (*(name + side for name in _SIDE_COLUMNS for side in "01"), "offset", "noise", "alpha")
     return {name: sides[name].cast(pl.Float64).to_numpy() for name in names}
 
 
-def _interval_of(sides: pl.DataFrame) -> pl.DataFrame:
+def _compute_interval(sides: pl.DataFrame) -> pl.DataFrame:
     """For a count of events, exact bounds take the place of the sampling error."""
     column = _as_arrays(sides)
-    plain, from_noise = _half_widths(column)
-    low, high = _exact_bounds(column, column["alpha"])
+    plain, from_noise = _compute_half_widths(column)
+    low, high = _compute_exact_bounds(column)
     effect = np.log((column["mean1"] + column["offset"]) / (column["mean0"] + column["offset"]))
     counted = ~np.isnan(column["events0"] + column["events1"])
     below = np.where(counted, np.hypot(np.maximum(effect - low, 0), from_noise), plain)
@@ -118,7 +120,7 @@ def _interval_of(sides: pl.DataFrame) -> pl.DataFrame:
     return sides.select("row", low=pl.col("effect") - pl.Series(below), high=pl.col("effect") + pl.Series(above))
 
 
-def _half_widths(column: Columns) -> tuple[Array, Array]:
+def _compute_half_widths(column: Columns) -> tuple[Array, Array]:
     """Half the interval of the logarithm of the ratio, and what it would be from the noise between runs alone."""
     noise, parts, freedoms = [], [], []
     seen = np.maximum(*(np.maximum(column[f"scatter{side}"] - column[f"sampling{side}"], 0) for side in "01"))
@@ -137,9 +139,9 @@ def _half_widths(column: Columns) -> tuple[Array, Array]:
     return quantile * np.sqrt(parts[0] + parts[1]), quantile * np.sqrt(noise[0] + noise[1])
 
 
-def _exact_bounds(column: Columns, alpha: Array) -> tuple[Array, Array]:
+def _compute_exact_bounds(column: Columns) -> tuple[Array, Array]:
     """Clopper and Pearson's bounds on the logarithm of a ratio of counts, which hold for few events and for none."""
-    first, second = column["events0"], column["events1"]
+    first, second, alpha = column["events0"], column["events1"], column["alpha"]
     lowest = np.where(second > 0, special.betaincinv(np.maximum(second, 1e-9), first + 1, alpha / 2), 0)
     highest = np.where(first > 0, special.betaincinv(second + 1, np.maximum(first, 1e-9), 1 - alpha / 2), 1)
     scale = column["per_event1"] / column["per_event0"]

@@ -8,35 +8,28 @@ from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.changes import compare_captures
 from rubyperf_analysis.comparing.evidence import Sides
 from rubyperf_analysis.comparing.policy import Policy
-from rubyperf_analysis.comparing.results import COUNTS, Change, Result, Verdict, combine_verdicts
+from rubyperf_analysis.comparing.results import CHANGED, COUNTS, Change, Result, Verdict, combine_verdicts
 from rubyperf_analysis.loading.captures import Capture
 
 
 def compare_sides(before: Sequence[Capture], after: Sequence[Capture], policy: Policy) -> Result:
-    before, after = _comparable(before), _comparable(after)
+    before, after = _keep_comparable(before), _keep_comparable(after)
     pairs = _pair_formats(before, after)
     if policy.per and not any(pair[0].kind.takes_per for pair in pairs):
         raise UsageError(f"{after[0].name}: --per does not apply to this {after[0].title}. Leave it out.")
     per_kind = [policy if pair[0].kind.takes_per else replace(policy, per=None) for pair in pairs]
     found = [compare_captures(pair, each, alone=len(pairs) == 1) for pair, each in zip(pairs, per_kind, strict=True)]
-    heard = [change for change in found if change.has_say] or found
-    verdict = combine_verdicts(change.verdict for change in heard)
-    changes = tuple(sorted(found, key=lambda change: _importance(change, verdict)))
-    sentence = changes[0].sentence if len(changes) == 1 else _summary_sentence(changes, verdict, heard)
+    voting = [change for change in found if change.has_vote] or found
+    verdict = combine_verdicts(change.verdict for change in voting)
+    changes = tuple(sorted(found, key=lambda change: _rank_change(change, verdict)))
+    sentence = changes[0].sentence if len(changes) == 1 else _sum_up_formats(changes, verdict, voting)
     paired = [capture for pair in pairs for capture in pair]
-    return Result(
-        verdict,
-        sentence,
-        changes,
-        unpaired=tuple(
-            f"{capture.name}: not compared, because the other side has no {capture.title}."
-            for capture in (*before, *after)
-            if capture not in paired
-        ),
-    )
+    lone = (capture for capture in (*before, *after) if capture not in paired)
+    unpaired = tuple(f"{each.name}: not compared, because the other side has no {each.title}." for each in lone)
+    return Result(verdict, sentence, changes, unpaired)
 
 
-def _comparable(side: Sequence[Capture]) -> list[Capture]:
+def _keep_comparable(side: Sequence[Capture]) -> list[Capture]:
     if found := [capture for capture in side if capture.kind.is_compared]:
         return found
     raise UsageError(
@@ -45,35 +38,28 @@ def _comparable(side: Sequence[Capture]) -> list[Capture]:
     )
 
 
-def _importance(change: Change, verdict: Verdict) -> tuple[float, ...]:
+def _rank_change(change: Change, verdict: Verdict) -> tuple[float, ...]:
     """Of the formats that agree with the verdict, what users waited for leads, and then the largest change."""
-    is_open = change.verdict not in ("better", "worse", "mixed")
-    disagrees = change.verdict != verdict and is_open
+    disagrees = change.verdict not in (verdict, *CHANGED)
     has_counts = change.rows["metric"].is_in(list(COUNTS)).any()
-    return (
-        not change.has_say,
-        disagrees,
-        not change.after.kind.is_user_facing,
-        change.is_quiet,
-        -change.weight,
-        not has_counts,
-    )
+    is_indirect = not change.after.kind.is_user_facing
+    return not change.has_vote, disagrees, is_indirect, change.is_quiet, -change.weight, not has_counts
 
 
-def _summary_sentence(changes: Sequence[Change], verdict: Verdict, heard: Sequence[Change]) -> str:
-    agreeing = [change for change in changes if change in heard and change.verdict == verdict]
+def _sum_up_formats(changes: Sequence[Change], verdict: Verdict, voting: Sequence[Change]) -> str:
+    agreeing = [change for change in changes if change in voting and change.verdict == verdict]
     leads = agreeing[:1] or [next(each for each in changes if each.verdict == way) for way in ("better", "worse")]
     if verdict == "inconclusive" and leads[0].is_quiet:
-        quiet = len(heard) - sum(not each.is_quiet for each in agreeing)
-        among = ("" if quiet == len(heard) else f"{quiet} of ") + units.counted(len(heard), "format")
-        return f"No change beyond noise in {among}; in {leads[0].after.title}, {leads[0].told}"
-    told = " ".join(f"In {lead.after.title}, {lead.told}" for lead in leads)
-    among = "" if verdict == "mixed" else f" in {len(agreeing)} of {units.counted(len(heard), 'format')}"
-    return f"{verdict.capitalize()}{among}. {told}"
+        quiet = len(voting) - sum(not each.is_quiet for each in agreeing)
+        among = ("" if quiet == len(voting) else f"{quiet} of ") + units.counted(len(voting), "format")
+        return f"No change beyond noise in {among}; in {leads[0].after.title}, {leads[0].detail}"
+    details = " ".join(f"In {lead.after.title}, {lead.detail}" for lead in leads)
+    among = "" if verdict == "mixed" else f" in {len(agreeing)} of {units.counted(len(voting), 'format')}"
+    return f"{verdict.capitalize()}{among}. {details}"
 
 
 def _pair_formats(before: Sequence[Capture], after: Sequence[Capture]) -> list[Sides]:
-    candidates = [(old, new) for old in before for new in after if not _why_unlike(old, new)]
+    candidates = [(old, new) for old in before for new in after if not _explain_mismatch(old, new)]
     if len(before) > 1 or len(after) > 1:
         candidates = [(old, new) for old, new in candidates if old.summary.format == new.summary.format]
     pairs: list[Sides] = []
@@ -82,12 +68,12 @@ def _pair_formats(before: Sequence[Capture], after: Sequence[Capture]) -> list[S
             pairs.append((old, new))
     if not pairs:
         sides = " with ".join(", ".join(f"{each.name} ({each.title})" for each in side) for side in (before, after))
-        why = _why_unlike(before[0], after[0]) or "they share no format"
+        why = _explain_mismatch(before[0], after[0]) or "they share no format"
         raise UsageError(f"Cannot compare {sides}: {why}. Capture both sides the same way.")
     return pairs
 
 
-def _why_unlike(before: Capture, after: Capture) -> str | None:
+def _explain_mismatch(before: Capture, after: Capture) -> str | None:
     old, new = before.summary, after.summary
     if old.kind != new.kind:
         return f"one is of the kind {old.kind} and the other {new.kind}"

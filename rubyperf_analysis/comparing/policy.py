@@ -28,9 +28,8 @@ def parse_policy(
 ) -> Policy:
     """From values as users write them: `10%` or 0.1, `2ms` or 0.002."""
     counts = None if per is None else tuple(per) if isinstance(per, tuple | list) else (per, per)
-    if counts is not None and not (
-        len(counts) == 2 and all(isinstance(n, int | float) and 0 < n < 1e18 for n in counts)
-    ):
+    are_valid = counts and len(counts) == 2 and all(isinstance(n, int | float) and 0 < n < 1e18 for n in counts)
+    if per is not None and not are_valid:
         raise UsageError(f"per is {per!r}. Give the operations in one run: one count above 0, or one for each side.")
     return Policy(
         min_effect=Policy.min_effect if min_effect is None else _parse_share("The smallest effect", min_effect),

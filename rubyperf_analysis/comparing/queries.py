@@ -1,20 +1,22 @@
 """Queries are judged by the database's time for equal work, and each statement by its time, calls and mean.
 
-Beside other formats they have no say in the verdict: more traffic raises them too, and users wait for requests.
+Beside other formats they do not count towards the verdict: more traffic raises them too, and users wait for requests.
 """
 
 import polars as pl
 
 from rubyperf_analysis.comparing.evidence import (
+    EVERY_VERDICT,
     Evidence,
     Sides,
     bar_incomplete,
-    equal_work_note,
+    count_operations,
+    describe_operations,
     fill_zeros,
+    find_unmatched_keys,
     join_total_and_rows,
-    noise_columns,
+    make_noise_columns,
     stack_runs,
-    unmatched_keys,
 )
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds import merge
@@ -22,16 +24,17 @@ from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.queries import counts_statements, statements_of
 from rubyperf_analysis.kinds.queries.counters import growth_of
 
-NOISE = 0.05
+_NOISE = 0.05
 _CALLS_NOISE = 0.02
 _FEWEST_CALLS = 10
+"""Fewer calls are no change of a count, and too few for a mean."""
 _GRAIN_S = 1e-5
-_UNLIKE_THRESHOLDS, _FEWEST_FOR_THRESHOLD = 2.0, 30
+"""The least time that the databases' logs tell apart."""
+_UNLIKE_THRESHOLD_RATIO, _FEWEST_FOR_THRESHOLD = 2.0, 30
 """Among this many slow calls, the fastest is nearly always within this factor of the threshold."""
-_ALL_VERDICTS = frozenset({"better", "worse", "mixed", "same"})
 
 
-def _by_statement(run: Summary) -> pl.DataFrame:
+def _sum_by_statement(run: Summary) -> pl.DataFrame:
     """`squares` is the sum of the squared times. Counters lack it, and their times are taken to vary by their mean."""
     seconds, calls = pl.col("us") / 1e6, pl.col("count")
     sums = statements_of(run).group_by(name="query").agg(value=seconds.sum(), calls=calls.sum())
@@ -40,10 +43,10 @@ def _by_statement(run: Summary) -> pl.DataFrame:
     return sums.join(squares, on="name", how="left").with_columns(pl.col("squares").fill_null(assumed))
 
 
-def evidence(sides: Sides, policy: Policy) -> Evidence:
+def gather_evidence(sides: Sides, policy: Policy) -> Evidence:
     amounts = ["value", "calls", "squares"]
-    listed = stack_runs(sides, _by_statement)
-    runs = stack_runs(sides, lambda run: _by_statement(run).select(pl.col(amounts).sum(), complete=True))
+    listed = stack_runs(sides, _sum_by_statement)
+    runs = stack_runs(sides, lambda run: _sum_by_statement(run).select(pl.col(amounts).sum(), complete=True))
     is_thresholded = any(side.summary.meta.get("is_thresholded") for side in sides)
     # One slow call more or less is the least that a log with a threshold can show.
     grain_s = max(_GRAIN_S, *(side.summary.meta.get("threshold_s", 0) * is_thresholded for side in sides))
@@ -54,12 +57,12 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         "variance": spread,
         "offset": grain_s / 2,
         "floor": max(policy.min_delta_s, grain_s),
-        **noise_columns(policy, NOISE),
+        **make_noise_columns(policy, _NOISE),
     }
     rows = fill_zeros(listed, runs, amounts).with_columns(**timing)
     times = join_total_and_rows(rows, runs.with_columns(**timing), policy)
     parts = times.filter(~pl.col("overall"))
-    per_run = pl.when(side=0).then(policy.per[0]).otherwise(policy.per[1]) if policy.per else pl.lit(1.0)
+    per_run = count_operations(policy)
     counts = parts.drop("variance", "drift").with_columns(
         metric=pl.lit("calls"),
         value=calls / per_run,
@@ -79,7 +82,6 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     judged = pl.concat([times] if is_thresholded else [times, counts, means], how="diagonal_relaxed")
     barred, warnings = bar_incomplete([side.summary.partial for side in sides])
     obstacle = _find_obstacle(sides)
-    appeared, vanished = (each.rename({"name": "query"}) for each in unmatched_keys(listed, ["name"], "calls"))
     return Evidence(
         key=("query",),
         runs=judged.filter(counts_statements(sides[0].summary)).with_columns(votes=False).rename({"name": "query"}),
@@ -87,12 +89,11 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         members="statement",
         total_decides=True,
         all_vote_alone=True,
-        appeared=appeared,
-        vanished=vanished,
+        unmatched=find_unmatched_keys(listed.rename({"name": "query"}), ["query"], "calls"),
         incomplete=is_thresholded,
-        notes=(equal_work_note(policy), *_notes(sides, is_thresholded=is_thresholded)),
+        notes=(describe_operations(policy), *_list_notes(sides, is_thresholded=is_thresholded)),
         warnings=(obstacle, *warnings) if obstacle else warnings,
-        barred=_ALL_VERDICTS if obstacle else barred,
+        barred=EVERY_VERDICT if obstacle else barred,
     )
 
 
@@ -102,7 +103,7 @@ def _find_obstacle(sides: Sides) -> str | None:
     lowest, highest = sorted(each.meta.get("threshold_s", 0) for each in (before, after))
     are_many = min(side.totals["queries"] or 0 for side in sides) >= _FEWEST_FOR_THRESHOLD
     if before.meta.get("is_thresholded") != after.meta.get("is_thresholded") or (
-        before.meta.get("is_thresholded") and are_many and highest > _UNLIKE_THRESHOLDS * lowest
+        before.meta.get("is_thresholded") and are_many and highest > _UNLIKE_THRESHOLD_RATIO * lowest
     ):
         return "The two sides do not seem to log from the same threshold. Capture both with the same settings."
     if before.meta.get("is_cumulative") != after.meta.get("is_cumulative"):
@@ -112,7 +113,7 @@ def _find_obstacle(sides: Sides) -> str | None:
     return None
 
 
-def _notes(sides: Sides, *, is_thresholded: bool) -> list[str]:
+def _list_notes(sides: Sides, *, is_thresholded: bool) -> list[str]:
     if is_thresholded:
         return ["A call that crosses the log's threshold adds its whole time, so the ratios overstate a change."]
     if sides[0].summary.meta.get("is_cumulative"):

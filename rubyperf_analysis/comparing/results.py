@@ -1,4 +1,4 @@
-"""What a comparison is asked, and what it answers."""
+"""What a comparison answers, and how its figures are written."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -39,7 +39,6 @@ class Change:
     after: Capture
     key: tuple[str, ...]
     verdict: Verdict
-    sentence: str
     overall: pl.DataFrame
     """Like `rows`, without a key."""
     rows: pl.DataFrame
@@ -50,8 +49,8 @@ class Change:
     vanished: pl.DataFrame
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
-    told: str
-    """The sentence without its verdict."""
+    detail: str
+    """What follows the verdict in `sentence`."""
     is_quiet: bool
     """It is inconclusive, and nothing in it even hints at a change."""
     weight: float
@@ -59,15 +58,19 @@ class Change:
     shift: float | None
     """The ratio of the median row, where there are enough rows that follow the machine."""
     app_rows: pl.DataFrame
-    """Like `rows`, for the application's own methods with all that they call. They overlap, and so stand apart."""
-    has_say: bool
+    """Like `rows`, for the application's own methods with all that they call. They overlap, unlike `rows`."""
+    has_vote: bool
     """Its verdict counts beside those of other formats."""
     is_blind: bool
-    """No regression could have shown."""
+    """The captures could not have shown a regression, so the gate must not pass them."""
     subject: str
     members: str
     total_decides: bool
     """`subject`, `members` and `total_decides` are as in `Evidence`."""
+
+    @property
+    def sentence(self) -> str:
+        return ("No change beyond noise; " if self.is_quiet else f"{self.verdict.capitalize()}: ") + self.detail
 
     @property
     def sides(self) -> dict[str, Capture]:
@@ -87,13 +90,13 @@ class Result:
     """Warnings about captures with no partner on the other side."""
 
     def warnings(self, *, quoting: bool = False) -> list[str]:
-        sides = (capture for change in self.changes for capture in (change.before, change.after))
+        sides = (capture for change in self.changes for capture in change.sides.values())
         read = (text for capture in sides for text in capture.warnings(quoting=quoting))
         return list(dict.fromkeys((*read, *self.unpaired, *(text for each in self.changes for text in each.warnings))))
 
 
 def combine_verdicts(verdicts: Iterable[str]) -> Verdict:
-    """A change outweighs doubt elsewhere; `same` needs all."""
+    """A change in one part outweighs doubt about another, and the whole is `same` only if every part is."""
     found = set(verdicts)
     if "mixed" in found or {"better", "worse"} <= found:
         return "mixed"

@@ -3,22 +3,22 @@
 Logs that were written side by side come from machines that drift apart, so each is evidence of its own.
 """
 
+import math
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.affixes import shared_ends
 from rubyperf_analysis.comparing.evidence import Evidence, Sides
-from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.comparing.results import IS_RATE
 
 _FEWEST_FOR_ODD = 3
 _ODD_RATIO, _ODD_DEVIATIONS = 2.0, 6.0
 """A run is odd if it is this far from its side's median, both as a ratio and in the side's median deviations."""
 
 
-def hosts_as_runs(sides: Sides) -> Sides | None:
+def split_by_host(sides: Sides) -> Sides | None:
     """Return the sides with a run for each host, if each side is one run of several hosts."""
     if not all(len(side.layout) == 1 and len(side.layout[0]) > 1 for side in sides):
         return None
@@ -30,7 +30,7 @@ def level_hosts(runs: pl.DataFrame, key: tuple[str, ...], hosts: Sides) -> pl.Da
 
     What scatter is left is that of the hosts' changes. The geometric mean of each side stays as it was.
     """
-    before, after = (_host_names([run.files[0] for run in side.runs]) for side in hosts)
+    before, after = (_name_hosts([run.files[0] for run in side.runs]) for side in hosts)
     host = pl.col("run").replace_strict(dict(enumerate([*before, *after])))
     row = (*key, "metric", "overall")
     level = (pl.col("value") + pl.col("offset")).log()
@@ -44,13 +44,13 @@ def level_hosts(runs: pl.DataFrame, key: tuple[str, ...], hosts: Sides) -> pl.Da
     )
 
 
-def _host_names(files: list[str]) -> list[str]:
+def _name_hosts(files: list[str]) -> list[str]:
     """What is left of each path without the start and the end that all of them share."""
     start, end = shared_ends(files)
     return [file.removeprefix(start).removesuffix(end) for file in files]
 
 
-def took_turns(sides: Sides) -> bool:
+def have_alternated(sides: Sides) -> bool:
     """Each side has a run that began after one of the other side had ended."""
     span = sides[0].kind.span
     before, after = ([found for run in side.runs if span and (found := span(run))] for side in sides)
@@ -59,10 +59,10 @@ def took_turns(sides: Sides) -> bool:
     )
 
 
-def odd_runs(sides: Sides, evidence: Evidence) -> list[str]:
+def describe_odd_runs(sides: Sides, evidence: Evidence) -> list[str]:
     """Name each run that is far from the others of its side."""
-    runs = [run for side in sides for run in side.runs]
-    usable = evidence.runs.filter(~pl.col("metric").str.ends_with("_rate"), pl.col("value") > 0)
+    names = [run.files[0] if run.files else "A run" for side in sides for run in side.runs]
+    usable = evidence.runs.filter(~IS_RATE, pl.col("value") > 0)
     whole = usable.filter("overall") if usable["overall"].any() else usable
     figures = whole.filter(pl.col("metric") == pl.col("metric").first()).with_columns(level=pl.col("value").log())
     off = pl.col("level") - pl.col("level").median().over(*evidence.key, "side")
@@ -70,15 +70,11 @@ def odd_runs(sides: Sides, evidence: Evidence) -> list[str]:
     size = pl.col("off").abs()
     odd = levels.filter(
         pl.len().over("side") >= _FEWEST_FOR_ODD,
-        size > np.log(_ODD_RATIO),
+        size > math.log(_ODD_RATIO),
         size > _ODD_DEVIATIONS * size.median().over("side"),
     )
     return [
-        f"{_run_name(runs[run])} stands apart, at {units.number(float(f'{np.exp(off):.2g}'))}x the usual run "
+        f"{names[run]} stands apart, at {units.number(float(f'{math.exp(off):.2g}'))}x the usual run "
         "of its side. Find out what happened in it, or leave it out."
         for _, run, off in odd.rows()
     ]
-
-
-def _run_name(run: Summary) -> str:
-    return run.files[0] if run.files else "A run"

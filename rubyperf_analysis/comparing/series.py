@@ -4,19 +4,20 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rubyperf_analysis.comparing.evidence import Evidence, Sides, noise_columns, stack_runs, unmatched_keys
+from rubyperf_analysis.comparing.evidence import Evidence, Sides, find_unmatched_keys, make_noise_columns, stack_runs
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds import series
 from rubyperf_analysis.kinds.base import Summary
 
-NOISE = 0.12
+_NOISE = 0.12
 """The peak memory of one Rails process differs this much between runs of the same work."""
 _MEMORY = "rss_max_bytes"
 _FLOORS = {"bytes": 10e6, "cores": 0.05, "share": 0.05, "s": 1.0}
+"""The least difference that matters, by the unit that ends a metric's name."""
 _FIGURES = pl.Schema({"name": pl.String, "metric": pl.String, "value": pl.Float64})
 
 
-def _figures(run: Summary) -> Iterator[tuple[str, str, float | None]]:
+def _list_figures(run: Summary) -> Iterator[tuple[str, str, float | None]]:
     processes = series.application(run)
     yield "application", _MEMORY, processes.select(pl.col(_MEMORY).max()).item()
     for metric in ("cpu_cores", "system_cores"):
@@ -33,10 +34,11 @@ def _figures(run: Summary) -> Iterator[tuple[str, str, float | None]]:
         yield "Puma", "saturated_share", pool.saturated_share
 
 
-def evidence(sides: Sides, policy: Policy) -> Evidence:
-    rows = stack_runs(sides, lambda run: pl.DataFrame(list(_figures(run)), _FIGURES, orient="row")).drop_nulls("value")
-    appeared, vanished = unmatched_keys(rows.with_columns(seen=1), ["name"], "seen")
-    is_memory, noise = pl.col("metric") == _MEMORY, noise_columns(policy, NOISE)
+def gather_evidence(sides: Sides, policy: Policy) -> Evidence:
+    rows = stack_runs(sides, lambda run: pl.DataFrame(list(_list_figures(run)), _FIGURES, orient="row")).drop_nulls(
+        "value"
+    )
+    is_memory, noise = pl.col("metric") == _MEMORY, make_noise_columns(policy, _NOISE)
     floor = pl.col("metric").str.extract("([a-z]+)$").replace_strict(_FLOORS, return_dtype=pl.Float64)
     return Evidence(
         key=("name",),
@@ -51,8 +53,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         ),
         subject="",
         all_vote_alone=True,
-        appeared=appeared,
-        vanished=vanished,
+        unmatched=find_unmatched_keys(rows.with_columns(seen=1), ["name"], "seen"),
         notes=(
             "Memory is that of the largest process. CPU use follows the traffic, so compare sides under equal load. "
             "Beside captures of other formats, only memory counts towards the verdict.",

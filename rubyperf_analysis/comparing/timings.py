@@ -6,21 +6,22 @@ from rubyperf_analysis.common.secrets import masked
 from rubyperf_analysis.comparing.evidence import (
     Evidence,
     Sides,
-    noise_columns,
-    rate_columns,
+    count_operations,
+    find_unmatched_keys,
+    make_noise_columns,
+    make_rate_columns,
     stack_runs,
-    unmatched_keys,
 )
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds.timings import measurements
 
-NOISE = 0.07
+_NOISE = 0.07
 _DEPENDENT_SAMPLES = 10
 """What a load test's requests are worth as independent samples, at most."""
 _FEWEST_FOR_P99 = 500
 
 
-def evidence(sides: Sides, policy: Policy) -> Evidence:
+def gather_evidence(sides: Sides, policy: Policy) -> Evidence:
     runs = stack_runs(sides, measurements)
     runs = runs.with_columns(name=pl.Series(map(masked, runs["name"]), dtype=pl.String))
     notes = []
@@ -28,9 +29,9 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     if len(names[0]) == len(names[1]) == 1 and names[0] != names[1]:
         runs = runs.with_columns(name=pl.lit(f"{names[0][0]} -> {names[1][0]}"))
         notes.append("Each side has one measurement, so the two are compared although their names differ.")
-    appeared, vanished = unmatched_keys(runs.with_columns(seen=1), ["name"], "seen")
+    unmatched = find_unmatched_keys(runs.with_columns(seen=1), ["name"], "seen")
     runs = runs.filter(pl.col("side").n_unique().over("name") == 2).with_columns(overall=False, cost=1.0)
-    operations = pl.when(pl.col("side") == 0).then(policy.per[0]).otherwise(policy.per[1]) if policy.per else pl.lit(1)
+    operations = count_operations(policy)
     mean, grain = pl.col("mean_s") / operations, pl.col("grain_s").fill_null(0) / operations
     samples = pl.coalesce("samples", pl.col("iterations").clip(1, _DEPENDENT_SAMPLES), 1)
     means = runs.drop_nulls("mean_s").with_columns(
@@ -38,7 +39,7 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         value=mean,
         variance=((pl.col("stddev_s") / pl.col("mean_s")) ** 2 / samples).fill_nan(None).fill_null(0),
         freedom=(pl.col("samples") - 1).clip(1),
-        **noise_columns(policy, NOISE),
+        **make_noise_columns(policy, _NOISE),
         peer=True,
         floor=grain.max().over("name"),
         offset=(grain.max().over("name") / 2).clip(1e-15),
@@ -46,20 +47,14 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
     value, side = pl.col("value"), pl.col("side")
     means = means.with_columns(delta=(value.filter(side == 1).mean() - value.filter(side == 0).mean()).over("name"))
     # A percentile comes with no spread of its own, and ab rounds it to milliseconds.
-    steady: dict[str, float | pl.Expr] = {
-        **noise_columns(policy, NOISE, 2),
-        "floor": policy.min_delta_s,
-        "offset": 0.0005,
-    }
+    coarse = make_noise_columns(policy, _NOISE, 2) | {"floor": pl.lit(policy.min_delta_s), "offset": pl.lit(0.0005)}
+    many = runs.filter(pl.col("iterations") >= _FEWEST_FOR_P99)
+    failing = runs.filter(pl.col("errors").sum().over("name") > 0, pl.col("iterations") > 0)
     parts = [
         means,
-        runs.filter(pl.col("mean_s").is_null()).with_columns(metric=pl.lit("p50_s"), value="p50_s", **steady),
-        runs.filter(pl.col("iterations") >= _FEWEST_FOR_P99).with_columns(
-            metric=pl.lit("p99_s"), value="p99_s", **steady
-        ),
-        runs.filter(pl.col("errors").sum().over("name") > 0, pl.col("iterations") > 0).with_columns(
-            **rate_columns("error_rate", pl.col("errors"), pl.col("iterations"))
-        ),
+        runs.filter(pl.col("mean_s").is_null()).with_columns(metric=pl.lit("p50_s"), value="p50_s", **coarse),
+        many.with_columns(metric=pl.lit("p99_s"), value="p99_s", **coarse),
+        failing.with_columns(**make_rate_columns("error_rate", pl.col("errors"), pl.col("iterations"))),
     ]
     if runs.filter(pl.col("stddev_s").is_null() & (pl.len().over("name", "side") == 1)).height:
         notes.append(
@@ -67,12 +62,5 @@ def evidence(sides: Sides, policy: Policy) -> Evidence:
         )
     if policy.per:
         notes.append(f"Means are per {policy.operation}.")
-    return Evidence(
-        key=("name",),
-        runs=pl.concat(parts, how="diagonal_relaxed").drop_nulls("value"),
-        subject="",
-        members="measurement",
-        appeared=appeared,
-        vanished=vanished,
-        notes=tuple(notes),
-    )
+    figures = pl.concat(parts, how="diagonal_relaxed").drop_nulls("value")
+    return Evidence(("name",), figures, subject="", members="measurement", unmatched=unmatched, notes=tuple(notes))

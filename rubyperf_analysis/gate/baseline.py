@@ -64,7 +64,7 @@ def _judge_change(change: Change, check: Check) -> Ruling:
     is_worse = change.verdict in ("worse", "mixed")
     if change.verdict == "inconclusive" and change.is_blind:
         return Ruling(
-            "error", f"{change.after.name}: nothing could be compared with {change.before.name}: {change.told}"
+            "error", f"{change.after.name}: nothing could be compared with {change.before.name}: {change.detail}"
         )
     if not is_worse and (why := _why_unproven(change, check)):
         return Ruling("error", f"{change.after.name}: {why}")
