@@ -74,6 +74,9 @@ def gather_evidence(sides: Sides, policy: Policy) -> Evidence:
     runs = stack_runs(sides, lambda run: run.tables["totals"]).with_columns(
         unit=pl.Series([cost.per_weight for cost in costs]), complete=pl.col("abridged").fill_null(0) == 0
     )
+    if costs[0].unit != "unknown":
+        # `perf report` may give only a rounded count of samples, which still tells how sure its figures are.
+        runs = runs.with_columns(samples=pl.coalesce("samples", "rough_samples"))
     frames = stack_runs(sides, _sum_by_frame)
     if costs[0].unit == "seconds":
         runs, frames = _add_missed_samples(runs, frames)
@@ -155,7 +158,7 @@ def _sum_by_method(run: Summary) -> pl.DataFrame:
 def _add_missed_samples(runs: pl.DataFrame, frames: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A long C call swallows timer signals. Left out, they would make a slower program look faster."""
     count = pl.col("missed_samples").fill_null(0)
-    weight = (count * pl.col("weight") / pl.col("samples")).fill_nan(0).round().cast(pl.Int64)
+    weight = (count * pl.col("weight") / pl.col("samples")).fill_nan(0).fill_null(0).round().cast(pl.Int64)
     missed = runs.select("side", "run", name=pl.lit(MISSED), self_weight=weight).filter(pl.col("self_weight") > 0)
     whole = runs.with_columns(pl.col("weight") + weight, pl.col("samples") + count * (pl.col("samples") > 0))
     return whole, pl.concat([frames, missed], how="diagonal_relaxed")

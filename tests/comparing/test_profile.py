@@ -3,7 +3,7 @@ import json
 import pytest
 
 import rubyperf_analysis as rp
-from tests.helpers import capture_named, text_of
+from tests.helpers import DATA, capture_named, text_of
 
 PERF = capture_named("perf/story/ruby-2.5.7-tz-unset-script")
 
@@ -62,3 +62,19 @@ def test_an_interval_below_the_kernel_s_tick_fakes_no_verdict(tmp_path, mode, sa
     sides = synthetic_dump(tmp_path / "a", 1000, mode), synthetic_dump(tmp_path / "b", samples, mode, 10_000)
     assert rp.compare(*sides).verdict == verdict
     assert rp.compare(*reversed(sides)).verdict == verdict.replace("worse", "better")
+
+
+def test_a_profile_without_samples_is_compared_by_its_total():
+    whole, cut = (DATA / "ruby_prof" / name for name in ("flat.txt", "flat-min-percent.txt"))
+    change = rp.compare(whole, cut)
+    assert change.verdict in ("same", "inconclusive")
+    assert (change.overall.before[0], change.overall.after[0]) == pytest.approx((1.139521, 1.139521))  # "Total:"
+
+
+def test_perf_report_is_no_surer_than_perf_script_of_the_same_recording():
+    report, script = (
+        rp.compare(*(capture_named(f"perf/story/ruby-2.4.1-tz-{side}-{output}") for side in ("unset", "utc")))
+        for output in ("report", "script")
+    )
+    figures = ["before", "after", "ratio_low", "ratio_high"]
+    assert list(report.overall[figures].iloc[0]) == pytest.approx(list(script.overall[figures].iloc[0]), rel=0.01)
