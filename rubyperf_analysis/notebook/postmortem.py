@@ -39,6 +39,7 @@ _QUESTIONS = {
     "who": "How did they fare beside the rest?",
     "breakdown": "Which part of a request took the time?",
     "cause": "What shows it best?",
+    "change": "What changed between the sides, and how surely?",
 }
 _TABLES = {"impact": "impact", "timeline": "timeline", "who": "slices", "where": "breakdown", "examples": "examples"}
 """The DataFrame that holds each chapter's figures."""
