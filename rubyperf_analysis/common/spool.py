@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+import threading
 import weakref
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from rubyperf_analysis.common.errors import UsageError
 MEMORY_BYTES = 96 * limits.MIB
 """Holds the rows of about 200,000 requests and their logs, so that a small incident never touches the disk."""
 
+_lock = threading.Lock()
 _in_memory: "weakref.WeakSet[Spooled]" = weakref.WeakSet()
 _on_disk: "weakref.WeakSet[Spooled]" = weakref.WeakSet()
 
@@ -24,11 +26,12 @@ class Spooled:
         self.height, self.columns, self._bytes = frame.height, frame.columns, frame.estimated_size()
         self._removal: weakref.finalize[..., Spooled] | None = None
         self.lazy = frame.lazy()
-        _in_memory.add(self)
-        # An incident that outgrows the bound needs that memory for its analysis.
-        if sum(each._bytes for each in (*_in_memory, *_on_disk)) > MEMORY_BYTES:
-            for each in list(_in_memory):
-                each._move_to_disk()
+        with _lock:
+            _in_memory.add(self)
+            # An incident that outgrows the bound needs that memory for its analysis.
+            if sum(each._bytes for each in (*_in_memory, *_on_disk)) > MEMORY_BYTES:
+                for each in list(_in_memory):
+                    each._move_to_disk()
 
     def _move_to_disk(self) -> None:
         try:

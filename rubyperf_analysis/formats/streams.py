@@ -64,7 +64,7 @@ def _all_producers(log_keys: str | None) -> tuple[Producer, ...]:
     return (records.producer_of(own_table(log_keys)), *_PRODUCERS) if log_keys else _PRODUCERS
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)
 def _producers_in(text: str, log_format: str | None, log_keys: str | None) -> list[Producer]:
     """What the user describes comes before what is known."""
     lines = pl.Series(text.split("\n"))

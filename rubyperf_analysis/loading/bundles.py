@@ -102,8 +102,8 @@ def _summary(files: list[Location], format: Format, options: ReadOptions) -> Sum
     return replace(summary, files=tuple(file.name for file in files), caveats=caveats)
 
 
-def alike_logs(locations: Sequence[Location], options: ReadOptions, *, across_runs: bool) -> list[list[Location]]:
-    """The sets of files whose names differ only in numbers, as those of hosts, hours and rotations do."""
+def find_access_logs(locations: Sequence[Location], options: ReadOptions, *, across_runs: bool) -> list[list[Location]]:
+    """The sets of access logs whose names differ only in numbers, as those of hosts, hours and rotations do."""
     if options.selection.aspects or options.runs != "auto" or options.format or options.log_format:
         return []
     sets = defaultdict(list)
@@ -112,7 +112,15 @@ def alike_logs(locations: Sequence[Location], options: ReadOptions, *, across_ru
         if is_plain and location.pinned and location.pinned[0] <= _LARGEST_LOG:
             log = _ACCESS_LOG.run_of(location.name)
             sets[re.sub(r"\d+", "0", PurePath(log).name) if across_runs else log].append(location)
-    return [files for files in sets.values() if len(files) > 1]
+    return [files for files in sets.values() if len(files) > 1 and _is_access_log(files[0], options)]
+
+
+def _is_access_log(location: Location, options: ReadOptions) -> bool:
+    try:
+        with open_source(location) as source:
+            return not saved.is_saved(source.head()) and detect(source, options).name == _ACCESS_LOG.name
+    except CaptureError:
+        return False
 
 
 def reduce_access_logs(
@@ -125,8 +133,6 @@ def reduce_access_logs(
     """
     try:
         with open_source(files[0]) as source:
-            if saved.is_saved(source.head()) or detect(source, options).name != _ACCESS_LOG.name:
-                return {}
             # A log that is still being written may end in half a line, which takes a warning of its own.
             joined = _JoinedLogs(source, options, full=options.keeps_requests, progress=progress)
             joined.files = [file for file in files if _ends_whole(file)]

@@ -1,7 +1,7 @@
 """A capture: the files of one format, added up."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -57,6 +57,7 @@ class Capture:
     """A sentence on how several files were put together into runs."""
     dismissed: frozenset[str] = frozenset()
     """Findings that this capture only suspects, and that another of the incident rules out."""
+    file_facts: Mapping[str, Meta] = field(default_factory=dict)
     has_logs_side_by_side: bool = False
     records: tuple[Records, ...] = ()
     """Of each log of requests, if `options.keeps_requests`."""

@@ -1,5 +1,6 @@
 """Gathers the files that a user names into one capture for each format."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from pathlib import PurePath
 
 import polars as pl
 
-from rubyperf_analysis.common import units
+from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.errors import (
     BinaryFileError,
     CaptureError,
@@ -17,6 +18,7 @@ from rubyperf_analysis.common.errors import (
     UnknownFormatError,
     UsageError,
 )
+from rubyperf_analysis.formats import list_formats
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Summary
@@ -24,6 +26,7 @@ from rubyperf_analysis.loading import bundles, narrowing, request_logs, runs, un
 from rubyperf_analysis.loading.captures import Capture, OnDemand
 from rubyperf_analysis.loading.files import read_ids, reduce_file, reduce_requests
 from rubyperf_analysis.source import overlap
+from rubyperf_analysis.source.ahead import side_by_side
 from rubyperf_analysis.source.locate import Edit, Location, rereadable
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Caveat
@@ -35,6 +38,8 @@ FileResult = list[Summary] | CaptureError
 Reducer = Callable[[Sequence[Location], ReadOptions], Iterable[FileResult]]
 """Reduces files, here or on a cluster, and yields their results in order."""
 
+_LARGEST_SHARING_FILE = 32 * limits.MIB
+"""A larger file keeps two cores busy by itself, and two of them would take twice the memory."""
 _MERGE_BATCH = 16
 _SMALL_RUNS_NAMED = 3
 
@@ -48,19 +53,36 @@ def result_of(location: Location, options: ReadOptions, progress: Progress | Non
 
 def local_reducer(progress: Progress | None = None, *, keep_runs: bool = True) -> Reducer:
     def results(locations: Sequence[Location], options: ReadOptions) -> Iterator[FileResult]:
-        alike = {files[0]: files for files in bundles.alike_logs(locations, options, across_runs=not keep_runs)}
-        done: dict[Location, Summary] = {}
         for files, summary in bundles.bundle_small_files(locations, options):
             if summary is None:
-                for file in files:
-                    if file in alike:
-                        done |= bundles.reduce_access_logs(alike[file], options, progress)
-                    yield [done.pop(file)] if file in done else result_of(file, options, progress)
+                yield from _reduce_files(files, options, progress, keep_runs=keep_runs)
             else:
                 yield [summary]
                 yield from ([] for _ in files[1:])
 
     return results
+
+
+def _reduce_files(
+    files: list[Location], options: ReadOptions, progress: Progress | None, *, keep_runs: bool
+) -> Iterator[FileResult]:
+    """One file is too short to keep two cores busy, so small ones are read two at a time."""
+    joined = {logs[0]: logs for logs in bundles.find_access_logs(files, options, across_runs=not keep_runs)}
+    followers = {log for logs in joined.values() for log in logs[1:]}
+
+    def reduce_from(file: Location) -> dict[Location, FileResult]:
+        done = bundles.reduce_access_logs(joined[file], options, progress) if file in joined else {}
+        logs = joined.get(file, [file])
+        return {log: [done[log]] if log in done else result_of(log, options, progress) for log in logs}
+
+    leaders = [file for file in files if file not in followers]
+    if are_small := len(leaders) > 1 and all((file.size() or math.inf) <= _LARGEST_SHARING_FILE for file in leaders):
+        list_formats()  # two threads that import one package can deadlock
+    coming = (side_by_side if are_small else map)(reduce_from, iter(leaders))
+    results: dict[Location, FileResult] = {}
+    for file in files:
+        results |= {} if file in results else next(coming)
+        yield results.pop(file)
 
 
 def gather(
@@ -292,6 +314,7 @@ class _Group:
         capture = replace(
             capture.with_caveats([*small, *lacks]),
             records=tuple(each.records for each in kept if each and each.records),
+            file_facts={name: file.summary.meta for file in self.files for name in file.summary.files},
             has_logs_side_by_side=any(len(run) > 1 for run in layout),
         )
         if not self.keeps_runs:
@@ -305,9 +328,12 @@ class _Group:
             )
             return replace(capture, runs=lazy_runs, pieces=lazy_pieces, layout=layout)
         own = [replace(file.summary, marks=None, kept=None) for file in self.files]
-        pieces = tuple(whole if len(sets) == 1 else merge([own[number] for number in numbers]) for numbers in sets)
-        merged = tuple(
-            whole if len(layout) == 1 else merge([pieces[number] for part in run for number in part]) for run in layout
+        pieces = OnDemand(
+            len(sets), lambda: (whole if len(sets) == 1 else merge([own[n] for n in each]) for each in sets)
+        )
+        merged = OnDemand(
+            len(layout),
+            lambda: (whole if len(layout) == 1 else merge([pieces[n] for part in run for n in part]) for run in layout),
         )
         return replace(capture, runs=merged, pieces=pieces, layout=layout)
 

@@ -30,6 +30,7 @@ def messages_of(captures: Sequence[Capture]) -> pl.DataFrame:
         location.name: (location, capture.options)
         for capture in captures
         if not capture.is_saved
+        and not _holds_only_requests(capture)
         and (capture.summary.kind in _LOG_KINDS or capture.summary.format == HEROKU_METRICS.name)
         for location in capture.locations
     }
@@ -40,6 +41,15 @@ def messages_of(captures: Sequence[Capture]) -> pl.DataFrame:
         batches = _read_messages(location, options, offsets[name])
         parts += [batch.with_columns(host, file=pl.lit(name)) for batch in batches]
     return pl.concat(parts).select(_RESULT)
+
+
+def _holds_only_requests(capture: Capture) -> bool:
+    """An access log counts any other line as skipped, unless an application writes to it too."""
+    return (
+        capture.summary.format == "nginx"
+        and not capture.summary.skipped_lines
+        and not any(each.stream for each in capture.locations)
+    )
 
 
 def _read_messages(location: Location, options: ReadOptions, offset_s: int) -> Iterator[pl.DataFrame]:

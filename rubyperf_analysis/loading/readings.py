@@ -46,12 +46,11 @@ def find_utc_offsets(captures: Sequence[Capture]) -> dict[str, int]:
     Sidekiq writes UTC on any host, so its log says nothing of the host's zone.
     """
     known = {
-        file: piece.meta["utc_offset_s"]
+        file: facts["utc_offset_s"]
         for capture in captures
         if capture.summary.kind == "requests" and "sidekiq" not in capture.summary.format
-        for piece in capture.pieces or (capture.summary,)
-        if "utc_offset_s" in piece.meta
-        for file in piece.files
+        for file, facts in capture.file_facts.items()
+        if "utc_offset_s" in facts
     }
     by_folder = {PurePath(file).parent: offset for file, offset in known.items()}
     commonest = Counter(list(known.values()) or [0]).most_common(1)[0][0]

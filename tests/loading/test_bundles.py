@@ -69,7 +69,7 @@ def test_access_logs_keep_their_own_warnings_and_lines(tmp_path, monkeypatch):
         write(tmp_path / f"web{host}/access.log", [*lines[host::4][:5], *["oops\n"] * (host == 2), *lines[host::4][5:]])
     together = summarize(tmp_path), run_json("requests", tmp_path, "--top", "0")
     assert together[0]["warnings"][0].startswith(f"{tmp_path}/web2/access.log: Skipped 1 line; the first is line 6.")
-    monkeypatch.setattr(bundles, "alike_logs", lambda *_, **__: [])
+    monkeypatch.setattr(bundles, "find_access_logs", lambda *_, **__: [])
     assert together == (summarize(tmp_path), run_json("requests", tmp_path, "--top", "0"))
 
 
