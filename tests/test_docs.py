@@ -583,7 +583,10 @@ def test_the_options_for_a_cluster_are_valid(snippet):
 
     _, name, *arguments = shlex.split(snippet.code)
     command = {"scheduler": dask_scheduler.main, "worker": dask_worker.main}.get(name) or cli.get_command(None, name)
-    assert command.make_context(name, arguments).params
+    options = command.make_context(name, arguments).params
+    # A dashboard listens on every interface by default, whatever --host says.
+    address = options["dashboard_address" if snippet.code.startswith("dask") else "scheduler"]
+    assert "127.0.0.1:" in address
 
 
 @pytest.mark.usefixtures("project")
