@@ -133,6 +133,14 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
+def test_the_files_that_the_developers_page_names_exist():
+    names = re.findall(r"`([\w/]+(?:\.py|\.toml|\.txt|/))`", (DOCS / "development.md").read_text())
+    missing = {
+        name for name in names if not (ROOT / name).exists() and not (ROOT / "rubyperf_analysis" / name).exists()
+    }
+    assert missing == {"rubyperf.toml"}  # the user's own
+
+
 def test_the_readme_links_every_page():
     assert set(DOCS.rglob("*.md")) <= {target for target, _ in links(ROOT / "README.md")}
 
