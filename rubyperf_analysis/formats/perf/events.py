@@ -7,6 +7,9 @@ from rubyperf_analysis.common.printable import shortened
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.source.reading import Reading
 
+UNKNOWN = "[unknown]"
+LOST_SAMPLES = "perf lost samples while recording. Record again with a lower -F or a larger -m."
+
 _CLOCKS = ("cpu-clock", "task-clock")
 _KIND_OF_CORE = Regex(r"^(?:cpu_(?:core|atom|lowpower)|apple_\w+_pmu|armv\d+_\w+)/([\w-]+)/$")
 """On a CPU with two kinds of core, perf opens one event for each. Together they are the one that was asked for."""
@@ -25,17 +28,17 @@ def basis_of(event: str) -> str:
     return f"{name}:{rings}" if len(rings) == 1 else name
 
 
-def of_any_core(event: str) -> str:
+def merge_kinds_of_core(event: str) -> str:
     """One name for `cpu_atom/cycles/P` and `cpu_core/cycles/P`."""
     return basis_of(event) if _KIND_OF_CORE.match(event.rpartition("/")[0] + "/") else event
 
 
-def _family(event: str) -> str:
+def _strip_rings(event: str) -> str:
     return re.sub(r":[uk]$", "", basis_of(event))
 
 
 def weight_unit(event: str) -> str:
-    return "ns" if _family(event) in _CLOCKS else "events" if event else "periods"
+    return "ns" if _strip_rings(event) in _CLOCKS else "events" if event else "periods"
 
 
 def choose(samples: Mapping[str, int], reading: Reading) -> str | None:
@@ -43,7 +46,7 @@ def choose(samples: Mapping[str, int], reading: Reading) -> str | None:
     if (wanted := reading.options.event) is None:
         ranked = sorted(samples, key=lambda event: (not _is_time(event), -samples[event], event))
         return next(iter(ranked), None)
-    for same in (str, basis_of, _family):
+    for same in (str, basis_of, _strip_rings):
         found = sorted(event for event in samples if same(event) == wanted)
         if len(found) > 1:
             raise reading.error(f"--event {wanted} could be {' or '.join(found)}", "Give the whole name.")
@@ -53,7 +56,7 @@ def choose(samples: Mapping[str, int], reading: Reading) -> str | None:
 
 
 def _is_time(event: str) -> bool:
-    return _family(event) in _CLOCKS or bool(re.fullmatch(r"(?:\w+/)?(?:cpu-)?cycles/?", _family(event)))
+    return _strip_rings(event) in _CLOCKS or bool(re.fullmatch(r"(?:\w+/)?(?:cpu-)?cycles/?", _strip_rings(event)))
 
 
 def absent_event_error(events: Collection[str], reading: Reading) -> Exception:

@@ -25,6 +25,7 @@ import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
+from rubyperf_analysis.formats.perf.events import UNKNOWN
 from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.source.reading import FRAMING
 from rubyperf_analysis.source.stream import Head
@@ -45,7 +46,8 @@ _TIMED = (
     rf"(?:{_EVENT}(?P<rest>.*)|(?P<leaf>[0-9a-f]+ +[^(].*|)|[0-9a-f]+ )$"
 )
 
-_WIDTH = 400
+_LONGEST_SAMPLED_LINE = 400
+_TRAILING_FIELDS = Regex(TRAILING_FIELDS)
 _TIMED_LINE = Regex(rf"(?:^|\s){TIME}(?:\s+\d+)?(?:\s+(?P<event>[A-Za-z_]\S*):(?:\s|$)|\s+[0-9a-f]+(?:\s+\S|$)|$)")
 _EVENT_LINE = Regex(r"(?:^|\s)[a-z_]\S*:(?:$|\s+[0-9a-f]{5,16}\s+\S)|\S\s+\d+\s+[a-z_]\w*:\w+:\s")
 _ENDS_IN_OBJECT = Regex(r"(?:^|\s)[0-9a-f]{1,16}\s.*\s\((?:/.*|\[[^()]+\]|inlined)\)$")
@@ -56,10 +58,10 @@ _ENDS_IN_SYMBOL = Regex(r"(?:^| )[0-9a-f]{3,16} [A-Za-z_\[]\S+$")
 _TYPICAL_ADDRESS = Regex(r"\b(?:ffff[0-9a-f]{12}|7f[0-9a-f]{10}) \w\w")
 _HINT = Regex(r"\.\d{6}(?:\d{3})?:|[0-9a-f]{3} [^\s\d]")
 
-BLANK, IGNORED, JUNK, HEADER = -1, -2, -3, -4
-"""Codes of lines. That of a frame is its id. Header number n has HEADER - n."""
+BLANK, _IGNORED, JUNK, HEADER = -1, -2, -3, -4
+"""Each line gets a code: one of these, or a frame's id. Row n of a batch's distinct headers has HEADER - n."""
 
-HEADER_FIELDS = {
+_HEADER_FIELDS = {
     "thread_name": pl.String,
     "pid": pl.Int64,
     "tid": pl.Int64,
@@ -69,7 +71,6 @@ HEADER_FIELDS = {
     "leaf": pl.String,
     "rest": pl.String,
 }
-UNKNOWN = "[unknown]"
 
 _LINE = pl.col("line")
 _REMEMBERED_LINES = 500_000
@@ -95,15 +96,16 @@ class Layout:
     """Only a blank line stands between two call graphs."""
 
 
-def _lines(text: str, count: int) -> list[str]:
+def _sample_lines(text: str, count: int) -> list[str]:
     """Shortened in the middle, so that no pattern here takes long."""
-    lines = (re.sub(TRAILING_FIELDS, "", line).rstrip() for line in text.split("\n"))
-    short = (line if len(line) < _WIDTH else f"{line[: _WIDTH // 2]}{line[-_WIDTH // 2 :]}" for line in lines if line)
+    lines = (_TRAILING_FIELDS.sub("", line).rstrip() for line in text.split("\n"))
+    half = _LONGEST_SAMPLED_LINE // 2
+    short = (line if len(line) < 2 * half else line[:half] + line[-half:] for line in lines if line)
     return list(islice((line for line in short if not line.lstrip().startswith("#")), count))
 
 
 def sniff(head: Head) -> Match:
-    lines = _lines(head.text, 100)
+    lines = _sample_lines(head.text, 100)
     if not any(map(_HINT.search, lines)):
         return Match.NO
     words = [" ".join(line.split()) for line in lines]
@@ -125,8 +127,8 @@ def _ends_in_object(line: str) -> bool:
     return line.endswith(")") and bool(_ENDS_IN_OBJECT.search(line))
 
 
-def layout_of(text: str) -> Layout:
-    lines = [line for line in _lines(text, 1000) if not re.match(FRAMING, line)]
+def infer_layout(text: str) -> Layout:
+    lines = [line for line in _sample_lines(text, 1000) if not re.match(FRAMING, line)]
     words = [" ".join(line.split()) for line in lines]
     has_objects = sum(map(_ends_in_object, words)) > len(words) / 5
     if any(map(_TIMED_LINE.search, words)):
@@ -136,33 +138,35 @@ def layout_of(text: str) -> Layout:
     others = [line for line in lines if not _FRAME_START.match(line.lstrip())]
     with_events = [line for line, word in zip(lines, words, strict=True) if _EVENT_LINE.search(word)]
     if len(with_events) >= max(1, len(others) / 4):
-        period = _period([re.split(r" [A-Za-z_]\S*:(?: |$)", line)[0] for line in with_events], is_padded=is_padded)
+        period = _choose_period_pattern(
+            [re.split(r" [A-Za-z_]\S*:(?: |$)", line)[0] for line in with_events], is_padded=is_padded
+        )
         return Layout(rf"{_THREAD}{period}{_EVENT}(?P<rest>.*)$", is_timed=False, has_objects=has_objects)
     has_graphs = any("\t" in line for line in frames) or (len(frames) > len(lines) / 3 and _has_gaps(text))
     if has_graphs:
-        header = rf"{_THREAD}{_period(others, is_padded=is_padded)}$"
+        header = rf"{_THREAD}{_choose_period_pattern(others, is_padded=is_padded)}$"
         is_frame = [bool(_FRAME_START.match(word)) for word in words]
         headers = sum(later and not first for first, later in pairwise(is_frame))
-        return Layout(header, False, has_objects, is_bare=True, is_headless=headers < min(2, _gaps(text) - 1))
+        return Layout(header, False, has_objects, is_bare=True, is_headless=headers < min(2, _count_gaps(text) - 1))
     starts = [re.split(r" [0-9a-f]{5,16} [^\s\d]", line)[0] for line in lines]
-    header = rf"{_THREAD}{_period(starts, is_padded=is_padded)}(?P<leaf>{_ADDRESS_AND_SYMBOL})$"
+    header = rf"{_THREAD}{_choose_period_pattern(starts, is_padded=is_padded)}(?P<leaf>{_ADDRESS_AND_SYMBOL})$"
     return Layout(header, False, has_objects, is_bare=True)
 
 
-def _gaps(text: str) -> int:
+def _count_gaps(text: str) -> int:
     return len(re.findall(r"\S[ \t]*\n[ \t]*\n", text))
 
 
 def _has_gaps(text: str) -> bool:
     """Blank lines that part samples, as opposed to one after every line."""
-    return 1 < _gaps(text) < 0.9 * len(re.findall(r"\S[ \t]*\n", text))
+    return 1 < _count_gaps(text) < 0.9 * len(re.findall(r"\S[ \t]*\n", text))
 
 
 def is_double_spaced(text: str) -> bool:
     return not _has_gaps(text) and bool(re.search(r"\S[ \t]*\n(?:[ \t]*\n){2,9}[ \t]*[0-9a-f]", text))
 
 
-def _period(starts: list[str], *, is_padded: bool) -> str:
+def _choose_period_pattern(starts: list[str], *, is_padded: bool) -> str:
     """Without a time between them, only its ten columns tell a period from the tid after a name like `worker 1`."""
     found = [re.search(r"(?:^|\S)( +[1-9]\d*|^\d+)$", start.rstrip()) for start in starts]
     if is_padded:
@@ -173,15 +177,17 @@ def _period(starts: list[str], *, is_padded: bool) -> str:
 
 
 class Coder:
+    """Gives each line its code, and remembers the codes of frames from batch to batch."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._known = pl.DataFrame(schema={"hash": pl.UInt64, "code": pl.Int32})
         self._ids: dict[tuple[str, str | None], int] = {}
-        self._new_names: list[tuple[str, str | None]] = []
+        self._taken = 0
 
     def take_names(self) -> pl.DataFrame:
         """The frames that were given an id since the last call."""
-        names, self._new_names = self._new_names, []
+        names, self._taken = list(islice(self._ids, self._taken, None)), len(self._ids)
         return pl.DataFrame(names, schema={"name": pl.String, "file": pl.String}, orient="row")
 
     def code(self, lines: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
@@ -189,8 +195,8 @@ class Coder:
         if self._known.height > _REMEMBERED_LINES:
             self._known = self._known.clear()
         # Joining on 64-bit hashes is twice as fast as on text. Two of a million lines collide once in 10^7 files.
-        raw_hashes = lines.hash()
-        codes = _codes_of(raw_hashes, self._known)
+        raw_hashes = lines.hash().rechunk()
+        codes = _look_up_codes(raw_hashes, self._known)
         is_unknown = codes.is_null()
         unknown = raw_hashes.filter(is_unknown)
         is_first = unknown.is_first_distinct()
@@ -200,30 +206,30 @@ class Coder:
         hashes = texts.hash()
         distinct = pl.DataFrame({"line": texts, "hash": hashes}).filter(hashes.is_first_distinct())
         parsed, headers = self._parse(distinct)
-        found = pl.DataFrame({"hash": unknown.filter(is_first), "code": _codes_of(hashes, parsed)})
+        found = pl.DataFrame({"hash": unknown.filter(is_first), "code": _look_up_codes(hashes, parsed)})
         self._known = pl.concat([self._known, found.filter(pl.col("code") >= BLANK)], rechunk=True)
-        return codes.scatter(is_unknown.arg_true(), _codes_of(unknown, found)), headers
+        return codes.scatter(is_unknown.arg_true(), _look_up_codes(unknown, found)), headers
 
     def _parse(self, lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         lines = lines.with_columns(
             _LINE.str.replace_all("\t", " ", literal=True).str.replace(TRAILING_FIELDS, "").str.strip_chars(),
             is_tabbed=_LINE.str.contains("^ *\t"),
         )
-        headers = self._headers(lines)
+        headers = self._parse_headers(lines)
         others = lines.join(headers, on="hash", how="anti", maintain_order="left")
         is_frame = others.select(self._is_frame()).to_series()
         frames, rest = others.filter(is_frame), others.filter(~is_frame)
-        code = pl.when(_LINE == "").then(BLANK).when(_LINE.str.contains(_COMMENT_OR_SOURCE)).then(IGNORED)
+        code = pl.when(_LINE == "").then(BLANK).when(_LINE.str.contains(_COMMENT_OR_SOURCE)).then(_IGNORED)
         parts = [
             headers.select("hash", code=HEADER - pl.int_range(pl.len(), dtype=pl.Int32)),
-            frames.select("hash", code=self._intern(frames["line"])),
+            frames.select("hash", code=self._number_frames(frames["line"])),
             rest.select("hash", code=code.otherwise(JUNK).cast(pl.Int32)),
         ]
         leaves = headers["leaf"].drop_nulls().unique(maintain_order=True)
-        leaf = pl.col("leaf").replace_strict(leaves, self._intern(leaves), default=None, return_dtype=pl.Int32)
+        leaf = pl.col("leaf").replace_strict(leaves, self._number_frames(leaves), default=None, return_dtype=pl.Int32)
         return pl.concat(parts), headers.with_columns(leaf).drop("hash", "rest")
 
-    def _headers(self, lines: pl.DataFrame) -> pl.DataFrame:
+    def _parse_headers(self, lines: pl.DataFrame) -> pl.DataFrame:
         layout = self._layout
         lines = lines.filter(~_LINE.str.starts_with("#"), ~_LINE.str.contains("PERF_RECORD_", literal=True))
         if layout.is_timed:
@@ -231,7 +237,7 @@ class Coder:
         elif "<leaf>" not in layout.header and layout.is_bare:
             lines = lines.filter(~self._is_frame(), ~_LINE.str.contains(_COMMENT_OR_SOURCE), _LINE != "")
         fields = lines.select("hash", (_LINE + " ").str.extract_groups(f"(?P<whole>{layout.header})")).unnest("line")
-        fields = conform(fields.drop_nulls("whole").drop("whole"), HEADER_FIELDS)
+        fields = conform(fields.drop_nulls("whole").drop("whole"), _HEADER_FIELDS)
         rest = pl.coalesce("rest", "leaf")
         # With `-F addr` and no event, the data address stands where a period would. It is mostly 0.
         fields = fields.with_columns(pl.when((pl.col("period") > 0) | pl.col("event").is_not_null()).then("period"))
@@ -252,26 +258,18 @@ class Coder:
             r"^(?:[a-f]*[0-9][0-9a-f]*|[a-f]{8,16}) +(?:[^ 0-9\[]|\[[^0-9])|^[a-f]+ [^ 0-9][^ ]*$"
         ) | (pl.col("is_tabbed") & _LINE.str.contains(r"^[0-9a-f]{1,16}(?:$| +[^ 0-9])"))
 
-    def _intern(self, lines: pl.Series) -> pl.Series:
+    def _number_frames(self, lines: pl.Series) -> pl.Series:
         if lines.is_empty():
             return pl.Series("id", dtype=pl.Int32)
-        named = _names_and_files(lines)
-        distinct = named.unique(maintain_order=True)
-        ids = []
-        for key in distinct.iter_rows():
-            if key not in self._ids:
-                self._ids[key] = len(self._ids)
-                self._new_names.append(key)
-            ids.append(self._ids[key])
-        distinct = distinct.with_columns(id=pl.Series(ids, dtype=pl.Int32))
-        return named.join(distinct, on=["name", "file"], nulls_equal=True, maintain_order="left")["id"]
+        ids = [self._ids.setdefault(key, len(self._ids)) for key in _parse_frames(lines).iter_rows()]
+        return pl.Series("id", ids, pl.Int32)
 
 
-def _codes_of(hashes: pl.Series, known: pl.DataFrame) -> pl.Series:
-    return hashes.to_frame("hash").join(known, on="hash", how="left", maintain_order="left")["code"]
+def _look_up_codes(hashes: pl.Series, known: pl.DataFrame) -> pl.Series:
+    return hashes.replace_strict(known["hash"], known["code"], default=None)
 
 
-def _names_and_files(lines: pl.Series) -> pl.DataFrame:
+def _parse_frames(lines: pl.Series) -> pl.DataFrame:
     parts = lines.str.splitn(" ", 2).struct.rename_fields(["address", "text"]).struct.unnest()
     text = " " + pl.col("text").fill_null("")
     parts = parts.with_columns(file=text.str.extract(_OBJECT), name=text.str.replace(_OBJECT, "").str.strip_chars())

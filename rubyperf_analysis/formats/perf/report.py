@@ -32,13 +32,13 @@ from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.formats.perf import events
+from rubyperf_analysis.formats.perf.events import UNKNOWN
 from rubyperf_analysis.source.reading import FRAMING, Reading
 from rubyperf_analysis.source.stream import Head
 
 _NODE = Regex(r"(?:[-+] |-{2,3})?(?:(?P<percent>\d{1,3}[.,]\d+)%(?:--| |$))? *(?P<name>.*)")
 _ROUNDING = 0.011
-
-UNKNOWN = "[unknown]"
+"""Percentages are printed to two decimals."""
 _TITLE = Regex(r"Samples: +(\d{1,15})([KMG]?) +of events? '(.*?)'|PerfTop: .*?\[\w+ ([^\]]*)\]")
 _COLUMNS = Regex(r"(?:# *)?((?:Children +Self|Overhead) +[A-Zs].*)")
 _ROW = Regex(r"(?:[-+] +)?((?:\d{1,4}[.,]\d\d% +)+)(.*)")
@@ -47,24 +47,25 @@ _SYMBOL = Regex(r"(?:^| )\[[.kguH]\] ")
 _COLUMN = Regex(r"(?:Source |Target )?(?:Shared Object|Symbol)|guest \w+|\S+")
 _PERCENTS = {"Children", "Self", "Overhead", "sys", "usr", "guest sys", "guest usr", "Latency"}
 _OBJECT_AT_END = Regex(r"(?:^| )(\[JIT\] tid \d+|\S+(?: \(deleted\))?)$")
+_PID_IN_FILE = Regex(r"(?<=^\[JIT\]) tid \d+|(?<=^perf)-\d+(?=\.map$)")
 _ADDRESS = Regex(r"0x[0-9a-f]+|0+")
 
-Key = tuple[str, str | None]
+_Key = tuple[str, str | None]
 _PARTS = 1_000_000
 """The whole, where the text gives no count of events."""
 
 
 @dataclass
-class Node:
+class _Node:
     names: list[str]
     percent: float
     column: int = -1
-    children: list["Node"] = field(default_factory=list)
+    children: list["_Node"] = field(default_factory=list)
 
 
-class Graph:
+class _Graph:
     def __init__(self, name: str, percent: float) -> None:
-        self.root = Node([name], percent)
+        self.root = _Node([name], percent)
         self.is_indented = False
         self._open = [self.root]
 
@@ -80,7 +81,7 @@ class Graph:
             column = len(line) - len(text) + found.start("percent")
             while self._open[-1].column >= column:
                 self._open.pop()
-            node = Node([], float(found["percent"].replace(",", ".")), column)
+            node = _Node([], float(found["percent"].replace(",", ".")), column)
             self._open[-1].children.append(node)
             self._open.append(node)
         elif not line.startswith((" ", "|", "-", "+")) and " " in text:
@@ -88,7 +89,7 @@ class Graph:
         self._open[-1].names += filter(None, found["name"].split(";"))
         return True
 
-    def _nodes(self) -> Iterator[Node]:
+    def _nodes(self) -> Iterator[_Node]:
         waiting = [self.root]
         while waiting:
             node = waiting.pop()
@@ -117,7 +118,7 @@ class Graph:
 
 
 @dataclass
-class Row:
+class _Row:
     name: str
     file: str | None
     owner: str
@@ -125,68 +126,64 @@ class Row:
     self_percent: float
     total_percent: float | None
     samples: int | None
-    graph: Graph
+    graph: _Graph
 
 
 @dataclass
-class Section:
+class _Section:
     event: str = ""
     samples: int | None = None
     """Rounded down to thousands or millions from 1,000 on."""
     event_count: int | None = None
     columns: list[str] = field(default_factory=list)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[_Row] = field(default_factory=list)
 
 
-def _read_sections(reading: Reading) -> list[Section]:
-    found = [Section()]
-    skipped: list[tuple[int, str]] = []
-    graph = None
-    for batch in reading.lines():
-        for number, line in batch.frame.iter_rows():
-            text, section = line.strip().replace("\t", "  "), found[-1]
-            text = text if text.startswith("#") else without_remark(text)[0]
-            if not text.strip("-| "):
-                continue
-            if title := _TITLE.search(text[:500]):
-                samples = int(title[1]) * 1000 ** " KMG".index(title[2] or " ") if title[1] else None
-                found.append(Section(title[3] or title[4] or "", samples))
-                graph = None
-            elif columns := _COLUMNS.fullmatch(text):
-                if section.rows:
-                    found.append(section := Section())
-                section.columns = _COLUMN.findall(columns[1])
-                graph = None
-            elif text.startswith("#"):
-                _read_comment(text, section, reading)
-            elif row := _parse_row(text, section, reading):
-                section.rows.append(row)
-                graph = row.graph
-            elif re.match(FRAMING, text) or _is_cut_row(text) or not (graph and graph.add(line)):
-                skipped.append((number, line))
-        reading.skip(skipped)
-        skipped.clear()
+def _read_sections(reading: Reading) -> list[_Section]:
+    found = [_Section()]
+    skipped, graph = [], None
+    for number, line in reading.numbered_lines():
+        text, section = line.strip().replace("\t", "  "), found[-1]
+        text = text if text.startswith("#") else without_remark(text)[0]
+        if not text.strip("-| "):
+            continue
+        if title := _TITLE.search(text[:500]):
+            samples = int(title[1]) * 1000 ** " KMG".index(title[2] or " ") if title[1] else None
+            found.append(_Section(title[3] or title[4] or "", samples))
+            graph = None
+        elif columns := _COLUMNS.fullmatch(text):
+            if section.rows:
+                found.append(section := _Section())
+            section.columns, graph = _COLUMN.findall(columns[1]), None
+        elif text.startswith("#"):
+            _read_comment(text, section, reading)
+        elif row := _parse_row(text, section, reading):
+            section.rows.append(row)
+            graph = row.graph
+        elif re.match(FRAMING, text) or _is_cut_row(text) or not (graph and graph.add(line)):
+            skipped.append((number, line))
+    reading.skip(skipped)
     return [section for section in found if section.rows]
 
 
-def _read_comment(text: str, section: Section, reading: Reading) -> None:
+def _read_comment(text: str, section: _Section, reading: Reading) -> None:
     # Only --stdio's count is of a whole run: that on a screen of `perf top` decays.
     if count := re.match(r"# *Event count \(approx\.\): (\d{1,18})$", text):
         section.event_count = int(count[1])
     elif re.match(r"# *Total Lost Samples: [1-9]", text):
-        reading.warn("perf lost samples while recording. Record again with a lower -F or a larger -m.", partial=True)
+        reading.warn(events.LOST_SAMPLES, partial=True)
 
 
 def _is_cut_row(text: str) -> bool:
     return bool(re.match(r"(?:[-+] +)?\d+[.,]\d\d%(?: +\d+[.,]\d\d%|  )", text))
 
 
-def _parse_row(text: str, section: Section, reading: Reading) -> Row | None:
+def _parse_row(text: str, section: _Section, reading: Reading) -> _Row | None:
     if not (found := _ROW.fullmatch(text)):
         return None
     percents = [float(each.replace(",", ".")) for each in found[1].replace("%", " ").split()]
     rest, has_symbol = found[2], bool(_SYMBOL.search(found[2]))
-    columns = section.columns or _usual_columns(len(percents), rest)
+    columns = section.columns or _guess_columns(len(percents), rest)
     if "/" in columns or "Source Symbol" in columns:
         raise reading.error("is a hierarchy or a branch report", "Run `perf report --stdio` with neither option.")
     percent_columns = [column for column in columns if column in _PERCENTS]
@@ -206,10 +203,10 @@ def _parse_row(text: str, section: Section, reading: Reading) -> Row | None:
     own, total = shares.get("Self", shares.get("Overhead", 0.0)), shares.get("Children")
     if not name or own > 100:
         return None
-    return Row(name, file, owner, own, total, counts.get("Samples"), Graph(name, own if total is None else total))
+    return _Row(name, file, owner, own, total, counts.get("Samples"), _Graph(name, own if total is None else total))
 
 
-def _usual_columns(percents: int, rest: str) -> list[str]:
+def _guess_columns(percents: int, rest: str) -> list[str]:
     """For rows pasted without their heading."""
     samples = ["Samples"] if re.match(r"\d+ ", rest) else []
     return [*(["Overhead"] if percents == 1 else ["Children", "Self"]), *samples, "Shared Object", "Symbol"]
@@ -230,13 +227,11 @@ def _parse_symbol(text: str, labels: list[str]) -> tuple[str, str | None, str]:
         if not later and " " in name:  # the spaces were collapsed
             name, *later = name.rsplit(" ", len(labels) - place - 1)
         file = later.pop(index) if (index := labels.index("Shared Object") - place - 1) < len(later) else None
-    file = (
-        None if file in (None, UNKNOWN) else re.sub(r"(?<=^\[JIT\]) tid \d+|(?<=^perf)-\d+(?=\.map$)", "", file or "")
-    )
-    return _name_or_unknown(name), file, " ".join([before, *later])
+    file = _PID_IN_FILE.sub("", file) if file and file != UNKNOWN else None
+    return _name_symbol(name), file, " ".join([before, *later])
 
 
-def _name_or_unknown(name: str) -> str:
+def _name_symbol(name: str) -> str:
     """A bare address is named as `perf script` names it."""
     return UNKNOWN if _ADDRESS.fullmatch(name) else name
 
@@ -253,7 +248,7 @@ def sniff(head: Head) -> Match:
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
-    section = _shown_section(_read_sections(reading), reading)
+    section = _choose_section(_read_sections(reading), reading)
     whole = section.event_count or _PARTS
     reading.basis = events.basis_of(section.event)
     reading.meta |= {"event": section.event} if section.event else {}
@@ -265,14 +260,14 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     def weight(percent: float | None) -> int | None:
         return None if percent is None else round(min(percent, 100) * whole / 100)
 
-    by_key: defaultdict[Key, list[Row]] = defaultdict(list)
+    by_key: defaultdict[_Key, list[_Row]] = defaultdict(list)
     for row in section.rows:
         by_key[row.name, row.file].append(row)
     counts = {key: _add_rows(rows) for key, rows in by_key.items()}
     is_abridged = _is_abridged(section)
-    branches = _branches(by_key, reading)
+    branches = _list_branches(by_key, reading)
     if is_abridged:
-        counts |= _only_in_graphs(branches, {name for name, _ in by_key}, reading)
+        counts |= _estimate_unlisted_frames(branches, {name for name, _ in by_key}, reading)
 
     ids = {key: index for index, key in enumerate(counts)}
     # A graph names no files, so a name that several files have cannot be placed.
@@ -293,13 +288,13 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         orient="row",
     )
     yield pl.DataFrame(
-        [(_exact_samples(section), section.samples, whole, int(is_abridged))],
+        [(_count_samples(section), section.samples, whole, int(is_abridged))],
         schema=dict.fromkeys(("samples", "rough_samples", "weight", "abridged"), pl.Int64),
         orient="row",
     )
 
 
-def _shown_section(found: list[Section], reading: Reading) -> Section:
+def _choose_section(found: list[_Section], reading: Reading) -> _Section:
     if not found:
         way_out = "Run `perf report --stdio` without -t or -F, or better `perf script`."
         raise NoEventsError(reading.source.name, "holds no rows of a perf report", way_out)
@@ -313,29 +308,29 @@ def _shown_section(found: list[Section], reading: Reading) -> Section:
     return latest[shown]
 
 
-def _add_rows(rows: list[Row]) -> tuple[int | None, float | None, float | None]:
+def _add_rows(rows: list[_Row]) -> tuple[int | None, float | None, float | None]:
     """Self figures always add up. Totals do only across commands: two symbols of one name may share a stack."""
     samples = [row.samples for row in rows if row.samples is not None]
     totals = [row.total_percent for row in rows if row.total_percent is not None]
     own = sum(row.self_percent for row in rows)
-    are_apart = len({row.owner for row in rows}) == len(rows) or totals == [row.self_percent for row in rows]
-    return sum(samples) if samples else None, own, sum(totals) if totals and are_apart else None
+    are_disjoint = len({row.owner for row in rows}) == len(rows) or totals == [row.self_percent for row in rows]
+    return sum(samples) if samples else None, own, sum(totals) if totals and are_disjoint else None
 
 
-def _is_abridged(section: Section) -> bool:
+def _is_abridged(section: _Section) -> bool:
     rounding = min(0.005 * len(section.rows), 10)
     return sum(row.self_percent for row in section.rows) < 99.9 - rounding
 
 
-def _exact_samples(section: Section) -> int | None:
+def _count_samples(section: _Section) -> int | None:
     """Known from `-n`, if the rows are all there."""
     counts = [row.samples for row in section.rows if row.samples is not None]
     return sum(counts) if counts and not _is_abridged(section) else None
 
 
-def _branches(by_key: dict[Key, list[Row]], reading: Reading) -> list[tuple[Key | None, frozenset[str], float]]:
+def _list_branches(by_key: dict[_Key, list[_Row]], reading: Reading) -> list[tuple[_Key | None, frozenset[str], float]]:
     """Each with its group, within which no two share a sample."""
-    graphs: list[tuple[Key | None, Row]] = []
+    graphs: list[tuple[_Key | None, _Row]] = []
     for key, rows in by_key.items():
         drawn = [row for row in rows if row.graph.root.children or row.graph.root.names[1:]]
         if rows[0].total_percent is None:  # self shares never overlap
@@ -347,18 +342,18 @@ def _branches(by_key: dict[Key, list[Row]], reading: Reading) -> list[tuple[Key 
         return []
     relative = not all(row.graph.adds_up(relative=False) for _, row in graphs)
     return [
-        (group, frozenset(map(_name_or_unknown, names)), percent)
+        (group, frozenset(map(_name_symbol, names)), percent)
         for group, row in graphs
         if row.graph.adds_up(relative=relative)
         for names, percent in row.graph.branches(relative=relative)
     ]
 
 
-def _only_in_graphs(
-    branches: list[tuple[Key | None, frozenset[str], float]], listed: set[str], reading: Reading
-) -> dict[Key, tuple[None, None, float]]:
+def _estimate_unlisted_frames(
+    branches: list[tuple[_Key | None, frozenset[str], float]], listed: set[str], reading: Reading
+) -> dict[_Key, tuple[None, None, float]]:
     """In a pasted excerpt, most frames have no row of their own."""
-    sums: defaultdict[str, defaultdict[Key | None, float]] = defaultdict(lambda: defaultdict(float))
+    sums: defaultdict[str, defaultdict[_Key | None, float]] = defaultdict(lambda: defaultdict(float))
     for group, names, percent in branches:
         for name in names - listed - {"[...]"}:
             sums[name][group] += percent

@@ -8,6 +8,7 @@ It groups lines into samples, whatever the batches' boundaries. `lines.py` shows
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import polars as pl
 
@@ -21,37 +22,58 @@ from rubyperf_analysis.formats.perf.lines import (
     TIME,
     Coder,
     Layout,
+    infer_layout,
     is_double_spaced,
-    layout_of,
     sniff,
 )
 from rubyperf_analysis.kinds.profile.reducing import too_deep_error
 from rubyperf_analysis.kinds.profile.tables import slice_lists
-from rubyperf_analysis.source.reading import FRAMING, Lines, Reading
+from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.reading import FRAMING, Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
 _EVENT = pl.col("event").fill_null("")
 
 _CODE = pl.col("code")
+_LARGEST_CHUNK = 12 * limits.MIB
+"""Three chunks are in flight at once. Twice this size is no faster, and takes 80 MB more."""
 _LOOK_BACK = 2000
+"""The last sample nearly always begins within this many lines of a batch's end."""
+
+
+class _Coded(NamedTuple):
+    """Lines that hold whole samples, with what `Coder` gives for them."""
+
+    lines: pl.DataFrame
+    codes: pl.Series
+    headers: pl.DataFrame
+    names: pl.DataFrame
+    is_cut: bool = False
+    """It is the file's last line, and is not whole."""
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
-    start = _start(reading)
-    layout = layout_of(start)
+    reading.source.largest_chunk = min(reading.source.largest_chunk, _LARGEST_CHUNK)
+    start = _find_start(reading)
+    layout = infer_layout(start)
     if layout.is_headless and is_double_spaced(start):
         raise reading.error("has no header lines, and blank lines within samples", "Run `perf script` without -F.")
-    coder = Coder(layout)
     # Chosen from a fixed length of the file, so that the choice does not depend on how it is read.
-    shown = events.choose(_events_at_start(start, layout, reading), reading)
+    shown = events.choose(_count_first_events(start, layout, reading), reading)
     counts: Counter[str] = Counter()
     has_periods, has_frames = None, False
-    for batch in _read_samples(reading, layout, coder):
-        names = {event: _event_name(event, reading) for event in batch["event"].drop_nulls().unique()}
+    # One thread reads, one tells what the lines are, and this one groups them.
+    for coded in ahead(_code_batches(reading, layout)):
+        if coded.is_cut:
+            reading.warn("Ends in the middle of a line, so the capture was cut short.", partial=True)
+            reading.skip(coded.lines)
+            continue
+        batch = _group_samples(coded, reading, layout)
+        names = {event: _name_event(event, reading) for event in batch["event"].drop_nulls().unique()}
         batch = batch.with_columns(pl.col("event").replace(names))
         counts.update(dict(batch.group_by(_EVENT).len().iter_rows()))
         shown = events.choose(counts, reading) if shown is None else shown
-        yield coder.take_names()
+        yield coded.names
         if shown is None or (batch := batch.filter(_EVENT.eq(shown))).is_empty():
             continue
         if has_periods is None:
@@ -61,7 +83,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
             reading.meta |= {"weight_unit": events.weight_unit(shown)} if has_periods else {}
         batch = _keep_alike_periods(batch, reading, has_periods=has_periods)
         has_frames = has_frames or (batch["stack"].list.len() > 0).any()
-        yield _stacks(batch, full=reading.full)
+        yield _select_stacks(batch, full=reading.full)
     if not counts:
         way_out = "Check that `perf report` shows samples, and run `perf script` again without -F."
         raise NoEventsError(reading.source.name, "holds no samples", way_out)
@@ -74,7 +96,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     yield pl.DataFrame({"other_samples": [counts.total()]})
 
 
-def _start(reading: Reading) -> str:
+def _find_start(reading: Reading) -> str:
     """Whole lines from where the samples begin, which can be after much other output."""
     head = reading.source.head()
     if len(head.data) == HEAD_BYTES and not sniff(head):
@@ -84,17 +106,17 @@ def _start(reading: Reading) -> str:
     return head.text.rpartition("\n")[0] or head.text
 
 
-def _event_name(event: str, reading: Reading) -> str:
+def _name_event(event: str, reading: Reading) -> str:
     """Kinds of core count together, unless the user names one."""
-    return event if "/" in (reading.options.event or "") else events.of_any_core(event)
+    return event if "/" in (reading.options.event or "") else events.merge_kinds_of_core(event)
 
 
-def _events_at_start(start: str, layout: Layout, reading: Reading) -> Counter[str]:
+def _count_first_events(start: str, layout: Layout, reading: Reading) -> Counter[str]:
     codes, headers = Coder(layout).code(pl.Series("line", start.split("\n")))
     if not layout.is_timed:  # without a tid, it may be a line of prose that ends in a colon
         headers = headers.with_columns(event=pl.when(pl.col("tid").is_not_null()).then("event"))
     seen = headers["event"].gather(HEADER - codes.filter(codes <= HEADER)).drop_nulls()
-    return Counter(_event_name(event, reading) for event in seen)
+    return Counter(_name_event(event, reading) for event in seen)
 
 
 def _keep_alike_periods(batch: pl.DataFrame, reading: Reading, *, has_periods: bool) -> pl.DataFrame:
@@ -111,37 +133,37 @@ def _keep_alike_periods(batch: pl.DataFrame, reading: Reading, *, has_periods: b
     return batch.filter(is_alike)
 
 
-def _stacks(batch: pl.DataFrame, *, full: bool) -> pl.DataFrame:
+def _select_stacks(batch: pl.DataFrame, *, full: bool) -> pl.DataFrame:
     time_s = pl.col("line").str.extract(f"({TIME})").str.strip_suffix(":").cast(pl.Float64).alias("time_s")
     details = (time_s, "tid", pl.col("thread_name").str.strip_chars(), "pid", "cpu") if full else ()
     return batch.select("stack", *details, samples=pl.lit(1, pl.Int64), weight="period")
 
 
-def _read_samples(reading: Reading, layout: Layout, coder: Coder) -> Iterator[pl.DataFrame]:
-    """Yield `number`, `line` and the fields of each header, with `stack`."""
-    held = pl.DataFrame(schema={"number": pl.UInt32, "line": pl.String})
-    if layout.is_headless:
-        held = pl.DataFrame([(0, "")], schema=held.schema, orient="row")
-    events: set[str | None] = set()
+def _code_batches(reading: Reading, layout: Layout) -> Iterator[_Coded]:
+    coder, seen_events = Coder(layout), set[str | None]()
+    held = pl.DataFrame([(0, "")] * layout.is_headless, schema={"number": pl.UInt32, "line": pl.String}, orient="row")
+
+    def code(lines: pl.DataFrame) -> _Coded:
+        codes, headers = coder.code(lines["line"])
+        seen_events.update(headers["event"].unique())
+        return _Coded(lines, codes, headers, coder.take_names())
+
     for batch in reading.lines():
-        if batch.unterminated and _is_cut(batch, layout, events | _events_in(held, layout)):
-            reading.warn("Ends in the middle of a line, so the capture was cut short.", partial=True)
-            reading.skip(batch.frame)
+        if batch.unterminated and _is_cut(batch.frame["line"], layout, seen_events | _find_event(held, layout)):
+            yield _Coded(batch.frame, pl.Series(), pl.DataFrame(), pl.DataFrame(), is_cut=True)
             continue
         lines = pl.concat([held, batch.frame])
-        end = _last_start(lines, layout)
+        end = _find_last_start(lines, layout)
         held = lines[end:]
         if held.height > 4 * limits.STACK_FRAMES:  # a frame can come with a source line, and blank lines
             end, held = lines.height, lines.clear()
         if end:
-            found = _group_samples(lines[:end], reading, layout, coder)
-            events.update(found["event"].unique())
-            yield found
+            yield code(lines[:end])
     if held.height:
-        yield _group_samples(held, reading, layout, coder)
+        yield code(held)
 
 
-def _last_start(lines: pl.DataFrame, layout: Layout) -> int:
+def _find_last_start(lines: pl.DataFrame, layout: Layout) -> int:
     """Where the last sample begins, which the next batch may continue."""
     for tail in (lines.tail(_LOOK_BACK), lines):
         if layout.is_timed:  # spares parsing the tail twice
@@ -155,30 +177,30 @@ def _last_start(lines: pl.DataFrame, layout: Layout) -> int:
     return 0
 
 
-def _events_in(lines: pl.DataFrame, layout: Layout) -> set[str | None]:
+def _find_event(lines: pl.DataFrame, layout: Layout) -> set[str | None]:
     return set(Coder(layout).code(lines["line"].head(1))[1]["event"])
 
 
-def _is_cut(last: Lines, layout: Layout, events: set[str | None]) -> bool:
-    line = last.frame["line"]
+def _is_cut(line: pl.Series, layout: Layout, seen_events: set[str | None]) -> bool:
     codes, headers = Coder(layout).code(line)
     is_closed = line.item().rstrip().endswith(")") or not layout.has_objects
     if headers.height:
         # Half a header can pass for one of another event, or with a shorter period.
         event, leaf = headers.select("event", "leaf").row(0)
         is_whole = is_closed if leaf is not None else event is not None
-        return not is_whole or (bool(events) and event not in events and leaf is None)
+        return not is_whole or (bool(seen_events) and event not in seen_events and leaf is None)
     if codes.item() == JUNK:
         return not line.str.contains(FRAMING).item()
     return codes.item() >= 0 and not is_closed
 
 
-def _group_samples(lines: pl.DataFrame, reading: Reading, layout: Layout, coder: Coder) -> pl.DataFrame:
-    codes, headers = coder.code(lines["line"])
+def _group_samples(coded: _Coded, reading: Reading, layout: Layout) -> pl.DataFrame:
+    """`number`, `line` and the fields of each header, with `stack`."""
+    lines, codes, headers = coded.lines, coded.codes.rechunk(), coded.headers
     is_frame, is_junk = codes >= 0, codes == JUNK
     is_header = codes == BLANK if layout.is_headless else codes <= HEADER
     # Junk where a header belongs is a damaged header: its frames must not lengthen the stack before it.
-    starts = is_header | (is_junk & (codes.shift(1) == BLANK)).fill_null(False)
+    starts = is_header | (is_junk & (codes.shift(1) == BLANK)).fill_null(False) if is_junk.any() else is_header
     places = starts.arg_true()
     frames_before = places - (~is_frame).arg_true().search_sorted(places)
     frames = codes.filter(is_frame).cast(pl.UInt32)
@@ -186,18 +208,18 @@ def _group_samples(lines: pl.DataFrame, reading: Reading, layout: Layout, coder:
     if (depths > limits.STACK_FRAMES).any() or (places.is_empty() and len(frames) > limits.STACK_FRAMES):
         raise too_deep_error(reading)
 
-    found = lines.filter(starts).with_columns(code=codes.filter(starts), depth=depths)
+    found = lines[places].with_columns(code=codes.gather(places), depth=depths)
     # Reversed as a whole, so that each stack is a slice with its root first.
     stacks = slice_lists(frames.reverse(), len(frames) - frames_before - depths, depths)
     found = found.with_columns(stack=stacks)
     header = pl.when(_CODE <= HEADER).then(HEADER - _CODE)
     found = found.hstack(headers.select(pl.all().gather(found.select(header).to_series())))
-    is_sample = (_CODE != JUNK) & ((pl.col("depth") > 0) | pl.col("leaf").is_not_null() | _stands_alone(layout))
+    is_sample = (_CODE != JUNK) & ((pl.col("depth") > 0) | pl.col("leaf").is_not_null() | _is_sure_header(layout))
     kept = found.select(is_sample).to_series()
 
     if is_junk.any() or not kept.all() or places.is_empty() or places[0] > 0:
         in_sample = pl.concat([pl.Series([False]), kept]).gather(starts.cum_sum())
-        _skip(lines.filter(is_junk | ((is_frame | is_header) & ~in_sample)), reading)
+        _skip_lines(lines.filter(is_junk | ((is_frame | is_header) & ~in_sample)), reading)
     one_line = (pl.col("depth") == 0) & pl.col("leaf").is_not_null()
     if found["leaf"].count():
         leaf_alone = pl.concat_list(pl.col("leaf").cast(pl.UInt32))
@@ -205,14 +227,14 @@ def _group_samples(lines: pl.DataFrame, reading: Reading, layout: Layout, coder:
     return found.filter(kept).drop("code", "depth", "leaf")
 
 
-def _stands_alone(layout: Layout) -> pl.Expr:
+def _is_sure_header(layout: Layout) -> pl.Expr:
     """Whether a header is sure enough to count as a sample even if perf could record no frame for it."""
     if layout.is_timed:
         return pl.lit(True)
     return pl.col("tid").is_not_null() & (pl.col("event").is_not_null() | layout.is_bare)
 
 
-def _skip(lines: pl.DataFrame, reading: Reading) -> None:
+def _skip_lines(lines: pl.DataFrame, reading: Reading) -> None:
     if lines["line"].str.contains(r"PERF_RECORD_LOST|Processed \d+ (?:events|samples) and lost").any():
-        reading.warn("perf lost samples while recording. Record again with a lower -F or a larger -m.", partial=True)
+        reading.warn(events.LOST_SAMPLES, partial=True)
     reading.skip(lines)

@@ -67,7 +67,7 @@ def _classify_batches(batches: Iterator[pl.DataFrame], reading: Reading) -> Iter
     """Yield each batch with the name of its shape, typed, checked, and with its weights filled in."""
     for batch in batches:
         shape, schema = next((_SHAPES[mark] for mark in _SHAPES if mark in batch.columns), ("totals", TOTALS.schema))
-        typed = conform(batch, schema).rechunk()
+        typed = conform(batch, schema)
         if shape == "stacks" and (typed["stack"].list.len() > limits.STACK_FRAMES).any():
             raise too_deep_error(reading)
         each = reading.meta.get("weight_per_sample", 1)
@@ -111,10 +111,12 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
 
 
 def _reduce_stacks(names: pl.DataFrame, totals: pl.DataFrame, stacks: pl.DataFrame) -> Tables:
-    is_used = pl.zeros(names.height, pl.Int8, eager=True).scatter(stacks["stack"].explode(empty_as_null=False), 1)
-    keys = NAMES.combine([names.filter(is_used == 1)])
+    keys = NAMES.combine([names])
     stacks = STACKS.combine([renumber(stacks, find_ids(keys, names))])
-    frames = keys.hstack(count_frames(stacks).drop("frame")).select(*FRAMES.schema)
+    counts = count_frames(stacks)
+    frames = keys[counts["frame"]].hstack(counts).select(*FRAMES.schema)
+    if frames.height < keys.height:
+        stacks = renumber(stacks, find_ids(frames, keys))
     if stacks["samples"].has_nulls():  # a call tree has only weights
         frames = frames.with_columns(pl.lit(None, pl.Int64).alias(name) for name in ("self_samples", "total_samples"))
     else:
