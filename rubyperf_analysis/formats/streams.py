@@ -99,7 +99,10 @@ def _read(first: Producer, reading: Reading) -> Iterator[pl.DataFrame]:
     if first.name == "keys" and not reading.options.log_keys:
         raise UsageError("The format `keys` needs --log-keys, as in --log-keys 'duration=took:ms path=request.url'.")
     router = _Router(first, reading)
-    batches = router.prepare(reading.lines(unwrap=not nginx.fits_as_it_is(reading), origins=True))
+    is_access_log = router.present == [nginx.PRODUCER]
+    batches = router.prepare(
+        reading.lines(unwrap=not nginx.fits_as_it_is(reading), origins=True, split=not is_access_log)
+    )
     has_ended_one = False
     for batch, following in itertools.pairwise(itertools.chain(batches, [None])):
         if batch and (events := router.events_in(batch, is_last=not following)).height:
@@ -172,20 +175,18 @@ class _Router:
                 if producer not in self.readers:
                     self.readers[producer] = producer.reader(self.reading)
                 events[producer], rest = self.readers[producer].take(lines, is_last=is_last)
-                lines = replace(lines, prepared=None)
             elif producer.name == "keys":
                 rest = lines.frame.filter(~producer.recognises(lines.frame["line"]))
             elif producer is nginx.PRODUCER and (log_format := self.reading.options.log_format):
                 rest = lines.frame.filter(~nginx.fit(log_format, lines.frame["line"]))
             else:  # only what the user describes can be mistaken for another's
                 continue
-            if rest.height < lines.frame.height:
-                lines = replace(lines, frame=rest, data=None, prepared=None)
+            lines = Lines(rest, lines.unterminated, lines.data if rest.height == lines.frame.height else None)
         return lines
 
     def _unless_cut(self, batch: Lines) -> Lines:
         cuts = [each.cut for each in self.present if each in self.wanted and each.cut]
-        if batch.unterminated and any(batch.frame["line"].str.contains(cut).all() for cut in cuts):
+        if batch.unterminated and any(batch.split().frame["line"].str.contains(cut).all() for cut in cuts):
             self.reading.skip(batch.frame)
             self.reading.warn("The last line is cut short, and was left out.")
             return Lines(batch.frame.clear(), unterminated=False)

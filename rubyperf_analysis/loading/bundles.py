@@ -25,6 +25,7 @@ from rubyperf_analysis.kinds.requests import reducing
 from rubyperf_analysis.kinds.requests.records import Records
 from rubyperf_analysis.loading import request_logs, saved
 from rubyperf_analysis.loading.files import reduce_joined, reporting_damage, summary_of
+from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Lines, Reading
@@ -181,16 +182,16 @@ class _JoinedLogs(Reading):
             for file, own, left in zip(self.files, self.own, kept, strict=True)
         }
 
-    def lines(self, *, unwrap: bool = True, origins: bool = False) -> Iterator[Lines]:
-        return _in_large_batches(self._lines_of_files(unwrap=unwrap, origins=origins))
+    def lines(self, *, unwrap: bool = True, origins: bool = False, split: bool = True) -> Iterator[Lines]:
+        return ahead(_in_large_batches(self._lines_of_files(unwrap=unwrap, origins=origins, split=split)))
 
-    def _lines_of_files(self, *, unwrap: bool, origins: bool) -> Iterator[Lines]:
+    def _lines_of_files(self, *, unwrap: bool, origins: bool, split: bool) -> Iterator[Lines]:
         for file in self.files:
             with open_source(file, self.progress) as source:
                 source.largest_chunk = self.source.largest_chunk
                 self.own.append(own := Reading(source, self.options, marking=True))
                 self.starts.append(self.lines_read)
-                for batch in own.lines(unwrap=unwrap, origins=origins):
+                for batch in own.lines(unwrap=unwrap, origins=origins, split=split):
                     yield replace(batch, frame=batch.frame.with_columns(batch.frame["number"] + self.lines_read))
                 self.lines_read += own.lines_read
 

@@ -20,9 +20,9 @@ _FEWEST_SHARED = 3
 _NUMBER, _IS_SAMPLED = pl.col("number"), pl.col("hash") % _ONE_IN == 0
 
 
-def marks_with(marks: pl.DataFrame | None, lines: pl.DataFrame) -> pl.DataFrame:
+def add_marks(marks: pl.DataFrame | None, lines: pl.LazyFrame) -> pl.DataFrame:
     """Add the next batch of a file's lines to its marks."""
-    new = lines.select(_NUMBER.cast(pl.Int64), hash=pl.col("line").hash())
+    new = lines.select(_NUMBER.cast(pl.Int64), hash=pl.col("line").hash()).collect()
     whole = new if marks is None else pl.concat([marks, new])
     return whole.filter(_is_kept(_NUMBER, whole["number"][-1]))
 

@@ -1,7 +1,7 @@
 """One pass over one file: what a reader is given, and where it notes what it saw and skipped."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import polars as pl
@@ -12,10 +12,10 @@ from rubyperf_analysis.common.printable import shortened
 from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.meta import Meta
 from rubyperf_analysis.source.options import ReadOptions
-from rubyperf_analysis.source.overlap import Stretch, marks_with
+from rubyperf_analysis.source.overlap import Stretch, add_marks
 from rubyperf_analysis.source.selection import Aspect
 from rubyperf_analysis.source.stream import Source
-from rubyperf_analysis.source.wrappers import Unwrapper, are_wrapped
+from rubyperf_analysis.source.wrappers import Unwrapper, are_wrapped, sample_lines
 
 FRAMING = (
     r"^\s*(?:$|```|~~~"
@@ -24,18 +24,31 @@ FRAMING = (
     r"|PS [^>\n]*>|Script (?:started|done) )"
 )
 """Blank lines, code fences and shell prompts: what surrounds a pasted capture, and loses nothing when passed over."""
+_LEAST_UNSPLIT_BYTES = limits.MIB
+"""Splitting less than this costs too little to be put off."""
 
 
 @dataclass(frozen=True)
 class Lines:
     frame: pl.DataFrame
-    """`number`, counted from 1 through the whole file, and `line`."""
+    """`number`, counted from 1 through the whole file, and `line`: see `Reading.lines` for when that is missing."""
     unterminated: bool
     """This is the file's last line alone, and it has no line end, so it may be cut."""
     data: bytes | None = None
     """The same lines as one text, for a reader that can cut that faster. None where Polars might take it for zlib."""
     prepared: Any = None
     """What the reader of these lines has worked out in advance: see `formats.logs.Preparer`."""
+
+    def split(self) -> "Lines":
+        """With the column `line`."""
+        if "line" in self.frame.columns or self.data is None:
+            return self
+        return replace(self, frame=self.frame.hstack(pl.read_lines(self.data)))
+
+    def sample(self) -> Sequence[str] | pl.Series:
+        if "line" in self.frame.columns or self.data is None:
+            return self.frame["line"]
+        return sample_lines(self.data)
 
 
 @dataclass
@@ -65,27 +78,31 @@ class Reading:
     producers: list[str] = field(default_factory=list)
     """The formats whose lines have shown so far, in a log of several programs. The first is the one being read."""
 
-    def lines(self, *, unwrap: bool = True, origins: bool = False) -> Iterator[Lines]:
+    def lines(self, *, unwrap: bool = True, origins: bool = False, split: bool = True) -> Iterator[Lines]:
         """Yield every line, blank ones too, in batches of bounded size, without Docker's or syslog's prefixes.
 
-        With `origins`, a batch that had such prefixes also has the columns that `Unwrapper` adds.
+        With `origins`, a batch that had such prefixes also has the columns that `Unwrapper` adds. Without `split`, a
+        batch that has `data` may lack `line`, which saves the reader of an access log a tenth of its time.
         """
         columns = ("number", "line", "stamp", "guessed_stamp", "origin") if origins else ("number", "line")
-        return ahead(_unwrapped(self._lines(), columns) if unwrap else self._lines())
+        batches = self._lines(split=split or bool(self.left_out))
+        return ahead(_unwrap_batches(batches, columns) if unwrap else batches)
 
-    def _lines(self) -> Iterator[Lines]:
-        for chunk in self.source.chunks():
-            if not chunk:
-                continue
+    def _lines(self, *, split: bool) -> Iterator[Lines]:
+        for chunk in filter(None, self.source.chunks()):
             # Polars would unpack a chunk that happens to begin like zlib data, as "x^" does.
             guard = b"\n" if chunk.startswith(b"x") else b""
-            frame = pl.read_lines(guard + chunk).slice(len(guard))
-            if len(chunk) > limits.LINE_BYTES and (frame["line"].str.len_bytes() > limits.LINE_BYTES).any():
-                raise self.source.line_too_long()
+            lines = pl.scan_lines(guard + chunk).slice(len(guard))
+            if split or guard or not _LEAST_UNSPLIT_BYTES <= len(chunk) <= limits.LINE_BYTES:
+                lines = (frame := lines.collect()).lazy()
+                if len(chunk) > limits.LINE_BYTES and (frame["line"].str.len_bytes() > limits.LINE_BYTES).any():
+                    raise self.source.line_too_long()
+            else:
+                frame = pl.DataFrame(height=_count_lines(chunk))
             frame = frame.with_row_index("number", self.lines_read + 1)
-            self.lines_read += frame.height
             if self.marking:
-                self.marks = marks_with(self.marks, frame)
+                self.marks = add_marks(self.marks, lines.with_row_index("number", self.lines_read + 1))
+            self.lines_read += frame.height
             for first, last in self.left_out:
                 frame = frame.filter(~pl.col("number").is_between(first, last))
             if frame.height:
@@ -116,15 +133,21 @@ class Reading:
         return CaptureError(self.source.name, cause, way_out)
 
 
-def _unwrapped(batches: Iterator[Lines], columns: tuple[str, ...]) -> Iterator[Lines]:
+def _count_lines(chunk: bytes) -> int:
+    """The CSV reader counts five times as fast as `bytes.count`."""
+    table = pl.scan_csv(chunk, has_header=False, quote_char=None, schema={"line": pl.String})
+    return int(table.select(pl.len()).collect().item())
+
+
+def _unwrap_batches(batches: Iterator[Lines], columns: tuple[str, ...]) -> Iterator[Lines]:
     unwrapper: Unwrapper | None = None
     for index, batch in enumerate(batches):
         # A last line comes alone, and is too little to judge a file by.
-        if not unwrapper and not (index and batch.unterminated) and are_wrapped(batch.frame["line"]):
+        if not unwrapper and not (index and batch.unterminated) and are_wrapped(batch.sample()):
             unwrapper = Unwrapper()
         if not unwrapper:
             yield batch
-        elif (frame := unwrapper.lines_in(batch.frame)).height:
+        elif (frame := unwrapper.lines_in(batch.split().frame)).height:
             yield Lines(frame.select(columns), batch.unterminated)
     for line in unwrapper.rest().iter_slices(1) if unwrapper else ():
         yield Lines(line.select(columns), unterminated=True)

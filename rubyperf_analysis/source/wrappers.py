@@ -126,6 +126,12 @@ def are_wrapped(lines: Sequence[str] | pl.Series) -> bool:
     return sum(bool(_WRAPPED.match(line[:_LONGEST_PREFIX])) for line in sample) > _WRAPPED_SHARE * len(sample)
 
 
+def sample_lines(data: bytes) -> list[str]:
+    """Lines from all over a cleaned text, without splitting the whole."""
+    starts = (data.rfind(b"\n", 0, at) + 1 for at in range(0, len(data), len(data) // (_SAMPLED_LINES - 1) + 1))
+    return [data[start : start + _LONGEST_PREFIX].partition(b"\n")[0].decode(errors="ignore") for start in starts]
+
+
 def unwrapped(text: bytes) -> bytes:
     """A whole, cleaned text without its wrappers, if it has any."""
     if not are_wrapped(text[:_SAMPLED_BYTES].decode(errors="ignore").split("\n")):

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.source import stream
+from rubyperf_analysis.source import reading, stream
 from tests.formats.logs import streams_of
 from tests.helpers import DATA, answer_for, refusal, row, summarize
 from tests.synthetic.logs import line
@@ -43,7 +43,7 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
-@pytest.mark.parametrize("log", ["combined-rt-urt.log", "ltsv-isucon.log", "json-unquoted-upstream.log"])
+@pytest.mark.parametrize("name", ["combined-rt-urt.log", "ltsv-isucon.log", "json-unquoted-upstream.log"])
 def test_every_layout_under_every_wrapper(wrapper, log):
     assert totals(map(WRAPPERS[wrapper], (DATA / "nginx" / log).read_text().splitlines())) == RIGHT
 
@@ -212,3 +212,53 @@ def test_the_id_that_the_application_answered_with_comes_first(tmp_path):
     requests = rp.read_nginx(log)
     assert (requests.request_id[0], requests.runtime_s[0]) == ("theirs", 0.012345)
     assert requests.iloc[1][["request_id", "runtime_s"]].isna().all()
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """From the second batch on, lines go through one query and are not split first, as in a large log."""
+    monkeypatch.setattr(reading, "_LEAST_UNSPLIT_BYTES", 0)
+    return lambda: monkeypatch.setattr(stream, "CHUNK_BYTES", 16_000)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "combined.log",
+        "combined-rt-urt.log",
+        "custom-urt-then-rt.log.gz",
+        "main-xff.log.gz",
+        "ltsv-isucon.log",
+        "kv-rt-uct-uht-urt.log",
+        "json-default-escape.log.gz",
+        "iso8601-rt.log.gz",
+        "format-change-untimed-to-timed.log",
+        "docker-compose-prefix-with-error-lines.log",
+    ],
+)
+def test_batches_change_no_request(name, small_batches):
+    log = DATA / "nginx" / name
+    whole = summarize(log)
+    small_batches()
+    parts = summarize(log)
+    assert (parts["totals"], parts["rows"]) == (whole["totals"], whole["rows"])
+
+
+@pytest.mark.parametrize(
+    ("tail", "added"),
+    [
+        ("04 0.104", {"requests": 0, "skipped_lines": 1, "total_s": 0, "upstream_s": 0}),
+        ("0.700 0.200, 0.300", {"requests": 1, "skipped_lines": 0, "total_s": 0.7, "upstream_s": 0.5}),
+        ("0.700 -", {"requests": 1, "skipped_lines": 0, "total_s": 0.7, "upstream_s": 0}),
+        ("0.700 0.2x", {"requests": 0, "skipped_lines": 1, "total_s": 0, "upstream_s": 0}),
+    ],
+)
+def test_an_odd_time_in_a_later_batch(tail, added, small_batches, tmp_path):
+    """The lines are synthetic."""
+    start = '10.0.0.1 - - [25/Dec/2026:05:25:59 +0000] "GET /a HTTP/1.1" 200 5 "-" "-"'
+    usual = [f"{start} 0.100 0.100"] * 500
+    (tmp_path / "log").write_text("\n".join([*usual, f"{start} {tail}", *usual, ""]))
+    small_batches()
+    found = summarize(tmp_path / "log")["totals"]
+    clean = {"requests": 1000, "skipped_lines": 0, "total_s": 100, "upstream_s": 100}
+    assert {name: found[name] - clean[name] for name in clean} == pytest.approx(added)

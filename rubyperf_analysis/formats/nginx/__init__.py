@@ -104,6 +104,8 @@ class _Reader:
         self.seen: dict[Layout, Unlabelled] = {}
         self.clocks: dict[Layout, str] = {}
         """The time of one line of each layout that has given a request."""
+        self.has_left_lines = False
+        """Until then, the one query looks for no lists of times, which saves it a tenth."""
         self.timed: set[bool] = set()
         self.is_in_head = not reading.options.format or _are_unmistakable(_head_lines(reading)).any()
         """If not, the user wants another program's lines read as nginx's."""
@@ -132,31 +134,33 @@ class _Reader:
         return lines.str.contains(CANDIDATE) & ~are_records(lines)
 
     def _requests_in(self, batch: Lines) -> tuple[list[pl.DataFrame], pl.DataFrame]:
-        rest = lines = batch.frame.select("number", "line")
-        if lines.is_empty():
-            return [], batch.frame
-        is_alone = len(self.reading.producers) == 1
-        is_hopeful = self.given or is_alone or self._are_hopeful(lines["line"].head(1))[0]
-        if batch.unterminated and is_hopeful and not self._is_whole(lines["line"][0].strip()):
-            self.reading.skip(lines)
-            self.reading.warn("The last line is cut short, and was left out.")
-            return [], batch.frame.clear()
+        """The requests in a frame for each layout, and the lines that are none."""
         frames: list[tuple[Layout, pl.DataFrame]] = []
-        self.usual = self.usual or (infer(rest["line"][0][: limits.MIB]) if is_hopeful else None)
-        if self.usual:
-            data = batch.data
-            if (usual := self._read_in_one_query(self.usual, lines, data)) is not None:
-                frames.append((self.usual, usual[0]))
-                rest, data = usual[1], None
-            if rest.height:
-                requests, rest = self._apply(self.usual, rest, data)
-                frames.append((self.usual, requests))
-        if rest.height:
-            rest = self._apply_others(rest.with_columns(pl.col("line").str.strip_chars()), frames)
+        if self.usual and not batch.unterminated and (read := self._read_in_one_query(self.usual, batch)):
+            frames.append((self.usual, read[0]))
+            batch = Lines(read[1], unterminated=False)
+        batch = batch.split()
+        rest = self._read_by_steps(batch, frames) if batch.frame.height else batch.frame
         if frames and not self.given:
             self.usual = max(frames, key=lambda pair: pair[1].height)[0]
-        others = batch.frame.filter(pl.col("number").is_in(rest["number"].implode())) if rest.height else rest
+        others = (
+            batch.frame.filter(pl.col("number").is_in(rest["number"].implode())) if rest.height else batch.frame.clear()
+        )
         return [frame for _, frame in frames if frame.height], others
+
+    def _read_by_steps(self, batch: Lines, frames: list[tuple[Layout, pl.DataFrame]]) -> pl.DataFrame:
+        """Add to `frames`, and return the lines that are left."""
+        rest = batch.frame.select("number", "line")
+        is_hopeful = self.given or len(self.reading.producers) == 1 or self._are_hopeful(rest["line"].head(1))[0]
+        if batch.unterminated and is_hopeful and not self._is_whole(rest["line"][0].strip()):
+            self.reading.skip(rest)
+            self.reading.warn("The last line is cut short, and was left out.")
+            return rest.clear()
+        self.usual = self.usual or (infer(rest["line"][0][: limits.MIB]) if is_hopeful else None)
+        if self.usual:
+            requests, rest = self._apply(self.usual, rest, batch.data)
+            frames.append((self.usual, requests))
+        return self._apply_others(rest.with_columns(pl.col("line").str.strip_chars()), frames) if rest.height else rest
 
     def _apply_others(self, lines: pl.DataFrame, frames: list[tuple[Layout, pl.DataFrame]]) -> pl.DataFrame:
         if self.given:
@@ -183,14 +187,14 @@ class _Reader:
         self, layout: Layout, lines: pl.DataFrame, data: bytes | None = None
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Return the requests of one layout, and the other lines. What the fields mean is judged on the way."""
-        fields, rest = layout.cut(lines, self._wanted(layout), data)
+        fields, rest = layout.cut(Lines(lines, False, data), self._wanted(layout))
         if fields.is_empty():
             return fields, rest
         unlabelled = self.seen.setdefault(layout, Unlabelled([each.name for each in layout.fields if each.unlabelled]))
         fields = fields if self.given else self._without_unknown_units(fields)
         names, clock = unlabelled.name_columns(fields, self.reading), columns.find_clock(fields)
         plan = fields.lazy().with_columns(fits=unlabelled.check_lines())
-        requests = self._type_fields(plan.rename(names), layout, clock)
+        requests = self._type_fields(plan.rename(names), layout, clock, has_lists=True)
         if not requests["sound"].all():
             unsound = lines.join(requests.filter(~pl.col("sound")), on="number", how="semi")
             requests, rest = requests.filter("sound"), pl.concat([rest, unsound]).sort("number")
@@ -199,9 +203,7 @@ class _Reader:
             self.clocks[layout] = clock
         return requests.drop("sound"), rest
 
-    def _read_in_one_query(
-        self, layout: Layout, lines: pl.DataFrame, data: bytes | None
-    ) -> tuple[pl.DataFrame, pl.DataFrame] | None:
+    def _read_in_one_query(self, layout: Layout, batch: Lines) -> tuple[pl.DataFrame, pl.DataFrame] | None:
         """Like `_apply`, once the meaning of a layout's fields is known, in two thirds of the time.
 
         The lines that it leaves may yet be read by `_apply`. None if all must be.
@@ -209,19 +211,26 @@ class _Reader:
         has_units = self.given or _SECONDS.keys() & {*layout.names} <= self.in_seconds
         if layout not in self.clocks or not has_units or sum((unlabelled := self.seen[layout]).is_time.values()) > 2:
             return None
-        chosen, plan = unlabelled.chosen, layout.split(lines, self._wanted(layout), data)
+        chosen, plan = unlabelled.chosen, layout.split(batch, self._wanted(layout))
         plan = plan.with_columns(pl.col("fits") & unlabelled.check_lines() & unlabelled.check_settled())
-        requests = self._type_fields(plan.rename(unlabelled.shaped | chosen), layout, self.clocks[layout])
+        requests = self._type_fields(
+            plan.rename(unlabelled.shaped | chosen), layout, self.clocks[layout], has_lists=self.has_left_lines
+        )
         sound = requests.drop_in_place("sound")
-        requests, rest = (requests, lines.clear()) if sound.all() else (requests.filter(sound), lines.filter(~sound))
+        rest = batch.frame.clear().with_columns(line=pl.lit(None, pl.String))
+        if not sound.all():
+            requests, rest = requests.filter(sound), batch.split().frame.filter(~sound)
+        self.has_left_lines |= not rest.is_empty()
         if chosen:
             times = pl.DataFrame({name: requests[_SECONDS[variable]] for name, variable in chosen.items()})
             unlabelled.weigh_times(times, self.reading, upstream_labelled="upstream_response_time" in layout.names)
         return (requests, rest) if unlabelled.chosen == chosen else None
 
-    def _type_fields(self, fields: pl.LazyFrame, layout: Layout, clock: str) -> pl.DataFrame:
+    def _type_fields(self, fields: pl.LazyFrame, layout: Layout, clock: str, *, has_lists: bool) -> pl.DataFrame:
         names = fields.collect_schema().names()
-        typed = columns.type_fields(names, clock, json=layout.json, full=self.reading.full, keeps_all=self.wants_all)
+        typed = columns.type_fields(
+            names, clock, json=layout.json, full=self.reading.full, keeps_all=self.wants_all, has_lists=has_lists
+        )
         return fields.select(**typed).collect()
 
     def _wanted(self, layout: Layout) -> Collection[str]:

@@ -120,12 +120,13 @@ def or_null(name: str) -> pl.Expr:
     return pl.when(~_is_absent(name)).then(pl.col(name)).alias(name)
 
 
-def read_times(name: str) -> dict[str, pl.Expr]:
+def read_times(name: str, *, has_lists: bool = True) -> dict[str, pl.Expr]:
     """Add up a list such as `0.001, 0.002 : 0.020`. `retries` counts its commas; `is_sound` is false for other text."""
     text, part = pl.col(name), r"(?:\d{1,7}(?:\.\d+)?|-)"
     plain = text.cast(pl.Float64, strict=False)
     is_plain = plain.is_between(0, LONGEST_S).fill_null(_is_absent(name))
-    # Patterns cost next to nothing on a null, and nearly all values are plain.
+    if not has_lists:
+        return {"seconds": plain, "retries": (plain < 0).cast(pl.Int16), "is_sound": is_plain}
     listed = pl.when(~is_plain).then(text)
     parts = listed.str.extract_all(r"\d+(?:\.\d+)?").cast(pl.List(pl.Float64), strict=False)
     return {
@@ -141,7 +142,9 @@ def find_clock(fields: pl.DataFrame) -> str:
     return fields[name][0] if name else ""
 
 
-def type_fields(names: list[str], clock: str, *, json: bool, full: bool, keeps_all: bool) -> dict[str, pl.Expr]:
+def type_fields(
+    names: list[str], clock: str, *, json: bool, full: bool, keeps_all: bool, has_lists: bool
+) -> dict[str, pl.Expr]:
     """The columns of a request, with `sound` false where a field is not what its name says."""
     columns: dict[str, pl.Expr] = {}
     checks: list[pl.Expr] = []
@@ -174,11 +177,13 @@ def type_fields(names: list[str], clock: str, *, json: bool, full: bool, keeps_a
             LONGEST_S,
         )
     for name in (name for name in TIME_LISTS if name in names):
-        times = read_times(name)
-        columns[TIME_LISTS[name]] = pl.when(times["is_sound"]).then(times["seconds"])
+        times = read_times(name, has_lists=has_lists or name != "upstream_response_time")
+        columns[TIME_LISTS[name]] = times["seconds"]
         if name == "upstream_response_time":
             checks.append(times["is_sound"])
             columns["retries"] = times["retries"]
+        else:  # a line is a request all the same
+            columns[TIME_LISTS[name]] = pl.when(times["is_sound"]).then(times["seconds"])
     if runtime := _first(names, _RUNTIMES):
         value = pl.col(runtime).cast(pl.Float64, strict=False)
         columns["runtime_s"] = pl.when(value.is_between(0, LONGEST_S)).then(value)

@@ -12,6 +12,8 @@ from functools import cached_property
 
 import polars as pl
 
+from rubyperf_analysis.source.reading import Lines
+
 QUOTED = r'(?:[^"\\]|\\.)*'
 BARE = r'[^ "\t]*(?:(?:, | : )[^ "\t]+)*'
 """One word, or the list that an upstream variable becomes after a retry or an internal redirect."""
@@ -43,11 +45,14 @@ class Layout:
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
-    def split(self, lines: pl.DataFrame, wanted: Collection[str], data: bytes | None) -> pl.LazyFrame:
-        """`number`, the wanted fields as text, and `fits`. `data` is the same lines as one text, if that is at hand."""
-        whole, splitter = Piece(self.literals, tuple(self.names)), _Splitter(lines.lazy(), self.json)
+    def split(self, lines: Lines, wanted: Collection[str]) -> pl.LazyFrame:
+        """`number`, the wanted fields as text, and `fits`."""
+        whole = Piece(self.literals, tuple(self.names))
         delimiter = whole.delimiter(json=self.json)
-        if data and delimiter in ("\t", '"', "|"):
+        data = lines.data if delimiter in ("\t", '"', "|") else None
+        needs_text = not data or self.literals[-1].endswith(delimiter)
+        splitter = _Splitter((lines.split() if needs_text else lines).frame.lazy(), self.json)
+        if data:
             splitter.start_as_csv(data, whole, delimiter)
         else:
             splitter.take(pl.col("line"), whole)
@@ -57,12 +62,10 @@ class Layout:
         fields = splitter.plan.select("number", **values, fits=fits)
         return fields.with_columns(fits=pl.all_horizontal("fits", *(pl.col(name).is_not_null() for name in values)))
 
-    def cut(
-        self, lines: pl.DataFrame, wanted: Collection[str], data: bytes | None
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def cut(self, batch: Lines, wanted: Collection[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Return `number` and the wanted fields, as text, of the lines that fit; and the lines that do not."""
         names = [name for name in self.names if name in wanted]
-        split = self.split(lines, wanted, data).collect()
+        lines, split = batch.frame, self.split(batch, wanted).collect()
         if split["fits"].all():
             return split.drop("fits"), lines.clear()
         # Splitting is three times as fast, but fails on a field that holds a delimiter.

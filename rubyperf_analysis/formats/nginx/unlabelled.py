@@ -46,7 +46,7 @@ class Unlabelled:
     def check_lines(self) -> pl.Expr:
         """`04` is what is left of `0.104` where two writers tore a line."""
         times = (name for name in self.chosen if name not in self.upstream_like)
-        return pl.all_horizontal(True, *(pl.col(name).str.contains(".", literal=True) for name in times))
+        return pl.all_horizontal(True, *(pl.col(name).cast(pl.Binary).bin.contains(b".") for name in times))
 
     def check_settled(self) -> pl.Expr:
         """False for a line that `name_columns` has yet to see, since it has the first value of some field."""

@@ -23,7 +23,7 @@ from rubyperf_analysis.kinds.requests.tables import (
     with_status,
 )
 from rubyperf_analysis.kinds.selecting import Window
-from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.ahead import ahead, side_by_side
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
 
@@ -88,7 +88,7 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
         return keep_counted_columns(batch)
 
     with contextlib.ExitStack() as stack:
-        for batch in _join_batches(map(take_details, batches)):
+        for batch in _join_batches(map(take_details, ahead(batches))):
             for name, table in tables_of(batch, bin_s).items():
                 pending[name].append(table)
             if not _is_crowded(pending):
@@ -136,7 +136,9 @@ def _is_crowded(pending: dict[str, list[pl.DataFrame]]) -> bool:
 
 
 def _add_pending(pending: dict[str, list[pl.DataFrame]], *, ordered: bool = False) -> Tables:
-    return {name: _add_parts(name, parts, ordered=ordered) for name, parts in pending.items()}
+    largest_first = sorted(pending, key=lambda name: -sum(part.height for part in pending[name]))
+    tables = side_by_side(lambda name: _add_parts(name, pending[name], ordered=ordered), iter(largest_first))
+    return dict.fromkeys(pending, pl.DataFrame()) | dict(zip(largest_first, tables, strict=True))
 
 
 def _add_parts(name: str, parts: list[pl.DataFrame], *, ordered: bool = True) -> pl.DataFrame:

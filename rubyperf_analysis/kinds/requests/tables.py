@@ -159,9 +159,8 @@ def tables_of(requests: pl.DataFrame, bin_s: int) -> Tables:
     if "time" in has:
         instant = pl.col("time").cast(pl.Int64)
         level = ((pl.col("us") / 1000).log1p() * 1000).cast(pl.Int64)
-        served = frame.filter((pl.col("outcome") == SERVED) | pl.col("status").is_in(_TIMED_OUT)).drop_nulls(
-            ["us", "time"]
-        )
+        is_served = (pl.col("outcome") == SERVED) | pl.col("status").is_in(_TIMED_OUT)
+        served = frame.filter(is_served, pl.col("us").is_not_null(), instant.is_not_null())
         plans["trend"] = (
             served.with_columns(second=instant // (bin_s * 1_000_000) * bin_s, level=level, level2=level * level)
             .group_by(*KEY, "second")
@@ -189,7 +188,7 @@ def _counters(has: set[str]) -> dict[str, pl.Expr]:
         # A file that nginx sends itself has no upstream time, and can wait on a slow client all the same.
         paired = own & (upstream.is_not_null() | static) & (outcome == SERVED)
         outside = us - upstream.fill_null(0)
-        slow = paired & (outside >= SLOW_CLIENT_S * 1e6) & (2 * outside >= us)
+        slow = paired & (outside >= round(SLOW_CLIENT_S * 1e6)) & (2 * outside >= us)
         counters |= {"upstream_timed": upstream.is_not_null(), "upstream_us": upstream}
         counters |= {"timed_by_upstream": ~own & us.is_not_null(), "paired": paired, "paired_us": us * paired}
         counters |= {"slow_clients": slow, "slow_client_us": outside * slow}
