@@ -118,9 +118,9 @@ def main() -> None:
     try:
         cli(prog_name="rubyperf")
     except SystemExit as stop:
-        # A usual exit takes 0.03 s to free every object, and waits for a thread that may be blocked on a pipe for good.
-        atexit._run_exitfuncs()
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(OSError, ValueError, AttributeError):  # it is closed
-                stream.flush()
-        os._exit(int(stop.code or 0))
+        if stop.code == INTERRUPTED:
+            # A usual exit would wait for a reading thread, which may be blocked on a pipe for good.
+            atexit._run_exitfuncs()
+            os._exit(INTERRUPTED)
+        atexit.register(gc.freeze)  # and once more at exit
+        raise

@@ -82,6 +82,10 @@ class Source:
         held: list[bytes] = []
         held_bytes = done_bytes = 0
         for block in self._blocks:
+            if not held and len(block) >= _SMALLEST_CHUNK:  # as it came from a plain file, so it needs no copy
+                done_bytes += len(block)
+                yield block
+                continue
             held_bytes += len(block)
             # The size of a pipe or an archive shows only as it is read, so take it to be half done.
             if held_bytes < self._chunk_bytes(self._size if done_bytes < self._size else 2 * done_bytes):

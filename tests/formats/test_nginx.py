@@ -43,7 +43,7 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
-@pytest.mark.parametrize("name", ["combined-rt-urt.log", "ltsv-isucon.log", "json-unquoted-upstream.log"])
+@pytest.mark.parametrize("log", ["combined-rt-urt.log", "ltsv-isucon.log", "json-unquoted-upstream.log"])
 def test_every_layout_under_every_wrapper(wrapper, log):
     assert totals(map(WRAPPERS[wrapper], (DATA / "nginx" / log).read_text().splitlines())) == RIGHT
 
@@ -222,7 +222,7 @@ def small_batches(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "log",
+    "name",
     [
         "combined.log",
         "combined-rt-urt.log",

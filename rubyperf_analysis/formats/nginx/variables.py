@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from http import HTTPStatus
 
 from rubyperf_analysis.common.regex import Regex
@@ -68,6 +69,7 @@ _STATUSES = {str(int(code)) for code in (*HTTPStatus, 444, 499)}
 _TARGETS = ("request", "request_uri", "uri")
 
 
+@lru_cache(maxsize=1024)
 def identifier(label: str) -> str:
     name = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", label).lower()).strip("_")
     return name if name[:1].isalpha() else f"field_{name}"
