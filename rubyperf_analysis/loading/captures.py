@@ -73,7 +73,7 @@ class Capture:
         """The files are read again if their records were not kept."""
         if self.records or not keeps_records(self.summary):
             return self.records
-        return [read_records(location, self.options) for location in self.locations]
+        return [read_records(location, self.summary.format, self.options) for location in self.locations]
 
     @property
     def kind(self) -> Kind:
@@ -148,7 +148,7 @@ class Capture:
         rename = self.kind.named_as_rows(self.summary)
         for location in self.locations:
             source = {"source": pl.lit(location.name, pl.Categorical)} if self.locations[1:] else {}
-            for batch in map(rename, event_batches(location, self.options)):
+            for batch in map(rename, event_batches(location, self.summary.format, self.options)):
                 chosen = batch.select(name for name in columns if name in batch.columns) if columns else batch
                 yield chosen.with_columns(**source)
 

@@ -49,7 +49,7 @@ def reduce_file(location: Location, options: ReadOptions, progress: Progress | N
     with open_source(location, progress) as source:
         if saved.is_saved(source.head()):
             return saved.read(source, options)
-        format = _format_of(source, location, options)
+        format = format_named(location.stream) if location.stream else detect(source, options)
         if location.is_stream and format.stream in ("application", "jobs"):  # another stream may show later
             return reduce_file(copy_of(location, source.blocks()), options)
         reading = _reading(source, location, options, format)
@@ -86,10 +86,6 @@ def reduce_requests(requests: pl.DataFrame, like: Summary, location: Location, o
     alone = replace(location, has_siblings=False, mended=None)
     reading = Reading(Source(location.name, io.BytesIO()), options, basis=like.basis, meta=like.meta)
     return replace(_reduce(format, reading, alone), files=(), caveats=())
-
-
-def _format_of(source: Source, location: Location, options: ReadOptions) -> Format:
-    return format_named(location.stream) if location.stream else detect(source, options)
 
 
 def _reading(source: Source, location: Location, options: ReadOptions, format: Format) -> Reading:
@@ -135,9 +131,9 @@ def summary_of(format: Format, reading: Reading, tables: Tables, kept: request_l
     )
 
 
-def event_batches(location: Location, options: ReadOptions) -> Iterator[pl.DataFrame]:
+def event_batches(location: Location, format: str, options: ReadOptions) -> Iterator[pl.DataFrame]:
     """Yield every event of one file, and at least one batch."""
-    with _reading_again(location, options) as (kind, reading, batches):
+    with _reading_again(location, format, options) as (kind, reading, batches):
         yield pl.DataFrame(schema=kind.columns)
         for batch in kind.events(batches, reading):
             yield conform(batch, kind.columns)
@@ -147,27 +143,29 @@ def keeps_records(summary: Summary) -> bool:
     return summary.kind == requests.KIND.name and not summary.stored_diagnoses
 
 
-def read_records(location: Location, options: ReadOptions) -> Records:
+def read_records(location: Location, format: str, options: ReadOptions) -> Records:
     records = Records(location.name)
     whole = replace(location, repeated=None)  # the request table tells for itself which record of a request to keep
-    with _reading_again(whole, replace(options, keeps_requests=True)) as (_, reading, batches):
+    with _reading_again(whole, format, replace(options, keeps_requests=True)) as (_, reading, batches):
         for batch in prepare_batches(batches, reading):
             records.add(batch)
     return records
 
 
-def read_ids(location: Location, options: ReadOptions) -> pl.DataFrame:
+def read_ids(location: Location, format: str, options: ReadOptions) -> pl.DataFrame:
     """Of every request of a log that has an id: see `request_logs.ids_of`."""
-    with _reading_again(location, replace(options, keeps_requests=True)) as (_, _, batches):
+    with _reading_again(location, format, replace(options, keeps_requests=True)) as (_, _, batches):
         return pl.concat([pl.DataFrame(schema=request_logs.IDS), *map(request_logs.ids_of, batches)])
 
 
 @contextlib.contextmanager
-def _reading_again(location: Location, options: ReadOptions) -> Iterator[tuple[Kind, Reading, Iterator[pl.DataFrame]]]:
+def _reading_again(
+    location: Location, format_name: str, options: ReadOptions
+) -> Iterator[tuple[Kind, Reading, Iterator[pl.DataFrame]]]:
     with open_source(location) as source:
         if saved.is_saved(source.head()):
             raise UsageError(f"{location.name}: a saved summary keeps no events. Name the capture itself.")
-        format = _format_of(source, location, options)
+        format = format_named(format_name)
         reading = Reading(source, options, full=True, left_out=location.left_out)
         with reporting_damage(reading, format):
             batches = _selected(format, reading)

@@ -226,8 +226,10 @@ class _Group:
                 location.name, f"It shares {units.counted(count, 'line')} with {others}, which were counted once."
             )
         elif twins:
-            earlier = pl.concat(read_ids(each.location, self.options) for each in twins)
-            numbers = request_logs.find_repeats(earlier, read_ids(location, self.options))["number"].unique()
+            earlier = pl.concat(read_ids(each.location, summary.format, self.options) for each in twins)
+            numbers = request_logs.find_repeats(earlier, read_ids(location, summary.format, self.options))[
+                "number"
+            ].unique()
             records, location = summary.kept.records, replace(location, repeated=Edit(numbers))
             summary = self._read_again(location, summary)
             summary.kept.records = records

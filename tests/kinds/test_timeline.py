@@ -27,7 +27,7 @@ def summary_of(path):
 
 
 def events_of(path):
-    return pl.concat(event_batches(locate(path)[0], ReadOptions()), how="diagonal_relaxed")
+    return pl.concat(event_batches(locate(path)[0], "gvl-tracing", ReadOptions()), how="diagonal_relaxed")
 
 
 def slices_by_hand(changes):
