@@ -28,7 +28,7 @@ _LIKELY_PERIODS = 100_000
 _PART_BYTES = 2 * limits.MIB
 
 
-def _stack_lines(head: Head) -> tuple[list[str], int]:
+def _find_stack_lines(head: Head) -> tuple[list[str], int]:
     """The lines that end in a count, and how many lines there are."""
     lines = head.text.split("\n")[: -1 if len(head.data) == HEAD_BYTES else None][:500]
     lines = [line.strip() for line in lines if not re.match(FRAMING, line[:200]) and not line.startswith("# ")]
@@ -36,10 +36,10 @@ def _stack_lines(head: Head) -> tuple[list[str], int]:
     return [line for line, words in split if len(words) == 2 and re.fullmatch(_COUNT, words[1])], len(lines)
 
 
-def sniff(head: Head) -> Match:
+def _sniff(head: Head) -> Match:
     if ";" not in head.text and " - " not in head.text:
         return Match.NO
-    lines, count = _stack_lines(head)
+    lines, count = _find_stack_lines(head)
     # A user agent has semicolons too, but with a space after each.
     stacks = [line for line in lines if re.search(r"\S;\S|\.rb:\d+\s+\d+$", line) and " HTTP/" not in line]
     if not stacks or len(stacks) < len(lines) / 5 or len(lines) < 0.6 * (count - 2):
@@ -48,19 +48,19 @@ def sniff(head: Head) -> Match:
     return Match.SURE if len(roots) <= len(stacks) / 2 else Match.PLAUSIBLE
 
 
-def read(reading: Reading) -> Iterator[pl.DataFrame]:
-    start, _ = _stack_lines(reading.source.head())
+def _read(reading: Reading) -> Iterator[pl.DataFrame]:
+    start, _ = _find_stack_lines(reading.source.head())
     if len(start) > 1 and all(re.search(r" \d+ \d+$", line[-40:]) for line in start):
         raise reading.error("has two counts on a line, as difffolded writes", "Compare the two original files.")
     known = pl.DataFrame(schema={"text": pl.String, "id": pl.UInt32, "line": pl.Int32})
     stacks, samples = 0, 0
-    for part in _in_parts(reading):
-        lines = _counted(part, reading)
+    for part in _read_parts(reading):
+        lines = _parse_counts(part, reading)
         if lines.is_empty():
             continue
         long = lines.select("number", text=pl.col("stack").str.split(";")).explode("text")
         new = long.select("text").unique(maintain_order=True).join(known, on="text", how="anti", maintain_order="left")
-        frames = _frames(new).with_row_index("id", known.height)
+        frames = _parse_frames(new).with_row_index("id", known.height)
         yield frames.select("name", "file")
         known = pl.concat([known, frames.select(known.columns)], rechunk=True)
         long = long.join(known, on="text", maintain_order="left")
@@ -79,14 +79,14 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         )
 
 
-def _in_parts(reading: Reading) -> Iterator[pl.DataFrame]:
+def _read_parts(reading: Reading) -> Iterator[pl.DataFrame]:
     """Split into frames, a batch takes many times its size."""
     for batch in reading.lines():
         parts = int(batch.frame["line"].str.len_bytes().sum()) // _PART_BYTES + 1
         yield from batch.frame.iter_slices(batch.frame.height // parts + 1)
 
 
-def _counted(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def _parse_counts(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     text = pl.col("line").str.strip_chars()
     count = text.str.extract(rf"\s({_COUNT})$")
     is_framing = text.str.contains(FRAMING) | text.str.starts_with("# ")
@@ -102,7 +102,7 @@ def _counted(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     return lines
 
 
-def _frames(texts: pl.DataFrame) -> pl.DataFrame:
+def _parse_frames(texts: pl.DataFrame) -> pl.DataFrame:
     """Take rbspy's file and line, and stackcollapse's marks for kernel, JIT, inlined and waker, out of names."""
     text = pl.col("text").str.strip_chars()
     place = text.str.extract_groups(_WITH_PLACE).struct
@@ -120,11 +120,5 @@ def _frames(texts: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-FOLDED = Format(
-    name="folded",
-    kind="profile",
-    title="folded stacks",
-    capture="rbspy record --format collapsed --file stacks.folded --pid PID",
-    sniff=sniff,
-    read=read,
-)
+_CAPTURE = "rbspy record --format collapsed --file stacks.folded --pid PID"
+FORMAT = Format("folded", "profile", "folded stacks", _CAPTURE, _sniff, _read)

@@ -11,7 +11,7 @@ from rubyperf_analysis.source.reading import Reading
 _START = Regex(rb'(?m)^[ \t]*+(?:\[\s*+)?\{\s*+"')
 
 
-def json_text(reading: Reading) -> bytes:
+def read_json_text(reading: Reading) -> bytes:
     """Return the document alone, and count the lines around it as skipped."""
     data = reading.source.plain()
     start = found.start() if (found := _START.search(data)) else 0
@@ -27,7 +27,7 @@ def json_text(reading: Reading) -> bytes:
     return data[start:end] if start or after.strip() else data
 
 
-def parsed(text: bytes, reading: Reading, way_out: str) -> Any:
+def parse_json(text: bytes, reading: Reading, way_out: str) -> Any:
     if len(text) > limits.JSON_BYTES:
         cause = f"it has {units.size(len(text))} of JSON, and the limit is {units.size(limits.JSON_BYTES)}"
         raise reading.error(cause, "Capture a shorter run, or sample less often.")

@@ -18,6 +18,7 @@ from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.pastes import without_remark
+from rubyperf_analysis.kinds.profile.reducing import second_report_error
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -28,21 +29,22 @@ _ROW = Regex(rf"{_AMOUNT} +(\S.*)")
 _STRINGS = Regex(r"(?:Allocated|Retained) String Report")
 _SCALES = {"kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 _ROWS_FROM = [f"allocated memory by {what}" for what in ("location", "file", "gem", "class")]
-_WHOLE_LIST = 0.99
+_WHOLE_LIST_SHARE = 0.99
+"""The report rounds its sizes, so rows that add up to this share of the total are all there."""
 
 
-def sniff(head: Head) -> Match:
+def _sniff(head: Head) -> Match:
     is_likely = "allocated" in head.text or "retained" in head.text
     lines = [line.strip()[:200] for line in head.text.split("\n")[:200]] if is_likely else []
     return Match.SURE if any(_TOTAL.fullmatch(line) or _SECTION.fullmatch(line) for line in lines) else Match.NO
 
 
-def _amount(number: str, unit: str | None) -> int:
+def _parse_amount(number: str, unit: str | None) -> int:
     return round(float(number) * _SCALES.get(unit or "", 1))
 
 
-def read(reading: Reading) -> Iterator[pl.DataFrame]:
-    totals, sections = _parsed(reading)
+def _read(reading: Reading) -> Iterator[pl.DataFrame]:
+    totals, sections = _parse_report(reading)
     chosen = next((title for title in _ROWS_FROM if title in sections["section"]), "")
     rows = sections.filter(section=chosen)
     listed = int(rows["amount"].sum())
@@ -63,10 +65,10 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     yield rows.select(self_weight="amount", total_weight="amount").with_row_index("frame")
     yield sections
     weight = max(totals.get("weight", 0), listed)
-    yield pl.DataFrame([totals | {"weight": weight, "abridged": int(listed < _WHOLE_LIST * weight)}])
+    yield pl.DataFrame([totals | {"weight": weight, "abridged": int(listed < _WHOLE_LIST_SHARE * weight)}])
 
 
-def _parsed(reading: Reading) -> tuple[dict[str, int], pl.DataFrame]:
+def _parse_report(reading: Reading) -> tuple[dict[str, int], pl.DataFrame]:
     totals: dict[str, int] = {}
     seen: list[str] = []
     rows, unused = [], []
@@ -75,29 +77,20 @@ def _parsed(reading: Reading) -> tuple[dict[str, int], pl.DataFrame]:
         total = _TOTAL.fullmatch(text)
         if total or _SECTION.fullmatch(text) or _STRINGS.fullmatch(text):
             if (title := total[1] if total else text) in seen:
-                way_out = "Save each in a file of its own: `summarize` adds files up, and `compare` sets them apart."
-                raise reading.error(f"a second memory_profiler report starts at line {number}", way_out)
+                raise second_report_error(reading, "memory_profiler", number)
             seen.append(title)
         if total:
             names = ("weight", "objects") if total[1] == "allocated" else ("retained_bytes", "retained_objects")
-            totals |= dict(zip(names, (_amount(total[2], total[3]), int(total[4])), strict=True))
+            totals |= dict(zip(names, (_parse_amount(total[2], total[3]), int(total[4])), strict=True))
         elif seen and (text == seen[-1] or _STRINGS.fullmatch(seen[-1])):
             continue
         elif seen and _SECTION.fullmatch(seen[-1]) and (row := _ROW.fullmatch(text)):
-            rows.append((seen[-1], row[3], _amount(row[1], row[2])))
+            rows.append((seen[-1], row[3], _parse_amount(row[1], row[2])))
         elif text.strip("-") not in ("", "NO DATA"):
             unused.append((number, line))
     reading.skip(unused)
-    return totals, pl.DataFrame(
-        rows, schema={"section": pl.String, "entry": pl.String, "amount": pl.Int64}, orient="row"
-    )
+    return totals, pl.DataFrame(rows, {"section": pl.String, "entry": pl.String, "amount": pl.Int64}, orient="row")
 
 
-FORMAT = Format(
-    "memory-profiler",
-    "profile",
-    "memory_profiler",
-    'MemoryProfiler.report { work }.pretty_print(to_file: "memory.txt")',
-    sniff,
-    read,
-)
+_CAPTURE = 'MemoryProfiler.report { work }.pretty_print(to_file: "memory.txt")'
+FORMAT = Format("memory-profiler", "profile", "memory_profiler", _CAPTURE, _sniff, _read)

@@ -31,6 +31,8 @@ from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.pastes import without_remark
+from rubyperf_analysis.kinds.base import integers
+from rubyperf_analysis.kinds.profile.reducing import second_report_error
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -42,6 +44,7 @@ _MODES = {
     "memory": ("memory", "bytes", 1.0),
 }
 _PARTS = 1e6
+"""The weight of one printed unit where the mode is unknown."""
 _DISTORTS = "ruby-prof times every call, which makes small methods that are called often look slower than they are."
 
 _N = r"\d{1,15}\.\d{1,20}"
@@ -55,8 +58,9 @@ _OTHER_LINES = Regex(
     rf"(?:Fiber ID|Sort by):.*|-+|{_N} {_N} {_N} {_N} \d+/\d+ .*"
     r"|\* .*|Columns are:|\S+ - .*|The interpretation.*"
 )
-_WHOLE_TABLE = 0.99
-_GRAIN_RATIO = 10
+_WHOLE_TABLE_SHARE = 0.99
+"""The table rounds its costs, so rows that add up to this share of the total are all there."""
+_COARSE_TOTAL = 10
 """Costs have three decimals and shares four, so below this total a share is the finer of the two."""
 
 _COST = r"\d{1,12}\.\d{1,20}"
@@ -70,6 +74,7 @@ _HEADER = Regex(r"-+|(?:Thread ID|Fiber ID|Total Time|Sort by):.*")
 _ROUNDING_PERCENT = 0.011
 
 _PRINT = 'RubyProf::{}.new(RubyProf::Profile.profile {{ work }}).print(File.open("{}", "w"))'
+_PRINT_STACK = _PRINT.format("CallStackPrinter", "stack.html")
 
 
 def _note_mode(reading: Reading, mode: str | None) -> float:
@@ -88,7 +93,7 @@ class _Thread:
     total: float | None = None
     rows: list[re.Match[str]] = field(default_factory=list)
 
-    def whole(self) -> float:
+    def find_total(self) -> float:
         """A paste may lack the header. Its largest row then tells the total."""
         top = max(self.rows, key=lambda row: float(row["percent"]))
         return self.total or float(top["own"]) * 100 / (float(top["percent"]) or 100)
@@ -104,21 +109,19 @@ def _read_table(reading: Reading) -> Iterator[pl.DataFrame]:
         raise NoEventsError(reading.source.name, "this ruby-prof report lists no method", "Save all of its output.")
     scale, rows = _note_mode(reading, mode), []
     for thread in threads:
-        whole = thread.whole()
+        whole = thread.find_total()
         for row in thread.rows:
-            own = float(row["percent"]) / 100 * whole if whole < _GRAIN_RATIO else float(row["own"])
+            own = float(row["percent"]) / 100 * whole if whole < _COARSE_TOTAL else float(row["own"])
             total = min(max(float(row["total"]), own), whole)
             rows.append((row["name"], row["file"], int(row["line"] or 0), round(own * scale), round(total * scale)))
-    schema = {
-        "name": pl.String,
-        "file": pl.String,
-        **dict.fromkeys(("first_line", "self_weight", "total_weight"), pl.Int64),
-    }
-    table = pl.DataFrame(rows, schema=schema, orient="row")
-    weight = round(sum(thread.whole() for thread in threads) * scale)
+    schema = {"name": pl.String, "file": pl.String, **integers("first_line", "self_weight", "total_weight")}
+    table = pl.DataFrame(rows, schema, orient="row")
+    weight = round(sum(thread.find_total() for thread in threads) * scale)
     yield table.select("name", "file", "first_line")
     yield table.select("self_weight", "total_weight").with_row_index("frame")
-    yield pl.DataFrame({"weight": [weight], "abridged": int(float(table["self_weight"].sum()) < _WHOLE_TABLE * weight)})
+    yield pl.DataFrame(
+        {"weight": [weight], "abridged": int(float(table["self_weight"].sum()) < _WHOLE_TABLE_SHARE * weight)}
+    )
 
 
 def _parse_table(reading: Reading) -> tuple[str | None, list[_Thread]]:
@@ -134,8 +137,7 @@ def _parse_table(reading: Reading) -> tuple[str | None, list[_Thread]]:
             if found["total"]:
                 threads.append(_Thread(float(found["total"])))
         elif text.startswith("Fiber ID:") and text in ids:
-            way_out = "Save each in a file of its own: `summarize` adds files up, and `compare` sets them apart."
-            raise reading.error(f"a second ruby-prof report starts at line {number}", way_out)
+            raise second_report_error(reading, "ruby-prof", number)
         elif text.startswith("Fiber ID:"):
             ids.add(text)
         elif not _OTHER_LINES.fullmatch(text):
@@ -188,12 +190,11 @@ def _parse_tree(reading: Reading) -> list[_Call]:
             while callers and not _is_caller(callers[-1], depth, cost, fields.get("of_caller")):
                 callers.pop()
             stack = [*(callers[-1].stack if callers else ()), len(calls)]
-            for caller in callers[-1:]:
-                caller.own = max(caller.own - cost, 0)
-            calls.append(
-                _Call(name, fields.get("file") or None, int(fields.get("line") or 0), depth, cost, cost, stack)
-            )
-            callers.append(calls[-1])
+            if callers:
+                callers[-1].own = max(callers[-1].own - cost, 0)
+            call = _Call(name, fields.get("file") or None, int(fields.get("line") or 0), depth, cost, cost, stack)
+            calls.append(call)
+            callers.append(call)
         elif not is_html and not _HEADER.fullmatch(line.strip()):
             unused.append((number, line))
         nesting += line.count("<ul") - line.count("</ul>") if is_html else 0
@@ -211,12 +212,5 @@ def _is_caller(call: _Call, depth: int, cost: float, of_caller: str | None) -> b
 
 FORMATS = (
     Format("ruby-prof", "profile", "ruby-prof", _PRINT.format("FlatPrinter", "flat.txt"), _sniff_table, _read_table),
-    Format(
-        "ruby-prof-stack",
-        "profile",
-        "ruby-prof call stack",
-        _PRINT.format("CallStackPrinter", "stack.html"),
-        _sniff_tree,
-        _read_tree,
-    ),
+    Format("ruby-prof-stack", "profile", "ruby-prof call stack", _PRINT_STACK, _sniff_tree, _read_tree),
 )

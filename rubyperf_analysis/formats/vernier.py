@@ -20,7 +20,7 @@ import polars as pl
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.json_document import json_text, parsed
+from rubyperf_analysis.formats.json_document import parse_json, read_json_text
 from rubyperf_analysis.kinds.profile.reducing import too_deep_error
 from rubyperf_analysis.kinds.profile.tables import look_up
 from rubyperf_analysis.source.reading import Reading
@@ -42,9 +42,14 @@ _NOTES = {
 }
 _BATCH_FRAMES = 200_000
 
-_MARKED = {"Thread Running": "running", "Thread Stalled": "wants_gvl", "Thread Suspended": "waiting", "GC pause": "gc"}
+_MARKER_STATES = {
+    "Thread Running": "running",
+    "Thread Stalled": "wants_gvl",
+    "Thread Suspended": "waiting",
+    "GC pause": "gc",
+}
 # Vernier's own states go round in this order.
-_NEXT = {"wants_gvl": "running", "running": "waiting", "waiting": "wants_gvl"}
+_NEXT_STATE = {"wants_gvl": "running", "running": "waiting", "waiting": "wants_gvl"}
 
 _CAPTURE = 'Vernier.profile(out: "profile.json.gz") { work }'
 
@@ -56,7 +61,7 @@ def _sniff(head: Head) -> Match:
 @contextlib.contextmanager
 def _open_profile(reading: Reading) -> Iterator[dict[str, Any]]:
     """Every value is an index into another table, so a failed look-up in the body means that the file is damaged."""
-    profile = parsed(json_text(reading), reading, _WAY_OUT)
+    profile = parse_json(read_json_text(reading), reading, _WAY_OUT)
     try:
         for thread in profile["threads"]:
             if "stringArray" not in thread:
@@ -66,7 +71,7 @@ def _open_profile(reading: Reading) -> Iterator[dict[str, Any]]:
         raise reading.error("this Vernier profile lacks a table, or its tables do not agree", _WAY_OUT) from None
 
 
-def _tids_of(threads: list[Thread]) -> list[int]:
+def _assign_tids(threads: list[Thread]) -> list[int]:
     """Vernier gives 0 for any thread that was not running at the end, so those get the lowest unused numbers."""
     stored = [thread.get("tid") if type(thread.get("tid")) is int else 0 for thread in threads]
     taken = set(stored)
@@ -77,7 +82,7 @@ def _tids_of(threads: list[Thread]) -> list[int]:
     return list(found)
 
 
-def _start_ms(threads: list[Thread]) -> float:
+def _find_start_ms(threads: list[Thread]) -> float:
     return float(min((thread["registerTime"] for thread in threads), default=0))
 
 
@@ -89,17 +94,17 @@ def _read_samples(reading: Reading) -> Iterator[pl.DataFrame]:
         reading.meta["notes"] = [_NOTES[reading.basis]]
         if is_memory:
             reading.meta["weight_unit"] = "bytes"
-        elif reading.basis == "wall" and (interval_us := _measured_interval_us(threads)):
+        elif reading.basis == "wall" and (interval_us := _measure_interval_us(threads)):
             # Threads that wait are sampled too, so the sum is no time that anyone would recognise.
             reading.meta |= {"weight_unit": "nominal_us", "weight_per_sample": interval_us}
         states = [_STATES.get(category["name"], "running") for category in profile["meta"]["categories"]]
         yield pl.DataFrame(schema={"stack": pl.List(pl.UInt32), "samples": pl.Int64})
-        first_id, origin_ms = 0, _start_ms(threads)
-        for thread, tid in zip(threads, _tids_of(threads), strict=True):
-            names = _names(thread)
+        first_id, origin_ms = 0, _find_start_ms(threads)
+        for thread, tid in zip(threads, _assign_tids(threads), strict=True):
+            names = _list_names(thread)
             yield names
-            samples = _samples(thread, origin_ms, is_memory=is_memory, full=reading.full)
-            for batch in _with_stacks(samples, thread, first_id, states, reading):
+            samples = _list_samples(thread, origin_ms, is_memory=is_memory, full=reading.full)
+            for batch in _add_stacks(samples, thread, first_id, states, reading):
                 named = batch.with_columns(tid=pl.lit(tid, pl.Int64), thread_name=pl.lit(thread.get("name"), pl.String))
                 yield named.drop("state") if is_memory else named
             first_id += names.height
@@ -114,7 +119,7 @@ def _is_custom(threads: list[Thread]) -> bool:
     return weights == {1} and any(one == other for one, other in stacks)
 
 
-def _measured_interval_us(threads: list[Thread]) -> int | None:
+def _measure_interval_us(threads: list[Thread]) -> int | None:
     """`meta.interval` is always 1, whatever was asked for, so measure it."""
     gaps = [
         (later - time) / weight
@@ -127,13 +132,13 @@ def _measured_interval_us(threads: list[Thread]) -> int | None:
     return round(float(f"{usual_us:.2g}")) if 1 <= usual_us < 1e8 else None
 
 
-def _names(thread: Thread) -> pl.DataFrame:
+def _list_names(thread: Thread) -> pl.DataFrame:
     strings, functions = pl.Series(thread["stringArray"], dtype=pl.String), thread["funcTable"]
     name, file = (strings.gather(pl.Series(functions[key], dtype=pl.UInt32)) for key in ("name", "fileName"))
     return pl.DataFrame({"name": name.fill_null("(unnamed)"), "file": file.replace("", None)})
 
 
-def _samples(thread: Thread, origin_ms: float, *, is_memory: bool, full: bool) -> pl.DataFrame:
+def _list_samples(thread: Thread, origin_ms: float, *, is_memory: bool, full: bool) -> pl.DataFrame:
     stored = thread["samples"]
     leaves = pl.Series("leaf", stored["stack"], pl.UInt32)
     weights = pl.Series(stored.get("weight") or [1] * len(leaves), dtype=pl.UInt64).cast(pl.Int64)
@@ -149,7 +154,7 @@ def _samples(thread: Thread, origin_ms: float, *, is_memory: bool, full: bool) -
     return table.with_columns(time_s=((pl.Series(stored["time"], dtype=pl.Float64) - origin_ms) / 1000).round(9))
 
 
-def _with_stacks(
+def _add_stacks(
     samples: pl.DataFrame, thread: Thread, first_id: int, states: list[str], reading: Reading
 ) -> Iterator[pl.DataFrame]:
     table, frames = thread["stackTable"], thread["frameTable"]
@@ -162,7 +167,7 @@ def _with_stacks(
     paths: list[list[int]] = []
     start = held = 0
     for end, leaf in enumerate(leaves, 1):
-        paths.append([node for node in _path(leaf, prefixes, reading) if functions[node] is not None])
+        paths.append([node for node in _walk_to_root(leaf, prefixes, reading) if functions[node] is not None])
         held += len(paths[-1])
         if held >= _BATCH_FRAMES or end == len(leaves):
             nodes = pl.Series(paths, dtype=pl.List(pl.UInt32))
@@ -175,7 +180,7 @@ def _with_stacks(
             paths, start, held = [], end, 0
 
 
-def _path(node: int | None, prefixes: list[int | None], reading: Reading) -> list[int]:
+def _walk_to_root(node: int | None, prefixes: list[int | None], reading: Reading) -> list[int]:
     """Root first. The limit also ends a cycle."""
     path = []
     while node is not None:
@@ -196,21 +201,25 @@ class _Slice(NamedTuple):
 def _read_markers(reading: Reading) -> Iterator[pl.DataFrame]:
     with _open_profile(reading) as profile:
         threads = profile["threads"]
-        tids, origin_ms = _tids_of(threads), _start_ms(threads)
-        marked = [sorted(_marked_slices(thread, tid, origin_ms)) for thread, tid in zip(threads, tids, strict=True)]
+        tids, origin_ms = _assign_tids(threads), _find_start_ms(threads)
+        marked = [
+            sorted(_list_marked_slices(thread, tid, origin_ms)) for thread, tid in zip(threads, tids, strict=True)
+        ]
         if not any(each.state != "gc" for own in marked for each in own):
             way_out = "Leave out --timeline, or capture in wall mode, on Ruby 3.2 or later."
             raise reading.error("this Vernier profile has no thread markers", way_out)
-        end_ns = max(*(each.end_ns for own in marked for each in own), _ns(_last_sample_ms(threads), origin_ms))
+        end_ns = max(
+            *(each.end_ns for own in marked for each in own), _convert_to_ns(_find_last_sample_ms(threads), origin_ms)
+        )
         categories = [category["name"] for category in profile["meta"]["categories"]]
         slices = []
         for thread, tid, own in zip(threads, tids, marked, strict=True):
-            states = _without_overlaps([each for each in own if each.state != "gc"])
+            states = _trim_overlaps([each for each in own if each.state != "gc"])
             slices += states
             if thread.get("unregisterTime") is None:
-                start_ns = states[-1].end_ns if states else _ns(thread["registerTime"], origin_ms)
-                state = _sampled_state(thread, categories, origin_ms + start_ns / 1e6)
-                state = state or (_NEXT[states[-1].state] if states else None)
+                start_ns = states[-1].end_ns if states else _convert_to_ns(thread["registerTime"], origin_ms)
+                state = _find_sampled_state(thread, categories, origin_ms + start_ns / 1e6)
+                state = state or (_NEXT_STATE[states[-1].state] if states else None)
                 if state and start_ns < end_ns:
                     slices.append(_Slice(start_ns, end_ns, tid, state))
         pauses = sorted({(each.start_ns, each.end_ns) for own in marked for each in own if each.state == "gc"})
@@ -218,21 +227,21 @@ def _read_markers(reading: Reading) -> Iterator[pl.DataFrame]:
         names = pl.Series([thread.get("name") for thread in threads], dtype=pl.String)
         yield pl.DataFrame({"tid": tids, "thread_name": names})
         schema = {"start_ns": pl.Int64, "end_ns": pl.Int64, "tid": pl.Int64, "state": pl.String}
-        yield pl.DataFrame(_with_gc(slices, pauses, reading), schema=schema, orient="row")
+        yield pl.DataFrame(_cut_out_gc(slices, pauses, reading), schema=schema, orient="row")
 
 
-def _ns(time_ms: float, origin_ms: float) -> int:
+def _convert_to_ns(time_ms: float, origin_ms: float) -> int:
     return round((time_ms - origin_ms) * 1e6)
 
 
-def _marked_slices(thread: Thread, tid: int, origin_ms: float) -> Iterator[_Slice]:
+def _list_marked_slices(thread: Thread, tid: int, origin_ms: float) -> Iterator[_Slice]:
     markers, strings = thread["markers"], thread["stringArray"]
     for name, start, end in zip(markers["name"], markers["startTime"], markers["endTime"], strict=True):
-        if (state := _MARKED.get(strings[name])) and end is not None and end >= start:
-            yield _Slice(_ns(start, origin_ms), _ns(end, origin_ms), tid, state)
+        if (state := _MARKER_STATES.get(strings[name])) and end is not None and end >= start:
+            yield _Slice(_convert_to_ns(start, origin_ms), _convert_to_ns(end, origin_ms), tid, state)
 
 
-def _without_overlaps(in_order: list[_Slice]) -> list[_Slice]:
+def _trim_overlaps(in_order: list[_Slice]) -> list[_Slice]:
     found: list[_Slice] = []
     for each in in_order:
         start_ns = max(each.start_ns, found[-1].end_ns) if found else each.start_ns
@@ -241,15 +250,15 @@ def _without_overlaps(in_order: list[_Slice]) -> list[_Slice]:
     return found
 
 
-def _last_sample_ms(threads: list[Thread]) -> float:
+def _find_last_sample_ms(threads: list[Thread]) -> float:
     """An entry has the time of its first sample, and a live thread's last can stand for many."""
-    interval_ms = (_measured_interval_us(threads) or 0) / 1000
+    interval_ms = (_measure_interval_us(threads) or 0) / 1000
     live = [thread["samples"] for thread in threads if thread.get("unregisterTime") is None]
     ends = [each["time"][-1] + ((each.get("weight") or [1])[-1] - 1) * interval_ms for each in live if each.get("time")]
     return float(max(ends, default=0))
 
 
-def _sampled_state(thread: Thread, categories: list[str], since_ms: float) -> str | None:
+def _find_sampled_state(thread: Thread, categories: list[str], since_ms: float) -> str | None:
     """The state of the thread's last sample, if it was taken since then."""
     samples, of_stacks = thread["samples"], thread["stackTable"].get("category")
     if not samples.get("time") or samples["time"][-1] < since_ms or samples["stack"][-1] is None or not of_stacks:
@@ -257,7 +266,7 @@ def _sampled_state(thread: Thread, categories: list[str], since_ms: float) -> st
     return _STATES.get(categories[of_stacks[samples["stack"][-1]]], "running")
 
 
-def _with_gc(slices: list[_Slice], pauses: list[tuple[int, int]], reading: Reading) -> list[_Slice]:
+def _cut_out_gc(slices: list[_Slice], pauses: list[tuple[int, int]], reading: Reading) -> list[_Slice]:
     """Cut each pause out of the running time that it began in."""
     running = sorted(each for each in slices if each.state == "running")
     found = [each for each in slices if each.state != "running"]
@@ -273,19 +282,5 @@ def _with_gc(slices: list[_Slice], pauses: list[tuple[int, int]], reading: Readi
     return [each for each in found + running if each.state != "running" or each.end_ns > each.start_ns]
 
 
-FORMAT = Format(
-    name="vernier",
-    kind="profile",
-    title="Vernier",
-    capture=_CAPTURE,
-    sniff=_sniff,
-    read=_read_samples,
-    timeline=Format(
-        name="vernier-timeline",
-        kind="timeline",
-        title="Vernier thread markers",
-        capture=_CAPTURE,
-        sniff=_sniff,
-        read=_read_markers,
-    ),
-)
+_TIMELINE = Format("vernier-timeline", "timeline", "Vernier thread markers", _CAPTURE, _sniff, _read_markers)
+FORMAT = Format("vernier", "profile", "Vernier", _CAPTURE, _sniff, _read_samples, timeline=_TIMELINE)

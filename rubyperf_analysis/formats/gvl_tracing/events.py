@@ -54,14 +54,14 @@ def read_changes(reading: Reading, process: Process) -> Iterator[pl.DataFrame]:
     """Yield `CHANGES` in the file's order. A null name ends a state and begins none."""
     if own := re.search(_OWN_LINE, reading.source.head().text):
         process.pid = int(own[2])
-        for lines in _in_whole_changes(reading):
-            yield _of_own_lines(lines, own[1], own[3], process, reading)
+        for lines in _read_whole_changes(reading):
+            yield _parse_own_lines(lines, own[1], own[3], process, reading)
     else:
         for records in _read_records(reading):
-            yield _of_records(records, process, reading).select(*CHANGES)
+            yield _parse_records(records, process, reading).select(*CHANGES)
 
 
-def _in_whole_changes(reading: Reading) -> Iterator[pl.DataFrame]:
+def _read_whole_changes(reading: Reading) -> Iterator[pl.DataFrame]:
     """Keep an end in one batch with its begin. Alone it would be an odd line, and those cost far more."""
     held: list[pl.DataFrame] = []
     for batch in reading.lines():
@@ -72,13 +72,15 @@ def _in_whole_changes(reading: Reading) -> Iterator[pl.DataFrame]:
     yield from held
 
 
-def _nanoseconds(microseconds: pl.Expr) -> pl.Expr:
+def _parse_ns(microseconds: pl.Expr) -> pl.Expr:
     """Null unless it is a time."""
     ns = microseconds.cast(pl.Float64, strict=False) * 1000 + 0.5
     return ns.cast(pl.UInt64, strict=False).cast(pl.Int64, strict=False)
 
 
-def _of_own_lines(lines: pl.DataFrame, indent: str, closing: str, process: Process, reading: Reading) -> pl.DataFrame:
+def _parse_own_lines(
+    lines: pl.DataFrame, indent: str, closing: str, process: Process, reading: Reading
+) -> pl.DataFrame:
     begin, end = (f'{indent}{{"ph": "{phase}", "pid": {process.pid}, "tid": ' for phase in "BE")
     endings = pl.Enum([f' "name": "{name}{closing}' for name in NAMES])
     is_begin = lines["line"].str.starts_with(begin)
@@ -86,7 +88,7 @@ def _of_own_lines(lines: pl.DataFrame, indent: str, closing: str, process: Proce
     parsed = fields.select(
         number=lines["number"].filter(is_begin).cast(pl.Int64),
         tid=pl.col("field_0").cast(pl.Int64, strict=False),
-        start_ns=_nanoseconds(pl.col("field_1").str.strip_prefix(' "ts": ')),
+        start_ns=_parse_ns(pl.col("field_1").str.strip_prefix(' "ts": ')),
         name=pl.Series(NAMES, dtype=NAME).gather(fields["field_2"].cast(endings, strict=False).to_physical()),
     )
     if any(parsed.null_count().row(0)):
@@ -96,32 +98,32 @@ def _of_own_lines(lines: pl.DataFrame, indent: str, closing: str, process: Proce
     is_its_end = lines["line"].str.starts_with(end) & is_begin.shift(-1, fill_value=False)
     odd = lines.filter(~(is_begin | is_its_end)).with_columns(pl.col("number").cast(pl.Int64))
     if not odd.is_empty():
-        parsed = parsed.merge_sorted(_of_odd_lines(odd, process, reading), "number")
+        parsed = parsed.merge_sorted(_parse_odd_lines(odd, process, reading), "number")
     return parsed.select(*CHANGES)
 
 
-def _of_odd_lines(lines: pl.DataFrame, process: Process, reading: Reading) -> pl.DataFrame:
+def _parse_odd_lines(lines: pl.DataFrame, process: Process, reading: Reading) -> pl.DataFrame:
     line = pl.col("line")
     lines = lines.filter(~line.str.contains(rf'^\s*\{{"ph": "[BEM]", "pid": {_OS_VIEW_PID}, .*\}},?\s*$'))
     is_name = line.str.contains(_UNESCAPED_NAME + r"[\s,\]]*$")
     for text in lines.filter(is_name)["line"]:
         _note_name(text, process, escaped=False)
     records = lines.filter(~is_name).with_columns(_cut_before_events(line)).explode("line")
-    return _of_records(records, process, reading)
+    return _parse_records(records, process, reading)
 
 
-def _of_records(records: pl.DataFrame, process: Process, reading: Reading) -> pl.DataFrame:
+def _parse_records(records: pl.DataFrame, process: Process, reading: Reading) -> pl.DataFrame:
     """Return the changes of state. Names and whole slices go to `process`, and what is left over is skipped."""
     line = pl.col("line")
     records = records.filter(~line.str.contains(_PUNCTUATION))
     if records.is_empty():
         return pl.DataFrame(schema={"number": pl.Int64(), **CHANGES})
     events = records.with_columns(event=line.str.extract(_OBJECT, 0)).with_columns(
-        phase=_value("ph", r'"(\w)"'),
-        pid=_value("pid", _WHOLE_NUMBER).cast(pl.Int64, strict=False),
-        tid=_value("tid", _WHOLE_NUMBER).cast(pl.Int64, strict=False),
-        start_ns=_nanoseconds(_value("ts", r"([-+.eE0-9]+)")),
-        name=_value("name", r'"(\w+)"').cast(NAME, strict=False),
+        phase=_extract_value("ph", r'"(\w)"'),
+        pid=_extract_value("pid", _WHOLE_NUMBER).cast(pl.Int64, strict=False),
+        tid=_extract_value("tid", _WHOLE_NUMBER).cast(pl.Int64, strict=False),
+        start_ns=_parse_ns(_extract_value("ts", r"([-+.eE0-9]+)")),
+        name=_extract_value("name", r'"(\w+)"').cast(NAME, strict=False),
     )
     phase = pl.col("phase")
     timed = pl.all_horizontal(pl.col("pid", "tid", "start_ns").is_not_null())
@@ -144,14 +146,14 @@ def _of_records(records: pl.DataFrame, process: Process, reading: Reading) -> pl
 
     events = events.filter(usable)
     if not (whole := events.filter(phase == "X")).is_empty():
-        end_ns = pl.col("start_ns") + _nanoseconds(_value("dur", r"([-+.eE0-9]+)")).fill_null(0)
+        end_ns = pl.col("start_ns") + _parse_ns(_extract_value("dur", r"([-+.eE0-9]+)")).fill_null(0)
         process.whole_slices.append(whole.select("tid", "name", "start_ns", end_ns=end_ns))
     changes = events.filter(phase != "X").select("number", "tid", "start_ns", pl.when(phase == "B").then("name"))
     repeated = pl.all_horizontal(pl.col("tid", "start_ns") == pl.col("tid", "start_ns").shift(-1)).fill_null(False)
     return changes.filter(~(pl.col("name").is_null() & repeated))
 
 
-def _value(key: str, pattern: str) -> pl.Expr:
+def _extract_value(key: str, pattern: str) -> pl.Expr:
     return pl.col("event").str.extract(rf'"{key}"\s*:\s*{pattern}')
 
 
@@ -173,14 +175,14 @@ def _skip_unused(events: pl.DataFrame, used: pl.Expr, reading: Reading) -> None:
 
 def _note_name(text: str, process: Process, *, escaped: bool) -> None:
     """The gem writes names as they are. A tool that rewrote the file has escaped them."""
-    found = (escaped and _name_in_json(text)) or (
+    found = (escaped and _parse_json_name(text)) or (
         (raw := re.match(_UNESCAPED_NAME, text)) and (int(raw[1]), int(raw[2]), raw[3])
     )
     if found and found[0] != _OS_VIEW_PID and process.pid in (None, found[0]):
         process.names[found[1]] = found[2]
 
 
-def _name_in_json(text: str) -> tuple[int, int, str] | None:
+def _parse_json_name(text: str) -> tuple[int, int, str] | None:
     try:
         # A tool that knows only floats writes a tid as 15478.0.
         event = json.loads(text, parse_float=lambda number: int(float(number)) if float(number).is_integer() else None)
@@ -201,7 +203,7 @@ def _cut_before_events(text: pl.Expr) -> pl.Expr:
 def _read_records(reading: Reading) -> Iterator[pl.DataFrame]:
     """Yield each record as `line`, with the `number` of the line that it starts on. Lines may be of any length."""
     rest, line_ends = "", 0
-    for piece in _pieces(reading):
+    for piece in _read_pieces(reading):
         texts = pl.select(_cut_before_events(pl.lit(rest + piece)).explode().alias("line"))
         rest = texts["line"][-1]
         if len(rest) > limits.LINE_BYTES:
@@ -213,7 +215,7 @@ def _read_records(reading: Reading) -> Iterator[pl.DataFrame]:
     yield pl.DataFrame({"number": [line_ends + 1], "line": [rest]})
 
 
-def _pieces(reading: Reading) -> Iterator[str]:
+def _read_pieces(reading: Reading) -> Iterator[str]:
     """Cut before a brace, so that no character, line end or key is split."""
     rest = b""
     for block in reading.source.blocks():

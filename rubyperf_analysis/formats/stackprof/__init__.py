@@ -1,26 +1,11 @@
-"""stackprof's dumps, as Marshal or JSON, and its text report.
-
-StackProf.run(mode: :cpu, raw: true, out: "stackprof.dump") { work }
-stackprof stackprof.dump --limit 200 > report.txt
-"""
+"""stackprof's dumps, as Marshal or JSON, and its text report."""
 
 from rubyperf_analysis.formats.base import Format
 from rubyperf_analysis.formats.stackprof import dump, report
 
-DUMP = Format(
-    name="stackprof",
-    kind="profile",
-    title="stackprof",
-    capture='StackProf.run(mode: :cpu, raw: true, out: "stackprof.dump") { work }',
-    sniff=dump.sniff,
-    read=dump.read,
-    joinable=dump.prepare_joining,
-)
-REPORT = Format(
-    name="stackprof-report",
-    kind="profile",
-    title="stackprof report",
-    capture="stackprof stackprof.dump --limit 200 > report.txt",
-    sniff=report.sniff,
-    read=report.read,
+_RUN = 'StackProf.run(mode: :cpu, raw: true, out: "stackprof.dump") { work }'
+_PRINT = "stackprof stackprof.dump --limit 200 > report.txt"
+FORMATS = (
+    Format("stackprof", "profile", "stackprof", _RUN, dump.sniff, dump.read, joinable=dump.prepare_joining),
+    Format("stackprof-report", "profile", "stackprof report", _PRINT, report.sniff, report.read),
 )

@@ -18,7 +18,7 @@ from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.errors import CaptureError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
-from rubyperf_analysis.formats.json_document import json_text, parsed
+from rubyperf_analysis.formats.json_document import parse_json, read_json_text
 from rubyperf_analysis.formats.stackprof.marshal import (
     MAGIC,
     CutShort,
@@ -123,11 +123,11 @@ def _load_marshal(reading: Reading) -> list[Any]:
 
 def _load_json(reading: Reading) -> Any:
     """The raw stacks are cut out and read apart: as one list they would take several times the file's size."""
-    text = json_text(reading)
+    text = read_json_text(reading)
     spans = [found.span(1) for found in _JSON_RUNS.finditer(text)]
     ends = [0, *(end for _, end in spans)]
     pieces = [b'%b{"span":%d}' % (text[ends[index] : start], index) for index, (start, _) in enumerate(spans)]
-    document = parsed(b"".join([*pieces, text[ends[-1] :]]), reading, _WAY_OUT)
+    document = parse_json(b"".join([*pieces, text[ends[-1] :]]), reading, _WAY_OUT)
     for results in document if isinstance(document, list) else [document]:
         for key in _RUN_KEYS if isinstance(results, dict) else ():
             match results.get(key):

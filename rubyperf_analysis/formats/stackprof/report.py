@@ -17,6 +17,7 @@ from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.pastes import without_remark
 from rubyperf_analysis.formats.stackprof.dump import MODES, note_mode, warn_of_missed
+from rubyperf_analysis.kinds.profile.reducing import second_report_error
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -86,8 +87,7 @@ def _parse(reading: Reading) -> tuple[dict[str, re.Match[str]], list[re.Match[st
             rows.append(row)
         elif found := {name: match for name, field in _FIELDS.items() if (match := field.fullmatch(text))}:
             if found.keys() & fields.keys():
-                way_out = "Save each in a file of its own: `summarize` adds files up, and `compare` sets them apart."
-                raise reading.error(f"a second stackprof report starts at line {number}", way_out)
+                raise second_report_error(reading, "stackprof", number)
             fields |= found
         elif text.strip("="):
             unused.append((number, line))

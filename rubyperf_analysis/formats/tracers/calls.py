@@ -6,13 +6,24 @@ import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.tracers.syntax import CUT, DURATION, HAS_DETAILS, LINE, SUSPENDED, THREAD, TIME, Dialect
+from rubyperf_analysis.formats.tracers.syntax import (
+    CUT,
+    DURATION,
+    HAS_DETAILS,
+    LINE,
+    NAMELESS,
+    SUSPENDED,
+    THREAD,
+    THREAD_ID,
+    TIME,
+    Dialect,
+)
 from rubyperf_analysis.kinds.base import conform, sum_known
 from rubyperf_analysis.kinds.calls import MARKS
 
 _ESCAPE = Regex(rb"\\(?:([0-3]?[0-7]{1,2})|x([0-9a-f]{2})|(.))")
 _CONTROLS = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b"v": b"\v", b"f": b"\f"}
-_FROM_ENTRY = ("path", *MARKS, "is_system", "time", "clock_s")
+_FROM_FIRST_HALF = ("path", *MARKS, "is_system", "time", "clock_s")
 
 _SECOND_NS = 10**9
 _DAY_NS = 86_400 * _SECOND_NS
@@ -25,7 +36,7 @@ class Parser:
         self._waiting: list[pl.DataFrame] = []
         """First halves whose call had not resumed by the end of the last batch."""
 
-    def calls(self, lines: pl.DataFrame) -> pl.DataFrame:
+    def parse(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Return a row for each call, or for each set of like calls if the events themselves are not wanted.
 
         A line that stands for several calls has their number in `calls`, and their time in `total_ns`.
@@ -36,38 +47,40 @@ class Parser:
         callee = lines.select(self._dialect.callee(lines["line"])).to_series()
         name = callee.str.strip_suffix("(").str.strip_suffix(" resumed>")
         lines = self._dialect.details(lines.with_columns(name=name, resumed=callee.str.ends_with(">")))
-        returned = self._with_entries(lines.filter(~pl.col("suspended")), lines.filter("suspended", ~pl.col("resumed")))
+        returned = self._add_first_halves(
+            lines.filter(~pl.col("suspended")), lines.filter("suspended", ~pl.col("resumed"))
+        )
         if "is_system" in returned.columns:
             marked = pl.when("is_system").then("SYS_" + pl.col("name")).otherwise("name")
             returned = returned.with_columns(name=marked).drop("is_system")
-        returned = returned.with_columns(ns=_duration_ns(returned["line"]))
+        returned = returned.with_columns(ns=_parse_duration_ns(returned["line"]))
         errno = self._dialect.errno(returned["line"]) if self._dialect.errno else pl.lit(None, pl.String)
         returned = returned.with_columns(errno=errno)
-        calls = self._events(returned) if self._full else _count_like_calls(returned)
+        calls = self._list_events(returned) if self._full else _count_like_calls(returned)
         failed = pl.col("errno").is_not_null()
         if self._dialect.errno:
             calls = calls.with_columns(errors=pl.col("calls") * failed)
         if "threads" in calls.columns:
             calls = calls.with_columns(pl.col("threads") * ~failed)
-        return _unescape_paths(calls).with_columns(pl.col("name").replace("", "(no name)"))
+        return _unescape_paths(calls).with_columns(pl.col("name").replace("", NAMELESS))
 
-    def _events(self, returned: pl.DataFrame) -> pl.DataFrame:
+    def _list_events(self, returned: pl.DataFrame) -> pl.DataFrame:
         # Arguments can hold `) = `, so the last one counts.
         result = LINE.str.replace(DURATION + "$", "").str.extract(rf"^.*\) += ({self._dialect.result})$")
         result = result.replace(CUT, None)
         thread = LINE.str.extract(rf"^[ \t]*({THREAD})").str.extract("[0-9]+", 0).cast(pl.Int64)
         return returned.with_columns(calls=pl.lit(1, pl.Int64), tid=thread, result=result).drop("line")
 
-    def _with_entries(self, returned: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
+    def _add_first_halves(self, returned: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
         """Give the second half of each split call what only its first half shows."""
-        carried = [name for name in _FROM_ENTRY if name in returned.columns]
+        carried = [name for name in _FROM_FIRST_HALF if name in returned.columns]
         if not self._full:
             entries = entries.filter(pl.any_horizontal(pl.col(carried).is_not_null()))
-        entries = pl.concat([*self._waiting, _halves(entries, carried)], how="diagonal")
+        entries = pl.concat([*self._waiting, _select_halves(entries, carried)], how="diagonal")
         if entries.is_empty():
             return returned
         awaited = pl.col("name").is_in(entries["name"].unique().implode())
-        resumed = _halves(returned.with_row_index("row").filter("resumed", awaited), [*carried, "row"])
+        resumed = _select_halves(returned.with_row_index("row").filter("resumed", awaited), [*carried, "row"])
         by_name = pl.col("name").hash()
         by_thread = by_name ^ pl.col("thread").fill_null(0)
         paired, left = _pair_halves(pl.concat([entries, resumed], how="diagonal"), carried, by_thread)
@@ -83,8 +96,8 @@ class Parser:
         return returned.with_columns(pl.coalesce(paired[name].gather(source), name) for name in carried)
 
 
-def _halves(lines: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
-    prefix = lines["line"].str.extract(r"^[ \t]*(?:\[pid +)?[0-9]{1,7}[ \t\]<]", 0)
+def _select_halves(lines: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+    prefix = lines["line"].str.extract(THREAD_ID, 0)
     thread = pl.when(prefix.is_not_null()).then(prefix.hash())
     return lines.select("number", "name", "suspended", *columns, thread=thread)
 
@@ -101,7 +114,7 @@ def _pair_halves(
     return paired, ordered.filter(~(opens | closes)).drop("key")
 
 
-def _duration_ns(lines: pl.Series) -> pl.Series:
+def _parse_duration_ns(lines: pl.Series) -> pl.Series:
     # Nearly every duration has one width, and slicing is several times faster than matching.
     usual = lines.str.tail(10).str.strip_prefix("<").str.strip_suffix(">")
     seconds = usual.cast(pl.Float64, strict=False).set((usual.str.len_bytes() != 8), None)
@@ -130,11 +143,11 @@ def _unescape_paths(calls: pl.DataFrame) -> pl.DataFrame:
     escaped = calls["path"].filter(calls["path"].str.contains("\\", literal=True)).unique()
     if escaped.is_empty():
         return calls
-    plain = [_ESCAPE.sub(_escaped_byte, path.encode()).decode(errors="backslashreplace") for path in escaped]
+    plain = [_ESCAPE.sub(_unescape_byte, path.encode()).decode(errors="backslashreplace") for path in escaped]
     return calls.with_columns(pl.col("path").replace(escaped, plain))
 
 
-def _escaped_byte(escape: re.Match[bytes]) -> bytes:
+def _unescape_byte(escape: re.Match[bytes]) -> bytes:
     octal, hexadecimal, letter = escape.groups()
     if letter:
         return _CONTROLS.get(letter, letter)
@@ -152,7 +165,7 @@ class Clock:
         self._days = 0
         self._last_ns: int | None = None
 
-    def stamps(self, lines: pl.DataFrame) -> pl.DataFrame:
+    def read_stamps(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Return `number`, `time`, `clock_s` and `is_of_day` for each line that has a time."""
         text = LINE.str.extract(rf"^[ \t]*(?:{THREAD}[ \t]*)?({TIME})[ \t]")
         parts = text.str.extract_groups(r"^(?:(?<h>\d+):(?<m>\d+):)?(?<s>\d{1,10})(?:\.(?<fraction>\d{1,9})\d*)?$")

@@ -27,6 +27,8 @@ from rubyperf_analysis.formats.tracers.syntax import (
     PREFIX,
     SUSPENDED,
     Dialect,
+    Numbered,
+    find_thread,
 )
 from rubyperf_analysis.formats.tracers.table import Tables
 from rubyperf_analysis.source.reading import Lines, Reading
@@ -37,21 +39,19 @@ _RESULT_COLUMN = 39
 _INTERRUPTED = "<no return ...>"
 """ltrace can end a line so, complain, and then print the rest of the call after all."""
 
-Numbered = tuple[int, str]
-
-ENDING = r"\+\+\+ (?:exited|killed)|--- SIG(?:INT|TERM) |exit_group\(|Process [0-9]+ attached"
+_ENDING = r"\+\+\+ (?:exited|killed)|--- SIG(?:INT|TERM) |exit_group\(|Process [0-9]+ attached"
 """In every line that `Ending.take` needs."""
-
-_THREAD = Regex(r"[ \t]*(\[pid +)?([0-9]{1,7})[\] \t<]")
 _EXIT = Regex(rf"{PREFIX}(?:\+\+\+ exited (?:with |\(status )|(?:SYS_)?exit_group\()([0-9]+)")
 _KILL = Regex(rf"{PREFIX}\+\+\+ killed by (SIG\w+)")
 _STOP = Regex(rf"{PREFIX}--- SIG(?:INT|TERM) ")
 _ATTACHED = Regex(r"Process ([0-9]+) attached")
-_AS_ASKED = ("0", "130", "143", "SIGINT", "SIGTERM")
+_CLEAN_ENDINGS = ("0", "130", "143", "SIGINT", "SIGTERM")
 """A server is ended with SIGINT or SIGTERM, which a shell around it reports as 130 or 143."""
 
 
 class Sifter:
+    """Gives out the lines of calls, hands those of a table to `tables`, and counts the rest as skipped."""
+
     def __init__(self, dialect: Dialect, reading: Reading, start: str, *, is_cut: bool) -> None:
         """`start` is the trace's first lines. `is_cut` says that a screen's edge took the ends of some."""
         self.tables = Tables(dialect, reading)
@@ -62,26 +62,21 @@ class Sifter:
         self.first_call = sample[0] if sample else ""
         self.ending = Ending(self.first_call or start)
         returned = [line for line in sample if not line.endswith(SUSPENDED)]
-        timed = sum(bool(re.search(DURATION + "$", line)) for line in returned) > len(returned) / 2
-        self.is_timed, timed = timed, timed and not is_cut
+        self.is_timed = sum(bool(re.search(DURATION + "$", line)) for line in returned) > len(returned) / 2
         padded = any(line.rfind("  = ") + 2 >= _RESULT_COLUMN for line in returned)
         self._shortest = _RESULT_COLUMN + 2 if padded else 0
-        self._opening = f"{PREFIX}(?:{dialect.opening})"
-        self._return = rf"\) += (?:{dialect.result})(?:{DURATION}){'' if timed else '?'}$"
+        self._opening, self._return = dialect.begins_call, dialect.ends_call(is_timed=self.is_timed and not is_cut)
         self._begun: Numbered | None = None
+        """The start of a call whose remainder has not come yet."""
         self._last_odd = 0
 
-    def calls(self, batch: Lines) -> pl.DataFrame:
+    def keep_calls(self, batch: Lines) -> pl.DataFrame:
         """Return `number` and `line` of each call that returned or was suspended, in order."""
         lines = batch.frame
         is_usual = self.is_usual(lines)
-        whole = lines.filter(is_usual)
-        if mended := self._mend(lines.filter(~is_usual).select("number", "line"), batch.unterminated):
-            whole = pl.concat(
-                [whole, pl.DataFrame(mended, schema=lines.select("number", "line").schema, orient="row")],
-                how="diagonal",
-            )
-            whole = whole.sort("number")
+        whole, odd = lines.filter(is_usual), lines.filter(~is_usual).select("number", "line")
+        if odd.height and (mended := self._mend(odd, batch.unterminated)):
+            whole = pl.concat([whole, pl.DataFrame(mended, odd.schema, orient="row")], how="diagonal").sort("number")
         self.saw_trace |= not whole.is_empty()
         return whole
 
@@ -95,7 +90,7 @@ class Sifter:
         # Output without a line end, such as a test runner's dots, can also precede a call.
         spaced = LINE.str.replace_all("\t", " ", literal=True).str.strip_chars_end()
         odd = odd.with_columns(spaced.str.replace(r"^.*?[^ ](\[pid +[0-9]+[\]<])", "${1}"))
-        for line in odd["line"].filter(odd["line"].str.contains(ENDING)):
+        for line in odd["line"].filter(odd["line"].str.contains(_ENDING)):
             self.ending.take(line)
         is_notice = odd["line"].str.contains(NOTICE)
         self.saw_trace |= is_notice.any()
@@ -141,15 +136,11 @@ class Sifter:
                 self._reading.warn("The trace ends in the middle of a call, so it was cut short.", partial=True)
 
 
-def thread_of(line: str) -> int | None:
-    return int(found[2]) if (found := _THREAD.match(line)) else None
-
-
 class Ending:
     """Follows the process that made the first call."""
 
     def __init__(self, first_call: str) -> None:
-        self._main = thread_of(first_call)
+        self._main = find_thread(first_call)
         self._children: set[int] = set()
         self._was_stopped = self._has_ended = False
         self.died: str | None = None
@@ -157,12 +148,12 @@ class Ending:
     def take(self, line: str) -> None:
         if attached := _ATTACHED.search(line):
             self._children.add(int(attached[1]))
-        elif not self._has_ended and self._is_main(thread_of(line)):
+        elif not self._has_ended and self._is_main(find_thread(line)):
             self._was_stopped |= bool(_STOP.match(line))
             if end := _EXIT.match(line) or _KILL.match(line):
                 self._has_ended = "+++" in line
-                # Only SIGKILL ends a server that was asked to stop and did not.
-                is_fine = end[1] in _AS_ASKED or (self._was_stopped and end.re is _EXIT.compiled)
+                # After SIGINT or SIGTERM any exit status is fine, but SIGKILL means that it would not stop.
+                is_fine = end[1] in _CLEAN_ENDINGS or (self._was_stopped and end.re is _EXIT.compiled)
                 self.died = (
                     None if is_fine else f"{'exited with' if end.re is _EXIT.compiled else 'was killed by'} {end[1]}"
                 )

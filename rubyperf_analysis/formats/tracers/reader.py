@@ -9,11 +9,11 @@ import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.formats.tracers.calls import Clock, Parser
-from rubyperf_analysis.formats.tracers.lines import Sifter, thread_of
+from rubyperf_analysis.formats.tracers.lines import Sifter
 from rubyperf_analysis.formats.tracers.peers import Peers
 from rubyperf_analysis.formats.tracers.repeats import Batch, merge_repeats
-from rubyperf_analysis.formats.tracers.screen import Screen, narrow_screen
-from rubyperf_analysis.formats.tracers.syntax import PREFIX, Dialect
+from rubyperf_analysis.formats.tracers.screen import Screen, find_narrow_screen
+from rubyperf_analysis.formats.tracers.syntax import PREFIX, Dialect, find_thread
 from rubyperf_analysis.formats.tracers.table import Tables
 from rubyperf_analysis.kinds.calls import RECOUNT
 from rubyperf_analysis.source.ahead import ahead
@@ -35,14 +35,14 @@ _NOTHING_TRACED = {
 def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
     reading.meta["level"] = dialect.level
     start = reading.source.head().text
-    if screen := narrow_screen(dialect, start):
+    if screen := find_narrow_screen(dialect, start):
         start = "\n".join(line for _, line in screen.mend(enumerate(start.split("\n"))))
     sifter = Sifter(dialect, reading, start, is_cut=bool(screen and not screen.wraps))
     parser = Parser(dialect, full=reading.full)
     traced = 0
     events = []
-    for lines in ahead(_call_lines(dialect, sifter, _mend_lines(screen, reading), reading)):
-        calls = parser.calls(lines)
+    for lines in ahead(_sift_batches(dialect, sifter, _mend_lines(screen, reading), reading)):
+        calls = parser.parse(lines)
         traced += int(calls["calls"].sum())
         if reading.full:
             events.append(calls)  # held back, in case they prove to be the program's output above a table
@@ -52,18 +52,18 @@ def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
     if not (sifter.saw_trace or tables.found):
         way_out = f"Capture again with `{dialect.tool} -f -o FILE`, and let it end or stop it with Ctrl-C."
         raise NoEventsError(reading.source.name, f"holds no call that {dialect.tool} traced or counted", way_out)
-    if tables.found or thread_of(sifter.first_call) is not None or re.match(_STARTS_PROCESS, sifter.first_call):
+    if tables.found or find_thread(sifter.first_call) is not None or re.match(_STARTS_PROCESS, sifter.first_call):
         reading.meta["whole_trace"] = True
     if sifter.ending.died:
         reading.meta["died"] = sifter.ending.died
     if tables.found and (tables.whole or tables.calls >= traced):
         reading.basis = "table"
         tables.warn()
-        yield from _table_over_trace(tables, traced, events, reading)
+        yield from _prefer_table(tables, traced, events, reading)
     else:
         reading.basis, reading.meta["clock"] = "raw trace", "wall"
         # With no call at all, the columns still say what this trace would have shown.
-        yield from events or [parser.calls(pl.DataFrame(schema=_NO_LINES))]
+        yield from events or [parser.parse(pl.DataFrame(schema=_NO_LINES))]
     if not (traced or tables.calls):
         reading.warn(_NOTHING_TRACED[dialect.tool])
 
@@ -79,7 +79,9 @@ def _mend_lines(screen: Screen | None, reading: Reading) -> Iterator[Lines]:
         yield Lines(pl.DataFrame(batch, schema=_NO_LINES, orient="row").sort("number"), unterminated=False)
 
 
-def _call_lines(dialect: Dialect, sifter: Sifter, batches: Iterator[Lines], reading: Reading) -> Iterator[pl.DataFrame]:
+def _sift_batches(
+    dialect: Dialect, sifter: Sifter, batches: Iterator[Lines], reading: Reading
+) -> Iterator[pl.DataFrame]:
     """Yield whole lines of calls for the parser. Those that stand for their repeats come in batches of their own."""
     can_merge = not (reading.full or dialect.nests)
     peers = Peers() if dialect.level == "system" and sifter.is_timed else None
@@ -87,10 +89,10 @@ def _call_lines(dialect: Dialect, sifter: Sifter, batches: Iterator[Lines], read
     stamps: list[pl.DataFrame] = []
     for batch in merge_repeats(batches, sifter.is_usual) if can_merge else map(Batch.unmerged, batches):
         rest = batch.rest
-        lines = sifter.calls(replace(rest, frame=peers.add_peers(rest.frame, batch.for_peers)) if peers else rest)
+        lines = sifter.keep_calls(replace(rest, frame=peers.add_peers(rest.frame, batch.for_peers)) if peers else rest)
         if reading.full:
             # A mended line can begin in an earlier batch, on that batch's last line with a time.
-            stamps = [pl.concat([*(earlier.tail(8) for earlier in stamps), clock.stamps(rest.frame)])]
+            stamps = [pl.concat([*(earlier.tail(8) for earlier in stamps), clock.read_stamps(rest.frame)])]
             lines = lines.join(stamps[0], on="number", how="left", maintain_order="left")
         if lines.height:
             yield lines
@@ -100,9 +102,7 @@ def _call_lines(dialect: Dialect, sifter: Sifter, batches: Iterator[Lines], read
     sifter.finish()
 
 
-def _table_over_trace(
-    tables: Tables, traced: int, events: list[pl.DataFrame], reading: Reading
-) -> Iterator[pl.DataFrame]:
+def _prefer_table(tables: Tables, traced: int, events: list[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
     """-C prints the same calls twice. The table gives the sums, and the trace gives paths and events."""
     if traced and traced != tables.calls:
         reading.warn(f"The table counts {tables.calls:,} calls and the lines around it {traced:,}. The table was used.")

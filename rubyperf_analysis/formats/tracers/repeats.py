@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from rubyperf_analysis.formats.tracers.peers import CHANGES_DESCRIPTOR, LONG_WAIT_NS, descriptor_change
+from rubyperf_analysis.formats.tracers.peers import CHANGES_DESCRIPTOR, LONG_WAIT_NS, hash_descriptor_change
 from rubyperf_analysis.formats.tracers.syntax import (
     DURATION,
     HAS_DETAILS,
@@ -111,7 +111,7 @@ class _Merger:
         lasts, firsts = lines.gather(new["row"]), lines.gather(new["entry"])
         new = new.with_columns(line=_join_halves(firsts, lasts, prefix))
         new = new.filter(self._is_usual(lasts.to_frame()), _has_widths(lasts, prefix, duration), LINE.is_not_null())
-        changes = map_where(new["line"].str.contains(CHANGES_DESCRIPTOR), new["line"], descriptor_change)
+        changes = map_where(new["line"].str.contains(CHANGES_DESCRIPTOR), new["line"], hash_descriptor_change)
         new = new.with_columns(_COPIED_LINE, change=changes)
         self._checked = pl.concat([known, new[known.columns]]).head(_REMEMBERED_CALLS)
         return pl.concat([groups.drop_nulls("line"), new])

@@ -15,10 +15,18 @@ from itertools import chain, islice, pairwise
 
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.tracers.detection import COMMON_SYSCALLS
-from rubyperf_analysis.formats.tracers.syntax import CUT, DURATION, NEVER_RETURNS, NOTICE, PREFIX, SUSPENDED, Dialect
+from rubyperf_analysis.formats.tracers.syntax import (
+    CUT,
+    NEVER_RETURNS,
+    NOTICE,
+    PREFIX,
+    SUSPENDED,
+    UNFINISHED,
+    Dialect,
+    Numbered,
+    find_thread,
+)
 from rubyperf_analysis.source.reading import FRAMING
-
-Numbered = tuple[int, str]
 
 _WIDTHS = range(60, 300)
 _SAMPLE_LINES = 1000
@@ -30,10 +38,10 @@ _CUT_DURATION = Regex(r" <[0-9.]*$")
 _CUT_RESULT = Regex(r"\) += (?:(?P<failure>-1?$|-1 ?E?[A-Z0-9_]*$|\? E\w*$)|(?P<errno>(?:-1|\?) E\w+) .*$|[^\"]*$)")
 
 
-class Grammar:
+class _Grammar:
     def __init__(self, dialect: Dialect) -> None:
-        self.opens = re.compile(f"{PREFIX}(?:{dialect.opening})").match
-        self.returns = re.compile(rf"\) += (?:{dialect.result})(?:{DURATION})?$|{NEVER_RETURNS}").search
+        self.opens = re.compile(dialect.begins_call).match
+        self.returns = re.compile(f"{dialect.ends_call(is_timed=False)}|{NEVER_RETURNS}").search
         # Wrapping can put `htons(53), ...` at the start of a line, so not every name will do.
         own = rf"{COMMON_SYSCALLS}\(|<\.\.\. |--- |\+\+\+ "
         self.begins = re.compile(rf"{PREFIX}(?:{own})|\s*(?:\[pid |[0-9][0-9:.]+ +(?:[0-9:.]+ +)?[\w>.-]+[@(])").match
@@ -44,7 +52,7 @@ class Grammar:
 
 @dataclass(frozen=True)
 class Screen:
-    grammar: Grammar
+    grammar: _Grammar
     width: int
     wraps: bool
     at_spaces: bool
@@ -77,12 +85,11 @@ class Screen:
 
     def _close_cut(self, lines: Iterable[Numbered]) -> Iterator[Numbered]:
         """A call that lost its end returned, unless it resumes later. So it is held until its thread's next line."""
-        held: dict[str, Numbered] = {}
+        held: dict[int | None, Numbered] = {}
         for number, line in lines:
-            line = line.rstrip()
-            thread = found[1] if (found := re.match(r"\s*(?:\[pid +)?([0-9]{1,7})[\] <]", line)) else ""
+            line, thread = line.rstrip(), find_thread(line.lstrip())
             if earlier := held.pop(thread, None):
-                yield earlier[0], earlier[1] + (" <unfinished ...>" if "resumed>" in line else f") = {CUT}")
+                yield earlier[0], earlier[1] + (UNFINISHED if "resumed>" in line else f") = {CUT}")
             if len(line) < self.width - 1 or not self.grammar.opens(line) or self.grammar.is_whole(line):
                 yield number, line
             elif self.grammar.is_whole(timeless := _CUT_DURATION.sub("", line)):
@@ -99,9 +106,9 @@ def _overflows(line: str, following: str, width: int) -> bool:
     return len(line.rstrip()) + 1 + len(following.lstrip().partition(" ")[0]) >= width
 
 
-def narrow_screen(dialect: Dialect, text: str) -> Screen | None:
+def find_narrow_screen(dialect: Dialect, text: str) -> Screen | None:
     """None for a trace whose lines are whole, or are broken only by other output."""
-    grammar = Grammar(dialect)
+    grammar = _Grammar(dialect)
     lines = list(islice(chain(text.split("\n", _SAMPLE_LINES), [""]), _SAMPLE_LINES))
     calls = [(line, following) for line, following in pairwise(lines) if grammar.opens(line[: _WIDTHS.stop])]
     width = max((len(line.rstrip()) for line, _ in calls), default=0)
@@ -111,14 +118,8 @@ def narrow_screen(dialect: Dialect, text: str) -> Screen | None:
     at_edge = sum(len(line.rstrip()) >= width - 1 for line, _ in broken)
     continued = [pair for pair in broken if pair[1].strip() and not grammar.begins(pair[1])]
     wrapped = sum(_overflows(*pair, width) for pair in continued)
-    if (
-        wrapped
-        and wrapped >= _BROKEN_ALIKE_SHARE * len(broken)
-        and not any("race: Process" in line for line, _ in continued)
-    ):
+    is_interrupted = any("race: Process" in line for line, _ in continued)  # by the tracer's own message
+    if wrapped and wrapped >= _BROKEN_ALIKE_SHARE * len(broken) and not is_interrupted:
         return Screen(grammar, width, wraps=True, at_spaces=at_edge < _HARD_WRAP_SHARE * len(broken))
-    return (
-        Screen(grammar, width, wraps=False, at_spaces=False)
-        if at_edge >= max(2, _BROKEN_ALIKE_SHARE * len(broken))
-        else None
-    )
+    is_cut = at_edge >= max(2, _BROKEN_ALIKE_SHARE * len(broken))
+    return Screen(grammar, width, wraps=False, at_spaces=False) if is_cut else None

@@ -5,6 +5,7 @@
 [pid  9582] <... openat resumed>O_RDONLY) = -1 ENOENT (No such file or directory)
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -12,9 +13,13 @@ from typing import Literal
 import polars as pl
 
 LINE = pl.col("line")
+Numbered = tuple[int, str]
+NAMELESS = "(no name)"
+"""ltrace can lose the name of a function."""
 
 _COMM = r"(?:<[^<>\n]{0,64}>)?"
 THREAD = rf"(?:\[pid +[0-9]{{1,7}}{_COMM}\]|[0-9]{{1,7}}{_COMM})[ \t]"
+THREAD_ID = r"^[ \t]*(?:\[pid +)?([0-9]{1,7})[\] \t<]"
 TIME = r"(?:[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?|[0-9]+\.[0-9]+|[0-9]{10})"
 # Thread, time, the gap that -r adds to -t, then the call's number and address.
 PREFIX = rf"^[ \t]*(?:{THREAD}[ \t]*)?(?:{TIME}[ \t]+)?(?:\(\+ *[0-9.]+\) +)?(?:\[ *[0-9a-fx?]+\] +){{0,2}}"
@@ -59,8 +64,19 @@ class Dialect:
     nests: bool = False
     """A traced call can begin inside another of the same thread."""
 
+    @property
+    def begins_call(self) -> str:
+        return f"{PREFIX}(?:{self.opening})"
 
-def first_string(lines: pl.Series) -> pl.Series:
+    def ends_call(self, *, is_timed: bool) -> str:
+        return rf"\) += (?:{self.result})(?:{DURATION}){'' if is_timed else '?'}$"
+
+
+def find_thread(line: str) -> int | None:
+    return int(found[1]) if (found := re.match(THREAD_ID, line)) else None
+
+
+def extract_first_string(lines: pl.Series) -> pl.Series:
     """Each call's first string argument, still escaped, or null if it has none or an empty one."""
     strings = lines.str.split_exact('"', 1).struct[1]
     # Splitting is several times faster than matching, and right unless the quote is escaped.

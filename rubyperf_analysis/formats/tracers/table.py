@@ -18,14 +18,13 @@ import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.pastes import without_remark
-from rubyperf_analysis.formats.tracers.syntax import Dialect
+from rubyperf_analysis.formats.tracers.syntax import NAMELESS, Dialect
 from rubyperf_analysis.source.reading import Reading
 
 _NAME_TITLES = ("syscall", "function")
 _DECIMAL_TITLES = ("%time", "seconds", "shortest", "longest", "wall-total", "wall-min", "wall-max")
 _AVERAGE_TITLES = ("usecs/call", "wall-avg")
 _TITLES = frozenset((*_NAME_TITLES, *_DECIMAL_TITLES, *_AVERAGE_TITLES, "calls", "errors"))
-_NAMELESS = "(no name)"
 
 _INTEGER = Regex(r"[0-9]{1,15}")
 _DECIMAL = Regex(r"[0-9]{1,9}[.,][0-9]{1,9}")
@@ -34,7 +33,7 @@ _OTHER_MODE = "System call usage summary for"
 DEFAULT_ROW = r"[ \t]*[0-9]{1,3}[.,][0-9]{2}[ \t]+[0-9]+[.,][0-9]{6}(?:[ \t]+[0-9]+){2,3}[ \t]+([A-Za-z_]\S*)[ \t]*"
 
 
-def titles_of(line: str) -> tuple[str, ...] | None:
+def parse_titles(line: str) -> tuple[str, ...] | None:
     """Return the columns if the line is a table's header. Ctrl-C leaves its echo in front of one."""
     # A prompt's percent sign is also easily lost in pasting.
     words = ["%time" if word == "time" else word for word in line.replace("^C", "").split() if word != "%"]
@@ -65,7 +64,7 @@ class Tables:
     def take(self, line: str, *, may_be_cut: bool) -> bool:
         """Return whether the line is part of a table."""
         line, _ = without_remark(line)
-        if titles := titles_of(line):
+        if titles := parse_titles(line):
             self._open(titles)
             return True
         if line.startswith(_OTHER_MODE):
@@ -124,24 +123,24 @@ def _add_row(table: _Table, line: str, may_be_cut: bool) -> bool:
     start, end = (named[0], named[-1] + 1) if named else (len(words), len(words))
     name, numbers = " ".join(words[start:end]), words[:start] + words[end:]
     if name == "total":
-        counts = [int(cells["calls"]) for cells in _readings(titles, numbers, blank=("errors", *_AVERAGE_TITLES))]
+        counts = [int(cells["calls"]) for cells in _fit_cells(titles, numbers, blank=("errors", *_AVERAGE_TITLES))]
         table.closed = bool(counts)
         # Of the ways to read a total row, the nearest that holds all the rows.
         table.total_calls = min(counts, key=lambda count: (count < table.calls, abs(count - table.calls)), default=None)
         return table.closed
     # Only ltrace has names with spaces (demangled C++), or none at all.
     well_named = len(named) == 1 or ("function" in table.titles and not (may_be_cut and not name))
-    cells = next(_readings(titles, numbers, blank=("errors",)), None)
+    cells = next(_fit_cells(titles, numbers, blank=("errors",)), None)
     if cells is None or not well_named or start not in (before, before - 1):
         return False
     seconds = cells.get("seconds") or cells.get("wall-total")
     ns = int(Decimal(seconds.replace(",", ".")) * 10**9) if seconds else None
     errors = int(cells.get("errors", 0)) if "errors" in titles else None
-    table.rows.append((name or _NAMELESS, int(cells["calls"]), errors, ns))
+    table.rows.append((name or NAMELESS, int(cells["calls"]), errors, ns))
     return True
 
 
-def _readings(titles: tuple[str, ...], numbers: list[str], blank: tuple[str, ...]) -> Iterator[dict[str, str]]:
+def _fit_cells(titles: tuple[str, ...], numbers: list[str], blank: tuple[str, ...]) -> Iterator[dict[str, str]]:
     """Yield each way to put the numbers under the titles, where some may be blank."""
     layouts = [titles]
     for optional in blank:

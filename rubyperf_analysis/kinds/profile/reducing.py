@@ -84,6 +84,11 @@ def too_deep_error(reading: Reading) -> Exception:
     return reading.error(cause, "The file is damaged: copy or capture it again.")
 
 
+def second_report_error(reading: Reading, tool: str, line: int) -> Exception:
+    way_out = "Save each in a file of its own: `summarize` adds files up, and `compare` sets them apart."
+    return reading.error(f"a second {tool} report starts at line {line}", way_out)
+
+
 def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     parts: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
     fold_at = _FOLD_ROWS

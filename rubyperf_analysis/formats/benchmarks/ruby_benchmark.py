@@ -15,9 +15,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.measurements import UNLABELLED, Text
+from rubyperf_analysis.formats.benchmarks import measurements as shared
+from rubyperf_analysis.formats.benchmarks.measurements import UNLABELLED, ReportLines
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
@@ -33,7 +33,7 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     found = []
     rehearsing = in_table = False
     unlabelled = rehearsed = 0
-    text = Text(reading)
+    text = ReportLines(reading)
     for line in text:
         if result := _RESULT.search(line):
             rehearsed += 1 if rehearsing else -1
@@ -42,9 +42,8 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
                 # The reports of one table are different blocks, even without labels.
                 unlabelled += in_table and not name
                 name = name or (f"{UNLABELLED} #{unlabelled}" if unlabelled > 1 else UNLABELLED)
-                measurement = shared.single_reading(name, float(result[3]), shared.grain(result[3]))
-                measurement.user_s, measurement.system_s = float(result[1]), float(result[2])
-                found.append(text.note(measurement))
+                cpu = {"user_s": float(result[1]), "system_s": float(result[2])}
+                found.append(text.note(shared.time_once(name, float(result[3]), shared.find_grain(result[3]), **cpu)))
         elif _HEADER.fullmatch(line):
             rehearsing, in_table, unlabelled = False, True, 0
         elif _REHEARSAL.fullmatch(line):
@@ -59,12 +58,12 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     if rehearsed > 0:
         reading.warn("A block was rehearsed but has no result, so the output is cut.", partial=True)
     cause = "this holds only the rehearsal of Benchmark.bmbm" if rehearsed else "this holds no result of Benchmark"
-    yield shared.as_batch(found, reading, cause, "Let the benchmark finish, and save all of its output.")
+    yield shared.build_batch(found, reading, cause, shared.LET_IT_FINISH)
 
 
 def _sniff(head: Head) -> Match:
     """Never sure, because a traced program may print such lines. Amid long output, a tracer's table may yet follow."""
-    results = sum(1 for line in shared.head_lines(head, "(") if line.endswith(")") and _RESULT.search(line[-80:]))
+    results = sum(1 for line in shared.find_head_lines(head, "(") if line.endswith(")") and _RESULT.search(line[-80:]))
     enough = head.text.count("\n") // 4 if len(head.data) == HEAD_BYTES else 0
     return Match.PLAUSIBLE if results > enough else Match.NO
 

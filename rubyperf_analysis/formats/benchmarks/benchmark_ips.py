@@ -16,9 +16,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.measurements import NUMBER, UNLABELLED, Measurement, Text
+from rubyperf_analysis.formats.benchmarks import measurements as shared
+from rubyperf_analysis.formats.benchmarks.measurements import NUMBER, UNLABELLED, Measurement, ReportLines
 from rubyperf_analysis.source.reading import FRAMING, Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -34,14 +34,15 @@ _CONFIDENCE = Regex(rf"with {NUMBER}% confidence")
 _HEADING = Regex(r"(?:Warming up|Calculating) -+|-{20,}|Comparison:|(?:j|truffle)?ruby \d+\.\d.*\]")
 _COMPARED = Regex(rf":\s*+{NUMBER} i/s(?:$|\s++- )")
 _JSON_OPENING = Regex(r'\[\s*+(?=\{\s*+")')
-_UNEVEN = 1.25
+_UNEVEN_RATIO = 1.25
+"""With even batches, total / iterations and 1 / rate agree to a few percent."""
 
 
-def _scaled(text: str) -> float:
+def _parse_scaled(text: str) -> float:
     return float(f"{float(text.rstrip('kMBTQ')) * _SCALES.get(text[-1], 1):.14g}")
 
 
-def _measurement(name: str, rate: float, rate_stddev: float | None, iterations: float | None) -> Measurement:
+def _build_measurement(name: str, rate: float, rate_stddev: float | None, iterations: float | None) -> Measurement:
     return Measurement(
         name,
         mean_s=1 / rate,
@@ -57,27 +58,29 @@ def _count_batches(measurement: Measurement, cycles: float | None) -> None:
         measurement.samples = round(measurement.iterations / cycles)
 
 
-def _finished(found: list[Measurement], reading: Reading) -> pl.DataFrame:
+def _finish_batch(found: list[Measurement], reading: Reading) -> pl.DataFrame:
     by_clock = ((each.total_s / each.iterations, each.mean_s) for each in found if each.total_s and each.iterations)
-    if any(mean_s and clock_s > _UNEVEN * mean_s for clock_s, mean_s in by_clock):
+    if any(mean_s and clock_s > _UNEVEN_RATIO * mean_s for clock_s, mean_s in by_clock):
         reading.warn(
             "Some batches were far slower than others. The mean is 1 / rate, as benchmark-ips has it, which plays "
             "slow batches down: total / iterations is over a quarter longer."
         )
-    return shared.as_batch(
-        found, reading, "this holds no benchmark-ips result", "Let the benchmark finish, and save all of its output."
+    return shared.build_batch(found, reading, "this holds no benchmark-ips result", shared.LET_IT_FINISH)
+
+
+def _parse_result(name: str, result: re.Match[str]) -> Measurement | None:
+    rate, iterations, total_s = (
+        _parse_scaled(result["rate"]),
+        _parse_scaled(result["iterations"]),
+        float(result["total"] or 0),
     )
-
-
-def _from_line(name: str, result: re.Match[str]) -> Measurement | None:
-    rate, iterations, total_s = _scaled(result["rate"]), _scaled(result["iterations"]), float(result["total"] or 0)
     if rate:
         percent = float(result["percent"]) if result["percent"][0].isdigit() else 0
-        measurement = _measurement(name, rate, rate * percent / 100, iterations)
-        step = shared.grain(result["rate"].rstrip("kMBTQ")) * _SCALES.get(result["rate"][-1], 1)
+        measurement = _build_measurement(name, rate, rate * percent / 100, iterations)
+        step = shared.find_grain(result["rate"].rstrip("kMBTQ")) * _SCALES.get(result["rate"][-1], 1)
         measurement.grain_s = step / rate**2
     elif total_s and iterations:  # so slow that the rate was printed as zero
-        measurement = _measurement(name, iterations / total_s, None, iterations)
+        measurement = _build_measurement(name, iterations / total_s, None, iterations)
     else:
         return None
     measurement.total_s = total_s or None
@@ -89,9 +92,9 @@ def _read_text(reading: Reading) -> Iterator[pl.DataFrame]:
     cycles: dict[str, float] = {}
     section_start = 0
     above: tuple[int, str] | None = None
-    text = Text(reading)
+    text = ReportLines(reading)
 
-    def label_of(figures: re.Match[str]) -> str:
+    def take_label(figures: re.Match[str]) -> str:
         if label := figures.string[: figures.start()].strip():
             return label
         if above:
@@ -99,16 +102,16 @@ def _read_text(reading: Reading) -> Iterator[pl.DataFrame]:
         return above[1] if above else UNLABELLED
 
     for line in text:
-        if (result := _RESULT.search(line)) and (measurement := _from_line(label_of(result), result)):
+        if (result := _RESULT.search(line)) and (measurement := _parse_result(take_label(result), result)):
             if text.may_be_cut and result["total"] and not line.endswith("s"):
                 measurement.total_s = None
-            if text.may_be_cut and not result["total"] and _seems_cut(measurement, found):
+            if text.may_be_cut and not result["total"] and _is_cut(measurement, found):
                 reading.warn("The last line seems cut, so its iterations are left out.")
                 measurement.iterations = None
             _count_batches(measurement, cycles.pop(measurement.name, None))
             found.append(text.note(measurement))
         elif warm_up := _WARM_UP.search(line):
-            cycles[label_of(warm_up)] = _scaled(warm_up["cycles"])
+            cycles[take_label(warm_up)] = _parse_scaled(warm_up["cycles"])
         elif _CONFIDENCE.fullmatch(line):
             # With `stats: :bootstrap`, the ± is a confidence interval and no standard deviation.
             for each in found[section_start:]:
@@ -122,47 +125,43 @@ def _read_text(reading: Reading) -> Iterator[pl.DataFrame]:
         above = None
     if found and cycles.keys() - {UNLABELLED}:
         reading.warn("A benchmark was warmed up but has no result, so the output is cut or damaged.", partial=True)
-    yield _finished(found, reading)
+    yield _finish_batch(found, reading)
 
 
-def _seems_cut(last: Measurement, earlier: list[Measurement]) -> bool:
+def _is_cut(last: Measurement, earlier: list[Measurement]) -> bool:
     """Old versions end a line with the iterations. A count short of a second's worth has lost digits or its suffix."""
     return any(each.total_s for each in earlier[-1:]) or (last.iterations or 0) < 0.9 * (last.per_second or 0)
 
 
 def _read_json(reading: Reading) -> Iterator[pl.DataFrame]:
     found = []
-    for entry in shared.json_entries(reading, _JSON_OPENING):
-        number = {key: shared.json_number(value) for key, value in entry.items()}
+    for entry in shared.read_json_entries(reading, _JSON_OPENING):
+        number = {key: shared.check_number(value) for key, value in entry.items()}
         if not (rate := number.get("ips") or number.get("central_tendency")):
             reading.warn("A result has no rate, and is left out.", partial=True)
             continue
-        name = shared.json_name(entry.get("name"))
-        measurement = _measurement(name, rate, number.get("stddev") or number.get("error"), number.get("iterations"))
+        name = shared.clean_name(entry.get("name"))
+        measurement = _build_measurement(
+            name, rate, number.get("stddev") or number.get("error"), number.get("iterations")
+        )
         measurement.total_s = (number.get("microseconds") or 0) / 1e6 or None
         _count_batches(measurement, number.get("cycles"))
         found.append(measurement)
-    yield _finished(found, reading)
+    yield _finish_batch(found, reading)
 
 
-def _sniff_text(head: Head) -> Match:
+def sniff_text(head: Head) -> Match:
     """Never sure, because this is a program's own output, which a tracer's table may follow."""
-    lines = shared.head_lines(head, "i/s", "i/100ms")
+    lines = shared.find_head_lines(head, "i/s", "i/100ms")
     return Match.PLAUSIBLE if any(_RESULT.search(line) or _WARM_UP.search(line) for line in lines) else Match.NO
 
 
 def _sniff_json(head: Head) -> Match:
-    start = head.text[:4096]
-    keys = all(re.search(rf'(?<!\\)"{key}"\s*:', start) for key in ("name", "ips", "stddev"))
-    return Match.SURE if keys and _JSON_OPENING.search(start) else Match.NO
+    return shared.sniff_json(head.text[:4096], _JSON_OPENING, "name", "ips", "stddev")
 
 
-TEXT = Format("benchmark-ips", "timings", "benchmark-ips", "ruby bench.rb > ips.txt", _sniff_text, _read_text)
-JSON = Format(
-    "benchmark-ips-json",
-    "timings",
-    "benchmark-ips JSON",
-    'Benchmark.ips { |x| x.report("name") { work }; x.json!("ips.json") }',
-    _sniff_json,
-    _read_json,
+_WRITE_JSON = 'Benchmark.ips { |x| x.report("name") { work }; x.json!("ips.json") }'
+FORMATS = (
+    Format("benchmark-ips", "timings", "benchmark-ips", "ruby bench.rb > ips.txt", sniff_text, _read_text),
+    Format("benchmark-ips-json", "timings", "benchmark-ips JSON", _WRITE_JSON, _sniff_json, _read_json),
 )

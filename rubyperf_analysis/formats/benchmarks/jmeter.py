@@ -22,23 +22,24 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.measurements import from_milliseconds, head_lines
+from rubyperf_analysis.formats.benchmarks.measurements import convert_milliseconds, find_head_lines
 from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
 _DELIMITERS = ",\t;|"
-_COMPANIONS = {"timeStamp", "label", "responseCode", "success", "threadName"}
+_USUAL_COLUMNS = {"timeStamp", "label", "responseCode", "success", "threadName"}
+"""A header has `elapsed`, and at least two of these."""
 _MOST_COLUMNS = 200
 _MOST_LINES_IN_A_RECORD = 10_000
 _NUMBERED = {"number": pl.Int64, "line": pl.String}
 
 _USED = ("timeStamp", "elapsed", "label", "responseCode", "responseMessage", "threadName", "success", "bytes", "URL")
-_FURTHER_TEXT = {"failureMessage": "failure_message"}
 _FURTHER_TIMES = {"Latency": "first_byte_s", "Connect": "connect_s"}
 _HEADERLESS = Regex(r"\s*\d{13},\d+,[^\n]{0,1000},(?:true|false),")
 _TRANSACTION = "Number of samples in transaction"
 _LOOK_BACK_ROWS = 5000
+"""A sub-result follows its sample within this many rows of other threads."""
 _LATEST_MS = 10**13
 
 
@@ -53,17 +54,18 @@ class _Header:
         return "^" + re.escape(self.delimiter).replace("\\\t", "\t").join([field] * len(self.names)) + "$"
 
 
-def _header_of(line: str) -> _Header | None:
+def _parse_header(line: str) -> _Header | None:
     for delimiter in _DELIMITERS:
         names = tuple(name.strip('" ') for name in line.split(delimiter))
         distinct = len(set(names)) == len(names) <= _MOST_COLUMNS
-        if distinct and '"' not in "".join(names) and "elapsed" in names and len(_COMPANIONS.intersection(names)) >= 2:
+        if (
+            distinct
+            and '"' not in "".join(names)
+            and "elapsed" in names
+            and len(_USUAL_COLUMNS.intersection(names)) >= 2
+        ):
             return _Header(delimiter, names)
     return None
-
-
-def _has_header(head: Head) -> bool:
-    return any(map(_header_of, head_lines(head, "elapsed")))
 
 
 def _read_records(reading: Reading, wanted: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -74,7 +76,7 @@ def _read_records(reading: Reading, wanted: Sequence[str]) -> Iterator[pl.DataFr
         lines = batch.frame.select(pl.col("number").cast(pl.Int64), pl.col("line").str.strip_chars(" "))
         candidates = lines.filter(pl.col("line").str.contains(r'(?:^|[,\t;|])[" ]*elapsed[" ]*(?:[,\t;|]|$)'))
         for number, line in candidates.iter_rows():
-            if not (found := _header_of(line)):
+            if not (found := _parse_header(line)):
                 continue
             if header is None:
                 header = found
@@ -87,21 +89,21 @@ def _read_records(reading: Reading, wanted: Sequence[str]) -> Iterator[pl.DataFr
         if header is None:
             reading.skip(lines)
             continue
-        whole, odd = _split(pl.concat([pl.DataFrame(unfinished, _NUMBERED, orient="row"), lines]), header)
+        whole, odd = _split_whole(pl.concat([pl.DataFrame(unfinished, _NUMBERED, orient="row"), lines]), header)
         joined, unfinished = _join_quoted_lines(odd, reading)
-        mended, lost = _split(joined, header)
+        mended, lost = _split_whole(joined, header)
         reading.skip(lost)
-        yield _with_fields(whole.merge_sorted(mended, "number") if mended.height else whole, header, wanted)
+        yield _parse_fields(whole.merge_sorted(mended, "number") if mended.height else whole, header, wanted)
     reading.skip(unfinished)
 
 
-def _split(lines: pl.DataFrame, header: _Header) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _split_whole(lines: pl.DataFrame, header: _Header) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the lines that are whole records, and the others."""
     is_whole = lines["line"].str.contains(header.pattern)
     return (lines if is_whole.all() else lines.filter(is_whole)), lines.filter(~is_whole)
 
 
-def _with_fields(whole: pl.DataFrame, header: _Header, wanted: Sequence[str]) -> pl.DataFrame:
+def _parse_fields(whole: pl.DataFrame, header: _Header, wanted: Sequence[str]) -> pl.DataFrame:
     """Polars' own parser is by far the quickest, but one torn quote would derail it, so it sees only sound records."""
     present = [name for name in wanted if name in header.names]
     text = io.BytesIO()
@@ -131,13 +133,13 @@ def _join_quoted_lines(odd: pl.DataFrame, reading: Reading) -> tuple[pl.DataFram
     return pl.DataFrame(joined, _NUMBERED, orient="row"), held
 
 
-def _whole_number(column: str) -> pl.Expr:
+def _parse_integer(column: str) -> pl.Expr:
     """A spreadsheet may have written 168 as 168.0."""
     return pl.col(column).str.strip_suffix(".0").cast(pl.Int64, strict=False)
 
 
-def _samples(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-    rows = rows.with_columns(_whole_number("elapsed").cast(pl.UInt32, strict=False))
+def _keep_samples(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+    rows = rows.with_columns(_parse_integer("elapsed").cast(pl.UInt32, strict=False))
     # A row of totals, added by hand, has a time but no time stamp.
     stamped = pl.col("timeStamp").str.contains("[0-9]").fill_null(False) if rows["timeStamp"].count() else True
     is_sample = pl.col("elapsed").is_not_null() & stamped
@@ -145,7 +147,7 @@ def _samples(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     return rows.filter(is_sample).drop("line")
 
 
-def _sub_results(rows: pl.DataFrame) -> pl.Series:
+def _find_sub_results(rows: pl.DataFrame) -> pl.Series:
     """The numbers of the rows LABEL-0, LABEL-1... that follow a row LABEL in its thread, and are parts of it."""
     label, thread = pl.col("label"), pl.col("threadName").fill_null("")
     if not rows["label"].str.ends_with("-0").any():
@@ -156,7 +158,7 @@ def _sub_results(rows: pl.DataFrame) -> pl.Series:
     return matched.filter("split")["number"]
 
 
-def _start(rows: pl.DataFrame, reading: Reading) -> pl.Series:
+def _parse_starts(rows: pl.DataFrame, reading: Reading) -> pl.Series:
     """In milliseconds since the epoch."""
     stamps = rows["timeStamp"]
     epoch = stamps.cast(pl.Int64, strict=False)
@@ -172,26 +174,26 @@ def _start(rows: pl.DataFrame, reading: Reading) -> pl.Series:
     return epoch
 
 
-def _requests(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def _convert_samples(rows: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     address = pl.col("URL").str.extract(r"^\w+://[^/?#]*([^#]*)")
     path = pl.when(address.str.starts_with("/")).then(address).otherwise("/" + address)
-    status = _whole_number("responseCode").cast(pl.Int16, strict=False)
+    status = _parse_integer("responseCode").cast(pl.Int16, strict=False)
+    success = pl.col("success").str.to_lowercase()
     further = [
         pl.col("label"),
         pl.col("threadName").alias("thread_name"),
-        *(pl.col(theirs).alias(ours) for theirs, ours in _FURTHER_TEXT.items()),
-        *(from_milliseconds(theirs).alias(ours) for theirs, ours in _FURTHER_TIMES.items()),
+        pl.col("failureMessage").alias("failure_message"),
+        *(convert_milliseconds(theirs).alias(ours) for theirs, ours in _FURTHER_TIMES.items()),
     ]
     return rows.select(
-        ((pl.lit(_start(rows, reading)) + pl.col("elapsed")) * 1000).cast(pl.Datetime("us", "UTC")).alias("time"),
+        ((pl.lit(_parse_starts(rows, reading)) + pl.col("elapsed")) * 1000)
+        .cast(pl.Datetime("us", "UTC"))
+        .alias("time"),
         pl.coalesce(path, "label", pl.lit("(jmeter)")).alias("uri"),
         pl.when(status.is_between(100, 999)).then(status).alias("status"),
-        pl.col("success")
-        .str.to_lowercase()
-        .replace_strict({"true": False, "false": True}, default=None)
-        .alias("failed"),
-        _whole_number("bytes").cast(pl.UInt32, strict=False).cast(pl.Int64),
-        from_milliseconds("elapsed").alias("request_s"),
+        success.replace_strict({"true": False, "false": True}, default=None).alias("failed"),
+        _parse_integer("bytes").cast(pl.UInt32, strict=False).cast(pl.Int64),
+        convert_milliseconds("elapsed").alias("request_s"),
         *(further if reading.full else ()),
     )
 
@@ -201,27 +203,26 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     recent: pl.DataFrame | None = None
     requests = parts = transactions = 0
     has_samplers = False
-    for batch in _read_records(reading, (*_USED, *((*_FURTHER_TEXT, *_FURTHER_TIMES) if reading.full else ()))):
-        rows = _samples(batch, reading)
+    for batch in _read_records(reading, (*_USED, *(("failureMessage", *_FURTHER_TIMES) if reading.full else ()))):
+        rows = _keep_samples(batch, reading)
         has_samplers = has_samplers or rows.filter(~is_transaction).height > 0
         # A transaction repeats its samplers' time, unless the file was told to keep transactions alone.
         samplers = rows.filter(~is_transaction) if has_samplers else rows
         context = samplers if recent is None else pl.concat([recent, samplers])
-        kept = samplers.filter(~pl.col("number").is_in(_sub_results(context).implode()))
+        kept = samplers.filter(~pl.col("number").is_in(_find_sub_results(context).implode()))
         recent = context.tail(_LOOK_BACK_ROWS)
         transactions += rows.height - samplers.height
         parts += samplers.height - kept.height
         if kept.height:
             requests += kept.height
-            yield _requests(kept, reading)
+            yield _convert_samples(kept, reading)
     if recent is None:
         way_out = "Put the header line back, or run JMeter with -Jjmeter.save.saveservice.print_field_names=true."
         raise reading.error("this has no header line to say which of JMeter's columns it holds", way_out)
     if not requests:
         if reading.first_skipped:
-            cause = (
-                f"no line fits the header with whole milliseconds in `elapsed` (see line {reading.first_skipped[0]})"
-            )
+            number, _ = reading.first_skipped
+            cause = f"no line fits the header with whole milliseconds in `elapsed` (see line {number})"
             raise reading.error(cause, "Name the file as JMeter wrote it.")
         raise NoEventsError(reading.source.name, "this holds no sample", "Run the test plan again, and let it finish.")
     if parts:
@@ -231,7 +232,7 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def _sniff(head: Head) -> Match:
-    if _has_header(head):
+    if any(map(_parse_header, find_head_lines(head, "elapsed"))):
         return Match.SURE
     return Match.PLAUSIBLE if _HEADERLESS.match(head.text) else Match.NO
 

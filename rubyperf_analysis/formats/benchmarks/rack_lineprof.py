@@ -15,9 +15,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.measurements import COUNT, NUMBER, Measurement, Text
+from rubyperf_analysis.formats.benchmarks import measurements as shared
+from rubyperf_analysis.formats.benchmarks.measurements import COUNT, NUMBER, Measurement, ReportLines
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -28,19 +28,17 @@ _LOGGER_PREFIX = Regex(r"[DIWEF], \[[^\]]*\]\s+[A-Z]+ -- [^:]*:")
 _GAP = "......."
 
 
-def _measurement(file: str, row: re.Match[str]) -> Measurement:
-    time_s, grain_s = shared.seconds(row["ms"], "ms"), shared.grain(row["ms"], "ms")
-    measurement = shared.single_reading(f"{file}:{int(row['line'])}", time_s, grain_s)
-    measurement.calls = int(row["calls"]) if row["calls"] else None
-    measurement.code = " ".join((row["code"] or "").split())
-    return measurement
+def _build_measurement(file: str, row: re.Match[str]) -> Measurement:
+    time_s, grain_s = shared.parse_seconds(row["ms"], "ms"), shared.find_grain(row["ms"], "ms")
+    calls, code = int(row["calls"]) if row["calls"] else None, " ".join((row["code"] or "").split())
+    return shared.time_once(f"{file}:{int(row['line'])}", time_s, grain_s, calls=calls, code=code)
 
 
 def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     found = []
     file, last_line = "", 0
     above: tuple[int, str] | None = None
-    text = Text(reading, is_code=True)
+    text = ReportLines(reading, is_code=True)
     for line in text:
         if row := _ROW.fullmatch(line):
             # A path has no spaces, as a rule. Other text between rising line numbers is the log's own.
@@ -49,7 +47,7 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
                 text.use(above[0])
             last_line, above = int(row["line"]), None
             if row["ms"]:
-                found.append(_measurement(file or "?", row))
+                found.append(_build_measurement(file or "?", row))
         elif _BANNER.search(line):
             file, above = "", None
         elif line != _GAP and not _LOGGER_PREFIX.fullmatch(line):
@@ -57,21 +55,15 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
             continue
         text.use()
     way_out = "Check that the pattern in ?lineprof= matches your files, and copy the whole report from the log."
-    yield shared.as_batch(found, reading, "this holds no line timed by rack-lineprof", way_out)
+    yield shared.build_batch(found, reading, "this holds no line timed by rack-lineprof", way_out)
 
 
 def _sniff(head: Head) -> Match:
-    if any(map(_BANNER.search, shared.head_lines(head, "[Rack::Lineprof] ="))):
+    if any(map(_BANNER.search, shared.find_head_lines(head, "[Rack::Lineprof] ="))):
         return Match.SURE
-    rows = filter(None, map(_ROW.fullmatch, shared.head_lines(head, "ms ")))
+    rows = filter(None, map(_ROW.fullmatch, shared.find_head_lines(head, "ms ")))
     return Match.PLAUSIBLE if any(row["calls"] and row["code"] for row in rows) else Match.NO
 
 
-FORMAT = Format(
-    "rack-lineprof",
-    "timings",
-    "rack-lineprof",
-    "curl 'http://127.0.0.1:3000/items?lineprof=app/', then copy the report from the application's log",
-    _sniff,
-    _read,
-)
+_CAPTURE = "curl 'http://127.0.0.1:3000/items?lineprof=app/', then copy the report from the application's log"
+FORMAT = Format("rack-lineprof", "timings", "rack-lineprof", _CAPTURE, _sniff, _read)

@@ -17,9 +17,9 @@ from typing import Any
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.measurements import COUNT, NUMBER, UNLABELLED, Measurement, Text
+from rubyperf_analysis.formats.benchmarks import measurements as shared
+from rubyperf_analysis.formats.benchmarks.measurements import COUNT, NUMBER, UNLABELLED, Measurement, ReportLines
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -44,11 +44,14 @@ _WARNINGS = {
 _NO_RESULT = ("this holds no hyperfine result", "Fix what hyperfine reports, let it finish, and save all it writes.")
 
 
-def _from_line(name: str, mean: re.Match[str]) -> Measurement:
-    measurement = shared.single_reading(name, shared.seconds(mean[1], mean[2]), shared.grain(mean[1], mean[2]))
-    measurement.user_s, measurement.system_s = shared.seconds(mean[5], mean[6]), shared.seconds(mean[7], mean[8])
+def _parse_mean(name: str, mean: re.Match[str]) -> Measurement:
+    measurement = shared.time_once(name, shared.parse_seconds(mean[1], mean[2]), shared.find_grain(mean[1], mean[2]))
+    measurement.user_s, measurement.system_s = (
+        shared.parse_seconds(mean[5], mean[6]),
+        shared.parse_seconds(mean[7], mean[8]),
+    )
     if mean[3]:
-        measurement.stddev_s = shared.seconds(mean[3], mean[4])
+        measurement.stddev_s = shared.parse_seconds(mean[3], mean[4])
         measurement.iterations = measurement.total_s = None  # until the next line gives the runs
     return measurement
 
@@ -57,7 +60,7 @@ def _read_text(reading: Reading) -> Iterator[pl.DataFrame]:
     found: list[Measurement] = []
     name = ""
     named: set[str] = set()
-    text = Text(reading)
+    text = ReportLines(reading)
     for line in text:
         if heading := _NAME.fullmatch(line):
             # One sitting can hold a command twice, with a parameter or a --prepare that is not printed.
@@ -65,11 +68,11 @@ def _read_text(reading: Reading) -> Iterator[pl.DataFrame]:
             name = f"{heading[2]} #{heading[1]}" if heading[2] in named else heading[2]
             named.add(name)
         elif mean := _MEAN.fullmatch(line):
-            found.append(_from_line(name or UNLABELLED, mean))
+            found.append(_parse_mean(name or UNLABELLED, mean))
             name = ""
         elif found and not name and found[-1].iterations is None and (extremes := _RANGE.fullmatch(line)):
             last = found[-1]
-            last.max_s = shared.seconds(extremes[3], extremes[4])
+            last.max_s = shared.parse_seconds(extremes[3], extremes[4])
             if runs := int(extremes[5] or 0):
                 last.iterations, last.samples, last.total_s = runs, runs, round((last.mean_s or 0) * runs, 9)
         elif warning := next((ours for theirs, ours in _WARNINGS.items() if line.startswith(theirs)), None):
@@ -79,15 +82,15 @@ def _read_text(reading: Reading) -> Iterator[pl.DataFrame]:
         text.use()
     if name:
         reading.warn("The last command has no result: it failed, or the output is cut.", partial=True)
-    yield shared.as_batch(found, reading, *_NO_RESULT)
+    yield shared.build_batch(found, reading, *_NO_RESULT)
 
 
-def _from_entry(entry: dict[str, Any]) -> Measurement:
-    number = {key: shared.json_number(value) for key, value in entry.items()}
+def _parse_entry(entry: dict[str, Any]) -> Measurement:
+    number = {key: shared.check_number(value) for key, value in entry.items()}
     times, codes = (value if isinstance(value := entry.get(key), list) else [] for key in ("times", "exit_codes"))
-    known = [time for time in map(shared.json_number, times) if time is not None]
+    known = [time for time in map(shared.check_number, times) if time is not None]
     return Measurement(
-        shared.json_name(entry.get("command")),
+        shared.clean_name(entry.get("command")),
         mean_s=number.get("mean"),
         stddev_s=number.get("stddev"),
         samples=len(times) or None,
@@ -103,8 +106,8 @@ def _from_entry(entry: dict[str, Any]) -> Measurement:
 
 def _read_json(reading: Reading) -> Iterator[pl.DataFrame]:
     by_command: dict[str, list[tuple[Measurement, str]]] = defaultdict(list)
-    for entry in shared.json_entries(reading, _JSON_OPENING):
-        measurement = _from_entry(entry)
+    for entry in shared.read_json_entries(reading, _JSON_OPENING):
+        measurement = _parse_entry(entry)
         if measurement.mean_s is None:
             reading.warn("A result has no mean, and is left out.", partial=True)
             continue
@@ -117,26 +120,20 @@ def _read_json(reading: Reading) -> Iterator[pl.DataFrame]:
         # A parameter that only --prepare uses leaves different benchmarks with one command.
         if len({parameters for _, parameters in results}) > 1:
             for measurement, parameters in results:
-                measurement.name = shared.json_name(f"{measurement.name} ({parameters})")
-    yield shared.as_batch([each for results in by_command.values() for each, _ in results], reading, *_NO_RESULT)
+                measurement.name = shared.clean_name(f"{measurement.name} ({parameters})")
+    yield shared.build_batch([each for results in by_command.values() for each, _ in results], reading, *_NO_RESULT)
 
 
 def _sniff_text(head: Head) -> Match:
-    return Match.SURE if any(map(_MEAN.fullmatch, shared.head_lines(head, "[User: "))) else Match.NO
+    return Match.SURE if any(map(_MEAN.fullmatch, shared.find_head_lines(head, "[User: "))) else Match.NO
 
 
 def _sniff_json(head: Head) -> Match:
-    start = head.text[:16384]
-    keys = all(re.search(rf'(?<!\\)"{key}"\s*:', start) for key in ("command", "mean"))
-    return Match.SURE if keys and _JSON_OPENING.search(start) else Match.NO
+    return shared.sniff_json(head.text[:16384], _JSON_OPENING, "command", "mean")
 
 
-TEXT = Format("hyperfine", "timings", "hyperfine", "hyperfine 'ruby work.rb' > runs.txt", _sniff_text, _read_text)
-JSON = Format(
-    "hyperfine-json",
-    "timings",
-    "hyperfine JSON",
-    "hyperfine --warmup 1 --export-json runs.json 'ruby work.rb'",
-    _sniff_json,
-    _read_json,
+_WRITE_JSON = "hyperfine --warmup 1 --export-json runs.json 'ruby work.rb'"
+FORMATS = (
+    Format("hyperfine", "timings", "hyperfine", "hyperfine 'ruby work.rb' > runs.txt", _sniff_text, _read_text),
+    Format("hyperfine-json", "timings", "hyperfine JSON", _WRITE_JSON, _sniff_json, _read_json),
 )

@@ -8,13 +8,14 @@ exit_group(0)                           = ?                   never returned, so
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.tracers.detection import tracer_of
+from rubyperf_analysis.formats.base import Format
+from rubyperf_analysis.formats.tracers.detection import sniff_tracer
 from rubyperf_analysis.formats.tracers.reader import read_tracer
 from rubyperf_analysis.formats.tracers.syntax import (
     CUT,
@@ -23,11 +24,10 @@ from rubyperf_analysis.formats.tracers.syntax import (
     PREFIX,
     STRING,
     Dialect,
-    first_string,
+    extract_first_string,
     map_where,
 )
 from rubyperf_analysis.source.reading import Reading
-from rubyperf_analysis.source.stream import Head
 
 _NAME = r"[a-z_][a-z0-9_]*"
 _TAMPERED = r"(?: \((?:INJECTED|DELAYED)\))*"
@@ -47,7 +47,7 @@ _DESCRIPTOR = r"(?:[0-9]+|AT_FDCWD)</"
 _BARE_CALL = Regex(rb"(?:[0-9]+[:.][0-9:.]+ )?(?!execve)[a-z_0-9]+\(")
 
 
-def _callee(lines: pl.Series) -> pl.Expr:
+def _extract_callee(lines: pl.Series) -> pl.Expr:
     callee = rf"{_NAME}(?:\(| resumed>)"
     # Capturing is slow, and needed only where -Y puts a thread's name, which could be anything, first.
     if lines.head(10_000).str.contains(r"^[ \t]*(?:\[pid +)?[0-9]+<").any():
@@ -55,25 +55,25 @@ def _callee(lines: pl.Series) -> pl.Expr:
     return LINE.str.extract(callee, 0)
 
 
-def _details(lines: pl.DataFrame) -> pl.DataFrame:
+def _add_details(lines: pl.DataFrame) -> pl.DataFrame:
     text, begins = lines["line"], ~lines["resumed"]
-    takes_path = begins & lines["name"].is_in(_names_matching(lines, _TAKES_A_PATH))
-    clones = begins & lines["name"].is_in(_names_matching(lines, "^clone3?$"))
+    takes_path = begins & lines["name"].is_in(_match_names(lines, _TAKES_A_PATH))
+    clones = begins & lines["name"].is_in(_match_names(lines, "^clone3?$"))
     lines = lines.with_columns(
-        path=map_where(takes_path, text, first_string),
+        path=map_where(takes_path, text, extract_first_string),
         threads=map_where(clones, text, lambda calls: calls.str.contains("CLONE_THREAD").cast(pl.Int64)),
     )
     if (asks_time := begins & (lines["name"] == "clock_gettime")).any():
         reads_cpu = map_where(asks_time, text, lambda calls: calls.str.contains("PROCESS_CPUTIME").cast(pl.Int64))
         lines = lines.with_columns(cpu_clock=reads_cpu)
-    return _with_descriptors(lines) if text.filter(begins).str.contains("</", literal=True).any() else lines
+    return _add_descriptor_paths(lines) if text.filter(begins).str.contains("</", literal=True).any() else lines
 
 
-def _names_matching(lines: pl.DataFrame, pattern: str) -> list[str]:
+def _match_names(lines: pl.DataFrame, pattern: str) -> list[str]:
     return [name for name in lines["name"].unique() if re.match(pattern, name)]
 
 
-def _with_descriptors(lines: pl.DataFrame) -> pl.DataFrame:
+def _add_descriptor_paths(lines: pl.DataFrame) -> pl.DataFrame:
     """-y names the file behind a descriptor. Sockets and pipes, whose names begin with no slash, are left out."""
     decoded = pl.when(LINE.str.contains(rf"^[^(]*\({_DESCRIPTOR}") & ~pl.col("resumed")).then(LINE)
     lines = lines.with_columns(behind=decoded.str.extract(r"^[^(]*\([^<]*<((?:[^<>\\]|\\.)*)"))
@@ -82,7 +82,7 @@ def _with_descriptors(lines: pl.DataFrame) -> pl.DataFrame:
     return lines.with_columns(path=pl.coalesce(within, path, behind)).drop("behind")
 
 
-def _errno(lines: pl.Series) -> pl.Series:
+def _extract_errno(lines: pl.Series) -> pl.Series:
     ending = rf"= {_FAILURE}(?:{DURATION})?$"
 
     def name_errors(failures: pl.Series) -> pl.Series:
@@ -97,13 +97,13 @@ _DIALECT = Dialect(
     columns=("%time", "seconds", "usecs/call", "calls", "errors", "syscall"),
     opening=rf"{_NAME}\(|<\.\.\. {_NAME} resumed>",
     result=f"{_FAILURE}|{_SUCCESS}|{CUT}",
-    callee=_callee,
-    details=_details,
-    errno=_errno,
+    callee=_extract_callee,
+    details=_add_details,
+    errno=_extract_errno,
 )
 
 
-def _thread_file(path: str) -> tuple[str, int] | None:
+def _split_thread_file(path: str) -> tuple[str, int] | None:
     """Split the FILE.TID that -ff writes. FILE.1 beside FILE.2 are numbered runs, not threads."""
     found = re.fullmatch(r"(.+)\.([1-9][0-9]{0,6})(\.(?:gz|zst|xz|bz2))?", path)
     if not found or all(Path(f"{found[1]}.{number}{found[3] or ''}").exists() for number in (1, 2)):
@@ -111,25 +111,20 @@ def _thread_file(path: str) -> tuple[str, int] | None:
     return found[1], int(found[2])
 
 
-def _run_of(path: str) -> str:
-    return f"{thread[0]}.TID" if (thread := _thread_file(path)) else path
+def _name_run(path: str) -> str:
+    return f"{thread[0]}.TID" if (thread := _split_thread_file(path)) else path
 
 
-def _joinable(name: str, data: bytes) -> bytes | None:
+def _prepare_joining(name: str, data: bytes) -> bytes | None:
     """With the thread's id before each line, the files of `strace -ff` read as one of `strace -f`."""
-    if not (_BARE_CALL.match(data) and data.endswith(b"\n") and (thread := _thread_file(name))):
+    if not (_BARE_CALL.match(data) and data.endswith(b"\n") and (thread := _split_thread_file(name))):
         return None
     prefix = b"%d " % thread[1]
     return prefix + data[:-1].replace(b"\n", b"\n" + prefix) + b"\n"
 
 
-def _sniff(head: Head) -> Match:
-    tool, match = tracer_of(head.text)
-    return match if tool == "strace" else Match.NO
-
-
 def _read(reading: Reading) -> Iterator[pl.DataFrame]:
-    thread = _thread_file(reading.source.name)
+    thread = _split_thread_file(reading.source.name)
     for batch in read_tracer(_DIALECT, reading):
         yield batch.with_columns(pl.col("tid").fill_null(thread[1])) if thread and "tid" in batch.columns else batch
     if reading.is_joined:
@@ -143,8 +138,8 @@ FORMAT = Format(
     kind="calls",
     title="strace",
     capture="strace -f -c -o calls.txt ruby app.rb (or -f -tt -T for a raw trace)",
-    sniff=_sniff,
+    sniff=partial(sniff_tracer, "strace"),
     read=_read,
-    run_of=_run_of,
-    joinable=_joinable,
+    run_of=_name_run,
+    joinable=_prepare_joining,
 )

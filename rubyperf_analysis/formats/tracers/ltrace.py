@@ -13,11 +13,10 @@ from functools import partial
 
 import polars as pl
 
-from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.tracers.detection import tracer_of
+from rubyperf_analysis.formats.base import Format
+from rubyperf_analysis.formats.tracers.detection import sniff_tracer
 from rubyperf_analysis.formats.tracers.reader import read_tracer
-from rubyperf_analysis.formats.tracers.syntax import LINE, PREFIX, STRING, Dialect, first_string
-from rubyperf_analysis.source.stream import Head
+from rubyperf_analysis.formats.tracers.syntax import LINE, PREFIX, STRING, Dialect, extract_first_string
 
 _LIBRARY = r"[A-Za-z0-9_.+-]+"
 _NAME = r"[A-Za-z_](?:[A-Za-z0-9_.$]|::~?)*"
@@ -29,12 +28,12 @@ _TAKES_A_PATH = (
 )
 
 
-def _callee(_: pl.Series) -> pl.Expr:
+def _extract_callee(_: pl.Series) -> pl.Expr:
     called = LINE.str.extract(rf"{PREFIX}(?:{_LIBRARY}->)?((?:{_NAME})?)(?:@{_LIBRARY})?\(") + "("
     return pl.coalesce(LINE.str.extract(rf"{PREFIX}<\.\.\. ((?:{_NAME})? resumed>)"), called)
 
 
-def _details(lines: pl.DataFrame) -> pl.DataFrame:
+def _add_details(lines: pl.DataFrame) -> pl.DataFrame:
     # Only the first two arguments: a path shown as an address must not give way to a later string.
     takes_path = ~pl.col("resumed") & pl.col("name").str.contains(_TAKES_A_PATH)
     second = pl.when(pl.col("name").str.contains("at(?:64)?$") & ~pl.col("name").str.contains("(?:^|_)l?stat"))
@@ -43,7 +42,7 @@ def _details(lines: pl.DataFrame) -> pl.DataFrame:
     quoted = lines.select(argument).to_series()
     shortened = pl.when(quoted.str.ends_with("...")).then(pl.lit("...")).otherwise(pl.lit(""))
     is_system = pl.when(LINE.str.contains(rf"{PREFIX}{_NAME}@SYS\(")).then(True)
-    return lines.with_columns(path=pl.lit(first_string(quoted)) + shortened, is_system=is_system)
+    return lines.with_columns(path=pl.lit(extract_first_string(quoted)) + shortened, is_system=is_system)
 
 
 _DIALECT = Dialect(
@@ -52,15 +51,10 @@ _DIALECT = Dialect(
     columns=("%time", "seconds", "usecs/call", "calls", "function"),
     opening=rf"(?:{_LIBRARY}->(?:{_NAME})?|{_NAME})(?:@{_LIBRARY})?\(|<\.\.\. (?:{_NAME})? resumed>",
     result=_RESULT,
-    callee=_callee,
-    details=_details,
+    callee=_extract_callee,
+    details=_add_details,
     nests=True,
 )
-
-
-def _sniff(head: Head) -> Match:
-    tool, match = tracer_of(head.text)
-    return match if tool == "ltrace" else Match.NO
 
 
 FORMAT = Format(
@@ -68,6 +62,6 @@ FORMAT = Format(
     kind="calls",
     title="ltrace",
     capture="ltrace -f -c -L -x 'tzset+mktime+localtime_r' -o calls.txt ruby app.rb",
-    sniff=_sniff,
+    sniff=partial(sniff_tracer, "ltrace"),
     read=partial(read_tracer, _DIALECT),
 )

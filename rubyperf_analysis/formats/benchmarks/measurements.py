@@ -12,12 +12,15 @@ import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.common.regex import Regex
+from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.pastes import Pasted, side_of, tell_apart, without_remark
 from rubyperf_analysis.kinds.timings import COLUMNS, SIDES
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
 UNLABELLED = "real"
+"""The name of a measurement that the tool gave none."""
+LET_IT_FINISH = "Let the benchmark finish, and save all of its output."
 NUMBER = r"\d{1,12}(?:\.\d{1,12})?"
 """Bounded, so that no pattern is slow and no value overflows."""
 COUNT = r"\d{1,15}"
@@ -26,7 +29,8 @@ _SECONDS_PER = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s
 _LONGEST_LINE = 8192
 _LINES_KEPT = 10_000
 """Of the unused lines, which may prove to be headings."""
-_LARGEST = 1e18
+_LARGEST_NUMBER = 1e18
+"""In JSON. A larger one, or the inverse of one, would overflow in a sum or a rate."""
 _BETWEEN_ENTRIES = Regex(r"[\s,]*")
 
 
@@ -62,11 +66,11 @@ class Measurement:
             setattr(self, column, value_s)
 
 
-def single_reading(name: str, time_s: float, grain_s: float) -> Measurement:
-    return Measurement(name, mean_s=time_s, grain_s=grain_s, iterations=1, total_s=time_s)
+def time_once(name: str, time_s: float, grain_s: float, **more: Any) -> Measurement:
+    return Measurement(name, mean_s=time_s, grain_s=grain_s, iterations=1, total_s=time_s, **more)
 
 
-def as_batch(found: Sequence[Measurement], reading: Reading, cause: str, way_out: str) -> pl.DataFrame:
+def build_batch(found: Sequence[Measurement], reading: Reading, cause: str, way_out: str) -> pl.DataFrame:
     """The file's one batch. The cause and the way out are for a file that held no measurement."""
     if not found:
         raise NoEventsError(reading.source.name, cause, way_out)
@@ -76,23 +80,23 @@ def as_batch(found: Sequence[Measurement], reading: Reading, cause: str, way_out
     return batch.with_columns(spread.then("stddev_s"), spread.then("samples"))
 
 
-def seconds(number: str, unit: str = "s") -> float:
+def parse_seconds(number: str, unit: str = "s") -> float:
     # Rounded so that 7 ms is the same float as 0.007.
     return float(f"{float(number.replace(',', '.')) * _SECONDS_PER[unit]:.14g}")
 
 
-def from_milliseconds(column: str) -> pl.Expr:
+def convert_milliseconds(column: str) -> pl.Expr:
     # Rounded, because Polars divides by multiplying.
     return (pl.col(column).cast(pl.UInt32, strict=False) / 1000).round(3)
 
 
-def grain(number: str, unit: str = "s") -> float:
+def find_grain(number: str, unit: str = "s") -> float:
     """The worth of a printed number's last digit."""
     decimals = number.replace(",", ".").partition(".")[2]
-    return seconds(f"1e-{len(decimals)}", unit)
+    return parse_seconds(f"1e-{len(decimals)}", unit)
 
 
-def head_lines(head: Head, *marks: str) -> Iterator[str]:
+def find_head_lines(head: Head, *marks: str) -> Iterator[str]:
     """The head's lines that hold one of the marks, stripped. Most heads hold none, and cost one scan for each."""
     if present := [mark for mark in marks if mark in head.text]:
         is_marked = re.compile("|".join(map(re.escape, present))).search
@@ -100,7 +104,7 @@ def head_lines(head: Head, *marks: str) -> Iterator[str]:
         yield from (line for line in lines if len(line) <= _LONGEST_LINE)
 
 
-class Text:
+class ReportLines:
     """The stripped lines of a report, less any remark typed beside them. Unused ones count as skipped."""
 
     def __init__(self, reading: Reading, *, is_code: bool = False) -> None:
@@ -125,10 +129,11 @@ class Text:
                 lines = list(self._unused.items())
                 self._reading.skip(lines[:-_LINES_KEPT])
                 self._unused = dict(lines[-_LINES_KEPT:])
-        self._tell_apart()
+        self._name_by_headings()
         self._reading.skip(list(self._unused.items()))
 
     def use(self, number: int | None = None) -> None:
+        """Mark a line, by default the current one, as understood."""
         self._unused.pop(number or self.number, None)
 
     def note(self, result: Measurement) -> Measurement:
@@ -136,7 +141,7 @@ class Text:
         self._noted.append((result, self.number, self._remark))
         return result
 
-    def _tell_apart(self) -> None:
+    def _name_by_headings(self) -> None:
         unused, pasted, start = list(self._unused.items()), [], 0
         for result, number, remark in self._noted:
             end = bisect(unused, (number, ""))
@@ -150,7 +155,12 @@ class Text:
             result.side, result.paired_name = each.side, each.paired_name
 
 
-def json_entries(reading: Reading, opening: Regex[str]) -> Iterator[dict[str, Any]]:
+def sniff_json(start: str, opening: Regex[str], *keys: str) -> Match:
+    has_keys = all(re.search(rf'(?<!\\)"{key}"\s*:', start) for key in keys)
+    return Match.SURE if has_keys and opening.search(start) else Match.NO
+
+
+def read_json_entries(reading: Reading, opening: Regex[str]) -> Iterator[dict[str, Any]]:
     """Yield the objects of each list that `opening` leads into, so that a cut file still gives its whole ones."""
     text, decoder, position = reading.source.text(), json.JSONDecoder(), 0
     outside = []
@@ -174,13 +184,13 @@ def json_entries(reading: Reading, opening: Regex[str]) -> Iterator[dict[str, An
         reading.skip([(line + index, each.lstrip("[]{}, \t")) for index, each in enumerate(part.split("\n"))])
 
 
-def json_number(value: object) -> float | None:
+def check_number(value: object) -> float | None:
     """A measured value, or None for anything else that damaged JSON may hold."""
-    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < _LARGEST:
-        return float(value) if value == 0 or math.isfinite(_LARGEST / value) else None
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < _LARGEST_NUMBER:
+        return float(value) if value == 0 or math.isfinite(_LARGEST_NUMBER / value) else None
     return None
 
 
-def json_name(value: object) -> str:
+def clean_name(value: object) -> str:
     """JSON can spell half a character, which no table can hold."""
     return ("" if value is None else str(value)).encode(errors="replace").decode().strip() or UNLABELLED

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.measurements import COUNT, NUMBER, UNLABELLED, Measurement, Text
+from rubyperf_analysis.formats.benchmarks import measurements as shared
+from rubyperf_analysis.formats.benchmarks.measurements import COUNT, NUMBER, UNLABELLED, Measurement, ReportLines
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -28,38 +28,37 @@ _SOCKET_ERRORS = Regex(rf"Socket errors: connect ({COUNT}), read ({COUNT}), writ
 _BAD_STATUS = Regex(rf"Non-2xx or 3xx responses: ({COUNT})")
 _RATE = Regex(r"Requests/sec:\s++(\d{1,12}\.\d\d)")
 _OTHER_FIGURES = Regex(r"\d+ threads and \d+ conn|Thread Stats\s|Req/Sec\s|Latency Distribution|Transfer/sec:")
+_TIMED_OUT = "Requests timed out, and wrk leaves those out of its latencies. Raise its --timeout."
 
 
-def _from_latency(name: str, latency: re.Match[str]) -> Measurement:
-    mean_s, stddev_s, max_s = (shared.seconds(latency[group], latency[group + 1]) for group in (1, 3, 5))
+def _parse_latency(name: str, latency: re.Match[str]) -> Measurement:
+    mean_s, stddev_s, max_s = (shared.parse_seconds(latency[group], latency[group + 1]) for group in (1, 3, 5))
     if not max_s:
         return Measurement(name)
-    return Measurement(name, mean_s, stddev_s, grain_s=shared.grain(latency[1], latency[2]), max_s=max_s)
+    return Measurement(name, mean_s, stddev_s, grain_s=shared.find_grain(latency[1], latency[2]), max_s=max_s)
 
 
 def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     found: list[Measurement] = []
     name, errors = UNLABELLED, 0
     test: Measurement | None = None
-    text = Text(reading)
+    text = ReportLines(reading)
     for line in text:
         if target := _TARGET.fullmatch(line):
             name, test = target[1], None
         elif latency := _LATENCY.fullmatch(line):
-            test, errors = _from_latency(name, latency), 0
+            test, errors = _parse_latency(name, latency), 0
             found.append(test)
         elif test and (percentile := _PERCENTILE.fullmatch(line)):
             # Cut short, "ms" reads as minutes.
             if test.max_s and not (text.may_be_cut and percentile[3] == "m"):
-                test.set_percentile(float(percentile[1]), shared.seconds(percentile[2], percentile[3]))
+                test.set_percentile(float(percentile[1]), shared.parse_seconds(percentile[2], percentile[3]))
         elif test and (requests := _REQUESTS.fullmatch(line)):
             test.iterations = int(requests[1])
         elif test and (failures := _SOCKET_ERRORS.fullmatch(line) or _BAD_STATUS.fullmatch(line)):
             errors += sum(map(int, failures.groups()))
             if failures.re is _SOCKET_ERRORS.compiled and int(failures[4]):
-                reading.warn(
-                    "Requests timed out, and wrk leaves those out of its latencies. Raise its --timeout.", partial=True
-                )
+                reading.warn(_TIMED_OUT, partial=True)
         elif test and (rate := _RATE.fullmatch(line)):
             # Only now is it certain that no line of errors is missing.
             test.per_second, test.errors = float(rate[1]) or None, errors
@@ -70,11 +69,11 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     if test is None or len(answered) < len(found) or any(each.errors is None for each in found):
         reading.warn("A test's report is cut, or no request of it was answered.", partial=True)
     way_out = "Check that the server answers, let wrk finish, and save all of its output."
-    yield shared.as_batch(answered, reading, "this holds no wrk test with an answered request", way_out)
+    yield shared.build_batch(answered, reading, "this holds no wrk test with an answered request", way_out)
 
 
 def _sniff(head: Head) -> Match:
-    lines = shared.head_lines(head, " test @ ", "Latency")
+    lines = shared.find_head_lines(head, " test @ ", "Latency")
     return Match.SURE if any(_TARGET.fullmatch(line) or _LATENCY.fullmatch(line) for line in lines) else Match.NO
 
 

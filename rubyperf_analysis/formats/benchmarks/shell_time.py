@@ -16,10 +16,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats import benchmark_ips, ruby_benchmark
-from rubyperf_analysis.formats import measurements as shared
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.measurements import UNLABELLED, Measurement, Text
+from rubyperf_analysis.formats.benchmarks import benchmark_ips, ruby_benchmark
+from rubyperf_analysis.formats.benchmarks import measurements as shared
+from rubyperf_analysis.formats.benchmarks.measurements import UNLABELLED, Measurement, ReportLines
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
@@ -50,20 +50,18 @@ _OTHER_FIGURES = Regex(
 )
 
 
-def _seconds(text: str) -> float:
+def _parse_clock(text: str) -> float:
     parts = re.findall(r"[\d.,]+", text)
-    return round(sum(shared.seconds(part) * 60**place for place, part in enumerate(reversed(parts))), 6)
+    return round(sum(shared.parse_seconds(part) * 60**place for place, part in enumerate(reversed(parts))), 6)
 
 
-def _measurement(name: str, result: re.Match[str], cpu: dict[str, float]) -> Measurement:
-    real = result["real"]
-    measurement = shared.single_reading(name, _seconds(real), shared.grain(real.rstrip("s")))
-    cpu = cpu | {key: _seconds(value) for key, value in result.groupdict().items()}
-    measurement.user_s, measurement.system_s = cpu.get("user"), cpu.get("system")
-    return measurement
+def _build_measurement(name: str, result: re.Match[str], cpu: dict[str, float]) -> Measurement:
+    times = cpu | {key: _parse_clock(value) for key, value in result.groupdict().items()}
+    grain_s = shared.find_grain(result["real"].rstrip("s"))
+    return shared.time_once(name, times["real"], grain_s, user_s=times.get("user"), system_s=times.get("system"))
 
 
-def _result(line: str) -> re.Match[str] | None:
+def _find_result(line: str) -> re.Match[str] | None:
     return next(filter(None, (pattern.search(line) for pattern in _RESULTS)), None)
 
 
@@ -71,16 +69,16 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     found: list[Measurement] = []
     name = ""
     cpu: dict[str, float] = {}
-    text = Text(reading)
+    text = ReportLines(reading)
     for line in text:
-        if result := _result(line):
+        if result := _find_result(line):
             name = line[: result.start()].strip() if result.re is _ZSH.compiled else name
-            found.append(text.note(_measurement(name or UNLABELLED, result, cpu)))
+            found.append(text.note(_build_measurement(name or UNLABELLED, result, cpu)))
             name, cpu = "", {}
         elif found and (figure := _CPU.fullmatch(line)):
-            setattr(found[-1], "user_s" if figure[1] == "user" else "system_s", _seconds(figure[2]))
+            setattr(found[-1], "user_s" if figure[1] == "user" else "system_s", _parse_clock(figure[2]))
         elif figure := _VERBOSE_CPU.fullmatch(line):
-            cpu[figure[1].lower()] = _seconds(figure[2])
+            cpu[figure[1].lower()] = _parse_clock(figure[2])
         elif command := _VERBOSE_COMMAND.fullmatch(line):
             name = command[1]
         elif failure := _FAILURE.fullmatch(line):
@@ -90,14 +88,14 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
             continue
         text.use()
     way_out = "`time` writes to standard error: capture it with `{ time COMMAND; } 2> time.txt`."
-    yield shared.as_batch(found, reading, "this holds no result of `time`", way_out)
+    yield shared.build_batch(found, reading, "this holds no result of `time`", way_out)
 
 
 def _sniff(head: Head) -> Match:
     """Anything can be timed, so this yields to whatever else the file holds, or may hold beyond a long head."""
-    results = sum(1 for line in shared.head_lines(head, "real", " total", "lapsed") if _result(line[-200:]))
+    results = sum(1 for line in shared.find_head_lines(head, "real", " total", "lapsed") if _find_result(line[-200:]))
     enough = head.text.count("\n") // 30 if len(head.data) == HEAD_BYTES else 0
-    if results <= enough or benchmark_ips.TEXT.sniff(head) or ruby_benchmark.FORMAT.sniff(head):
+    if results <= enough or benchmark_ips.sniff_text(head) or ruby_benchmark.FORMAT.sniff(head):
         return Match.NO
     return Match.PLAUSIBLE
 
