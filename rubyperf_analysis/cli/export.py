@@ -56,7 +56,7 @@ def command(paths: tuple[str, ...], target: str, output: str, events: bool, forc
         capture = only(captures, _ONE_AT_A_TIME)
         pieces = TABLES[target](capture.event_batches() if events else [capture.rows])
     else:
-        capture = _of_kind(captures, target)
+        capture = _choose_capture(captures, target)
         pieces = VIEWERS[target].write(capture)
         caveats = VIEWERS[target].caveats(capture)
     # An export refuses before its first piece, by when not even a folder may have been made.
@@ -70,7 +70,7 @@ def command(paths: tuple[str, ...], target: str, output: str, events: bool, forc
     warn([*capture.warnings(quoting=True), *caveats])
 
 
-def _of_kind(captures: Sequence[Capture], target: str) -> Capture:
+def _choose_capture(captures: Sequence[Capture], target: str) -> Capture:
     kind = VIEWERS[target].kind
     capture = only(captures, _ONE_AT_A_TIME)
     if (timeline := format_named(capture.summary.format).timeline) and timeline.kind == kind:

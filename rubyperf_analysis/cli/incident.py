@@ -35,14 +35,14 @@ def policy_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_policy(per: tuple[str, ...], **given: Any) -> None:
         values = {name: given.pop(name) for name in ("min_effect", "min_delta", "noise", "operation")}
-        command(policy=parse_policy(**values, per=_operations(per)), **given)
+        command(policy=parse_policy(**values, per=_parse_operations(per)), **given)
 
     for option in reversed(_OPTIONS):
         option(with_policy)
     return with_policy
 
 
-def _operations(given: tuple[str, ...]) -> tuple[float, float] | None:
+def _parse_operations(given: tuple[str, ...]) -> tuple[float, float] | None:
     text = ":".join(given)
     if not text:
         return None

@@ -59,7 +59,7 @@ def command(
     """
     if output.suffix != _SUFFIX:
         raise UsageError(f"{output}: Jupyter opens only a file whose name ends in {_SUFFIX}. Choose such a name.")
-    old, new = _located(before) if before else [], _located(paths)
+    old, new = _locate_files(before) if before else [], _locate_files(paths)
 
     # Jupyter is too slow for --help.
     import nbformat
@@ -85,7 +85,7 @@ def command(
     warn(incident.warnings(quoting=True))
 
 
-def _located(paths: Sequence[str]) -> list[Location]:
+def _locate_files(paths: Sequence[str]) -> list[Location]:
     """An earlier notebook in the incident's folder is no capture."""
     locations = [each for each in locate(paths) if not each.address.endswith(_SUFFIX)]
     if not locations:

@@ -81,7 +81,7 @@ def read_options(command: Callable[..., None]) -> Callable[..., None]:
 def read(
     locations: Sequence[Location], options: ReadOptions, scheduler: str | None = None, *, keep_runs: bool = True
 ) -> list[Capture]:
-    with _reducer(locations, scheduler, keep_runs=keep_runs) as reducer:
+    with _open_reducer(locations, scheduler, keep_runs=keep_runs) as reducer:
         return gather(locations, options, reducer, keep_runs=keep_runs)
 
 
@@ -96,8 +96,8 @@ def inputs(paths: Sequence[str], output: Path | None = None, sort: OutputType | 
 
 
 @contextlib.contextmanager
-def _reducer(locations: Sequence[Location], scheduler: str | None, *, keep_runs: bool) -> Iterator[Reducer]:
-    with _progress_bar(locations) as progress:
+def _open_reducer(locations: Sequence[Location], scheduler: str | None, *, keep_runs: bool) -> Iterator[Reducer]:
+    with _show_progress(locations) as progress:
         if scheduler:
             from rubyperf_analysis.loading import fleet
 
@@ -108,7 +108,7 @@ def _reducer(locations: Sequence[Location], scheduler: str | None, *, keep_runs:
 
 
 @contextlib.contextmanager
-def _progress_bar(locations: Sequence[Location]) -> Iterator[Progress | None]:
+def _show_progress(locations: Sequence[Location]) -> Iterator[Progress | None]:
     """Show a bar on a terminal, once the read has proved to be long."""
     if not sys.stderr.isatty():
         yield None

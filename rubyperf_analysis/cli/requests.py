@@ -77,18 +77,18 @@ def command(
     ]
     top = (0 if json and by else _TOP) if top is None else top
     count = sum(counts.values()) if "stream" in by else counts[stream]
-    found = _groups(rows, by) if by else _slowest(rows, top or count)
+    found = _group_requests(rows, by) if by else _find_slowest(rows, top or count)
     if (json or markdown) and not show_private:
-        found = _with_labels(found, (*PRIVATE, *table.fields))
-    found = found.with_columns(_local(name, table) for name in found.columns if name == "time")
-    shared = _warnings(captures, quoting=False)
+        found = _label_private_values(found, (*PRIVATE, *table.fields))
+    found = found.with_columns(_format_local_time(name, table) for name in found.columns if name == "time")
+    shared = _list_warnings(captures, quoting=False)
     if json:
         document = {"schema": json_documents.SCHEMA, "requests": count, "by": by, "fields": table.fields}
         listed = json_documents.list_records(found.head(top) if top else found)
         click.echo(json_documents.format_line({**document, "rows": listed, "notes": notes, "warnings": shared}))
     else:
         counted = units.counted(count, _STREAMS[stream])
-        blocks = _page_of_groups(found, by, counted, top) if by else _page_of_slowest(found, table.fields, counted)
+        blocks = _show_groups(found, by, counted, top) if by else _show_slowest(found, table.fields, counted)
         notes += [f"The logs' own fields are {', '.join(table.fields)}."] if table.fields and not by else []
         blocks += [Paragraph(note, "quiet") for note in notes]
         if markdown:
@@ -97,10 +97,10 @@ def command(
             from rubyperf_analysis.outputs import terminal
 
             terminal.show(blocks, sys.stdout)
-    warn(_warnings(captures, quoting=True))
+    warn(_list_warnings(captures, quoting=True))
 
 
-def _warnings(captures: Sequence[Capture], *, quoting: bool) -> list[str]:
+def _list_warnings(captures: Sequence[Capture], *, quoting: bool) -> list[str]:
     """Less those about the folder's profiles and metrics, which this command does not show."""
     unused = {name for each in captures if not keeps_records(each.summary) for name in (each.name, *each.summary.files)}
     unused -= {name for each in captures if keeps_records(each.summary) for name in each.summary.files}
@@ -108,14 +108,14 @@ def _warnings(captures: Sequence[Capture], *, quoting: bool) -> list[str]:
     return list(dict.fromkeys(caveat.text(quoting=quoting) for caveat in caveats))
 
 
-def _slowest(rows: pl.LazyFrame, count: int) -> pl.DataFrame:
+def _find_slowest(rows: pl.LazyFrame, count: int) -> pl.DataFrame:
     """A WebSocket's time is its lifetime, so those come last."""
     order = [pl.col("status").ne_missing(101), _LATENCY.fill_null(-1), -pl.col("row").cast(pl.Int64)]
     chosen = rows.top_k(count, by=order).collect(engine="streaming")
     return chosen.sort(order, descending=True).drop("row")
 
 
-def _groups(rows: pl.LazyFrame, by: Sequence[str]) -> pl.DataFrame:
+def _group_requests(rows: pl.LazyFrame, by: Sequence[str]) -> pl.DataFrame:
     """Percentiles are nearest-rank, as in a summary. A part's mean is over all timed requests, so the parts add up."""
     timed = _LATENCY.count()
     ranked = _LATENCY.sort(nulls_last=True)
@@ -127,7 +127,7 @@ def _groups(rows: pl.LazyFrame, by: Sequence[str]) -> pl.DataFrame:
         max_s=_LATENCY.max(),
         errors=pl.col("failed").sum(),
         unfinished=(~pl.col("finished")).sum(),
-        **{_mean_of(part): pl.when(pl.col(part).count() > 0).then(pl.col(part).sum() / timed) for part in PARTS},
+        **{_name_mean(part): pl.when(pl.col(part).count() > 0).then(pl.col(part).sum() / timed) for part in PARTS},
         delay_mean_s=pl.col("delay_s").mean(),
     )
     total = pl.col("total_s")
@@ -137,11 +137,11 @@ def _groups(rows: pl.LazyFrame, by: Sequence[str]) -> pl.DataFrame:
     return shared.sort("total_s", "count", *by, descending=[True, True, *[False] * len(by)], nulls_last=True)
 
 
-def _mean_of(part: str) -> str:
+def _name_mean(part: str) -> str:
     return f"{part.removesuffix('_s')}_mean_s"
 
 
-def _with_labels(rows: pl.DataFrame, private: Sequence[str]) -> pl.DataFrame:
+def _label_private_values(rows: pl.DataFrame, private: Sequence[str]) -> pl.DataFrame:
     return rows.with_columns(
         column.replace({value: private_label(column.name, value) for value in column.drop_nulls().unique()})
         for column in rows
@@ -149,36 +149,36 @@ def _with_labels(rows: pl.DataFrame, private: Sequence[str]) -> pl.DataFrame:
     )
 
 
-def _local(name: str, table: RequestTable) -> pl.Expr:
+def _format_local_time(name: str, table: RequestTable) -> pl.Expr:
     """ISO 8601 in the logs' own zone, so that it can be searched for there. Many logs tell only the second."""
     hours, minutes = divmod(abs(table.utc_offset_s) // 60, 60)
     zone = f"{'-' if table.utc_offset_s < 0 else '+'}{hours:02}:{minutes:02}"
     return (pl.col(name) + pl.duration(seconds=table.utc_offset_s)).dt.to_string(f"%Y-%m-%dT%H:%M:%S{zone}")
 
 
-def _without_empty(rows: pl.DataFrame, names: Sequence[str]) -> list[str]:
+def _choose_parts(rows: pl.DataFrame, names: Sequence[str]) -> list[str]:
     """A part that is under a hundredth of every request is not worth its column."""
     whole = rows["latency_s" if "latency_s" in rows.columns else "mean_s"]
     return [name for name in names if (rows[name] >= 0.01 * whole).any()]
 
 
-def _page_of_groups(groups: pl.DataFrame, by: Sequence[str], counted: str, top: int) -> list[Block]:
-    means = {_mean_of(part): part for part in (*PARTS, "delay_s")}
+def _show_groups(groups: pl.DataFrame, by: Sequence[str], counted: str, top: int) -> list[Block]:
+    means = {_name_mean(part): part for part in (*PARTS, "delay_s")}
     rows = groups.rename(means).with_columns(pl.col(by).cast(pl.String).fill_null("(none)"))
     counts = ["errors", *(["unfinished"] if rows["unfinished"].sum() else [])]
-    parts = _without_empty(rows.head(top) if top else rows, list(means.values()))
+    parts = _choose_parts(rows.head(top) if top else rows, list(means.values()))
     shown = (*by, "count", "total_s", "time_share", "p95_s", *counts, "mean_s", *parts)
     return [make_grid(f"{counted} by {' and '.join(by)}, with the parts of the mean", rows, shown, top or None)]
 
 
-def _page_of_slowest(slowest: pl.DataFrame, fields: Sequence[str], counted: str) -> list[Block]:
+def _show_slowest(slowest: pl.DataFrame, fields: Sequence[str], counted: str) -> list[Block]:
     pairs = (pl.lit(f"{name}=") + pl.col(name) for name in ("error", "client", *fields))
     rows = slowest.with_row_index("#", 1).with_columns(
         began=pl.col("time").str.slice(0, len("2026-01-31T14:05:00")),
         place=pl.concat_str("file", "line", separator=":", ignore_nulls=True),
         fields=pl.concat_str(pairs, separator=" ", ignore_nulls=True).replace("", None),
     )
-    parts = _without_empty(rows, (*PARTS, "delay_s"))
+    parts = _choose_parts(rows, (*PARTS, "delay_s"))
     return [
         make_grid(f"The slowest of {counted}", rows, ("#", "began", "host", "endpoint", "status", "latency_s", *parts)),
         make_grid("Where to find them", rows, ("#", "request_id", "place", "fields")),

@@ -72,12 +72,12 @@ def command(
             "access log or the Rails log beside it, or count its messages with --format messages."
         )
     captures = list((incident.shareable() if markdown or json_lines else incident).captures)
-    columns = _sort_columns(captures, sort)
+    columns = _find_sort_columns(captures, sort)
     if save:
         writing.write_text(save, saved.dumps([capture.stored(diagnose(capture.summary)) for capture in captures]))
     blocks: list[Block] = []
     for capture, column in zip(captures, columns, strict=True):
-        rows = _sorted(capture.rows, column)
+        rows = _sort_rows(capture.rows, column)
         more = [compare_files(capture)] if by else []
         if json_lines:
             click.echo(json_documents.format_line(json_documents.build_summary(capture, rows, more)))
@@ -95,7 +95,7 @@ def command(
     warn(incident.warnings(quoting=True))
 
 
-def _sort_columns(captures: list[Capture], wanted: str | None) -> list[str | None]:
+def _find_sort_columns(captures: list[Capture], wanted: str | None) -> list[str | None]:
     """Each capture's column of that name, as JSON spells it or as the table heads it."""
 
     def column_of(capture: Capture) -> str | None:
@@ -112,7 +112,7 @@ def _sort_columns(captures: list[Capture], wanted: str | None) -> list[str | Non
     return columns
 
 
-def _sorted(rows: pl.DataFrame, column: str | None) -> pl.DataFrame:
+def _sort_rows(rows: pl.DataFrame, column: str | None) -> pl.DataFrame:
     if not column:
         return rows
     return rows.sort(column, descending=rows.schema[column].is_numeric(), nulls_last=True, maintain_order=True)

@@ -25,13 +25,13 @@ def private_label(field: str, value: str) -> str:
 
     The hash has a key, because a plain hash of an IPv4 address or an account's number is undone by trying every value.
     """
-    key = os.environ.get("RUBYPERF_LABEL_KEY") or _installation_key()
+    key = os.environ.get("RUBYPERF_LABEL_KEY") or _read_installation_key()
     digest = hmac.digest(os.fsencode(key), f"{field}={value}".encode(errors="replace"), "sha256")
     return f"{field}-{digest.hex()[:6]}"
 
 
 @cache
-def _installation_key() -> str:
+def _read_installation_key() -> str:
     """This file's inode and the nanosecond of its installation: the same in every run, and in no output.
 
     Unlike a key in a file of its own, it needs no folder that can be written.
@@ -53,18 +53,18 @@ def masked(text: str, *, keep_paging: bool = False) -> str:
     """
 
     def mask_query(found: re.Match[str]) -> str:
-        return found[0] if keep_paging and _PAGING.fullmatch(found[2]) else found[1] + _checksum(found[2])
+        return found[0] if keep_paging and _PAGING.fullmatch(found[2]) else found[1] + _mask_secret(found[2])
 
     text = _QUERY.sub(mask_query, without_credentials(text))
     text = _PATH.sub(lambda found: found[1] + "/".join(map(_mask_segment, found[2].split("/"))), text)
-    return _CREDENTIAL_ARGUMENT.sub(lambda found: found[1] + _checksum(found[2]), text)
+    return _CREDENTIAL_ARGUMENT.sub(lambda found: found[1] + _mask_secret(found[2]), text)
 
 
 def _mask_segment(segment: str) -> str:
     is_route = all(_WORD_OF_ROUTE.fullmatch(word) for word in re.split("[-_.:,;*)]", segment))
-    return segment if is_route else _checksum(segment)
+    return segment if is_route else _mask_secret(segment)
 
 
-def _checksum(secret: str) -> str:
+def _mask_secret(secret: str) -> str:
     is_masked = re.fullmatch("~[0-9a-f]{8}[.,:;)]?", secret)
     return secret if is_masked else f"~{zlib.crc32(secret.encode(errors='replace')):08x}"

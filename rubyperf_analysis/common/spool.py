@@ -35,7 +35,7 @@ class Spooled:
 
     def _move_to_disk(self) -> None:
         try:
-            with tempfile.NamedTemporaryFile(dir=_folder().name, delete=False) as file:
+            with tempfile.NamedTemporaryFile(dir=_make_folder().name, delete=False) as file:
                 self._removal = weakref.finalize(self, Path(file.name).unlink, missing_ok=True)
                 self.lazy.collect().write_ipc(file, compression="lz4")
         except OSError as error:
@@ -58,5 +58,5 @@ class Spooled:
 
 
 @functools.cache
-def _folder() -> tempfile.TemporaryDirectory[str]:
+def _make_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="rubyperf-")

@@ -14,7 +14,7 @@ _ROUNDING_ERROR_S = 1e-12
 _QUANTITY = Regex(r"\s*(\d[\d_]*\.?\d*|\.\d+)\s*(\S*)\s*")
 
 
-def _three_digits(value: float) -> str:
+def _round_to_three_digits(value: float) -> str:
     rounded = float(f"{value:.3g}")
     return f"{value:,.0f}" if abs(rounded) >= 100 else format(Decimal(f"{rounded:g}"), "f")
 
@@ -26,8 +26,10 @@ def duration(seconds: float | None) -> str:
         return "0 ms"
     for unit in ("ns", "µs", "ms"):
         if abs(seconds) < 999.5 * _SECONDS_PER[unit]:
-            return f"{_three_digits(seconds / _SECONDS_PER[unit])} {unit}"
-    return f"{_three_digits(seconds)} s" if abs(seconds) < 7200 else f"{_three_digits(seconds / 3600)} h"
+            return f"{_round_to_three_digits(seconds / _SECONDS_PER[unit])} {unit}"
+    return (
+        f"{_round_to_three_digits(seconds)} s" if abs(seconds) < 7200 else f"{_round_to_three_digits(seconds / 3600)} h"
+    )
 
 
 def size(count: float | None) -> str:
@@ -35,8 +37,8 @@ def size(count: float | None) -> str:
         return UNKNOWN
     for unit in ("B", "kB", "MB"):
         if abs(count) < 999.5 * _BYTES_PER[unit]:
-            return f"{_three_digits(count / _BYTES_PER[unit])} {unit}"
-    return f"{_three_digits(count / 1e9)} GB"
+            return f"{_round_to_three_digits(count / _BYTES_PER[unit])} {unit}"
+    return f"{_round_to_three_digits(count / 1e9)} GB"
 
 
 def percent(share: float | None) -> str:
@@ -48,7 +50,7 @@ def percent(share: float | None) -> str:
 def number(value: float | None) -> str:
     if value is None or math.isnan(value):
         return UNKNOWN
-    return f"{value:,.0f}" if value == round(value, 0) else _three_digits(value)
+    return f"{value:,.0f}" if value == round(value, 0) else _round_to_three_digits(value)
 
 
 def counted(count: int, noun: str) -> str:

@@ -53,14 +53,14 @@ def other_streams(reading: Reading) -> list[Format]:
 def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
     if (options.log_format or options.log_keys) and (described := streams.formats_in(head, options)):
         return described[0]
-    match, candidates = _best(head)
+    match, candidates = _find_best_matches(head)
     if options.log_format and match < Match.SURE and not _is_binary(head):
         return format_named("nginx")
     if not candidates and _is_binary(head):
         way_out = "`rubyperf formats` lists what is read, and how to capture it."
         raise BinaryFileError(source.name, "this is binary data of no known format", way_out)
     if not candidates and len(head.data) == HEAD_BYTES:
-        candidates = _search(source)
+        candidates = _search_further(source)
     if match == Match.SURE and len(candidates) == 1:
         return candidates[0]
     from rubyperf_analysis.formats import messages
@@ -84,7 +84,7 @@ def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
     raise UnknownFormatError(source.name, "the format is not recognised", way_out)
 
 
-def _best(head: Head) -> tuple[Match, list[Format]]:
+def _find_best_matches(head: Head) -> tuple[Match, list[Format]]:
     # A log of requests or jobs is that first of all, whoever else writes to it.
     if log := next((each for each in streams.FORMATS.values() if each.sniff(head) == Match.SURE), None):
         return Match.SURE, [log]
@@ -93,13 +93,13 @@ def _best(head: Head) -> tuple[Match, list[Format]]:
     return best, [format for match, format in matches if match and match == best]
 
 
-def _search(source: Source) -> list[Format]:
+def _search_further(source: Source) -> list[Format]:
     """Look further on, because a tracer's table can follow much output from the program itself."""
     data = source.head_bytes(limits.SEARCH_BYTES)
     # The end first, where tables are; then a few places between.
     last = max(len(data) - HEAD_BYTES, 0)
     for offset in (last, *range(HEAD_BYTES - _OVERLAP_BYTES, last, max(last // 8, HEAD_BYTES - _OVERLAP_BYTES))):
-        match, candidates = _best(Head.of(data[offset : offset + HEAD_BYTES]))
+        match, candidates = _find_best_matches(Head.of(data[offset : offset + HEAD_BYTES]))
         if match == Match.SURE:
             return candidates
     return []

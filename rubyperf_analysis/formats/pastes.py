@@ -100,7 +100,7 @@ def headings_in(lines: Sequence[Numbered]) -> list[Heading]:
     own = [(number, line) for number, line in lines if not re.match(FRAMING, line)]
     underlined = {number - 1 for number, line in own if not line.strip("=-")}
     worded = [(number, line) for number, line in own if re.search(r"\w", line)]
-    found = [Heading(number, branch, True) for number, line in lines if (branch := _branch(line))]
+    found = [Heading(number, branch, True) for number, line in lines if (branch := _find_branch(line))]
     for number, line in worded:
         text = " ".join(_MARKS.sub("", _COUNTER.sub("", _MARKS.sub("", line[:_LONGEST_HEADING]))).split())
         is_short = len(text.split()) <= _MOST_PLAIN_WORDS
@@ -120,7 +120,7 @@ def command_in(lines: Sequence[Numbered]) -> str:
     return next(filter(None, (_PROMPT_END.sub("", line)[:_LONGEST_HEADING] for line in prompts)), "")
 
 
-def _branch(line: str) -> str:
+def _find_branch(line: str) -> str:
     if not re.match(FRAMING, line):
         return ""
     if checkout := _CHECKOUT.search(line):
@@ -154,31 +154,31 @@ class _Place:
 def tell_apart(results: Sequence[Pasted]) -> set[int]:
     """Name each result and give it its side. Return the numbers of the lines that served as headings."""
     headings = [headings_in(result.above) for result in results]
-    places = _places(results, headings)
+    places = _find_places(results, headings)
     by_name: defaultdict[str, list[int]] = defaultdict(list)
     for index, result in enumerate(results):
         by_name[result.name].append(index)
     parts: list[tuple[str, ...]] = [()] * len(results)
     for indexes in by_name.values():
-        for index, part in zip(indexes, _distinguishing_parts([places[index] for index in indexes]), strict=True):
+        for index, part in zip(indexes, _find_distinguishing_parts([places[index] for index in indexes]), strict=True):
             parts[index] = part
     alike: defaultdict[str, list[Pasted]] = defaultdict(list)
     for result, part in zip(results, parts, strict=True):
-        alike[_qualified_name(result.name, part)].append(result)
+        alike[_qualify_name(result.name, part)].append(result)
     for repeats in alike.values():
         _mark_steps(repeats)
     _mark_sides(results, places, parts)
     for result, part in zip(results, parts, strict=True):
-        result.name = _qualified_name(result.name, part)
+        result.name = _qualify_name(result.name, part)
     shown = {text for part in parts for text in part} | {place.side for place in places}
     return {heading.number for each in headings for heading in each if heading.text in shown}
 
 
-def _qualified_name(name: str, part: Sequence[str]) -> str:
+def _qualify_name(name: str, part: Sequence[str]) -> str:
     return f"{name} ({', '.join(filter(None, part)) or 'no heading'})" if part else name
 
 
-def _places(results: Sequence[Pasted], headings: list[list[Heading]]) -> list[_Place]:
+def _find_places(results: Sequence[Pasted], headings: list[list[Heading]]) -> list[_Place]:
     """Sides are a level of their own only if both are named: `main` and `my-branch` are two titles."""
     has_sides = {BEFORE, AFTER} <= {side_of(heading.text) for each in headings for heading in each}
     places: list[_Place] = []
@@ -205,7 +205,7 @@ def _places(results: Sequence[Pasted], headings: list[list[Heading]]) -> list[_P
     return places
 
 
-def _distinguishing_parts(places: list[_Place]) -> list[tuple[str, ...]]:
+def _find_distinguishing_parts(places: list[_Place]) -> list[tuple[str, ...]]:
     """For each place, the fewest of its fields that tell it from the others."""
     parts: list[tuple[str, ...]] = [()] * len(places)
     for texts in zip(*(vars(place).values() for place in places), strict=True):
@@ -241,10 +241,10 @@ def _are_apart(first: list[float], second: list[float], spread_s: float, ratio: 
 def _mark_sides(results: Sequence[Pasted], places: list[_Place], parts: list[tuple[str, ...]]) -> None:
     """Take the first way of parting the results that gives two sides."""
     names = [result.name for result in results]
-    full_names = list(map(_qualified_name, names, parts))
+    full_names = list(map(_qualify_name, names, parts))
     sides = [place.side for place in places]
     cases = [
-        _qualified_name(name, [text for text in part if text != side])
+        _qualify_name(name, [text for text in part if text != side])
         for name, part, side in zip(names, parts, sides, strict=True)
     ]
     rounds = [str(each.step or names[: index + 1].count(each.name)) for index, each in enumerate(results)]

@@ -18,7 +18,7 @@ from rubyperf_analysis.formats import list_formats, nginx, rails
 from rubyperf_analysis.formats.base import HEROKU_METRICS_SIGN, STREAMS, Format, Match
 from rubyperf_analysis.formats.logs import Preparer, Producer, columns, have_words, records
 from rubyperf_analysis.formats.logs.attempts import AFTERMATH_LINES
-from rubyperf_analysis.formats.logs.keys import own_table
+from rubyperf_analysis.formats.logs.keys import build_own_table
 from rubyperf_analysis.source import wrappers
 from rubyperf_analysis.source.ahead import ahead
 from rubyperf_analysis.source.options import ReadOptions
@@ -38,15 +38,15 @@ _NUMBER = pl.col("number")
 
 def formats_in(head: Head, options: ReadOptions) -> list[Format]:
     """One for each stream that the start of a file shows."""
-    found = _first_of_each_stream(_producers_in(head.text, options.log_format, options.log_keys))
+    found = _choose_formats(_find_producers_in_head(head.text, options.log_format, options.log_keys))
     return [*found, _find_metrics_format()] if found and HEROKU_METRICS_SIGN in head.text else found
 
 
 def formats_beside(reading: Reading) -> list[Format]:
     """One for each stream that a file has shown while it was read, but the one that it was read for."""
-    known = {producer.name: producer for producer in _all_producers(reading.options.log_keys)}
+    known = {producer.name: producer for producer in _list_producers(reading.options.log_keys)}
     seen = [known[name] for name in reading.producers if name in known]
-    others = _first_of_each_stream([each for each in seen if each.stream != seen[0].stream])
+    others = _choose_formats([each for each in seen if each.stream != seen[0].stream])
     return [*others, _find_metrics_format()] if _METRICS in reading.producers else others
 
 
@@ -54,29 +54,32 @@ def _find_metrics_format() -> Format:
     return next(replace(each, stream="metrics") for each in list_formats() if each.name == _METRICS)
 
 
-def _first_of_each_stream(producers: Sequence[Producer]) -> list[Format]:
+def _choose_formats(producers: Sequence[Producer]) -> list[Format]:
     firsts = (next((each for each in producers if each.stream == stream), None) for stream in STREAMS)
-    return [_format_of(producer) for producer in firsts if producer]
+    return [_build_format(producer) for producer in firsts if producer]
 
 
 @lru_cache(maxsize=4)
-def _all_producers(log_keys: str | None) -> tuple[Producer, ...]:
-    return (records.producer_of(own_table(log_keys)), *_PRODUCERS) if log_keys else _PRODUCERS
+def _list_producers(log_keys: str | None) -> tuple[Producer, ...]:
+    return (records.build_producer(build_own_table(log_keys)), *_PRODUCERS) if log_keys else _PRODUCERS
 
 
 @lru_cache(maxsize=8)
-def _producers_in(text: str, log_format: str | None, log_keys: str | None) -> list[Producer]:
+def _find_producers_in_head(text: str, log_format: str | None, log_keys: str | None) -> list[Producer]:
     """What the user describes comes before what is known."""
     lines = pl.Series(text.split("\n"))
     found = []
     if log_format and (fits := nginx.fit(log_format, lines)).any():
         found, lines = [nginx.PRODUCER], lines.filter(~fits)
-    found += _producers_among(lines, [each for each in _all_producers(log_keys) if each not in found])
+    likely = [
+        each for each in _list_producers(log_keys) if each not in found and any(word in text for word in each.words)
+    ]
+    found += _find_producers(lines, likely)
     # Beside another program, a line with a path and a status may be that program's call to some service.
     return found or ([nginx.PRODUCER] if nginx.sniff(text) else [])
 
 
-def _producers_among(lines: pl.Series, producers: Sequence[Producer]) -> list[Producer]:
+def _find_producers(lines: pl.Series, producers: Sequence[Producer]) -> list[Producer]:
     found = []
     if lines.len() and producers:
         lines = lines.filter(have_words(lines, (word for producer in producers for word in producer.words)))
@@ -88,7 +91,7 @@ def _producers_among(lines: pl.Series, producers: Sequence[Producer]) -> list[Pr
 
 
 def _sniff(name: str, head: Head) -> Match:
-    found = _producers_in(head.text, None, None)
+    found = _find_producers_in_head(head.text, None, None)
     if not found or min(found, key=lambda each: STREAMS.index(each.stream)).name != name:
         return Match.NO
     match = nginx.sniff(head.text) if name == "nginx" else Match.SURE
@@ -105,9 +108,9 @@ def _read(first: Producer, reading: Reading) -> Iterator[pl.DataFrame]:
     )
     has_ended_one = False
     for batch, following in itertools.pairwise(itertools.chain(batches, [None])):
-        if batch and (events := router.events_in(batch, is_last=not following)).height:
+        if batch and (events := router.read_events(batch, is_last=not following)).height:
             has_ended_one |= "finished" not in events.columns or events["finished"].fill_null(True).any()
-            yield _without_wrapper(events, reading)
+            yield _apply_wrapper(events, reading)
     if not has_ended_one and len({each.stream for each in router.present}) < 2:
         if first is nginx.PRODUCER and reading.options.log_format:
             raise reading.error(
@@ -116,20 +119,20 @@ def _read(first: Producer, reading: Reading) -> Iterator[pl.DataFrame]:
         raise NoEventsError(reading.source.name, *first.if_empty)
 
 
-def _without_wrapper(events: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def _apply_wrapper(events: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if "origin" in events.columns and reading.full:
-        told = {"server": wrappers.servers_of(events["origin"]), "pid": wrappers.pids_of(events["origin"])}
-        events = columns.fill_columns(events, {name: pl.lit(each) for name, each in told.items() if each.count()})
-    return columns.with_guessed_time(events, reading).drop(columns.FROM_WRAPPER)
+        logged = {"server": wrappers.servers_of(events["origin"]), "pid": wrappers.pids_of(events["origin"])}
+        events = columns.fill_columns(events, {name: pl.lit(each) for name, each in logged.items() if each.count()})
+    return columns.add_guessed_time(events, reading).drop(columns.FROM_WRAPPER)
 
 
 class _Router:
     def __init__(self, first: Producer, reading: Reading) -> None:
         self.reading, options = reading, reading.options
-        self.known = _all_producers(options.log_keys)
+        self.known = _list_producers(options.log_keys)
         forced = [each for each in self.known if each.name == options.format]
         self.wanted = forced or [each for each in self.known if each.stream == first.stream]
-        in_head = _producers_in(reading.source.head().text, options.log_format, options.log_keys)
+        in_head = _find_producers_in_head(reading.source.head().text, options.log_format, options.log_keys)
         self.present = [*forced, *(each for each in in_head if each not in forced)]
         if all(each.name != first.name for each in self.present):
             self.present += [each for each in self.known if each.name == first.name]
@@ -147,11 +150,11 @@ class _Router:
             return batches
         return ahead(replace(batch, data=None, prepared=first.prepare(batch)) for batch in batches)
 
-    def events_in(self, batch: Lines, *, is_last: bool) -> pl.DataFrame:
+    def read_events(self, batch: Lines, *, is_last: bool) -> pl.DataFrame:
         events: dict[Producer, pl.DataFrame] = {}
         self._note_producers()
-        rest = self._hand_out(self._unless_cut(batch), self.present, events, is_last=is_last)
-        if late := _producers_among(rest.frame["line"], [each for each in self.known if each not in self.present]):
+        rest = self._hand_out(self._drop_cut_line(batch), self.present, events, is_last=is_last)
+        if late := _find_producers(rest.frame["line"], [each for each in self.known if each not in self.present]):
             self.present += late
             self._note_producers()
             rest = self._hand_out(rest, late, events, is_last=is_last)
@@ -161,7 +164,7 @@ class _Router:
             self.reading.warn("This file also has statements from PostgreSQL's log. --format postgresql reads those.")
         self._skip(rest.frame)
         ranked = {each: events[each] for each in self.known if each in events}
-        return self.repeats.without(ranked, is_last=is_last)
+        return self.repeats.drop_repeats(ranked, is_last=is_last)
 
     def _note_producers(self) -> None:
         names = (self.first.name, *(each.name for each in self.present), *self.reading.producers)
@@ -184,7 +187,7 @@ class _Router:
             lines = Lines(rest, lines.unterminated, lines.data if rest.height == lines.frame.height else None)
         return lines
 
-    def _unless_cut(self, batch: Lines) -> Lines:
+    def _drop_cut_line(self, batch: Lines) -> Lines:
         cuts = [each.cut for each in self.present if each in self.wanted and each.cut]
         if batch.unterminated and any(batch.split().frame["line"].str.contains(cut).all() for cut in cuts):
             self.reading.skip(batch.frame)
@@ -207,21 +210,21 @@ class _Repeats:
         self._reading = reading
         self._held: dict[Producer, pl.DataFrame] = {}
 
-    def without(self, events: dict[Producer, pl.DataFrame], *, is_last: bool) -> pl.DataFrame:
+    def drop_repeats(self, events: dict[Producer, pl.DataFrame], *, is_last: bool) -> pl.DataFrame:
         """`events` has the producer that counts first."""
         if len(events) == 1:
             return next(iter(events.values()))
-        pool = {each: _stacked([self._held.get(each, pl.DataFrame()), frame]) for each, frame in events.items()}
+        pool = {each: _stack_frames([self._held.get(each, pl.DataFrame()), frame]) for each, frame in events.items()}
         pool = {producer: frame for producer, frame in pool.items() if frame.height}
         for kept, other in itertools.combinations(pool, 2):
             count = pool[other].height
-            pool[kept], pool[other] = _merged(pool[kept], pool[other], is_job=kept.stream == "jobs")
+            pool[kept], pool[other] = _merge_repeats(pool[kept], pool[other], is_job=kept.stream == "jobs")
             if pool[other].height < count and kept.stream != "jobs":
                 self._reading.warn(
                     f"The {other.title} repeats requests of the {kept.title}, and those were counted once. "
                     f"--format {other.name} reads its lines alone."
                 )
-        whole = _stacked(list(pool.values()))
+        whole = _stack_frames(list(pool.values()))
         if whole.is_empty():
             return whole
         # A reader may hold back a request's end for as many lines again.
@@ -230,11 +233,11 @@ class _Repeats:
         return whole.filter(is_due).sort("number")
 
 
-def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
+def _stack_frames(frames: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat([frame for frame in frames if frame.height] or [pl.DataFrame()], how="diagonal_relaxed")
 
 
-def _merged(kept: pl.DataFrame, other: pl.DataFrame, *, is_job: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _merge_repeats(kept: pl.DataFrame, other: pl.DataFrame, *, is_job: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return `kept` with what only its repeats say, and `other` without those repeats.
 
     A repeat has the same request id. Without ids, it is one of two producers that take turns in the file.
@@ -259,21 +262,21 @@ def _merged(kept: pl.DataFrame, other: pl.DataFrame, *, is_job: bool) -> tuple[p
     twins = twins.drop_nulls("twin").select("number", "twin")
     if key:
         extra = pl.selectors.matches(r"^(?:field\..*|failed|error|job_queue|waited_s|server|client|user_agent)$")
-        told = other.join(twins, on="number").unique("twin").select(extra.name.prefix("twin."), number="twin")
-        kept = kept.join(told, on="number", how="left", maintain_order="left")
+        logged = other.join(twins, on="number").unique("twin").select(extra.name.prefix("twin."), number="twin")
+        kept = kept.join(logged, on="number", how="left", maintain_order="left")
         if {"failed", "twin.failed"} <= {*kept.columns}:
             kept = kept.with_columns(failed=pl.col("failed") | pl.col("twin.failed").fill_null(False))
-        names = [name for name in told.columns if name != "number"]
+        names = [name for name in logged.columns if name != "number"]
         kept = columns.fill_columns(kept, {name.removeprefix("twin."): pl.col(name) for name in names}).drop(names)
     return kept, other.join(twins, on="number", how="anti", maintain_order="left")
 
 
-def _log_of(path: str) -> str:
+def _name_log(path: str) -> str:
     """access.log, access.log.1 and access.log-20260131.gz are one log."""
     return re.sub(r"(?<=log)[.-]\d[\d-]*(?:\.(?:gz|zst|xz|bz2))?$", "", path)
 
 
-def _format_of(producer: Producer) -> Format:
+def _build_format(producer: Producer) -> Format:
     return Format(
         producer.name,
         "requests",
@@ -281,9 +284,9 @@ def _format_of(producer: Producer) -> Format:
         producer.capture,
         partial(_sniff, producer.name),
         partial(_read, producer),
-        run_of=_log_of,
+        run_of=_name_log,
         stream=producer.stream,
     )
 
 
-FORMATS = {each.name: _format_of(each) for each in (*_PRODUCERS, _all_producers("duration=a:s")[0])}
+FORMATS = {each.name: _build_format(each) for each in (*_PRODUCERS, _list_producers("duration=a:s")[0])}

@@ -76,11 +76,11 @@ def _count_messages(summary: Summary) -> int:
     return int(summary.tables["patterns"]["count"].sum())
 
 
-def _totals(summary: Summary) -> Totals:
+def _compute_totals(summary: Summary) -> Totals:
     return {"messages": _count_messages(summary)}
 
 
-def _rows(summary: Summary) -> pl.DataFrame:
+def _build_rows(summary: Summary) -> pl.DataFrame:
     rows = summary.tables["patterns"].select("pattern", "writer", "topic", "count")
     return rows.sort("count", *_KEY, descending=[True, False, False])
 
@@ -99,8 +99,8 @@ KIND = Kind(
     tables=_TABLES,
     reduce=_reduce,
     merge=lambda summaries: combine_tables(_TABLES, summaries),
-    totals=_totals,
-    rows=_rows,
+    totals=_compute_totals,
+    rows=_build_rows,
     size=_count_messages,
     select=_select,
     is_compared=False,

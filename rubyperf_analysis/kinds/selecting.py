@@ -26,7 +26,9 @@ class Window:
             origin_us = self._selection.origin_us if dated else None
             self._start_us = origin_us or int(instants_us.drop_nulls().sort()[0])
         self._reading.honoured.add("time")
-        return self._us(self._selection.since, -_ENDLESS), self._us(self._selection.until, _ENDLESS)
+        return self._convert_to_us(self._selection.since, -_ENDLESS), self._convert_to_us(
+            self._selection.until, _ENDLESS
+        )
 
     def within(self, batch: pl.DataFrame, instant_us: pl.Expr, *, dated: bool) -> pl.DataFrame:
         """Keep the rows from `since` to before `until`."""
@@ -39,7 +41,7 @@ class Window:
             self._reading.warn("Some events have no time, and were left out of the chosen time.")
         return batch.filter(instants.is_between(*bounds, closed="left"))
 
-    def _us(self, moment: Moment | None, default: int) -> int:
+    def _convert_to_us(self, moment: Moment | None, default: int) -> int:
         if moment is None:
             return default
         if not isinstance(moment, datetime):

@@ -51,7 +51,7 @@ def bundle_small_files(
         return
 
     def belonging(location: Location) -> tuple[Format, object] | None:
-        format = _joining_format(location, options)
+        format = _find_joinable_format(location, options)
         return (format, format.run_of(location.name) if location.alone else None) if format else None
 
     for key, stretch in groupby(locations, belonging):
@@ -61,10 +61,10 @@ def bundle_small_files(
             continue
         each = math.ceil(len(files) / math.ceil(sum(file.size() or 1 for file in files) / _LARGEST_BUNDLE))
         for start in range(0, len(files), each):
-            yield files[start : start + each], _summary(files[start : start + each], key[0], options)
+            yield files[start : start + each], _reduce_bundle(files[start : start + each], key[0], options)
 
 
-def _joinable(location: Location, format: Format) -> bytes | None:
+def _read_joinable(location: Location, format: Format) -> bytes | None:
     with location.open() as file:
         return (
             format.joinable(location.name, file.read(location.pinned[0] if location.pinned else -1))
@@ -73,7 +73,7 @@ def _joinable(location: Location, format: Format) -> bytes | None:
         )
 
 
-def _joining_format(location: Location, options: ReadOptions) -> Format | None:
+def _find_joinable_format(location: Location, options: ReadOptions) -> Format | None:
     if not location.pinned or location.pinned[0] > _LARGEST_FILE:
         return None
     try:
@@ -81,7 +81,7 @@ def _joining_format(location: Location, options: ReadOptions) -> Format | None:
             (
                 each
                 for each in list_formats()
-                if each.joinable and options.format in (None, each.name) and _joinable(location, each)
+                if each.joinable and options.format in (None, each.name) and _read_joinable(location, each)
             ),
             None,
         )
@@ -89,9 +89,9 @@ def _joining_format(location: Location, options: ReadOptions) -> Format | None:
         return None
 
 
-def _summary(files: list[Location], format: Format, options: ReadOptions) -> Summary | None:
+def _reduce_bundle(files: list[Location], format: Format, options: ReadOptions) -> Summary | None:
     try:
-        data = b"".join(_joinable(file, format) or b"" for file in files)
+        data = b"".join(_read_joinable(file, format) or b"" for file in files)
         source = Source(files[0].name, io.BytesIO(data), size=len(data))
         summary = reduce_joined(source, files[0], replace(options, format=format.name))
     except CaptureError:
@@ -167,7 +167,7 @@ class _JoinedLogs(Reading):
         first = next(batches)
         of_the_layout = list(self.warnings)  # a later warning may be of one file alone
         prepared = reducing.prepare_batches(chain([first], batches), self)
-        tables = reducing.reduce((self._note(batch, kept) for batch in prepared), self)
+        tables = reducing.reduce((self._note_by_file(batch, kept) for batch in prepared), self)
         is_alike = self.warnings == of_the_layout and len(self.producers) == 1 and not other_streams(self)
         if not is_alike or not all(each.extent and each.extent[1] for each in kept):
             return {}
@@ -183,9 +183,9 @@ class _JoinedLogs(Reading):
         }
 
     def lines(self, *, unwrap: bool = True, origins: bool = False, split: bool = True) -> Iterator[Lines]:
-        return ahead(_in_large_batches(self._lines_of_files(unwrap=unwrap, origins=origins, split=split)))
+        return ahead(_enlarge_batches(self._read_files(unwrap=unwrap, origins=origins, split=split)))
 
-    def _lines_of_files(self, *, unwrap: bool, origins: bool, split: bool) -> Iterator[Lines]:
+    def _read_files(self, *, unwrap: bool, origins: bool, split: bool) -> Iterator[Lines]:
         for file in self.files:
             with open_source(file, self.progress) as source:
                 source.largest_chunk = self.source.largest_chunk
@@ -195,7 +195,7 @@ class _JoinedLogs(Reading):
                     yield replace(batch, frame=batch.frame.with_columns(batch.frame["number"] + self.lines_read))
                 self.lines_read += own.lines_read
 
-    def _by_file(self, frame: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
+    def _split_by_file(self, frame: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
         """With the numbers that the lines have in their own files."""
         ordered = frame if frame["number"].is_sorted() else frame.sort("number")
         while ordered.height:
@@ -207,16 +207,16 @@ class _JoinedLogs(Reading):
 
     def skip(self, lines: pl.DataFrame | list[tuple[int, str]]) -> None:
         assert isinstance(lines, pl.DataFrame)
-        for at, part in self._by_file(lines):
+        for at, part in self._split_by_file(lines):
             self.own[at].skip(part)
 
-    def _note(self, batch: pl.DataFrame, kept: list[request_logs.Kept]) -> pl.DataFrame:
-        for at, part in self._by_file(batch):
+    def _note_by_file(self, batch: pl.DataFrame, kept: list[request_logs.Kept]) -> pl.DataFrame:
+        for at, part in self._split_by_file(batch):
             kept[at].note(part)
         return batch
 
 
-def _in_large_batches(batches: Iterator[Lines]) -> Iterator[Lines]:
+def _enlarge_batches(batches: Iterator[Lines]) -> Iterator[Lines]:
     """The first comes alone, since what it warns of is taken to hold for every file."""
     yield from islice(batches, 1)
     held: list[Lines] = []
@@ -225,14 +225,14 @@ def _in_large_batches(batches: Iterator[Lines]) -> Iterator[Lines]:
         if is_due or (
             held and (batch.unterminated or held[0].unterminated or batch.frame.columns != held[0].frame.columns)
         ):
-            yield _as_one(held)
+            yield _join_batches(held)
             held = []
         held.append(batch)
     if held:
-        yield _as_one(held)
+        yield _join_batches(held)
 
 
-def _as_one(batches: list[Lines]) -> Lines:
+def _join_batches(batches: list[Lines]) -> Lines:
     texts = [each.data for each in batches if each.data is not None]
     data = b"".join(texts) if len(texts) == len(batches) else None
     return Lines(pl.concat(each.frame for each in batches), batches[0].unterminated, data)

@@ -18,21 +18,9 @@ from rubyperf_analysis.kinds.requests.reducing import prepare_batches
 from rubyperf_analysis.loading import request_logs, saved
 from rubyperf_analysis.source.locate import Location, copy_of
 from rubyperf_analysis.source.options import ReadOptions
-from rubyperf_analysis.source.reading import Caveat, Reading, caveats_of
+from rubyperf_analysis.source.reading import SIGNS_OF_DAMAGE, Caveat, Reading, caveats_of
 from rubyperf_analysis.source.selection import Aspect
 from rubyperf_analysis.source.stream import Progress, Source, open_source
-
-_SIGNS_OF_DAMAGE = (
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    RecursionError,
-    TypeError,
-    ValueError,
-    pl.exceptions.PolarsError,
-    pl.exceptions.PanicException,
-)
-
 
 _LACKING: dict[Aspect, str] = {
     "time": "times of that sort (dates, or seconds since its start)",
@@ -52,24 +40,24 @@ def reduce_file(location: Location, options: ReadOptions, progress: Progress | N
         format = format_named(location.stream) if location.stream else detect(source, options)
         if location.is_stream and format.stream in ("application", "jobs"):  # another stream may show later
             return reduce_file(copy_of(location, source.blocks()), options)
-        reading = _reading(source, location, options, format)
-        found, refusal = _attempt(format, reading, location)
+        reading = _begin_reading(source, location, options, format)
+        found, refusal = _try_stream(format, reading, location)
     for other in () if location.stream else other_streams(reading):
         if location.is_stream:
             lost = Caveat(location.name, f"It is also a {other.title}. To read those lines too, save it to a file.")
             found = [replace(each, caveats=(*each.caveats, lost)) for each in found]
             continue
         with open_source(location) as source:
-            found += _attempt(other, _reading(source, location, options, other), location)[0]
+            found += _try_stream(other, _begin_reading(source, location, options, other), location)[0]
     if refusal and not found:
         raise refusal
     return sorted(found, key=lambda each: STREAMS.index(format_named(each.format).stream or STREAMS[0]))
 
 
-def _attempt(format: Format, reading: Reading, location: Location) -> tuple[list[Summary], NoEventsError | None]:
+def _try_stream(format: Format, reading: Reading, location: Location) -> tuple[list[Summary], NoEventsError | None]:
     """One stream of a file may hold nothing whole, while another does."""
     try:
-        return [_reduce(format, reading, location)], None
+        return [_reduce_stream(format, reading, location)], None
     except NoEventsError as error:
         return [], error
 
@@ -77,7 +65,7 @@ def _attempt(format: Format, reading: Reading, location: Location) -> tuple[list
 def reduce_joined(source: Source, location: Location, options: ReadOptions) -> Summary:
     """Of many small files that `source` holds one after another."""
     format = detect(source, options)
-    return _reduce(format, replace(_reading(source, location, options, format), is_joined=True), location)
+    return _reduce_stream(format, replace(_begin_reading(source, location, options, format), is_joined=True), location)
 
 
 def reduce_requests(requests: pl.DataFrame, like: Summary, location: Location, options: ReadOptions) -> Summary:
@@ -85,10 +73,10 @@ def reduce_requests(requests: pl.DataFrame, like: Summary, location: Location, o
     format = replace(format_named(like.format), read=lambda _: iter([requests]))
     alone = replace(location, has_siblings=False, mended=None)
     reading = Reading(Source(location.name, io.BytesIO()), options, basis=like.basis, meta=like.meta)
-    return replace(_reduce(format, reading, alone), files=(), caveats=())
+    return replace(_reduce_stream(format, reading, alone), files=(), caveats=())
 
 
-def _reading(source: Source, location: Location, options: ReadOptions, format: Format) -> Reading:
+def _begin_reading(source: Source, location: Location, options: ReadOptions, format: Format) -> Reading:
     return Reading(
         source,
         options,
@@ -99,13 +87,13 @@ def _reading(source: Source, location: Location, options: ReadOptions, format: F
     )
 
 
-def _reduce(format: Format, reading: Reading, location: Location) -> Summary:
+def _reduce_stream(format: Format, reading: Reading, location: Location) -> Summary:
     kept = None
     with reporting_damage(reading, format):
         if format.kind == requests.KIND.name:
             tables, kept = request_logs.reduce(format.read(reading), reading, location)
         else:
-            tables = KINDS[format.kind].reduce(_selected(format, reading), reading)
+            tables = KINDS[format.kind].reduce(_read_selection(format, reading), reading)
     return summary_of(format, reading, tables, kept)
 
 
@@ -133,7 +121,7 @@ def summary_of(format: Format, reading: Reading, tables: Tables, kept: request_l
 
 def event_batches(location: Location, format: str, options: ReadOptions) -> Iterator[pl.DataFrame]:
     """Yield every event of one file, and at least one batch."""
-    with _reading_again(location, format, options) as (kind, reading, batches):
+    with _read_again(location, format, options) as (kind, reading, batches):
         yield pl.DataFrame(schema=kind.columns)
         for batch in kind.events(batches, reading):
             yield conform(batch, kind.columns)
@@ -146,7 +134,7 @@ def keeps_records(summary: Summary) -> bool:
 def read_records(location: Location, format: str, options: ReadOptions) -> Records:
     records = Records(location.name)
     whole = replace(location, repeated=None)  # the request table tells for itself which record of a request to keep
-    with _reading_again(whole, format, replace(options, keeps_requests=True)) as (_, reading, batches):
+    with _read_again(whole, format, replace(options, keeps_requests=True)) as (_, reading, batches):
         for batch in prepare_batches(batches, reading):
             records.add(batch)
     return records
@@ -154,12 +142,12 @@ def read_records(location: Location, format: str, options: ReadOptions) -> Recor
 
 def read_ids(location: Location, format: str, options: ReadOptions) -> pl.DataFrame:
     """Of every request of a log that has an id: see `request_logs.ids_of`."""
-    with _reading_again(location, format, replace(options, keeps_requests=True)) as (_, _, batches):
+    with _read_again(location, format, replace(options, keeps_requests=True)) as (_, _, batches):
         return pl.concat([pl.DataFrame(schema=request_logs.IDS), *map(request_logs.ids_of, batches)])
 
 
 @contextlib.contextmanager
-def _reading_again(
+def _read_again(
     location: Location, format_name: str, options: ReadOptions
 ) -> Iterator[tuple[Kind, Reading, Iterator[pl.DataFrame]]]:
     with open_source(location) as source:
@@ -168,7 +156,7 @@ def _reading_again(
         format = format_named(format_name)
         reading = Reading(source, options, full=True, left_out=location.left_out)
         with reporting_damage(reading, format):
-            batches = _selected(format, reading)
+            batches = _read_selection(format, reading)
             is_of_requests = format.kind == requests.KIND.name
             yield (
                 KINDS[format.kind],
@@ -177,7 +165,7 @@ def _reading_again(
             )
 
 
-def _selected(format: Format, reading: Reading) -> Iterator[pl.DataFrame]:
+def _read_selection(format: Format, reading: Reading) -> Iterator[pl.DataFrame]:
     return (
         KINDS[format.kind].select(format.read, reading) if reading.options.selection.aspects else format.read(reading)
     )
@@ -187,7 +175,7 @@ def _selected(format: Format, reading: Reading) -> Iterator[pl.DataFrame]:
 def reporting_damage(reading: Reading, format: Format) -> Iterator[None]:
     try:
         yield
-    except _SIGNS_OF_DAMAGE as error:
+    except SIGNS_OF_DAMAGE as error:
         detail = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
         way_out = "Capture it again. If the file is sound, this is a bug in rubyperf: please report it."
         raise ReaderFault(reading.source.name, f"cannot be read as {format.title} ({detail})", way_out) from error

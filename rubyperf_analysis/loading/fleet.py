@@ -45,7 +45,7 @@ def connected(address: str) -> Iterator["Client"]:
 def reducer_on(client: Any, progress: Progress | None = None) -> Reducer:
     def results(locations: Sequence[Location], options: ReadOptions) -> Iterator[FileResult]:
         try:
-            yield from _outcomes(client, locations, options, progress)
+            yield from _gather_results(client, locations, options, progress)
         except Exception as error:
             # Dask tells of this in several ways, by what it was doing at the time.
             if not isinstance(error, CancelledError | OSError) and client.status == "running":
@@ -57,7 +57,7 @@ def reducer_on(client: Any, progress: Progress | None = None) -> Reducer:
     return results
 
 
-def _outcomes(
+def _gather_results(
     client: Any, locations: Sequence[Location], options: ReadOptions, progress: Progress | None
 ) -> Iterator[FileResult]:
     """In the order of the files, whichever finishes first, so that the merge is the same as on one machine."""
@@ -65,11 +65,11 @@ def _outcomes(
         raise UsageError(f"{stream.name}: workers cannot read a pipe. Save it to a file that they can reach.")
     _await_workers(client)
     window = _FILES_AHEAD_PER_THREAD * max(sum(client.nthreads().values()), 1)
-    submitted = (client.submit(_on_worker, location, options, __version__, pure=False) for location in locations)
+    submitted = (client.submit(_reduce_on_worker, location, options, __version__, pure=False) for location in locations)
     futures = deque(itertools.islice(submitted, window))
     try:
         for location in locations:
-            outcome = _result(client, futures[0], location)
+            outcome = _await_result(client, futures[0], location)
             futures.popleft()
             futures.extend(itertools.islice(submitted, 1))
             if progress:
@@ -89,7 +89,7 @@ def _await_workers(client: Any) -> None:
         ) from error
 
 
-def _result(client: Any, future: Any, location: Location) -> FileResult:
+def _await_result(client: Any, future: Any, location: Location) -> FileResult:
     """Dask itself gives the file of a dead worker to another."""
     from distributed import KilledWorker
 
@@ -105,7 +105,7 @@ def _result(client: Any, future: Any, location: Location) -> FileResult:
             raise UsageError(f"A worker cannot run rubyperf ({error}). Install the same version on each.") from error
 
 
-def _on_worker(location: Location, options: ReadOptions, version: str) -> FileResult:
+def _reduce_on_worker(location: Location, options: ReadOptions, version: str) -> FileResult:
     if version != __version__:
         raise UsageError(f"A worker has rubyperf {__version__} and the client {version}. Install the same on both.")
     return result_of(location, options)

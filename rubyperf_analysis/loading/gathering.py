@@ -100,7 +100,7 @@ def gather(
                 whole = _add_up(locations, replace(options, selection=Selection()), reducer, keep_runs=keep_runs)
                 narrowing.refuse_if_nothing(captures, whole)
             raise
-        return _with_remarks(captures, options)
+        return _add_warnings(captures, options)
     first = replace(
         options,
         selection=Selection(),
@@ -109,7 +109,7 @@ def gather(
     )
     whole = _add_up(list(map(rereadable, locations)), first, reducer, keep_runs=keep_runs)
     unused_options.refuse(options, whole)
-    return _with_remarks(_read_part(whole, options, reducer, keep_runs=keep_runs), options)
+    return _add_warnings(_read_part(whole, options, reducer, keep_runs=keep_runs), options)
 
 
 def narrowed(captures: Sequence[Capture], selection: Selection) -> list[Capture]:
@@ -129,7 +129,7 @@ def _read_part(whole: Sequence[Capture], options: ReadOptions, reducer: Reducer,
     return [captures[0].with_caveats([*unread, *narrowing.warn_of_empty(captures)]), *captures[1:]]
 
 
-def _with_remarks(captures: list[Capture], options: ReadOptions) -> list[Capture]:
+def _add_warnings(captures: list[Capture], options: ReadOptions) -> list[Capture]:
     remarks = [
         *_warn_of_unlike(captures),
         *narrowing.warn_of_empty(captures),
@@ -160,7 +160,7 @@ def _add_up_once(
     for location, result in zip(locations, reducer(locations, options), strict=True):
         if isinstance(result, CaptureError):
             if not (options.skip_unreadable or _may_be_no_capture(location, result)):
-                raise _failure(result, len(locations))
+                raise _suggest_skipping(result, len(locations))
             passed_over.append((location, result))
             continue
         if not result and group:
@@ -211,8 +211,8 @@ class _Group:
     def add(self, location: Location, summary: Summary, number_in_file: int) -> Iterator[Caveat]:
         """What an earlier file holds too is left out, by reading this one again."""
         piece = runs.Piece.of(summary, number_in_file)
-        near = [] if summary.marks is None or self.options.runs == "files" else self._of_the_time(piece)
-        shared, twins = self._shared_lines(near, summary), self._with_shared_ids(near, summary)
+        near = [] if summary.marks is None or self.options.runs == "files" else self._find_concurrent_files(piece)
+        shared, twins = self._find_shared_lines(near, summary), self._find_files_sharing_ids(near, summary)
         if (shared or twins) and summary.kept and summary.kept.extent:
             raise _BundleOverlaps
         if shared:
@@ -249,7 +249,7 @@ class _Group:
         if len(self.pending) > _MERGE_BATCH:
             self.pending = [merge(self.pending)]
 
-    def _of_the_time(self, piece: runs.Piece) -> list[_File]:
+    def _find_concurrent_files(self, piece: runs.Piece) -> list[_File]:
         span = piece.span
         return [
             file
@@ -257,11 +257,11 @@ class _Group:
             if not (span and file.piece.span) or (span[0] <= file.piece.span[1] and file.piece.span[0] <= span[1])
         ]
 
-    def _shared_lines(self, near: list[_File], summary: Summary) -> dict[str, overlap.Stretch]:
+    def _find_shared_lines(self, near: list[_File], summary: Summary) -> dict[str, overlap.Stretch]:
         marks = {file.location.name: file.summary.marks for file in near if file.summary.marks is not None}
         return overlap.shared_stretches(marks, summary.marks) if marks and summary.marks is not None else {}
 
-    def _with_shared_ids(self, near: list[_File], summary: Summary) -> list[_File]:
+    def _find_files_sharing_ids(self, near: list[_File], summary: Summary) -> list[_File]:
         if not near or not summary.kept or summary.kept.ids.is_empty():
             return []
         if request_logs.find_repeats(pl.concat(file.summary.kept.ids for file in near), summary.kept.ids).is_empty():
@@ -275,7 +275,7 @@ class _Group:
             raise result
         return result[0]
 
-    def _mend(self) -> None:
+    def _mend_rotations(self) -> None:
         """Count the requests that each file held back, now that their other halves are known."""
         if not any(file.summary.kept and file.summary.kept.halves for file in self.files):
             return
@@ -293,7 +293,7 @@ class _Group:
                     file.summary = replace(merge([file.summary, rest]), kept=file.summary.kept)
 
     def capture(self) -> Capture:
-        self._mend()
+        self._mend_rotations()
         options, files = self.options, [file.piece for file in self.files]
         places = [*enumerate(file.location for file in self.files), *self.bundled]
         locations = tuple(dict.fromkeys(location for _, location in sorted(places, key=lambda pair: pair[0])))
@@ -352,7 +352,7 @@ def _is_quiet_error_log(location: Location, error: CaptureError) -> bool:
     return isinstance(error, EmptyFileError) and bool(re.search("error|stderr", PurePath(location.name).name))
 
 
-def _failure(error: CaptureError, files: int) -> CaptureError:
+def _suggest_skipping(error: CaptureError, files: int) -> CaptureError:
     if files == 1:
         return error
     return type(error)(error.name, error.cause, f"{error.way_out} To go on without it, pass --skip-unreadable.")
@@ -368,7 +368,7 @@ def _refuse_lost_siblings(passed_over: list[tuple[Location, CaptureError]], read
     for location, error in passed_over:
         like_in_type = isinstance(error, BinaryFileError) and PurePath(location.name).suffix in suffixes
         if like_in_type or (isinstance(error, UnknownFormatError) and shape(location) in shapes):
-            raise _failure(error, len(read) + 1)
+            raise _suggest_skipping(error, len(read) + 1)
 
 
 def apart(before: Sequence[Location], after: Sequence[Location]) -> tuple[list[Location], list[Location]]:

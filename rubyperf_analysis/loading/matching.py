@@ -48,7 +48,7 @@ def match(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
     outer, inner = outer.rename({"row": "outer"}), inner.rename({"row": "inner", "place": "host"})
     # A client may send one id with all its requests.
     has_id = outer["id"].is_not_null() & ~outer["id"].is_in(repeated_values(outer["id"]).implode())
-    by_id = candidates = pl.concat(_with_same_id(outer, has_id, inner))
+    by_id = candidates = pl.concat(_pair_by_id(outer, has_id, inner))
     repeats = candidates["inner"].clear()
     if (shared := repeated_values(candidates["outer"])).len():
         fit = ("finished", pl.col("status") == pl.col("status_outer"), "took")
@@ -65,18 +65,18 @@ def match(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
     outer = outer.filter(~is_settled)
     outer, inner = outer.drop_nulls(["path", "end"]), inner.drop_nulls(["path", "end"])
     alone = inner.unique("path", keep="none").join(outer.unique("path", keep="none"), on="path", suffix="_outer")
-    clocks = _clocks(by_id if by_id.height else alone)
-    inner = _on_one_clock(inner, clocks)
-    hosts = _hosts(by_id if by_id.height else _by_rank(outer, inner, ["path", "status"], 0, only_alone=True))
+    clocks = _find_wrong_clocks(by_id if by_id.height else alone)
+    inner = _correct_clocks(inner, clocks)
+    hosts = _find_hosts(by_id if by_id.height else _pair_by_rank(outer, inner, ["path", "status"], 0, only_alone=True))
     placed, keys = (outer.join(hosts, on="place"), ["path", "host"]) if hosts.height else (outer, ["path"])
     found = [by_id.select(_PAIR)]
     # What the proxy gave up on may have been tried on any host, whichever place it logged last.
     given_up = outer.filter(pl.col("status").is_in(_UNANSWERED))
     steps = [
-        (placed, partial(_by_rank, keys=[*keys, "status"], shift_s=0)),
-        *((placed, partial(_by_rank, keys=[*keys, "status"], shift_s=each, order="took")) for each in _SHIFTS_S),
-        *[(placed, partial(_by_start, keys=keys))] * _ROUNDS_BY_START,
-        *[(given_up, partial(_by_start, keys=["path"]))] * _ROUNDS_BY_START,
+        (placed, partial(_pair_by_rank, keys=[*keys, "status"], shift_s=0)),
+        *((placed, partial(_pair_by_rank, keys=[*keys, "status"], shift_s=each, order="took")) for each in _SHIFTS_S),
+        *[(placed, partial(_pair_by_start, keys=keys))] * _ROUNDS_BY_START,
+        *[(given_up, partial(_pair_by_start, keys=["path"]))] * _ROUNDS_BY_START,
     ]
     for side, pairs_of in steps:
         free = side.join(pl.concat(found), on="outer", how="anti") if inner.height else side.clear()
@@ -86,13 +86,13 @@ def match(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
     return Matches(pl.concat(found), repeats, hosts, clocks)
 
 
-def _with_same_id(outer: pl.DataFrame, has_id: pl.Series, inner: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _pair_by_id(outer: pl.DataFrame, has_id: pl.Series, inner: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """A share of the ids at a time, since the join is the peak of memory for a whole day."""
     shares = outer.height // _IDS_AT_ONCE + 1
     for share in range(shares):
         is_due = pl.col("id") % shares == share
-        told = outer.select("id", "outer", "place", "status", "end").filter(has_id, is_due)
-        yield inner.drop("path").filter(is_due).join(told, on="id", suffix="_outer").drop("id")
+        logged = outer.select("id", "outer", "place", "status", "end").filter(has_id, is_due)
+        yield inner.drop("path").filter(is_due).join(logged, on="id", suffix="_outer").drop("id")
 
 
 def repeated_values(values: pl.Series) -> pl.Series:
@@ -101,12 +101,12 @@ def repeated_values(values: pl.Series) -> pl.Series:
     return ordered.filter(ordered == ordered.shift())
 
 
-def _on_one_clock(keys: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
+def _correct_clocks(keys: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
     offset = pl.col("log").replace_strict(clocks["log"], clocks["offset"], default=0, return_dtype=pl.Int64)
     return keys.with_columns(pl.col("end") + offset) if clocks.height else keys
 
 
-def _clocks(pairs: pl.DataFrame) -> pl.DataFrame:
+def _find_wrong_clocks(pairs: pl.DataFrame) -> pl.DataFrame:
     """Where most pairs of a log lie the same long way apart."""
     gap = pl.col("end_outer") - pl.col("end")
     agreeing = ((gap - gap.median()).abs() < _WRONG_CLOCK_US).sum()
@@ -117,13 +117,13 @@ def _clocks(pairs: pl.DataFrame) -> pl.DataFrame:
     return logs.filter(is_sure, pl.col("offset").abs() >= _WRONG_CLOCK_US).select("log", whole_seconds)
 
 
-def _hosts(pairs: pl.DataFrame) -> pl.DataFrame:
+def _find_hosts(pairs: pl.DataFrame) -> pl.DataFrame:
     counts, count = pairs.group_by("place", "host").len().drop_nulls(), pl.col("len")
     is_sure = (count >= _SURE_SHARE * count.sum().over("place")) & (count >= _STRAY_SHARE * count.max().over("host"))
     return counts.filter(is_sure).select("place", "host")
 
 
-def _by_start(outer: pl.DataFrame, inner: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+def _pair_by_start(outer: pl.DataFrame, inner: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """What the proxy gave up on, or sent slowly, ends at another time. It began within the proxy's request."""
     start = (pl.col("end") - pl.col("took").fill_null(0)).alias("start")
     near = (
@@ -149,7 +149,7 @@ def _is_within() -> pl.Expr:
     return (pl.col("took") <= pl.col("took_outer") + _ROUNDING_US).fill_null(True)
 
 
-def _by_rank(
+def _pair_by_rank(
     outer: pl.DataFrame,
     inner: pl.DataFrame,
     keys: list[str],

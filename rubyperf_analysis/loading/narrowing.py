@@ -68,7 +68,7 @@ def needs_whole(selection: Selection, files: int) -> bool:
 
 
 def settle(captures: Sequence[Capture], selection: Selection) -> Part:
-    selection, hosts = _on_one_clock(selection, captures), hosts_of(captures)
+    selection, hosts = _resolve_times(selection, captures), hosts_of(captures)
     logs = [capture for capture in captures if keeps_records(capture.summary)]
     conditions, table, hint, lines = unsettled(selection), logs[0].table if logs else None, "", {}
     if logs and (conditions or logs[0].records):
@@ -76,8 +76,8 @@ def settle(captures: Sequence[Capture], selection: Selection) -> Part:
         if not table.rows.select(pl.col("pid").count()).collect().item():  # pidstat may have the process all the same
             conditions = [condition for condition in conditions if condition[0] != "pid"]
     if table and conditions:
-        table, hint = _where(table, conditions)
-        lines = _lines_of(table)
+        table, hint = _filter_table(table, conditions)
+        lines = _find_lines(table)
     aspects = frozenset(aspect_of(name) for name, _ in conditions)
     wanted = [set(values) for name, values in selection.fields if name == "host"]
     if wanted and not logs and (known := sorted(set(filter(None, hosts.values())))):
@@ -86,39 +86,39 @@ def settle(captures: Sequence[Capture], selection: Selection) -> Part:
     for capture in captures:
         own = [replace(location, host=hosts[location.name]) for location in capture.locations]
         if capture in logs:
-            locations += _with_lines(own, capture.summary.format, lines, aspects) if aspects else own
+            locations += _choose_lines(own, capture.summary.format, lines, aspects) if aspects else own
         elif wanted and not capture.is_saved and capture.summary.kind not in _SHARED_KINDS:
             chosen = (each for each in own if each.host is None or all(each.host in names for names in wanted))
-            locations += [_chosen(each, frozenset(["host"])) if each.host else each for each in chosen]
+            locations += [_mark_choice(each, frozenset(["host"])) if each.host else each for each in chosen]
         else:
             locations += own
     selection = replace(selection, settled=frozenset(selection.conditions))
-    return Part(selection, list(dict.fromkeys(locations)), _during(table, selection) if table else None, hint)
+    return Part(selection, list(dict.fromkeys(locations)), _cut_to_time(table, selection) if table else None, hint)
 
 
-def _chosen(location: Location, aspects: frozenset[Aspect], numbers: pl.Series | None = None) -> Location:
+def _mark_choice(location: Location, aspects: frozenset[Aspect], numbers: pl.Series | None = None) -> Location:
     return replace(
         location, chosen=Choice(aspects | (location.chosen.aspects if location.chosen else aspects), numbers)
     )
 
 
-def _with_lines(
+def _choose_lines(
     locations: list[Location], format: str, lines: dict[str, pl.Series], aspects: frozenset[Aspect]
 ) -> list[Location]:
     """A file with no chosen request need not be read. One is, if there is no other, so that the capture stays."""
     found = [(each, lines.get(log_key(format, each.name))) for each in locations]
-    chosen = [_chosen(each, aspects, numbers) for each, numbers in found if numbers is not None]
-    return chosen or [_chosen(locations[0], aspects, pl.Series(dtype=pl.Int64))]
+    chosen = [_mark_choice(each, aspects, numbers) for each, numbers in found if numbers is not None]
+    return chosen or [_mark_choice(locations[0], aspects, pl.Series(dtype=pl.Int64))]
 
 
-def _lines_of(table: RequestTable) -> dict[str, pl.Series]:
+def _find_lines(table: RequestTable) -> dict[str, pl.Series]:
     origins = table.origins.join(table.rows.select("row"), on="row", how="semi")
     sides = [origins.select(log=f"{side}_log", number=f"{side}_number") for side in ("outer", "inner")]
     by_log = pl.concat(sides).drop_nulls().collect(engine="streaming").partition_by("log", as_dict=True)
     return {log: numbers["number"] for (log,), numbers in by_log.items()}
 
 
-def _where(table: RequestTable, conditions: Sequence[Condition]) -> tuple[RequestTable, str]:
+def _filter_table(table: RequestTable, conditions: Sequence[Condition]) -> tuple[RequestTable, str]:
     rows, columns = table.rows, group_columns(table)
     for name, values in conditions:
         if name not in columns:
@@ -126,7 +126,9 @@ def _where(table: RequestTable, conditions: Sequence[Condition]) -> tuple[Reques
         found = [_is_endpoint(table, each) if name == "endpoint" else _has_value(table, name, each) for each in values]
         # One misspelt value among several is refused too.
         if missing := [value for value, test in zip(values, found, strict=True) if test is None]:
-            known = _commonest(table, name) + (_commonest(table, "route") if name == "endpoint" else [])
+            known = _list_common_values(table, name) + (
+                _list_common_values(table, "route") if name == "endpoint" else []
+            )
             hint = f" No request has {name}={missing[0]}.{choices(missing[0], known)}"
             return replace(table, rows=rows.clear()), hint
         rows = rows.filter(pl.any_horizontal(test for test in found if test is not None))
@@ -134,7 +136,7 @@ def _where(table: RequestTable, conditions: Sequence[Condition]) -> tuple[Reques
     return replace(table, rows=rows), " No request meets all of those conditions at once." if is_empty else ""
 
 
-def _commonest(table: RequestTable, name: str) -> list[str]:
+def _list_common_values(table: RequestTable, name: str) -> list[str]:
     counts = table.rows.group_by(pl.col(name).cast(pl.String)).len().drop_nulls().collect(engine="streaming")
     return counts.sort("len", name, descending=[True, False]).head(_MOST_SUGGESTED)[name].to_list()
 
@@ -167,7 +169,7 @@ def _is_endpoint(table: RequestTable, wanted: str) -> pl.Expr | None:
     return pl.col("row").is_in(rows.implode()) if rows.len() else None
 
 
-def _during(table: RequestTable, selection: Selection) -> RequestTable:
+def _cut_to_time(table: RequestTable, selection: Selection) -> RequestTable:
     """By a request's end, as each log is cut."""
     end_us = pl.col("time").cast(pl.Int64) + (pl.col("latency_s").fill_null(0) * 1e6).round().cast(pl.Int64)
     rows = table.rows
@@ -175,7 +177,7 @@ def _during(table: RequestTable, selection: Selection) -> RequestTable:
     def instant_us(moment: Moment) -> int:
         if not isinstance(moment, datetime):
             return (selection.origin_us or 0) + round(moment * 1e6)
-        return round(moment.replace(tzinfo=moment.tzinfo or _zone(table.utc_offset_s)).timestamp() * 1e6)
+        return round(moment.replace(tzinfo=moment.tzinfo or _make_zone(table.utc_offset_s)).timestamp() * 1e6)
 
     if selection.origin_us is not None:  # otherwise the logs have no clock
         rows = rows if selection.since is None else rows.filter(end_us >= instant_us(selection.since))
@@ -183,11 +185,11 @@ def _during(table: RequestTable, selection: Selection) -> RequestTable:
     return replace(table, rows=rows)
 
 
-def _zone(offset_s: int) -> timezone:
+def _make_zone(offset_s: int) -> timezone:
     return timezone(timedelta(seconds=offset_s))
 
 
-def _span_of(captures: Sequence[Capture]) -> Span | None:
+def _find_span(captures: Sequence[Capture]) -> Span | None:
     """Of the logs of requests, or else of any other logs."""
     spans = [
         (each.kind.is_user_facing, span)
@@ -198,35 +200,33 @@ def _span_of(captures: Sequence[Capture]) -> Span | None:
     return (min(first for first, _ in best), max(last for _, last in best)) if best else None
 
 
-def _span_of_events(captures: Sequence[Capture]) -> Span | None:
+def _find_span_of_events(captures: Sequence[Capture]) -> Span | None:
     dated = (each for each in captures if "time" in each.kind.columns and not each.is_saved)
     times = pl.concat([pl.Series(dtype=pl.Int64), *(each.events(["time"])["time"].cast(pl.Int64) for each in dated)])
     first, last = times.to_frame("time").select(first=pl.col("time").min(), last=pl.col("time").max()).row(0)
     return None if first is None else (first, last)
 
 
-def _zone_of(captures: Sequence[Capture]) -> timezone:
+def _find_zone(captures: Sequence[Capture]) -> timezone:
     offsets = Counter(each.summary.meta["utc_offset_s"] for each in captures if "utc_offset_s" in each.summary.meta)
-    return _zone(max(offsets, key=offsets.__getitem__, default=0))
+    return _make_zone(max(offsets, key=offsets.__getitem__, default=0))
 
 
-def _on_one_clock(selection: Selection, captures: Sequence[Capture]) -> Selection:
-    span = _span_of(captures)
+def _resolve_times(selection: Selection, captures: Sequence[Capture]) -> Selection:
+    span = _find_span(captures)
     if span and selection.origin_us is None:
         selection = replace(selection, origin_us=span[0])
     if not any(selection.of_day):
         return selection
     # A capture that tells only the time of day is cut by that, whatever the date.
-    first, last = (datetime.fromtimestamp(us / 1e6, UTC) for us in span or _span_of_events(captures) or (0, 0))
-    zone, (start, end) = _zone_of(captures), selection.of_day
-    since = _with_date(start, first, last, zone) if start else None
-    until = _with_date(end, first, last, zone, after=since) if end else None
+    first, last = (datetime.fromtimestamp(us / 1e6, UTC) for us in span or _find_span_of_events(captures) or (0, 0))
+    zone, (start, end) = _find_zone(captures), selection.of_day
+    since = _add_date(start, first, last, zone) if start else None
+    until = _add_date(end, first, last, zone, after=since) if end else None
     return replace(selection, of_day=(None, None)).narrowed(Selection(since, until))
 
 
-def _with_date(
-    of_day: time, first: datetime, last: datetime, zone: timezone, after: datetime | None = None
-) -> datetime:
+def _add_date(of_day: time, first: datetime, last: datetime, zone: timezone, after: datetime | None = None) -> datetime:
     """The one such moment within the logs, or else the nearest."""
     days = (first.date() + timedelta(days=count) for count in range(-1, (last - first).days + 3))
     moments = [datetime.combine(day, of_day, of_day.tzinfo or zone) for day in days]
@@ -253,8 +253,8 @@ def refuse_if_nothing(captures: Sequence[Capture], whole: Sequence[Capture] = ()
     named = [*whole, *captures]
     first = next((each for each in named if each.kind.is_user_facing), named[0])
     selection = captures[0].options.selection if captures else Selection()
-    if not hint and selection.moments and (span := _span_of(whole)):
-        start, end = (written(datetime.fromtimestamp(us // 1_000_000, _zone_of(whole))) for us in span)
+    if not hint and selection.moments and (span := _find_span(whole)):
+        start, end = (written(datetime.fromtimestamp(us // 1_000_000, _find_zone(whole))) for us in span)
         hint = f" The logs run from {start} to {end}, which is {(span[1] - span[0]) / 1e6:,.0f} s."
     for column, wanted in (("thread_name", selection.thread), ("pid", selection.pid)):
         known = (str(name) for each in whole for name in each.rows.get_column(column, default=pl.Series()).drop_nulls())

@@ -32,7 +32,7 @@ def readings_of(captures: Sequence[Capture]) -> pl.DataFrame:
                 file="source",
                 format=pl.lit(capture.summary.format),
                 host=pl.coalesce("host" if capture.summary.format == HEROKU_METRICS.name else by_path, "host"),
-                time=_time_in_utc(offsets.get(file, 0), middle_s),
+                time=_convert_to_utc(offsets.get(file, 0), middle_s),
             )
             parts.append(rows.select(parts[0].columns))
     command = pl.col("command")
@@ -64,7 +64,7 @@ def _find_middle_s(captures: Sequence[Capture]) -> float | None:
     return (min(start for start, _ in spans) + max(end for _, end in spans)) / 2e6 if spans else None
 
 
-def _time_in_utc(offset_s: int, middle_s: float | None) -> pl.Expr:
+def _convert_to_utc(offset_s: int, middle_s: float | None) -> pl.Expr:
     """top prints only the time of day, so its capture is put on the day that brings it nearest to the logs."""
     dated = pl.when("zone_known").then("time").otherwise(pl.col("time") - pl.duration(seconds=offset_s))
     if middle_s is None:

@@ -65,13 +65,13 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading, location: Location
     kept = Kept(Records(location.name) if reading.options.keeps_requests else None)
     batches = apply_edits(batches, location)
     if location.has_siblings:
-        batches = _noting_ids(batches if location.mended else _without_halves(batches, kept), kept)
-    return reducing.reduce(_noting_records(reducing.prepare_batches(batches, reading), kept), reading), kept
+        batches = _note_ids(batches if location.mended else _hold_back_halves(batches, kept), kept)
+    return reducing.reduce(_note_records(reducing.prepare_batches(batches, reading), kept), reading), kept
 
 
 def apply_edits(batches: Iterator[pl.DataFrame], location: Location) -> Iterator[pl.DataFrame]:
     """A reader's batches, as the other files of the incident have changed them."""
-    batches = _with_overdue(batches)
+    batches = _mark_overdue(batches)
     chosen = location.chosen.numbers if location.chosen else None
     if not (location.mended or location.repeated or chosen is not None):
         yield from batches
@@ -87,7 +87,7 @@ def apply_edits(batches: Iterator[pl.DataFrame], location: Location) -> Iterator
         yield batch if chosen is None else batch.filter(_NUMBER.is_in(chosen.implode()))
 
 
-def _with_overdue(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _mark_overdue(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Unfinished work is overdue if it ran for longer than any other before the log ended. It is in the last batch."""
     last_us = longest_us = seen = 0
     for batch in batches:
@@ -105,7 +105,7 @@ def _with_overdue(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         yield batch
 
 
-def _without_halves(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.DataFrame]:
+def _hold_back_halves(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.DataFrame]:
     for index, batch in enumerate(batches):
         is_half = pl.lit(False)
         if "finished" in batch.columns:
@@ -129,13 +129,13 @@ def ids_of(batch: pl.DataFrame) -> pl.DataFrame:
     return hashed.filter(~_IS_UNFINISHED, pl.col("request_id").is_not_null()).select(*IDS)
 
 
-def _noting_ids(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.DataFrame]:
+def _note_ids(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.DataFrame]:
     for batch in batches:
         kept.note_ids(batch)
         yield batch
 
 
-def _noting_records(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.DataFrame]:
+def _note_records(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.DataFrame]:
     for batch in batches:
         if kept.records is not None:
             kept.records.add(batch)
@@ -145,8 +145,8 @@ def _noting_records(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.
 def find_repeats(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
     """The later log's ids that the earlier has too. An id that a log has twice is a client's, and proves nothing."""
     keys = ["id", "uri"]
-    hopeful = earlier.filter(pl.col("id").is_in(later["id"].implode()))
-    pairs = later.unique(keys, keep="none").join(hopeful, on=keys)
+    candidates = earlier.filter(pl.col("id").is_in(later["id"].implode()))
+    pairs = later.unique(keys, keep="none").join(candidates, on=keys)
     return pairs.filter(((pl.col("time") - pl.col("time_right")).abs() <= SAME_REQUEST_US).fill_null(True))
 
 

@@ -78,16 +78,18 @@ def request_table(captures: Sequence[Capture]) -> RequestTable:
         (capture.table for capture in captures if capture.table and keeps_records(capture.summary)), None
     ):
         return narrowed
-    logs = _logs_of(captures)
+    logs = _list_logs(captures)
     offset_s = next((each.summary.meta["utc_offset_s"] for each in captures if "utc_offset_s" in each.summary.meta), 0)
-    templates, statements = _details(logs, "templates", TEMPLATE), _details(logs, "statements", STATEMENT)
+    templates, statements = _scan_details(logs, "templates", TEMPLATE), _scan_details(logs, "statements", STATEMENT)
     if not logs:
         origins = pl.LazyFrame(schema=dict.fromkeys(_ORIGINS, pl.String) | {"row": pl.UInt32})
         return RequestTable(pl.LazyFrame(schema=COLUMNS), (), templates, statements, offset_s, origins)
-    named = routes.route_table(_routes_seen(logs))
+    named = routes.route_table(_count_routes(logs))
     tags = sorted({name for log in logs for part in log.records.requests for name in part.columns if FIELD in name})
-    stretches = [Spooled(_rows(pairs, logs, named, tags)) for pairs in _pairs(logs).iter_slices(_ROWS_AT_ONCE)]
-    fields = _fields(named, tags)
+    stretches = [
+        Spooled(_build_rows(pairs, logs, named, tags)) for pairs in _pair_records(logs).iter_slices(_ROWS_AT_ONCE)
+    ]
+    fields = _name_fields(named, tags)
     whole = pl.concat([each.lasting() for each in stretches])
     rows = whole.select(*(pl.col(name).cast(dtype) for name, dtype in COLUMNS.items()), **fields)
     return RequestTable(rows, tuple(fields), templates, statements, offset_s, whole.select(_ORIGINS))
@@ -103,7 +105,7 @@ def log_key(format: str, file: str) -> str:
     return f"{format}:{file}"
 
 
-def _logs_of(captures: Sequence[Capture]) -> list[_Log]:
+def _list_logs(captures: Sequence[Capture]) -> list[_Log]:
     """A load tool's log is used only where there is no server's, which tells of the same requests."""
     hosts = hosts_of(captures)
     found = [
@@ -134,7 +136,7 @@ def _logs_of(captures: Sequence[Capture]) -> list[_Log]:
     ]
 
 
-def _details(logs: Sequence[_Log], name: str, schema: Schema) -> pl.LazyFrame:
+def _scan_details(logs: Sequence[_Log], name: str, schema: Schema) -> pl.LazyFrame:
     parts = [
         part.lasting().with_columns(pl.col("row") + log.first_row)
         for log in logs
@@ -143,17 +145,17 @@ def _details(logs: Sequence[_Log], name: str, schema: Schema) -> pl.LazyFrame:
     return pl.concat([pl.LazyFrame(schema=schema), *parts], how="diagonal").cast({pl.Categorical: pl.String})
 
 
-def _parts(log: _Log) -> Iterator[tuple[int, Spooled]]:
+def _number_batches(log: _Log) -> Iterator[tuple[int, Spooled]]:
     """Each batch of records, after the number of its first row."""
     heights = (part.height for part in log.records.requests)
     return zip(accumulate(heights, initial=log.first_row), log.records.requests, strict=False)
 
 
-def _scan(logs: Sequence[_Log]) -> pl.LazyFrame:
+def _scan_records(logs: Sequence[_Log]) -> pl.LazyFrame:
     parts = [
-        part.lazy.with_row_index("row", first).with_columns(**_facts(log))
+        part.lazy.with_row_index("row", first).with_columns(**_describe_log(log))
         for log in logs
-        for first, part in _parts(log)
+        for first, part in _number_batches(log)
     ]
     return pl.concat([pl.LazyFrame(schema=_RECORD), *parts], how="diagonal")
 
@@ -166,20 +168,20 @@ _RECORD: Schema = {
 }
 
 
-def _facts(log: _Log) -> dict[str, pl.Expr]:
+def _describe_log(log: _Log) -> dict[str, pl.Expr]:
     texts = {"file": log.records.file, "file_host": log.host, "source": log.stream}
     texts |= {} if log.names_its_host else {"server": log.host}
     texts["key"] = log_key(log.format, log.records.file)
     return {"log": pl.lit(log.writer, pl.UInt32), **{name: pl.lit(text, _TEXT) for name, text in texts.items()}}
 
 
-def _routes_seen(logs: Sequence[_Log]) -> pl.DataFrame:
-    seen = _scan(logs).group_by("method", "route", "action")
+def _count_routes(logs: Sequence[_Log]) -> pl.DataFrame:
+    seen = _scan_records(logs).group_by("method", "route", "action")
     counted = seen.agg(count=pl.len(), answered=(pl.col("status") < 400).sum()).collect(engine="streaming")
     return counted.cast({pl.Categorical: pl.String})
 
 
-def _keys(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
+def _read_keys(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
     """What `matching` needs. An outer record's time is that of its upstream, which is nearest to the inner's.
 
     A job goes by its class and its end alone.
@@ -189,15 +191,15 @@ def _keys(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
     took = pl.when(~is_job).then(pl.coalesce("upstream_s", "latency_s"))
     path = pl.when(is_job).then(pl.col("action").cast(pl.String)).otherwise("path").alias("path")
     return (
-        _scan(logs)
+        _scan_records(logs)
         .select(
             "row",
             "log",
             "status",
             host=host,
-            place=_short_hash(host, "upstream") if is_outer else host,
+            place=_hash_short(host, "upstream") if is_outer else host,
             id=pl.when(pl.col("request_id").is_not_null()).then(pl.col("request_id").hash()),
-            path=pl.when(path.is_not_null() & pl.col("proxied").fill_null(True)).then(_short_hash("method", path)),
+            path=pl.when(path.is_not_null() & pl.col("proxied").fill_null(True)).then(_hash_short("method", path)),
             finished=pl.col("finished").fill_null(True),
             end=pl.col("time") - microseconds((pl.col("latency_s") - took).clip(0)).fill_null(0) // _SECOND * _SECOND,
             took=microseconds(took),
@@ -207,17 +209,17 @@ def _keys(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
     )
 
 
-def _short_hash(*parts: str | pl.Expr) -> pl.Expr:
+def _hash_short(*parts: str | pl.Expr) -> pl.Expr:
     """Enough for what is compared only within a few seconds."""
     return pl.struct(*parts).hash().cast(pl.UInt32, wrap_numerical=True)
 
 
-def _once_each(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
+def _read_distinct_keys(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
     """The keys of one side, less those that another of its logs has too. The longest record of a request stays."""
-    kept = _keys([], is_outer=is_outer)
+    kept = _read_keys([], is_outer=is_outer)
     for format in dict.fromkeys(log.format for log in logs):
         own = [log for log in logs if log.format == format]
-        keys = _keys(own, is_outer=is_outer)
+        keys = _read_keys(own, is_outer=is_outer)
         if kept.height:
             twins = matching.match(kept.drop("host").with_columns(place=0), keys.drop("host").with_columns(place=None))
             keys = keys.filter(~pl.col("row").is_in(twins.pairs["inner"].implode()))
@@ -229,14 +231,14 @@ def _once_each(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame:
     return kept.filter(~pl.col("row").is_in(repeats["row"].implode())) if repeats.height else kept
 
 
-def _pairs(logs: Sequence[_Log]) -> pl.DataFrame:
+def _pair_records(logs: Sequence[_Log]) -> pl.DataFrame:
     """A row for each request, in order of time: its `outer` and `inner` records, its `start`, and `sent_to`."""
-    outer = _once_each([log for log in logs if log.stream == "proxy"], is_outer=True)
-    inner = _once_each([log for log in logs if log.stream == "application"], is_outer=False)
+    outer = _read_distinct_keys([log for log in logs if log.stream == "proxy"], is_outer=True)
+    inner = _read_distinct_keys([log for log in logs if log.stream == "application"], is_outer=False)
     # Of a job that both Active Job and Sidekiq log, Active Job's record says more.
     jobs = sorted((log for log in logs if log.stream == "jobs"), key=lambda log: log.format != "active-job")
     cable = [log for log in logs if log.stream == "cable"]
-    others = pl.concat([_once_each(jobs, is_outer=False), _keys(cable, is_outer=False)])
+    others = pl.concat([_read_distinct_keys(jobs, is_outer=False), _read_keys(cable, is_outer=False)])
     found = matching.match(outer.drop("host", "start"), inner.drop("host", "start"))
     # A proxy's own host served the request if the application runs there too, or if each host has a proxy.
     is_beside = pl.col("host").is_in(inner["host"].unique().implode()) | (outer["host"].drop_nulls().n_unique() > 1)
@@ -252,13 +254,13 @@ def _pairs(logs: Sequence[_Log]) -> pl.DataFrame:
         .scatter(inner["inner"], pl.int_range(inner.height, dtype=pl.UInt32, eager=True))
         .gather(partners)
     )
-    outer = outer.with_columns(start=_start(inner["start"].gather(at), inner["end"].gather(at)), inner=partners)
+    outer = outer.with_columns(start=_choose_start(inner["start"].gather(at), inner["end"].gather(at)), inner=partners)
     alone = inner.filter(~pl.col("inner").is_in(pl.concat([found.pairs["inner"], found.repeats]).implode()))
     both = pl.concat([outer.drop("end"), alone.drop("end")], how="diagonal")
     return both[both["start"].arg_sort()]
 
 
-def _start(inner_start: pl.Series, inner_end: pl.Series) -> pl.Expr:
+def _choose_start(inner_start: pl.Series, inner_end: pl.Series) -> pl.Expr:
     """By the proxy's clock, unless that has whole seconds and the application's tells more."""
     start, end = pl.col("start"), pl.col("end")
     fraction = pl.lit(inner_end) - end
@@ -266,14 +268,14 @@ def _start(inner_start: pl.Series, inner_end: pl.Series) -> pl.Expr:
     return pl.when(is_finer).then(start + fraction).otherwise(start).fill_null(pl.lit(inner_start))
 
 
-def _records(rows: pl.Series, logs: Sequence[_Log], tags: Sequence[str]) -> pl.DataFrame:
+def _fetch_records(rows: pl.Series, logs: Sequence[_Log], tags: Sequence[str]) -> pl.DataFrame:
     """The records of these numbers in their order, and a row of nulls for a null."""
     wanted, parts = rows.drop_nulls().sort(), []
     for log in logs:
-        for first, part in _parts(log):
+        for first, part in _number_batches(log):
             low, high = wanted.search_sorted(first), wanted.search_sorted(first + part.height)
             if high > low:
-                parts.append(part.lazy.collect()[wanted[low:high] - first].with_columns(**_facts(log)))
+                parts.append(part.lazy.collect()[wanted[low:high] - first].with_columns(**_describe_log(log)))
     found = pl.concat(parts, how="diagonal", rechunk=True)[rows.rank("ordinal") - 1] if parts else rows.to_frame()
     schema = {**_RECORD, **dict.fromkeys(tags, _TEXT)}
     return conform(found.with_columns(row=rows), schema).select(*schema)
@@ -295,8 +297,10 @@ def _innermost(name: str) -> pl.Expr:
     return pl.coalesce(_inner(name), _outer(name)).alias(name)
 
 
-def _rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, tags: Sequence[str]) -> pl.DataFrame:
-    sides = [_records(pairs[side], logs, tags).select(pl.all().name.prefix(f"{side}.")) for side in ("outer", "inner")]
+def _build_rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, tags: Sequence[str]) -> pl.DataFrame:
+    sides = [
+        _fetch_records(pairs[side], logs, tags).select(pl.all().name.prefix(f"{side}.")) for side in ("outer", "inner")
+    ]
     has_route = _inner("route").is_not_null()
     both = pairs.hstack(sides[0]).hstack(sides[1]).lazy()
     both = both.with_columns(
@@ -312,7 +316,7 @@ def _rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, tags: 
     usual_action = pl.when(proxied.fill_null(True)).then("usual_action")
     is_answered = (_outer("status") < 499).fill_null(False)
     return (
-        _with_parts(both, is_job.fill_null(False))
+        _split_latency(both, is_job.fill_null(False))
         .select(
             *map(_innermost, ("row", "request_id", "pid", "error", "file", *tags)),
             *map(_outermost, ("client", "user_agent", "upstream", "bytes", "retries")),
@@ -348,7 +352,7 @@ def _rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, tags: 
     )
 
 
-def _with_parts(both: pl.LazyFrame, is_job: pl.Expr) -> pl.LazyFrame:
+def _split_latency(both: pl.LazyFrame, is_job: pl.Expr) -> pl.LazyFrame:
     """Cuts the latency from the outside in. No layer gets more than the one around it, whatever the logs' rounding."""
     latency, upstream, inside, left = (pl.col(name) for name in ("latency_s", "upstream_s", "inside_s", "left_s"))
 
@@ -384,7 +388,7 @@ def _with_parts(both: pl.LazyFrame, is_job: pl.Expr) -> pl.LazyFrame:
     return both.with_columns(pl.col("latency_s", *PARTS).clip(0).round(9))
 
 
-def _fields(named: pl.DataFrame, tags: Sequence[str]) -> dict[str, pl.Expr]:
+def _name_fields(named: pl.DataFrame, tags: Sequence[str]) -> dict[str, pl.Expr]:
     """A tag comes before an id of the same name. Each is worked out only by a query that asks for it."""
     sources: dict[str, list[pl.Expr]] = {}
     for tag in tags:

@@ -65,23 +65,23 @@ def join_pieces(files: Sequence[Piece]) -> Piece:
 
 def layout_of(pieces: Sequence[Piece], grouping: Grouping) -> Layout:
     runs: defaultdict[object, list[int]] = defaultdict(list)
-    periods = _periods(pieces)
+    periods = _find_periods(pieces)
     for number, piece in enumerate(pieces):
         usual = periods.get(number, number) if piece.saved_run is None else (piece.name, piece.saved_run)
         keys = {"auto": usual, "files": number, "folders": PurePath(piece.name).parent, "one": None}
         runs[keys[grouping]].append(number)
-    return tuple(_side_by_side(numbers, pieces) for numbers in runs.values())
+    return tuple(_chain_pieces(numbers, pieces) for numbers in runs.values())
 
 
-def _in_time(numbers: Sequence[int], pieces: Sequence[Piece]) -> list[tuple[Span, int]]:
+def _sort_by_time(numbers: Sequence[int], pieces: Sequence[Piece]) -> list[tuple[Span, int]]:
     return sorted((span, number) for number in numbers if (span := pieces[number].span))
 
 
-def _periods(pieces: Sequence[Piece]) -> dict[int, int]:
+def _find_periods(pieces: Sequence[Piece]) -> dict[int, int]:
     """For each piece with times, the first piece of the unbroken stretch of time that it lies in."""
     first_of: dict[int, int] = {}
     leader = reach_us = None
-    for (start, end), number in _in_time(range(len(pieces)), pieces):
+    for (start, end), number in _sort_by_time(range(len(pieces)), pieces):
         pause_us = _USUAL_GAPS * (end - start) / max(pieces[number].size, _USUAL_GAPS) / 2
         if leader is None or reach_us is None or start - pause_us > reach_us:
             leader, reach_us = number, 0.0
@@ -91,11 +91,11 @@ def _periods(pieces: Sequence[Piece]) -> dict[int, int]:
     return first_of if leader is None else first_of | dict.fromkeys(empty, leader)
 
 
-def _side_by_side(numbers: Sequence[int], pieces: Sequence[Piece]) -> tuple[tuple[int, ...], ...]:
+def _chain_pieces(numbers: Sequence[int], pieces: Sequence[Piece]) -> tuple[tuple[int, ...], ...]:
     """Chain each piece to one that has ended, from its own folder if possible."""
     chains: list[list[int]] = []
     ends: list[int] = []
-    for (start, end), number in _in_time(numbers, pieces):
+    for (start, end), number in _sort_by_time(numbers, pieces):
         free = [index for index, last in enumerate(ends) if last <= start + min(_CLOCK_US, (end - start) // 2)]
         free.sort(
             key=lambda index: PurePath(pieces[chains[index][0]].name).parent != PurePath(pieces[number].name).parent

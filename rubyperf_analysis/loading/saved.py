@@ -18,7 +18,7 @@ from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Summary, Table
 from rubyperf_analysis.source.options import ReadOptions
-from rubyperf_analysis.source.reading import Caveat
+from rubyperf_analysis.source.reading import SIGNS_OF_DAMAGE, Caveat
 from rubyperf_analysis.source.stream import Head, Source
 
 VERSION = 1
@@ -27,10 +27,6 @@ _MARK = "rubyperf_summary"
 _OPENING = Regex(
     r"(?:[^{\n]{0,200}\n){0,9}+\s*+(\{)\s*"
     rf'(?:"{_MARK}"\s*:|"captures"\s*:\s*\[\s*\{{\s*"(?:kind|format|basis|totals|diagnosis|runs)")'
-)
-_SIGNS_OF_DAMAGE = (
-    *(ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, UsageError),
-    *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
 )
 _UNREAD_IN_FIRST_RELEASE = "Not read: "
 _HOT_FRAME_IN_FIRST_RELEASE = " dominates the profile"
@@ -67,7 +63,7 @@ def dumps(captures: Sequence[Stored]) -> str:
                 "basis": each.whole.basis,
                 "totals": KINDS[each.whole.kind].totals(each.whole),  # for whoever reads a diff, and to notice edits
                 "diagnosis": each.diagnosis.to_dict(),
-                "runs": list(map(_run_to_dict, _numbered(each))),
+                "runs": list(map(_run_to_dict, _number_runs(each))),
             }
             for each in captures
         ],
@@ -75,7 +71,7 @@ def dumps(captures: Sequence[Stored]) -> str:
     return _format_json(document, 0) + "\n"
 
 
-def _numbered(capture: Stored) -> list[Summary]:
+def _number_runs(capture: Stored) -> list[Summary]:
     """A warning that a file was not read belongs to no run, and must outlive saving."""
     first, *others = (
         replace(file, meta={**file.meta, "run": number}) for number, files in enumerate(capture.runs) for file in files
@@ -125,35 +121,37 @@ def read(source: Source, options: ReadOptions) -> list[Summary]:
     """Return a summary for each run. All that later stages take on trust is checked here."""
     text = source.text()
     try:
-        document = _document_in(text)
-        if (version := _count(document, _MARK, least=1)) > VERSION:
+        document = _parse_document(text)
+        if (version := _get_count(document, _MARK, least=1)) > VERSION:
             cause = f"this summary has format version {version}, and this rubyperf reads up to {VERSION}"
             raise CaptureError(source.name, cause, "It was saved by a newer rubyperf: upgrade.")
-        summaries = [run for each in _field(document, "captures", list) for run in _runs_of(source.name, each)]
+        summaries = [run for each in _get_field(document, "captures", list) for run in _read_runs(source.name, each)]
         _require(summaries, "it holds no capture")
-    except _SIGNS_OF_DAMAGE as error:
+    except (*SIGNS_OF_DAMAGE, UsageError) as error:
         detail = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0][:200]
         cause = f"this saved summary is damaged ({detail.rstrip('.')})"
         raise CaptureError(source.name, cause, "Restore it from version control, or save it again.") from error
-    return [_warn_of_idle_options(options, summary) for summary in summaries]
+    return [_warn_of_unused_options(options, summary) for summary in summaries]
 
 
-def _document_in(text: str) -> Any:
+def _parse_document(text: str) -> Any:
     opening = _OPENING.match(text)
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite)
+    decoder = json.JSONDecoder(
+        object_pairs_hook=_refuse_repeated_keys, parse_float=_parse_finite, parse_constant=_parse_finite
+    )
     document, end = decoder.raw_decode(text, opening.start(1) if opening else 0)
     _require(not re.search(r'[{}"]', text[end:]), "more follows its end")
     return document
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A merge that kept both sides leaves a key twice, and JSON would silently take the second."""
     values = dict(pairs)
     _require(len(values) == len(pairs), "a key occurs twice")
     return values
 
 
-def _finite(text: str) -> float:
+def _parse_finite(text: str) -> float:
     _require(math.isfinite(value := float(text)), f"{text} is not a number")
     return value
 
@@ -163,26 +161,26 @@ def _require(condition: object, otherwise: str) -> None:
         raise ValueError(otherwise)
 
 
-def _field(stored: Mapping[str, Any], key: str, wanted: type) -> Any:
+def _get_field(stored: Mapping[str, Any], key: str, wanted: type) -> Any:
     _require(type(stored[key]) is wanted, f"{key!r} is not of the type {wanted.__name__}")
     return stored[key]
 
 
-def _count(stored: Mapping[str, Any], key: str, least: int = 0) -> int:
-    _require(least <= _field(stored, key, int) < 1 << 63, f"{key!r} is out of range")
+def _get_count(stored: Mapping[str, Any], key: str, least: int = 0) -> int:
+    _require(least <= _get_field(stored, key, int) < 1 << 63, f"{key!r} is out of range")
     return int(stored[key])
 
 
-def _runs_of(name: str, capture: Mapping[str, Any]) -> list[Summary]:
-    kind = KINDS[format_named(_field(capture, "format", str)).kind]
+def _read_runs(name: str, capture: Mapping[str, Any]) -> list[Summary]:
+    kind = KINDS[format_named(_get_field(capture, "format", str)).kind]
     _require(capture["kind"] == kind.name, "its kind does not fit its format")
-    diagnosis = _checked_diagnosis(capture["diagnosis"])
-    runs = [_run_from_dict(name, capture, run, diagnosis) for run in _field(capture, "runs", list)]
+    diagnosis = _check_diagnosis(capture["diagnosis"])
+    runs = [_run_from_dict(name, capture, run, diagnosis) for run in _get_field(capture, "runs", list)]
     _require(runs, "it holds no run")
     whole = merge(runs)
     totals = kind.totals(whole)
     # A total that a later release adds is not in the file, and is no sign of damage.
-    for total, stated in _field(capture, "totals", dict).items():
+    for total, stated in _get_field(capture, "totals", dict).items():
         given = totals[total]
         # The first release stated 0 for some unknown totals.
         agree = (
@@ -197,9 +195,12 @@ def _runs_of(name: str, capture: Mapping[str, Any]) -> list[Summary]:
     return runs
 
 
-def _checked_diagnosis(stored: Mapping[str, Any]) -> dict[str, Any]:
+def _check_diagnosis(stored: Mapping[str, Any]) -> dict[str, Any]:
     diagnosis = Diagnosis.from_dict(stored)
-    texts: list[object] = [*_field(stored, "ruled_out", list), *(why.reason for why in diagnosis.not_checked.values())]
+    texts: list[object] = [
+        *_get_field(stored, "ruled_out", list),
+        *(why.reason for why in diagnosis.not_checked.values()),
+    ]
     for each in diagnosis.findings:
         _require(each.confidence in ("confirmed", "suspected"), "a finding is neither confirmed nor suspected")
         texts += [
@@ -224,29 +225,29 @@ def _checked_diagnosis(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def _run_from_dict(name: str, capture: Mapping[str, Any], run: Mapping[str, Any], diagnosis: dict[str, Any]) -> Summary:
     specs = {table: spec for table, spec in KINDS[capture["kind"]].tables.items() if spec.saved}
-    meta, warnings = _field(run, "meta", dict), _field(run, "warnings", list)
+    meta, warnings = _get_field(run, "meta", dict), _get_field(run, "warnings", list)
     _require(all(isinstance(each, str) for each in warnings), "a warning is not text")
     _require(type(meta.get("run", 0)) is int, "a run's number is no number")
     unread = run.get("unread", [each for each in warnings if each.startswith(_UNREAD_IN_FIRST_RELEASE)])
-    stored = _field(run, "tables", dict)
+    stored = _get_field(run, "tables", dict)
     present = {table: spec for table, spec in specs.items() if table in stored or not spec.optional}
     return Summary(
         kind=capture["kind"],
         format=capture["format"],
         tables={table: _table_from_dict(table, stored[table], spec) for table, spec in present.items()},
-        basis=_field(capture, "basis", str),
+        basis=_get_field(capture, "basis", str),
         meta=meta,
         files=(name,),
-        lines_read=_count(run, "lines_read"),
-        skipped_lines=_count(run, "skipped_lines"),
-        partial=_field(run, "partial", bool),
+        lines_read=_get_count(run, "lines_read"),
+        skipped_lines=_get_count(run, "skipped_lines"),
+        partial=_get_field(run, "partial", bool),
         caveats=tuple(Caveat(name, each, code="unread" if each in unread else "") for each in warnings),
         stored_diagnoses=(diagnosis,),
     )
 
 
 def _table_from_dict(name: str, stored: Mapping[str, Any], spec: Table) -> pl.DataFrame:
-    columns, rows = _field(stored, "columns", list), _field(stored, "rows", list)
+    columns, rows = _get_field(stored, "columns", list), _get_field(stored, "rows", list)
     _require(len(set(columns)) == len(columns), f"a column of {name} occurs twice")
     _require(set(columns) >= {*spec.keys, *spec.required}, f"{name} lacks a column that tells its rows apart")
     _require(all(type(row) is list and len(row) == len(columns) for row in rows), f"a row of {name} is cut")
@@ -260,7 +261,7 @@ def _table_from_dict(name: str, stored: Mapping[str, Any], spec: Table) -> pl.Da
             lists = [[key] * n for key, n in zip(values, repeats, strict=True)] if column in spec.packed_by else values
             cells[column] = [value for each in lists for value in each]
     table = pl.DataFrame(
-        [_column(f"{name}.{column}", cells[column], spec) for column in spec.schema if column in cells]
+        [_build_column(f"{name}.{column}", cells[column], spec) for column in spec.schema if column in cells]
     )
     _require("repeats" not in columns or table["repeats"].sum() <= limits.SAVED_REPEATS, "too many repeats")
     combined = spec.combine([table])
@@ -268,7 +269,7 @@ def _table_from_dict(name: str, stored: Mapping[str, Any], spec: Table) -> pl.Da
     return combined
 
 
-def _column(path: str, values: list[Any], spec: Table) -> pl.Series:
+def _build_column(path: str, values: list[Any], spec: Table) -> pl.Series:
     """Polars would turn 1.5 into 1, true into 1 and 5 into "5"."""
     name = path.partition(".")[2]
     wanted = pl.Series(dtype=spec.schema[name]).dtype.to_python()
@@ -280,7 +281,7 @@ def _column(path: str, values: list[Any], spec: Table) -> pl.Series:
     return column
 
 
-def _warn_of_idle_options(options: ReadOptions, summary: Summary) -> Summary:
+def _warn_of_unused_options(options: ReadOptions, summary: Summary) -> Summary:
     """Its events and endpoints were settled when it was saved, and no option must seem to change them."""
     name, unused = summary.files[0], KINDS[summary.kind].unused_groups
     caveats = []

@@ -104,11 +104,11 @@ class Location:
                 if self.address == STDIN:
                     file = sys.stdin.buffer
                 elif self.is_url:
-                    with _fetching(self.name):
-                        file = stack.enter_context(_fsspec(self.address).open(self.address, "rb"))
+                    with _report_fetch_errors(self.name):
+                        file = stack.enter_context(_import_fsspec(self.address).open(self.address, "rb"))
                 else:
                     file = stack.enter_context(Path(self.address).open("rb"))
-                    if self.pinned and _checksum(file, self.pinned[0]) != self.pinned[1]:
+                    if self.pinned and _checksum_ends(file, self.pinned[0]) != self.pinned[1]:
                         way_out = "Let the capture end, or copy the file, and read it again."
                         raise CaptureError(self.name, "the file was rewritten after it was first read", way_out)
             except OSError as error:
@@ -116,7 +116,7 @@ class Location:
             yield file
 
 
-def _checksum(file: BinaryIO, size: int) -> int:
+def _checksum_ends(file: BinaryIO, size: int) -> int:
     """Of both ends of the first `size` bytes."""
     file.seek(max(size - _CHECKED_BYTES, 0))
     end = file.read(min(size, _CHECKED_BYTES))
@@ -126,12 +126,12 @@ def _checksum(file: BinaryIO, size: int) -> int:
     return zlib.crc32(start + end)
 
 
-def _pinned(location: Location) -> Location:
+def _pin_size(location: Location) -> Location:
     # A file that cannot be opened is reported when it is read.
     with contextlib.suppress(OSError):
         if size := location.size():
             with Path(location.address).open("rb") as file:
-                return replace(location, pinned=(size, _checksum(file, size)))
+                return replace(location, pinned=(size, _checksum_ends(file, size)))
     return location
 
 
@@ -146,9 +146,9 @@ def locate(paths: Paths) -> list[Location]:
         raise UsageError("No capture was named. Give a file, a folder or a glob.")
     found: dict[str, Location] = {}
     for path in named:
-        for location in _expand(path):
+        for location in _expand_path(path):
             found.setdefault(location.identity, location)
-    return list(map(_pinned, found.values()))
+    return list(map(_pin_size, found.values()))
 
 
 def rereadable(location: Location) -> Location:
@@ -170,13 +170,13 @@ def copy_of(location: Location, blocks: Iterable[bytes]) -> Location:
     return replace(location, address=copy.name, copied=True)
 
 
-def _expand(path: str) -> list[Location]:
+def _expand_path(path: str) -> list[Location]:
     if path == STDIN:
         return [Location("standard input", STDIN)]
     try:
         found = _expand_url(path) if _URL.match(path) else _expand_local(path)
     except OSError as error:
-        raise unreadable(_without_secrets(path), error) from error
+        raise unreadable(_hide_secrets(path), error) from error
     if not found:
         cause = "no file matches" if _WILDCARD.search(path) else "no such file, or an empty folder"
         raise CaptureError(path, cause, "Check the path.")
@@ -186,41 +186,41 @@ def _expand(path: str) -> list[Location]:
 def _expand_local(path: str) -> list[Location]:
     expanded = os.path.expanduser(path)  # noqa: PTH111 - Path would turn "" into the current folder
     literal = os.path.lexists(expanded)
-    matches = [expanded] if literal else sorted(glob.glob(expanded, recursive=True), key=_natural)  # noqa: PTH207
+    matches = [expanded] if literal else sorted(glob.glob(expanded, recursive=True), key=_key_by_numbers)  # noqa: PTH207
     found = []
     for match in map(Path, matches):
         if match.is_dir():
-            found += [Location(str(file), str(file.absolute()), in_folder=True) for file in _walk(match, set())]
+            found += [Location(str(file), str(file.absolute()), in_folder=True) for file in _walk_folder(match, set())]
         else:
             found.append(Location(str(match), str(match.absolute())))
     return found
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _walk_folder(folder: Path, seen: set[Path]) -> Iterator[Path]:
     """Links are followed, and a folder is entered once, which ends a loop."""
     seen.add(folder.resolve())
-    for entry in sorted(folder.iterdir(), key=lambda entry: _natural(entry.name)):
+    for entry in sorted(folder.iterdir(), key=lambda entry: _key_by_numbers(entry.name)):
         if entry.name.startswith("."):
             continue
         if entry.is_dir():
             # A link to a folder above is a loop too, and would bring in all that lies beside this one.
             if (real := entry.resolve()) not in seen and not folder.resolve().is_relative_to(real):
-                yield from _walk(entry, seen)
+                yield from _walk_folder(entry, seen)
         elif entry.is_file() or not entry.exists():  # A broken link is a lost capture, and must be reported.
             yield entry
 
 
 def _expand_url(url: str) -> list[Location]:
-    with _fetching(_without_secrets(url)):
-        system, path = _fsspec(url).core.url_to_fs(url)
+    with _report_fetch_errors(_hide_secrets(url)):
+        system, path = _import_fsspec(url).core.url_to_fs(url)
         if system.isfile(path):
-            return [Location(_without_secrets(url), url)]
-        matches = sorted(system.glob(path) if _WILDCARD.search(path) else [path], key=_natural)
-        files = [(file, file != match) for match in matches for file in sorted(system.find(match), key=_natural)]
+            return [Location(_hide_secrets(url), url)]
+        matches = sorted(system.glob(path) if _WILDCARD.search(path) else [path], key=_key_by_numbers)
+        files = [(file, file != match) for match in matches for file in sorted(system.find(match), key=_key_by_numbers)]
     # In a chain such as zip://*.log::s3://bucket/logs.zip, only the first link is a pattern.
     chain = "".join(url.partition("::")[1:])
     return [
-        Location(_without_secrets(address), address, in_folder)
+        Location(_hide_secrets(address), address, in_folder)
         for file, in_folder in files
         if not file.rpartition("/")[2].startswith(".")
         for address in [system.unstrip_protocol(file) + chain]
@@ -228,25 +228,25 @@ def _expand_url(url: str) -> list[Location]:
 
 
 @contextlib.contextmanager
-def _fetching(name: str) -> Iterator[None]:
+def _report_fetch_errors(name: str) -> Iterator[None]:
     """Each of fsspec's backends has errors of its own."""
     try:
         yield
     except RubyperfError:
         raise
     except Exception as error:
-        cause = f"cannot be fetched ({type(error).__name__}: {_without_secrets(str(error))})"
+        cause = f"cannot be fetched ({type(error).__name__}: {_hide_secrets(str(error))})"
         raise CaptureError(
             name, cause, "Check the URL, your credentials, and that its fsspec package is installed."
         ) from error
 
 
-def _without_secrets(url: str) -> str:
+def _hide_secrets(url: str) -> str:
     """A URL's name is shown in reports, and its password or signature must not be."""
     return re.sub(r"(?<=://)[^/@]*@|\?.*=.*", "", url)
 
 
-def _fsspec(url: str) -> Any:
+def _import_fsspec(url: str) -> Any:
     try:
         import fsspec
     except ImportError as error:
@@ -254,5 +254,5 @@ def _fsspec(url: str) -> Any:
     return fsspec
 
 
-def _natural(name: str) -> list[tuple[int, str]]:
+def _key_by_numbers(name: str) -> list[tuple[int, str]]:
     return [(len(part), part) if part.isdigit() else (0, part) for part in re.split(r"(\d+)", name)]

@@ -39,11 +39,11 @@ def shared_stretches(earlier: Mapping[str, pl.DataFrame], later: pl.DataFrame) -
     return {
         name: stretch
         for (name, marks), start in zip(earlier.items(), starts, strict=False)
-        if is_shared.slice(start, marks.height).sum() >= _FEWEST_SHARED and (stretch := _shared_stretch(marks, later))
+        if is_shared.slice(start, marks.height).sum() >= _FEWEST_SHARED and (stretch := _find_stretch(marks, later))
     }
 
 
-def _shared_stretch(earlier: pl.DataFrame, later: pl.DataFrame) -> Stretch | None:
+def _find_stretch(earlier: pl.DataFrame, later: pl.DataFrame) -> Stretch | None:
     pairs = later.unique("hash", keep="none").join(earlier.unique("hash", keep="none"), on="hash")
     if pairs.height < _FEWEST_SHARED:
         return None

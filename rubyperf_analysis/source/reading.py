@@ -24,6 +24,11 @@ FRAMING = (
     r"|PS [^>\n]*>|Script (?:started|done) )"
 )
 """Blank lines, code fences and shell prompts: what surrounds a pasted capture, and loses nothing when passed over."""
+SIGNS_OF_DAMAGE = (
+    *(ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError),
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
+)
+"""What a reader raises on damage that it has no message of its own for."""
 _LEAST_UNSPLIT_BYTES = limits.MIB
 """Splitting less than this costs too little to be put off."""
 

@@ -83,7 +83,7 @@ class Selection:
         names = ("since", "until", "endpoint", "thread", "pid")
         return replace(
             self,
-            **{name: _narrower(name, getattr(self, name), getattr(other, name)) for name in names},
+            **{name: _choose_narrower(name, getattr(self, name), getattr(other, name)) for name in names},
             fields=tuple(dict.fromkeys((*self.fields, *other.fields))),
             of_day=other.of_day if any(other.of_day) else self.of_day,
         )
@@ -94,7 +94,7 @@ def aspect_of(field: str) -> Aspect:
     return own.get(field, "field")
 
 
-def _narrower(name: str, old: Any, new: Any) -> Any:
+def _choose_narrower(name: str, old: Any, new: Any) -> Any:
     if old is None or new is None or old == new:
         return old if new is None else new
     try:

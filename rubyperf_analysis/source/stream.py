@@ -55,18 +55,18 @@ class Source:
     def _read(self, file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
         left = self._size or sys.maxsize
         try:
-            block = file.read(min(left, _to_line_end(file, self._chunk_bytes(0))))
+            block = file.read(min(left, _reach_line_end(file, self._choose_chunk_bytes(0))))
             size = 0 if is_packed(block) else self._size
             while block:
                 if progress:
                     progress(len(block))
                 left -= len(block)
                 yield block
-                block = file.read(min(left, _to_line_end(file, self._chunk_bytes(size))))
+                block = file.read(min(left, _reach_line_end(file, self._choose_chunk_bytes(size))))
         except OSError as error:
             raise unreadable(self.name, error) from error
 
-    def _chunk_bytes(self, size: int) -> int:
+    def _choose_chunk_bytes(self, size: int) -> int:
         return min(self.largest_chunk, max(_SMALLEST_CHUNK, size // _CHUNKS_PER_FILE))
 
     def head(self) -> Head:
@@ -88,7 +88,7 @@ class Source:
                 continue
             held_bytes += len(block)
             # The size of a pipe or an archive shows only as it is read, so take it to be half done.
-            if held_bytes < self._chunk_bytes(self._size if done_bytes < self._size else 2 * done_bytes):
+            if held_bytes < self._choose_chunk_bytes(self._size if done_bytes < self._size else 2 * done_bytes):
                 held.append(block)
                 continue
             # At a line end if there is one, which spares `chunks` a copy.
@@ -136,7 +136,7 @@ class Source:
         return self.plain().decode()
 
 
-def _to_line_end(file: BinaryIO, count: int) -> int:
+def _reach_line_end(file: BinaryIO, count: int) -> int:
     """How much to read for a block that ends with a line, which then needs no copying."""
     try:
         beyond = os.pread(file.fileno(), 4096, file.tell() + count) if isinstance(file, io.BufferedReader) else b""

@@ -78,7 +78,7 @@ def _gunzip(blocks: Iterator[bytes]) -> Iterator[bytes]:
         data = member.unused_data
 
 
-def _codec(start: bytes) -> tuple[str, _Unpacker, type[Exception]] | None:
+def _find_codec(start: bytes) -> tuple[str, _Unpacker, type[Exception]] | None:
     if start.startswith(_GZIP):
         return "gzip", _gunzip, zlib.error
     if start.startswith(b"\xfd7zXZ\x00"):
@@ -96,7 +96,7 @@ def _codec(start: bytes) -> tuple[str, _Unpacker, type[Exception]] | None:
 
 
 def is_packed(start: bytes) -> bool:
-    return _codec(start) is not None
+    return _find_codec(start) is not None
 
 
 def peek(blocks: Iterator[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
@@ -114,7 +114,7 @@ def peek(blocks: Iterator[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
 def unpacked(blocks: Iterator[bytes], name: str, on_cut: Callable[[str], None]) -> Iterator[bytes]:
     for _ in range(limits.COMPRESSION_LAYERS):
         start, blocks = peek(blocks, 10)
-        if not (codec := _codec(start)):
+        if not (codec := _find_codec(start)):
             break
         blocks = _decompress(blocks, name, on_cut, *codec)
     return blocks
@@ -147,12 +147,12 @@ def _decompress(
 def as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """Transcode UTF-16 and UTF-32, with or without a byte order mark. Other bytes pass untouched."""
     start, blocks = peek(blocks, 256)
-    if encoding := _wide_encoding(start):
+    if encoding := _find_wide_encoding(start):
         return (text.encode() for text in codecs.iterdecode(blocks, encoding, errors="replace"))
     return blocks
 
 
-def _wide_encoding(start: bytes) -> str | None:
+def _find_wide_encoding(start: bytes) -> str | None:
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32"
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

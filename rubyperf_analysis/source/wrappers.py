@@ -149,25 +149,25 @@ class Unwrapper:
     """
 
     def __init__(self) -> None:
-        self._waiting = _parts(pl.DataFrame(schema={"number": pl.UInt32, "line": pl.String}))
+        self._waiting = _split_prefixes(pl.DataFrame(schema={"number": pl.UInt32, "line": pl.String}))
         self._host: str | None = None
 
     def lines_in(self, lines: pl.DataFrame) -> pl.DataFrame:
-        parts = _parts(lines)
+        parts = _split_prefixes(lines)
         if self._host or parts["line"].str.contains(_KAMAL_HOST).any():
             hosts = parts["line"].str.extract(_KAMAL_HOST).forward_fill().fill_null(pl.lit(self._host, pl.String))
             parts, self._host = parts.with_columns(pl.col("origin").fill_null(hosts)), hosts[-1]
         if self._waiting.height or parts["continues"].any():
-            parts = _joined(pl.concat([self._waiting, parts]))
+            parts = _join_parts(pl.concat([self._waiting, parts]))
             self._waiting = parts.filter("continues")
-        return _finished(parts.filter(~pl.col("continues")))
+        return _clean_lines(parts.filter(~pl.col("continues")))
 
     def rest(self) -> pl.DataFrame:
         """The long lines whose last part has not come."""
-        return _finished(self._waiting)
+        return _clean_lines(self._waiting)
 
 
-def _parts(lines: pl.DataFrame) -> pl.DataFrame:
+def _split_prefixes(lines: pl.DataFrame) -> pl.DataFrame:
     prefix = pl.col("prefix")
     parts = lines.with_columns(prefix=_LINE.str.extract(_ASCII_PREFIX, 0).fill_null("")).select(
         "number",
@@ -180,14 +180,14 @@ def _parts(lines: pl.DataFrame) -> pl.DataFrame:
     )
     if parts["line"].str.contains(_IN_ENVELOPE).any():
         for envelope in _ENVELOPES:
-            parts = _opened(parts, envelope)
+            parts = _open_envelopes(parts, envelope)
         for sign, envelope in _BY_CONTENT:
             if parts["line"].str.contains(sign).any():
-                parts = _opened(parts, envelope)
+                parts = _open_envelopes(parts, envelope)
     return parts
 
 
-def _opened(parts: pl.DataFrame, envelope: _Envelope) -> pl.DataFrame:
+def _open_envelopes(parts: pl.DataFrame, envelope: _Envelope) -> pl.DataFrame:
     is_inside = parts["line"].str.contains(rf"^\s*\{{\s*{envelope.mark}")
     if not (is_inside := is_inside & ~parts["line"].str.contains(_RECORD)).any():
         return parts
@@ -213,7 +213,7 @@ def _opened(parts: pl.DataFrame, envelope: _Envelope) -> pl.DataFrame:
     )
 
 
-def _joined(parts: pl.DataFrame) -> pl.DataFrame:
+def _join_parts(parts: pl.DataFrame) -> pl.DataFrame:
     """A line stands where it ends. The other stream may write between its parts."""
     writer = ("origin", "stderr")
     ends_before = (~pl.col("continues")).cum_sum().shift(fill_value=0).over(writer)
@@ -223,7 +223,7 @@ def _joined(parts: pl.DataFrame) -> pl.DataFrame:
     return whole.select(parts.columns).sort("number")
 
 
-def _finished(lines: pl.DataFrame) -> pl.DataFrame:
+def _clean_lines(lines: pl.DataFrame) -> pl.DataFrame:
     # rsyslog writes a tab and an escape in octal, and JSON hides colours from `text.cleaned`.
     line = _LINE.str.replace_many(["#011", "#033"], ["\t", "\x1b"]).str.replace_all(ESCAPES, "")
     is_long = _LINE.str.len_bytes() > _DOCKER_PART_BYTES
@@ -237,10 +237,10 @@ def _finished(lines: pl.DataFrame) -> pl.DataFrame:
         digits = pl.when(stamp.str.contains(r"^[\d.]+$")).then(stamp.str.replace(".", "", literal=True))
         counted = digits.str.pad_end(16, "0").str.head(16).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
         stamp = counted.dt.strftime("%Y-%m-%dT%H:%M:%S%.6fZ").fill_null(stamp)
-    return lines.select("number", line, stamp, _with_year(pl.col("guessed_stamp")), "origin")
+    return lines.select("number", line, stamp, _add_year(pl.col("guessed_stamp")), "origin")
 
 
-def _with_year(stamp: pl.Expr) -> pl.Expr:
+def _add_year(stamp: pl.Expr) -> pl.Expr:
     """`Dec  5 05:25:53` in ISO 8601, in the latest year that does not put it after tomorrow."""
     latest = datetime.now(UTC) + timedelta(days=1)
     padded = with_month_numbers(stamp).str.replace(r"^(\d\d) +(\d) ", "$1 0$2 ")

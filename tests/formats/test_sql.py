@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from rubyperf_analysis.formats.databases import sql
-from rubyperf_analysis.formats.rails import sql as rails
+from rubyperf_analysis.formats.rails import details as rails
 
 
 def fingerprint(statement, **options):

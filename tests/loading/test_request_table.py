@@ -84,7 +84,7 @@ def test_records_that_were_not_kept_are_read_again(table):
 def test_past_a_bound_the_rows_go_to_private_files(table, monkeypatch):
     monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
     assert rows_of([TENANT / log for log in LOGS]).equals(table.rows.collect())
-    files = [folder := Path(spool._folder().name), *folder.iterdir()]
+    files = [folder := Path(spool._make_folder().name), *folder.iterdir()]
     assert files[1:]
     assert not any(file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for file in files)
 

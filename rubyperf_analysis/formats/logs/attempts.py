@@ -10,7 +10,7 @@ pid=7 tid=f0d WARN: Net::ReadTimeout: no answer
 import polars as pl
 
 from rubyperf_analysis.formats.logs import prefix
-from rubyperf_analysis.formats.logs.columns import EXCEPTION, fill_columns, job_wait_s
+from rubyperf_analysis.formats.logs.columns import EXCEPTION, fill_columns, measure_job_wait_s
 
 GAVE_UP = r"(?:Retrying|Stopped retrying|Discarded) [^ ]+ .*?due to an? "
 """Active Job's line for an exception that `retry_on` or `discard_on` handled. The runner then logs a success."""
@@ -29,19 +29,19 @@ class Attempts:
         self._waiting = pl.DataFrame()
         self._queues: dict[str, str] = {}
 
-    def of(self, records: pl.DataFrame, *, is_last: bool) -> pl.DataFrame:
+    def add_batch(self, records: pl.DataFrame, *, is_last: bool) -> pl.DataFrame:
         """Take the next batch of records, and return the attempts that no later line can add to."""
         records = pl.concat([self._waiting, self._read(records)], how="diagonal_relaxed")
         if records.is_empty():
             return records
-        numbered = _numbered(records, echoes=self._echoes)
+        numbered = _number_attempts(records, echoes=self._echoes)
         ended = pl.col("number").filter(_STEP == _END).max().over("attempt")
         is_settled = (ended + AFTERMATH_LINES < pl.col("number").max()).fill_null(False)
         is_over = is_settled | (pl.col("attempt") < pl.col("attempt").max().over("writer")) | is_last
         numbered = numbered.with_columns(is_over=is_over)
         waiting = numbered.filter(~pl.col("is_over")).drop("attempt", "is_over")
         self._waiting = waiting.sort("number").tail(_WAITING_RECORDS)
-        return self._with_queues(_events(numbered.filter("is_over").drop("is_over", "writer")))
+        return self._fill_queues(_build_events(numbered.filter("is_over").drop("is_over", "writer")))
 
     def _read(self, records: pl.DataFrame) -> pl.DataFrame:
         """Keep the starts, the ends, and the notes that say something, each with its `step` and its `writer`."""
@@ -61,7 +61,7 @@ class Attempts:
                 note.str.extract(r"Performing [^ ]+ \(Job ID: [^)]*\) from \w+\(([^)]*)\)"),
                 note.str.extract(r'^\{"(?:context|retry|class)".*?"queue"(?::|=>)"([^"]*)"'),
             ),
-            enqueued=prefix.clock_in(
+            enqueued=prefix.extract_clock(
                 note.str.extract(r"Performing [^ ]+ \(Job ID: [^)]*\) from [^ ]+ enqueued at (.*)")
             ),
             writer=pl.struct(writers, pl.coalesce("thread", "job_id")).hash(),
@@ -69,7 +69,7 @@ class Attempts:
         says = pl.any_horizontal(pl.col("step", "error", "raised", "job_queue").is_not_null())
         return read.filter(says).drop("outcome")
 
-    def _with_queues(self, events: pl.DataFrame) -> pl.DataFrame:
+    def _fill_queues(self, events: pl.DataFrame) -> pl.DataFrame:
         """Sidekiq names the queue only after a failure. Given to those alone, it would seem to be the cause."""
         known = events.select("action", "job_queue").drop_nulls().unique("action", maintain_order=True)
         self._queues = dict(known.rows()) | self._queues
@@ -77,7 +77,7 @@ class Attempts:
         return fill_columns(events, {"job_queue": usual})
 
 
-def _numbered(records: pl.DataFrame, *, echoes: bool) -> pl.DataFrame:
+def _number_attempts(records: pl.DataFrame, *, echoes: bool) -> pl.DataFrame:
     """Give each record its `attempt`. A note belongs to the last start or end of its writer."""
 
     def before(name: str) -> pl.Expr:
@@ -91,7 +91,7 @@ def _numbered(records: pl.DataFrame, *, echoes: bool) -> pl.DataFrame:
     return records.sort("writer", "number").with_columns(attempt=is_new.cum_sum())
 
 
-def _events(records: pl.DataFrame) -> pl.DataFrame:
+def _build_events(records: pl.DataFrame) -> pl.DataFrame:
     has_ended = (_STEP == _END).fill_null(False).cum_max()
     own = ("attempt", "number", "time", "step", "failed", "raised")
     attempts = records.group_by("attempt").agg(
@@ -108,5 +108,5 @@ def _events(records: pl.DataFrame) -> pl.DataFrame:
         pl.col("request_s").fill_null(by_clock),
         error=pl.when("failed").then(pl.coalesce("error", "raised")),
     )
-    events = fill_columns(events, {"waited_s": job_wait_s(pl.col("began"), pl.col("enqueued")).clip(0)})
+    events = fill_columns(events, {"waited_s": measure_job_wait_s(pl.col("began"), pl.col("enqueued")).clip(0)})
     return events.drop("attempt", "began", "raised", "enqueued", "job_id").sort("number")

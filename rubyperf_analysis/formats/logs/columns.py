@@ -1,15 +1,24 @@
 """Turns text into the figures, times and fields of requests and jobs."""
 
 import re
+from functools import lru_cache
 
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.logs.prefix import HEAD, ID, LEVEL, LOGGER, TAG, clock_in, local_us, offset_us
+from rubyperf_analysis.formats.logs.prefix import (
+    HEAD,
+    ID,
+    LEVEL,
+    LOGGER,
+    TAG,
+    extract_clock,
+    parse_local_us,
+    parse_offset_us,
+)
+from rubyperf_analysis.kinds.requests.records import FIELD
 from rubyperf_analysis.source.reading import Reading
 
-FIELD = "field."
-"""Begins the name of a column that holds a tag or an extra key of the application's own."""
 MOST_FIELDS = 40
 """Of one log. More names than that are data, such as the keys of a hash of parameters."""
 EXCEPTION = r"[A-Z][[:word:]]*(?:::[A-Z][[:word:]]*)*"
@@ -36,13 +45,18 @@ _DOMAIN = r"(?i)^(?:localhost|[\d.]+|.*\.[a-z]+)(?::\d+)?$"
 _PRIVATE_DOMAIN = r"(?i)\.(?:internal|local|localdomain|lan)$"
 
 
-def field_name(key: str) -> str | None:
+@lru_cache(maxsize=1024)
+def make_snake_case(label: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", label).lower()).strip("_")
+
+
+def name_field(key: str) -> str | None:
     """The field that a key gives. A measurement, a secret or the logger's own bookkeeping gives none."""
-    name = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()).strip("_")
+    name = make_snake_case(key)
     return None if not name or _BOOKKEEPING.fullmatch(name) or _SECRET.search(name) else FIELD + name
 
 
-def tags_in(heads: pl.Series) -> list[pl.Series]:
+def read_tags(heads: pl.Series) -> list[pl.Series]:
     """The fields of each head: `[account=7]` and `[tenant:acme]` by their names, and others as `tag1` and so on."""
     tags = heads.str.replace(f"^{LOGGER}", "").str.replace_all(rf"\[(?:{ID})\] ", "").alias("tags")
     if (tags == "").all():
@@ -61,13 +75,13 @@ def tags_in(heads: pl.Series) -> list[pl.Series]:
     values = pl.concat([named, bare]).drop_nulls()
     fields = []
     for key in values["key"].unique().sort().head(MOST_FIELDS):
-        if name := field_name(key):
+        if name := name_field(key):
             own = values.filter(key=key).unique("tags", maintain_order=True)
             fields.append(tags.replace_strict(own["tags"], own["value"], default=None).alias(name))
     return fields
 
 
-def with_server(events: pl.DataFrame) -> pl.DataFrame:
+def split_host_field(events: pl.DataFrame) -> pl.DataFrame:
     """Applications log as `host` either their machine or the site that was asked for, which is then `domain`."""
     if FIELD + "host" not in events.columns:
         return events
@@ -87,23 +101,23 @@ def fill_columns(events: pl.DataFrame, values: dict[str, pl.Expr]) -> pl.DataFra
     )
 
 
-def whole_number(text: pl.Expr) -> pl.Expr:
+def parse_count(text: pl.Expr) -> pl.Expr:
     return text.cast(pl.Int64, strict=False)
 
 
-def seconds(number: pl.Expr, per_second: float | pl.Expr = 1000) -> pl.Expr:
+def parse_seconds(number: pl.Expr, per_second: float | pl.Expr = 1000) -> pl.Expr:
     # Rounded, because Polars divides by multiplying, and 7 ms must be the float 0.007.
     value = (number.cast(pl.Float64, strict=False) / per_second).round(9)
     return pl.when(value.is_between(0, _LONGEST_S)).then(value)
 
 
-def clock_of(lines: pl.DataFrame, *own: pl.Expr) -> pl.Expr:
+def choose_clock(lines: pl.DataFrame, *own: pl.Expr) -> pl.Expr:
     """The first time that there is: in these fields, in what a platform put before the line, or in the head."""
     others = [pl.col(name) for name in ("stamp", HEAD.meta.output_name()) if name in lines.columns]
-    return pl.coalesce(clock_in(text) for text in (*own, *others, pl.lit(None, pl.String)))
+    return pl.coalesce(extract_clock(text) for text in (*own, *others, pl.lit(None, pl.String)))
 
 
-def with_time(requests: pl.DataFrame, reading: Reading, near_us: pl.Expr | None = None) -> pl.DataFrame:
+def add_time(requests: pl.DataFrame, reading: Reading, near_us: pl.Expr | None = None) -> pl.DataFrame:
     """Turn `clock` into `time`. If it names no zone, that is found from `near_us`, about the same time in UTC."""
     clock, offset = pl.col("clock"), pl.col("offset")
     # Most clocks are plain ISO 8601, which is read in half the time.
@@ -114,7 +128,7 @@ def with_time(requests: pl.DataFrame, reading: Reading, near_us: pl.Expr | None 
         local=plain.cast(pl.Int64), offset=pl.when(clock.str.ends_with("Z")).then(pl.lit(0, pl.Int64))
     )
     if timed["local"].count() < timed["clock"].count():
-        timed = timed.lazy().with_columns(local=local_us(clock), offset=offset_us(clock)).collect()
+        timed = timed.lazy().with_columns(local=parse_local_us(clock), offset=parse_offset_us(clock)).collect()
     if near_us is not None:
         ahead_us = (pl.col("local") - near_us + ZONE_STEP_US // 2) // ZONE_STEP_US * ZONE_STEP_US
         timed = timed.with_columns(offset.fill_null(ahead_us.forward_fill().backward_fill()))
@@ -126,7 +140,7 @@ def with_time(requests: pl.DataFrame, reading: Reading, near_us: pl.Expr | None 
     return timed.with_columns(time=time.cast(pl.Datetime("us", "UTC"))).drop("clock", "local", "offset")
 
 
-def with_guessed_time(events: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def add_guessed_time(events: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     """Syslog's time is the last resort, because it names neither the year nor the zone."""
     guessed = pl.col("guessed_stamp")
     is_needed = guessed.is_not_null() & (pl.col("time").is_null() if "time" in events.columns else True)
@@ -136,10 +150,10 @@ def with_guessed_time(events: pl.DataFrame, reading: Reading) -> pl.DataFrame:
         "The only clock is syslog's, which has no year and no zone: it was taken for UTC within the last year. "
         "`journalctl -o short-iso-precise` writes both."
     )
-    return fill_columns(events, {"time": local_us(guessed).cast(pl.Datetime("us", "UTC"))})
+    return fill_columns(events, {"time": parse_local_us(guessed).cast(pl.Datetime("us", "UTC"))})
 
 
-def job_wait_s(began: pl.Expr, enqueued: pl.Expr) -> pl.Expr:
+def measure_job_wait_s(began: pl.Expr, enqueued: pl.Expr) -> pl.Expr:
     """From a job's start, as a time, and the clock at which it was enqueued."""
-    waited_us = began.cast(pl.Int64) - (local_us(enqueued) - offset_us(enqueued))
+    waited_us = began.cast(pl.Int64) - (parse_local_us(enqueued) - parse_offset_us(enqueued))
     return (waited_us / 1e6).round(6)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.formats.base import STREAMS, Stream
-from rubyperf_analysis.formats.logs.columns import FIELD
 from rubyperf_analysis.formats.logs.tables import USUAL_KEYS, Table
+from rubyperf_analysis.kinds.requests.records import FIELD
 
 PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 TIMES = {
@@ -38,7 +38,7 @@ class Key(NamedTuple):
 
 
 @lru_cache
-def keys_by_column(keys: str) -> dict[str, tuple[Key, ...]]:
+def parse_keys(keys: str) -> dict[str, tuple[Key, ...]]:
     """Each column's keys in the order in which they are tried, with the usual ones for the columns not named."""
     columns = {}
     for entry in re.split(r"[\s,]+", f"{USUAL_KEYS} {keys}".strip(" ,")):
@@ -47,20 +47,20 @@ def keys_by_column(keys: str) -> dict[str, tuple[Key, ...]]:
             raise UsageError(f"--log-keys holds {entry!r}, which is not COLUMN=KEY, {_EXAMPLE}.")
         if column not in _COLUMNS and not re.fullmatch(rf"{re.escape(FIELD)}\w+", column):
             raise UsageError(f"--log-keys has no column {column!r}.{choices(column, _COLUMNS)}")
-        columns[column] = tuple(_key(column, name) for name in names.split("|"))
+        columns[column] = tuple(_parse_key(column, name) for name in names.split("|"))
     return columns
 
 
-def _key(column: str, text: str) -> Key:
+def _parse_key(column: str, text: str) -> Key:
     name, _, unit = text.rpartition(":") if column in TIMES else (text, "", "")
     if not name or (column in TIMES and unit not in PER_SECOND):
         raise UsageError(f"--log-keys needs a key for {column}, and after a time :s, :ms, :us or :ns, {_EXAMPLE}.")
     return Key(name, unit)
 
 
-def own_table(keys: str) -> Table:
+def build_own_table(keys: str) -> Table:
     """A line is a record if it has the duration, and the path, the action or the job."""
-    columns = keys_by_column(keys)
+    columns = parse_keys(keys)
     if "duration" not in columns:
         raise UsageError(f"--log-keys must name the duration, {_EXAMPLE}.")
     subject = next(column for column in ("job", "action", "path") if column in columns)
@@ -70,14 +70,14 @@ def own_table(keys: str) -> Table:
         "keys",
         "log of your own",
         "write JSON or key=value lines, and name their keys with --log-keys",
-        _stream_of(columns),
+        _choose_stream(columns),
         keys,
         when=when,
         outcomes=outcomes if subject == "job" and "outcome" in columns else None,
     )
 
 
-def _stream_of(columns: dict[str, tuple[Key, ...]]) -> Stream:
+def _choose_stream(columns: dict[str, tuple[Key, ...]]) -> Stream:
     if "stream" not in columns:
         return "jobs" if "job" in columns else "proxy" if {"upstream", "upstream_time"} & {*columns} else "application"
     wanted = columns["stream"][0].name

@@ -51,20 +51,20 @@ def _is_usual(head: str) -> bool:
     )
 
 
-def parted(lines: pl.DataFrame, *, usual: bool) -> pl.DataFrame:
+def split_heads(lines: pl.DataFrame, *, usual: bool) -> pl.DataFrame:
     """Add `head`, and `message`, which is without its indent."""
     line = pl.col("line")
-    headed = _with_usual_heads(lines) if usual else None
+    headed = _split_usual_heads(lines) if usual else None
     if headed is None:
         headed = lines.with_columns(head=line.str.extract(USUAL_HEAD if usual else ANY_HEAD, 0))
         headed = headed.with_columns(message=line.str.strip_prefix(HEAD))
     return headed.with_columns(pl.col("message").str.strip_chars_start(" "))
 
 
-def _with_usual_heads(lines: pl.DataFrame) -> pl.DataFrame | None:
+def _split_usual_heads(lines: pl.DataFrame) -> pl.DataFrame | None:
     """Steps from tag to tag, in half the time that `USUAL_HEAD` takes. None unless the heads are ASCII and short."""
     rest = pl.col("rest")
-    ends = lines.select(_after_logger(pl.col("line"))).to_series()
+    ends = lines.select(_measure_logger(pl.col("line"))).to_series()
     for _ in range(_MOST_TAGS):
         rests = lines["line"].str.slice(pl.lit(ends)).to_frame("rest")
         if not (begin_with_tag := rests["rest"].str.starts_with("[")).any():
@@ -80,20 +80,22 @@ def _with_usual_heads(lines: pl.DataFrame) -> pl.DataFrame | None:
     return lines.with_columns(head=heads, message=rests["rest"]) if (heads.str.len_bytes() == ends).all() else None
 
 
-def _after_logger(text: pl.Expr) -> pl.Expr:
+def _measure_logger(text: pl.Expr) -> pl.Expr:
     has_logger = text.str.slice(1, 3) == ", ["
     return ((text.str.find(": ", literal=True).cast(pl.Int64) + 2) * has_logger).fill_null(0)
 
 
-def _logger_pid(head: pl.Expr) -> pl.Expr:
+def _slice_logger_pid(head: pl.Expr) -> pl.Expr:
     width = (head.str.find("]", literal=True).cast(pl.Int64) - _PID_AT).clip(0)
     return pl.when(head.str.slice(_PID_AT - 2, 2) == " #").then(head.str.slice(_PID_AT, width))
 
 
-def writers(lines: pl.DataFrame, *, usual: bool) -> pl.Series:
+def hash_writers(lines: pl.DataFrame, *, usual: bool) -> pl.Series:
     """A number that the lines of one request share: from its tags, its process and its container."""
     if usual:
-        parts = lines.lazy().select(process=_logger_pid(HEAD), tags=HEAD.str.slice(_after_logger(HEAD))).collect()
+        parts = (
+            lines.lazy().select(process=_slice_logger_pid(HEAD), tags=HEAD.str.slice(_measure_logger(HEAD))).collect()
+        )
         if parts["tags"].str.contains("] [", literal=True).any():
             # The application may add tags for a while, after those that the request began with.
             up_to_id = pl.col("tags").str.extract(rf"^.*(?:{ID})[^\]]*\] ", 0)
@@ -105,22 +107,22 @@ def writers(lines: pl.DataFrame, *, usual: bool) -> pl.Series:
     return parts.hstack(lines.select(pl.selectors.by_name("origin", require_all=False)).get_columns()).hash_rows()
 
 
-def pid_in(head: pl.Expr) -> pl.Expr:
+def _extract_pid(head: pl.Expr) -> pl.Expr:
     return head.str.extract(_PID).cast(pl.Int64, strict=False)
 
 
-def request_id_in(head: pl.Expr) -> pl.Expr:
+def _extract_request_id(head: pl.Expr) -> pl.Expr:
     return head.str.extract(f"{ID}|{_SHORT_ID}", 0).str.strip_chars("|]")
 
 
-def identities_in(heads: pl.Series) -> pl.DataFrame:
+def read_identities(heads: pl.Series) -> pl.DataFrame:
     """The `pid` and the `request_id` of each head. Trying their usual places first takes a third of the time."""
     usual = heads.to_frame("head").select(
         "head",
-        pid=_logger_pid(HEAD).cast(pl.Int64, strict=False),
-        request_id=HEAD.str.slice(_after_logger(HEAD) + 1).str.extract(r"^[0-9a-f-]{32,36}", 0),
+        pid=_slice_logger_pid(HEAD).cast(pl.Int64, strict=False),
+        request_id=HEAD.str.slice(_measure_logger(HEAD) + 1).str.extract(r"^[0-9a-f-]{32,36}", 0),
     )
-    anywhere = {"pid": pid_in(HEAD), "request_id": request_id_in(HEAD)}
+    anywhere = {"pid": _extract_pid(HEAD), "request_id": _extract_request_id(HEAD)}
     return usual.drop("head").with_columns(
         usual.select(pl.col(name).fill_null(found)).to_series()
         for name, found in anywhere.items()
@@ -128,19 +130,19 @@ def identities_in(heads: pl.Series) -> pl.DataFrame:
     )
 
 
-def clock_in(text: pl.Expr) -> pl.Expr:
+def extract_clock(text: pl.Expr) -> pl.Expr:
     """The first date and time in a text, with its zone if it has one."""
     return text.str.extract(rf"{_CLOCK}(?:[.,][0-9]+)?(?: ?(?:Z|UTC|[+-][0-9]{{2}}:?[0-9]{{2}}))?", 0)
 
 
-def local_us(clock: pl.Expr) -> pl.Expr:
+def parse_local_us(clock: pl.Expr) -> pl.Expr:
     """Microseconds since 1970, as if the clock were in UTC."""
     digits = clock.str.extract(r"^.{19}(?:[.,][0-9]+)?", 0)
     iso = digits.str.replace_many(["/", " ", "_", ","], ["-", "T", "T", "."])
     return iso.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False).cast(pl.Int64)
 
 
-def offset_us(clock: pl.Expr) -> pl.Expr:
+def parse_offset_us(clock: pl.Expr) -> pl.Expr:
     """Null if the clock names no zone."""
     zone = clock.str.slice(19).str.extract(r"[+-].*|Z|UTC", 0).str.replace(":", "", literal=True)
     hhmm = pl.when(zone.is_in(["Z", "UTC"])).then(0).otherwise(zone.cast(pl.Int64, strict=False))

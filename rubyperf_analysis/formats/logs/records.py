@@ -17,9 +17,10 @@ import polars as pl
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.logs import Producer, columns, have_words, prefix
 from rubyperf_analysis.formats.logs.attempts import Attempts
-from rubyperf_analysis.formats.logs.columns import EXCEPTION, FIELD, FROM_WRAPPER
-from rubyperf_analysis.formats.logs.keys import COUNTS, PER_SECOND, TEXTS, TIMES, Key, keys_by_column
+from rubyperf_analysis.formats.logs.columns import EXCEPTION, FROM_WRAPPER
+from rubyperf_analysis.formats.logs.keys import COUNTS, PER_SECOND, TEXTS, TIMES, Key, parse_keys
 from rubyperf_analysis.formats.logs.tables import TABLES, Table
+from rubyperf_analysis.kinds.requests.records import FIELD
 from rubyperf_analysis.kinds.requests.tables import JOB
 from rubyperf_analysis.source import wrappers
 from rubyperf_analysis.source.reading import Lines, Reading
@@ -42,7 +43,7 @@ _HOLDS_FIELDS = r"^(?:payload|named_tags|meta|ctx|context|custom|extra|fields)\.
 """Objects in which loggers put the application's own keys."""
 
 
-def producer_of(table: Table) -> Producer:
+def build_producer(table: Table) -> Producer:
     first_keys = [key.rpartition(".")[2] for key in next(iter(table.when), "").split("|")]
     return Producer(
         table.name,
@@ -86,14 +87,14 @@ def _are_ends(table: Table, lines: pl.Series) -> pl.Series:
     are_own = _are_own(table, lines)
     if not table.outcomes:
         return are_own
-    names = "|".join(key.name for key in keys_by_column(table.keys)["duration"])
+    names = "|".join(key.name for key in parse_keys(table.keys)["duration"])
     return are_own & lines.str.contains(r"elapsed=|[0-9] sec|COMPLETED|FAILED" if table.line else _has_key(names, ""))
 
 
 class _Reader:
     def __init__(self, table: Table, reading: Reading) -> None:
         self.table, self.reading = table, reading
-        self.keys = keys_by_column(table.keys)
+        self.keys = parse_keys(table.keys)
         self.named = {key.name for keys in self.keys.values() for key in keys}
         self.has_extras = reading.full and (table.stream != "proxy" or table.name == "keys")
         self.extras: dict[str, str] = {}
@@ -102,12 +103,12 @@ class _Reader:
         self.broken = pl.DataFrame()
 
     def take(self, lines: Lines, *, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
-        frame = self._with_whole_errors(lines.frame, is_last=is_last) if self.table.when else lines.frame
+        frame = self._join_broken_errors(lines.frame, is_last=is_last) if self.table.when else lines.frame
         is_own = _are_own(self.table, frame["line"])
         own = frame.filter(is_own)
-        events = self._typed(self._texts(own))
+        events = self._type_columns(self._read_texts(own))
         if self.attempts:
-            return self.attempts.of(events, is_last=is_last), frame.filter(~is_own)
+            return self.attempts.add_batch(events, is_last=is_last), frame.filter(~is_own)
         # A proxy may give no time where it answered by itself, as Heroku's router does with no dyno running.
         is_sound = pl.col("request_s").is_not_null() | (pl.col("status").is_not_null() & (self.table.stream == "proxy"))
         sound = events.filter(is_sound, pl.coalesce(pl.selectors.by_name("uri", "action", require_all=False)) != "")
@@ -115,7 +116,7 @@ class _Reader:
             self.reading.skip(own.join(sound, on="number", how="anti"))
         return sound, frame.filter(~is_own)
 
-    def _with_whole_errors(self, lines: pl.DataFrame, *, is_last: bool) -> pl.DataFrame:
+    def _join_broken_errors(self, lines: pl.DataFrame, *, is_last: bool) -> pl.DataFrame:
         """lograge escapes nothing, so an error's line ends push the keys after it to a later line."""
         if self.broken.is_empty() and not lines["line"].str.contains(" error='", literal=True).any():
             return lines
@@ -128,7 +129,7 @@ class _Reader:
         self.reading.skip(halves.filter(opens, ~closes.shift(-1).fill_null(not is_last)))
         return pl.concat([lines.filter(~opens, ~closes), mended.drop_nulls("line")]).sort("number")
 
-    def _texts(self, lines: pl.DataFrame) -> pl.DataFrame:
+    def _read_texts(self, lines: pl.DataFrame) -> pl.DataFrame:
         """`number`, `head`, what the wrapper says, and a column `key.NAME` for each key that the lines may have."""
         kept = ("number", FROM_WRAPPER)
         if self.table.line:
@@ -141,18 +142,18 @@ class _Reader:
             halves = _LINE.str.splitn('{"' if lines["line"].str.contains('{"', literal=True).all() else "{", 2).struct
             records = lines.filter(in_json).select(*kept, "line", head=halves[0])
             texts = records.select(_LINE.str.strip_prefix(prefix.HEAD).str.strip_chars_end(" ,"))["line"]
-            parts.append(records.drop("line").hstack(self._from_json(texts)))
+            parts.append(records.drop("line").hstack(self._read_json(texts)))
         if not in_json.all() or not parts:
             records = lines.filter(~in_json)
             head = _LINE.str.extract(rf"^(?:{prefix.TAG}|[^=\[])*", 0)
-            parts.append(records.select(*kept, head=head).hstack(self._from_pairs(records["line"])))
+            parts.append(records.select(*kept, head=head).hstack(self._read_pairs(records["line"])))
         return pl.concat(parts, how="diagonal").sort("number")
 
-    def _wanted(self, seen: Iterable[str]) -> list[str]:
+    def _choose_keys(self, seen: Iterable[str]) -> list[str]:
         for key in seen if self.has_extras else ():
             own_name = re.sub(_HOLDS_FIELDS, "", key)
             is_free = key not in self.named and "." not in own_name and len(self.extras) < columns.MOST_FIELDS
-            if is_free and (name := columns.field_name(own_name)):
+            if is_free and (name := columns.name_field(own_name)):
                 self.extras[key] = name
         named = (key.name for column, keys in self.keys.items() if self._uses(column) for key in keys)
         return list(dict.fromkeys((*named, *self.extras)))
@@ -161,39 +162,41 @@ class _Reader:
         is_costly = column in _ONLY_IN_FULL or column.startswith(FIELD)
         return column not in ("ignore", "stream") and (self.reading.full or not is_costly)
 
-    def _from_pairs(self, lines: pl.Series) -> list[pl.Series]:
+    def _read_pairs(self, lines: pl.Series) -> list[pl.Series]:
         plain = " " + lines
         # An error's text may hold quotes and pairs. Only its class is kept.
         for rest in (r".*'( (?:allocations|duration)=)", rf".*?(?:'( {_PAIR})|$)"):
             plain = plain.str.replace(rf" error='({EXCEPTION})?{rest}", " error=$1$2")
-        sample = _sample(plain, "=").str.extract_all(rf" {_PAIR}(?:{_QUOTED}|[^ ]*)").explode().drop_nulls()
+        sample = _sample_lines(plain, "=").str.extract_all(rf" {_PAIR}(?:{_QUOTED}|[^ ]*)").explode().drop_nulls()
         pairs = (pair[1:].partition("=") for pair in sample.unique(maintain_order=True))
         seen = {key: value for key, _, value in pairs}
-        wanted = self._wanted(key for key, value in seen.items() if not _NO_FIELD.fullmatch(value))
-        rare = _rare_keys(plain, {key: f" {key}=" for key in wanted if key not in seen})
+        wanted = self._choose_keys(key for key, value in seen.items() if not _NO_FIELD.fullmatch(value))
+        rare = _find_rare_keys(plain, {key: f" {key}=" for key in wanted if key not in seen})
         present = [key for key in wanted if key in seen or key in rare]
         spaced = {key.name for column in ("time", "start", "user_agent") for key in self.keys.get(column, ())}
-        values = (_value_of(key, has_spaces=key in spaced or key in self.extras) for key in present)
+        values = (_extract_value(key, has_spaces=key in spaced or key in self.extras) for key in present)
         return plain.to_frame("line").select(values).get_columns()
 
-    def _from_json(self, texts: pl.Series) -> list[pl.Series]:
-        sampled = [leaf for text in _sample(texts, '":') for leaf in _leaves(_parsed(text))]
+    def _read_json(self, texts: pl.Series) -> list[pl.Series]:
+        sampled = [leaf for text in _sample_lines(texts, '":') for leaf in _list_leaves(_parse_json(text))]
         found = {".".join(path): (path, value) for path, value in sampled if value is not None}
-        wanted = self._wanted({".".join(path): None for path, value in sampled if isinstance(value, str | int)})
+        wanted = self._choose_keys({".".join(path): None for path, value in sampled if isinstance(value, str | int)})
         # A key that the sample lacks may still be in a few records, as an error's is.
         absent = (key for key in wanted if key not in found and not any(each.startswith(f"{key}.") for each in found))
-        rare = _rare_keys(texts, {key: f'{key.rpartition(".")[2]}":' for key in absent})
+        rare = _find_rare_keys(texts, {key: f'{key.rpartition(".")[2]}":' for key in absent})
         found |= {key: (tuple(key.split(".")), "") for key in rare if key.partition(".")[0] not in found}
         leaves = {key: found[key] for key in wanted if key in found}
         try:
-            decoded = texts.str.json_decode(_struct_of(leaves.values())).to_frame("record")
+            decoded = texts.str.json_decode(_build_struct(leaves.values())).to_frame("record")
         except pl.exceptions.ComputeError:
             # One damaged line, or one value of another type, fails the whole batch. Python is five times slower.
-            records = [{".".join(path): value for path, value in _leaves(_parsed(text))} for text in texts]
-            return [pl.Series(f"key.{key}", [_text(each.get(key)) for each in records], pl.String) for key in wanted]
-        return decoded.select(_leaf_of(*leaf).alias(f"key.{key}") for key, leaf in leaves.items()).get_columns()
+            records = [{".".join(path): value for path, value in _list_leaves(_parse_json(text))} for text in texts]
+            return [
+                pl.Series(f"key.{key}", [_format_leaf(each.get(key)) for each in records], pl.String) for key in wanted
+            ]
+        return decoded.select(_select_leaf(*leaf).alias(f"key.{key}") for key, leaf in leaves.items()).get_columns()
 
-    def _typed(self, texts: pl.DataFrame) -> pl.DataFrame:
+    def _type_columns(self, texts: pl.DataFrame) -> pl.DataFrame:
         def present(column: str) -> list[Key]:
             keys = self.keys.get(column, ()) if self._uses(column) else ()
             return [key for key in keys if f"key.{key.name}" in texts.columns]
@@ -208,29 +211,29 @@ class _Reader:
         for column in used:
             keys = present(column)
             if column in TIMES:
-                times = (pl.lit(_seconds_of(texts[f"key.{key.name}"], key.unit)) for key in keys)
+                times = (pl.lit(_parse_seconds(texts[f"key.{key.name}"], key.unit)) for key in keys)
                 values[TIMES[column]] = pl.coalesce(*times, pl.lit(None, pl.Float64))
             elif column in COUNTS:
-                values[column] = columns.whole_number(text(*keys))
+                values[column] = columns.parse_count(text(*keys))
             elif column not in ("time", "start"):
                 values[TEXTS.get(column, column)] = text(*keys)
         values |= {name: text(Key(key)) for key, name in self.extras.items() if f"key.{key}" in texts.columns}
         starts = present("start")
-        clocks = (_as_iso(text(key), texts[f"key.{key.name}"]) for key in starts or present("time"))
-        events = texts.select("number", "head", FROM_WRAPPER, **values, clock=columns.clock_of(texts, *clocks))
+        clocks = (_convert_to_iso(text(key), texts[f"key.{key.name}"]) for key in starts or present("time"))
+        events = texts.select("number", "head", FROM_WRAPPER, **values, clock=columns.choose_clock(texts, *clocks))
         stamp = pl.col("stamp")
-        near_us = prefix.local_us(stamp) - prefix.offset_us(stamp) if "stamp" in events.columns else None
-        events = columns.with_time(events, self.reading, near_us)
+        near_us = prefix.parse_local_us(stamp) - prefix.parse_offset_us(stamp) if "stamp" in events.columns else None
+        events = columns.add_time(events, self.reading, near_us)
         if starts:
             events = events.with_columns(pl.col("time") + pl.duration(microseconds=pl.col("request_s") * 1e6))
-        return self._name_events(self._tidied(events))
+        return self._name_events(self._tidy_events(events))
 
-    def _tidied(self, events: pl.DataFrame) -> pl.DataFrame:
+    def _tidy_events(self, events: pl.DataFrame) -> pl.DataFrame:
         status = pl.col("status")
         tidy = {
             # lograge gives 0 for a `throw` out of the controller, and HAProxy -1 where the client left.
             "status": pl.when(status.is_between(100, 999)).then(status).cast(pl.Int16),
-            **{each.name: pl.col(each.name).fill_null(each) for each in prefix.identities_in(events["head"])},
+            **{each.name: pl.col(each.name).fill_null(each) for each in prefix.read_identities(events["head"])},
             "error": pl.col("error").str.extract(rf'^[\["#<]*({EXCEPTION})(?:[:",>]| \(|$)'),
             # The first of X-Forwarded-For, without a port.
             "client": pl.col("client").str.replace(r",.*", "").str.replace(r"^(?:([0-9.]+)|\[(.*)\]):[0-9]+$", "$1$2"),
@@ -241,8 +244,10 @@ class _Reader:
         }
         events = events.with_columns(value.alias(name) for name, value in tidy.items() if name in events.columns)
         if self.has_extras and not self.table.line:
-            events = columns.fill_columns(events, {each.name: pl.lit(each) for each in columns.tags_in(events["head"])})
-        return columns.with_server(events.drop("head"))
+            events = columns.fill_columns(
+                events, {each.name: pl.lit(each) for each in columns.read_tags(events["head"])}
+            )
+        return columns.split_host_field(events.drop("head"))
 
     def _name_events(self, events: pl.DataFrame) -> pl.DataFrame:
         if self.table.stream == "jobs":
@@ -260,48 +265,48 @@ class _Reader:
         return events.drop("controller", "outcome", "job_id", strict=False)
 
 
-def _sample(lines: pl.Series, mark_of_key: str) -> pl.Series:
+def _sample_lines(lines: pl.Series, mark_of_key: str) -> pl.Series:
     """Lines from all over the batch, and one with each number of keys."""
     counts = lines.str.count_matches(mark_of_key, literal=True)
     spread = lines.gather_every(lines.len() // _SAMPLED_RECORDS + 1)
     return pl.concat([spread, lines.filter(counts.is_first_distinct()).head(_SAMPLED_RECORDS)])
 
 
-def _rare_keys(lines: pl.Series, words_by_key: dict[str, str]) -> list[str]:
+def _find_rare_keys(lines: pl.Series, words_by_key: dict[str, str]) -> list[str]:
     """Those that any line has, found in one pass."""
     found = lines.filter(have_words(lines, words_by_key.values())) if words_by_key else lines
     return [key for key, word in words_by_key.items() if found.str.contains(word, literal=True).any()]
 
 
-def _value_of(key: str, *, has_spaces: bool) -> pl.Expr:
+def _extract_value(key: str, *, has_spaces: bool) -> pl.Expr:
     """A value without quotes may still hold spaces, and then ends before the next key."""
     bare = r"[^ ]*(?: [^ =]*)*(?: [^ =]*=|$)" if has_spaces else "[^ ]*"
     value = _LINE.str.extract(rf" {re.escape(key)}=(?:{_QUOTED}|{bare})", 0).str.slice(len(key) + 2)
     return (value.str.replace(r" [^ =]*=$", "") if has_spaces else value).str.strip_chars('"').alias(f"key.{key}")
 
 
-def _parsed(text: str) -> Any:
+def _parse_json(text: str) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
         return {}
 
 
-def _leaves(record: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _list_leaves(record: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, value in record.items():
         if not isinstance(value, dict):
             yield (*path, key), value
         elif len(path) < _DEEPEST_KEY:
-            yield from _leaves(value, (*path, key))
+            yield from _list_leaves(value, (*path, key))
 
 
-def _text(value: Any) -> str | None:
+def _format_leaf(value: Any) -> str | None:
     """Of a list, such as a header's values or an exception's class and message, the first stands for it."""
     value = next(iter(value), None) if isinstance(value, list) else value
     return value if value is None or isinstance(value, str) else orjson.dumps(value).decode()
 
 
-def _struct_of(leaves: Iterable[tuple[tuple[str, ...], Any]]) -> pl.Struct:
+def _build_struct(leaves: Iterable[tuple[tuple[str, ...], Any]]) -> pl.Struct:
     fields: dict[str, Any] = {}
     inner: dict[str, list[tuple[tuple[str, ...], Any]]] = {}
     for (name, *below), value in leaves:
@@ -309,20 +314,20 @@ def _struct_of(leaves: Iterable[tuple[tuple[str, ...], Any]]) -> pl.Struct:
             inner.setdefault(name, []).append((tuple(below), value))
         else:
             fields[name] = pl.List(pl.String) if isinstance(value, list) else pl.String
-    return pl.Struct(fields | {name: _struct_of(below) for name, below in inner.items()})
+    return pl.Struct(fields | {name: _build_struct(below) for name, below in inner.items()})
 
 
-def _leaf_of(path: tuple[str, ...], value: Any) -> pl.Expr:
+def _select_leaf(path: tuple[str, ...], value: Any) -> pl.Expr:
     leaf = pl.col("record")
     for name in path:
         leaf = leaf.struct.field(name)
     return leaf.list.first() if isinstance(value, list) else leaf
 
 
-def _seconds_of(texts: pl.Series, unit: str) -> pl.Series:
+def _parse_seconds(texts: pl.Series, unit: str) -> pl.Series:
     """A value may name its own unit, as `50ms`, `1.2s` and `1m 5s` do."""
     text = pl.first()
-    plain = texts.str.strip_suffix(unit).to_frame().select(columns.seconds(text, PER_SECOND[unit])).to_series()
+    plain = texts.str.strip_suffix(unit).to_frame().select(columns.parse_seconds(text, PER_SECOND[unit])).to_series()
     if plain.count() == texts.count():
         return plain
     parts = (
@@ -331,11 +336,11 @@ def _seconds_of(texts: pl.Series, unit: str) -> pl.Series:
     )
     is_spelt = text.str.contains(rf"^(?:[0-9.]+(?:{'|'.join(_UNITS_S)}) ?)+$")
     return plain.fill_null(
-        texts.to_frame().select(pl.when(is_spelt).then(columns.seconds(pl.sum_horizontal(parts), 1))).to_series()
+        texts.to_frame().select(pl.when(is_spelt).then(columns.parse_seconds(pl.sum_horizontal(parts), 1))).to_series()
     )
 
 
-def _as_iso(text: pl.Expr, values: pl.Series) -> pl.Expr:
+def _convert_to_iso(text: pl.Expr, values: pl.Series) -> pl.Expr:
     """A clock in ISO 8601, from one that counts from 1970 or is written as in an access log."""
     sample = values.drop_nulls().head(1).str.join("")[0]
     if counted := re.fullmatch(r"([0-9]{10}(?:[0-9]{3})*)(?:\.[0-9]+)?", sample):
@@ -347,4 +352,4 @@ def _as_iso(text: pl.Expr, values: pl.Series) -> pl.Expr:
     return text
 
 
-PRODUCERS = tuple(map(producer_of, TABLES))
+PRODUCERS = tuple(map(build_producer, TABLES))

@@ -173,7 +173,7 @@ def _find_messages(lines: pl.DataFrame) -> pl.DataFrame:
     lines = lines.filter(_TEXT.shift().ne_missing("Causes:"))
     # What follows the client in nginx's line is the request, which differs each time.
     lines = lines.with_columns(
-        peer=_first_group(_TEXT, _PEERS),
+        peer=_extract_first(_TEXT, _PEERS),
         dyno=pl.when(_TEXT.str.contains("^(?:sock=[a-z]+ )?at=")).then(_TEXT.str.extract(" dyno=([a-z_-]+[.][0-9]+)")),
         text=pl.when(writer="nginx").then(_TEXT.str.replace(", client: .*", "")).otherwise(_TEXT),
         is_severe=pl.col("level").str.contains(_SEVERE_LEVEL).fill_null(False),
@@ -183,10 +183,10 @@ def _find_messages(lines: pl.DataFrame) -> pl.DataFrame:
     is_exception = pl.col("exception").is_not_null()
     own_pid = pl.coalesce("subject_pid", "pid", pl.when(is_exception).then("header_pid"))
     # lograge names the exception in the request's record, and Rails then logs it again.
-    is_told_again = (pl.col("exception") == pl.col("exception").shift(-1)) & _LINE.str.contains(_IS_RECORD)
-    is_told_again &= ~_LINE.shift(-1).str.contains(_IS_RECORD)
+    is_repeat = (pl.col("exception") == pl.col("exception").shift(-1)) & _LINE.str.contains(_IS_RECORD)
+    is_repeat &= ~_LINE.shift(-1).str.contains(_IS_RECORD)
     return (
-        found.filter(~is_told_again.fill_null(False))
+        found.filter(~is_repeat.fill_null(False))
         .select(
             time=pl.when(pl.col("is_timed") | (is_exception & pl.col("follows_its_clock"))).then("time"),
             zone_known="zone_known",
@@ -205,11 +205,11 @@ def _find_messages(lines: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _first_group(text: pl.Expr, patterns: Sequence[str]) -> pl.Expr:
+def _extract_first(text: pl.Expr, patterns: Sequence[str]) -> pl.Expr:
     return pl.coalesce(text.str.extract(pattern) for pattern in patterns)
 
 
-def _first_fit(text: pl.Expr, patterns: Sequence[str]) -> pl.Expr:
+def _find_first_match(text: pl.Expr, patterns: Sequence[str]) -> pl.Expr:
     return pl.coalesce(pl.when(text.str.contains(pattern)).then(index) for index, pattern in enumerate(patterns))
 
 
@@ -217,7 +217,7 @@ def _split_prefixes(lines: pl.DataFrame) -> pl.DataFrame:
     """Add `text`, the message itself, and what its prefix or its JSON record says."""
     layouts = [r'^\{".*"(?:msg|message|status|lvl)":', *(f"^{prefix}" for _, prefix in _PREFIXES), ""]
     parts = [lines.clear()]
-    for (index,), rows in lines.with_columns(layout=_first_fit(_LINE, layouts)).group_by("layout"):
+    for (index,), rows in lines.with_columns(layout=_find_first_match(_LINE, layouts)).group_by("layout"):
         if index == 0:
             rows = rows.with_columns(**_read_json())
         else:
@@ -242,8 +242,8 @@ def _read_json() -> dict[str, pl.Expr]:
     }
     error = _LINE.str.extract(f"{_EXCEPTION_IN_JSON}")
     detail = _LINE.str.extract(rf'{_EXCEPTION_IN_JSON}((?:[^"\\]|\\.)*)', 2)
-    told = _LINE.str.extract(r'"(?:exception|error)[._]message": ?"((?:[^"\\]|\\.)*)')
-    text = pl.coalesce(error + " ( " + pl.coalesce(told, detail), found["text"], pl.lit(""))
+    logged = _LINE.str.extract(r'"(?:exception|error)[._]message": ?"((?:[^"\\]|\\.)*)')
+    text = pl.coalesce(error + " ( " + pl.coalesce(logged, detail), found["text"], pl.lit(""))
     return found | {
         "text": text.str.replace_many([r"\"", r"\u003e", r"\u003c"], ['"', ">", "<"]),
         "writer": pl.when(_LINE.str.contains('"tid":', literal=True)).then(pl.lit("sidekiq")),
@@ -283,7 +283,7 @@ def _place_in_time(lines: pl.DataFrame) -> pl.DataFrame:
 
 def _classify(texts: pl.DataFrame) -> pl.DataFrame:
     """Keep the texts that are messages, each with its pattern and topic."""
-    texts = texts.with_columns(shape=_first_fit(_TEXT, [f"^(?:{each.text})" for each in SHAPES]))
+    texts = texts.with_columns(shape=_find_first_match(_TEXT, [f"^(?:{each.text})" for each in SHAPES]))
     parts = [_classify_errors(texts.filter(pl.col("shape").is_null()))]
     for (index,), rows in texts.drop_nulls("shape").group_by("shape"):
         shape = SHAPES[index]
@@ -307,11 +307,11 @@ def _classify_errors(texts: pl.DataFrame) -> pl.DataFrame:
     # What is quoted is a path or a value, which may say anything.
     unquoted = _TEXT.str.replace_all(r'"[^"]*"', '""')
     errors = (
-        texts.with_columns(exception=pl.coalesce(_first_group(_TEXT, _EXCEPTIONS), in_warning))
+        texts.with_columns(exception=pl.coalesce(_extract_first(_TEXT, _EXCEPTIONS), in_warning))
         .filter(pl.col("exception").is_not_null() | (pl.col("is_severe") & _TEXT.str.contains(r"^[^/]")))
         .filter(~_TEXT.str.contains(r"^[^ ]+(?: \([0-9.]+\) [^ ]+)?:[0-9]+:in [^ ]+(?: .*')?$"))
         .with_columns(unquoted=unquoted)
-        .with_columns(phrase=_first_fit(pl.col("unquoted"), [each.text for each in PHRASES]))
+        .with_columns(phrase=_find_first_match(pl.col("unquoted"), [each.text for each in PHRASES]))
     )
 
     def of_phrase(values: list[str]) -> pl.Expr:

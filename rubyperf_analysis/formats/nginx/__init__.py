@@ -19,10 +19,10 @@ from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.logs import Producer
-from rubyperf_analysis.formats.logs.columns import FROM_WRAPPER, clock_of, with_time
+from rubyperf_analysis.formats.logs.columns import FROM_WRAPPER, add_time, choose_clock
 from rubyperf_analysis.formats.logs.records import are_records
 from rubyperf_analysis.formats.nginx import columns
-from rubyperf_analysis.formats.nginx.inference import CANDIDATE, infer
+from rubyperf_analysis.formats.nginx.inference import CANDIDATE, infer_layout
 from rubyperf_analysis.formats.nginx.layout import Layout
 from rubyperf_analysis.formats.nginx.log_format import compile_log_format
 from rubyperf_analysis.formats.nginx.unlabelled import Unlabelled
@@ -49,13 +49,15 @@ def sniff(text: str) -> Match:
     lines = [line.strip() for line in text.split("\n") if len(line) < _LONGEST_SNIFFED]
     marked = (line for line in lines if '] "' in line or '] \\"' in line or _has_label(line.lower()))
     tried = list(itertools.islice((line for line in marked if re.search(CANDIDATE, line)), _SNIFFED_LINES))
-    if first := next((line for line in tried if infer(line)), None):
+    if first := next((line for line in tried if infer_layout(line)), None):
         # One line among many may be a command or a statement that holds a URL.
         is_common = len(tried) == _SNIFFED_LINES or 2 * len(tried) > sum(map(bool, lines))
-        is_own = re.search(_UNMISTAKABLE, first) or (is_common and 2 * sum(map(bool, map(infer, tried))) > len(tried))
+        is_own = re.search(_UNMISTAKABLE, first) or (
+            is_common and 2 * sum(map(bool, map(infer_layout, tried))) > len(tried)
+        )
         return Match.SURE if is_own else Match.PLAUSIBLE
     with_paths = [line for line in lines[:_SNIFFED_LINES] if "/" in line]
-    fitting = sum(1 for line in with_paths if re.search(CANDIDATE, line) and infer(line))
+    fitting = sum(1 for line in with_paths if re.search(CANDIDATE, line) and infer_layout(line))
     return Match.PLAUSIBLE if 2 * fitting > len(with_paths) else Match.NO
 
 
@@ -78,14 +80,14 @@ def fits_as_it_is(reading: Reading) -> bool:
     return whole > bare
 
 
-def _head_lines(reading: Reading) -> pl.Series:
+def _read_head_lines(reading: Reading) -> pl.Series:
     return pl.Series(reading.source.head().text.split("\n"))
 
 
 def _are_requests(lines: pl.Series) -> pl.Series:
     are_own = _are_unmistakable(lines)
     tried = (line.strip() for line in lines.filter(are_own).head(_SNIFFED_LINES) if len(line) < _LONGEST_SNIFFED)
-    return are_own & any(map(infer, tried))
+    return are_own & any(map(infer_layout, tried))
 
 
 def _are_unmistakable(lines: pl.Series) -> pl.Series:
@@ -107,11 +109,11 @@ class _Reader:
         self.has_left_lines = False
         """Until then, the one query looks for no lists of times, which saves it a tenth."""
         self.timed: set[bool] = set()
-        self.is_in_head = not reading.options.format or _are_unmistakable(_head_lines(reading)).any()
+        self.is_in_head = not reading.options.format or _are_unmistakable(_read_head_lines(reading)).any()
         """If not, the user wants another program's lines read as nginx's."""
 
     def take(self, lines: Lines, *, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
-        frames, rest = self._requests_in(lines)
+        frames, rest = self._read_requests(lines)
         self.timed |= {"request_s" in frame.columns or "upstream_s" in frame.columns for frame in frames}
         if len(self.timed) > 1:
             self.reading.warn("The format changes within the file, and only part of it logs times.")
@@ -121,19 +123,19 @@ class _Reader:
         if "origin" in lines.frame.columns:
             requests = requests.join(lines.frame.select("number", FROM_WRAPPER), on="number")
             if "time" not in requests.columns and requests["stamp"].count():
-                requests = with_time(requests.with_columns(clock=clock_of(requests)), self.reading)
+                requests = add_time(requests.with_columns(clock=choose_clock(requests)), self.reading)
         if self.reading.full:
             requests = requests.sort("number")
-        return columns.with_numbers(requests) if self.wants_all else requests, rest
+        return columns.cast_numbers(requests) if self.wants_all else requests, rest
 
-    def _are_hopeful(self, lines: pl.Series) -> pl.Series:
+    def _are_candidates(self, lines: pl.Series) -> pl.Series:
         if self.reading.options.format and not self.is_in_head:
             return lines.str.contains(CANDIDATE)
         if len(self.reading.producers) > 1:
             return _are_unmistakable(lines)
         return lines.str.contains(CANDIDATE) & ~are_records(lines)
 
-    def _requests_in(self, batch: Lines) -> tuple[list[pl.DataFrame], pl.DataFrame]:
+    def _read_requests(self, batch: Lines) -> tuple[list[pl.DataFrame], pl.DataFrame]:
         """The requests in a frame for each layout, and the lines that are none."""
         frames: list[tuple[Layout, pl.DataFrame]] = []
         if self.usual and not batch.unterminated and (read := self._read_in_one_query(self.usual, batch)):
@@ -151,47 +153,51 @@ class _Reader:
     def _read_by_steps(self, batch: Lines, frames: list[tuple[Layout, pl.DataFrame]]) -> pl.DataFrame:
         """Add to `frames`, and return the lines that are left."""
         rest = batch.frame.select("number", "line")
-        is_hopeful = self.given or len(self.reading.producers) == 1 or self._are_hopeful(rest["line"].head(1))[0]
-        if batch.unterminated and is_hopeful and not self._is_whole(rest["line"][0].strip()):
+        is_candidate = self.given or len(self.reading.producers) == 1 or self._are_candidates(rest["line"].head(1))[0]
+        if batch.unterminated and is_candidate and not self._is_whole(rest["line"][0].strip()):
             self.reading.skip(rest)
             self.reading.warn("The last line is cut short, and was left out.")
             return rest.clear()
-        self.usual = self.usual or (infer(rest["line"][0][: limits.MIB]) if is_hopeful else None)
+        self.usual = self.usual or (infer_layout(rest["line"][0][: limits.MIB]) if is_candidate else None)
         if self.usual:
-            requests, rest = self._apply(self.usual, rest, batch.data)
+            requests, rest = self._read_layout(self.usual, rest, batch.data)
             frames.append((self.usual, requests))
-        return self._apply_others(rest.with_columns(pl.col("line").str.strip_chars()), frames) if rest.height else rest
+        return (
+            self._read_other_layouts(rest.with_columns(pl.col("line").str.strip_chars()), frames)
+            if rest.height
+            else rest
+        )
 
-    def _apply_others(self, lines: pl.DataFrame, frames: list[tuple[Layout, pl.DataFrame]]) -> pl.DataFrame:
+    def _read_other_layouts(self, lines: pl.DataFrame, frames: list[tuple[Layout, pl.DataFrame]]) -> pl.DataFrame:
         if self.given:
-            requests, rest = self._apply(self.given, lines)
+            requests, rest = self._read_layout(self.given, lines)
             frames.append((self.given, requests))
             return rest
-        hopeful = self._are_hopeful(lines["line"])
-        rest, lost = lines.filter(hopeful), lines.filter(~hopeful)
+        candidates = self._are_candidates(lines["line"])
+        rest, lost = lines.filter(candidates), lines.filter(~candidates)
         tried: set[Layout] = set()
         examined = 0
         while rest.height and len(tried) < _LAYOUTS_PER_BATCH:
             unseen = rest.filter(pl.col("number") > examined).iter_rows()
-            guesses = ((number, infer(line)) for number, line in unseen if len(line) < limits.MIB)
+            guesses = ((number, infer_layout(line)) for number, line in unseen if len(line) < limits.MIB)
             examined, layout = next((pair for pair in guesses if pair[1] and pair[1] not in tried), (0, None))
             if not layout:
                 break
             tried.add(layout)
             # Earlier lines too, since a scanner's request shows no shape, and yet fits.
-            requests, rest = self._apply(layout, rest)
+            requests, rest = self._read_layout(layout, rest)
             frames.append((layout, requests))
         return pl.concat([lost, rest])
 
-    def _apply(
+    def _read_layout(
         self, layout: Layout, lines: pl.DataFrame, data: bytes | None = None
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Return the requests of one layout, and the other lines. What the fields mean is judged on the way."""
-        fields, rest = layout.cut(Lines(lines, False, data), self._wanted(layout))
+        fields, rest = layout.cut(Lines(lines, False, data), self._choose_fields(layout))
         if fields.is_empty():
             return fields, rest
         unlabelled = self.seen.setdefault(layout, Unlabelled([each.name for each in layout.fields if each.unlabelled]))
-        fields = fields if self.given else self._without_unknown_units(fields)
+        fields = fields if self.given else self._set_aside_unitless_times(fields)
         names, clock = unlabelled.name_columns(fields, self.reading), columns.find_clock(fields)
         plan = fields.lazy().with_columns(fits=unlabelled.check_lines())
         requests = self._type_fields(plan.rename(names), layout, clock, has_lists=True)
@@ -199,7 +205,7 @@ class _Reader:
             unsound = lines.join(requests.filter(~pl.col("sound")), on="number", how="semi")
             requests, rest = requests.filter("sound"), pl.concat([rest, unsound]).sort("number")
         if requests.height:
-            self._note(layout, fields)
+            self._note_layout(layout, fields)
             self.clocks[layout] = clock
         return requests.drop("sound"), rest
 
@@ -211,7 +217,7 @@ class _Reader:
         has_units = self.given or _SECONDS.keys() & {*layout.names} <= self.in_seconds
         if layout not in self.clocks or not has_units or sum((unlabelled := self.seen[layout]).is_time.values()) > 2:
             return None
-        chosen, plan = unlabelled.chosen, layout.split(batch, self._wanted(layout))
+        chosen, plan = unlabelled.chosen, layout.split(batch, self._choose_fields(layout))
         plan = plan.with_columns(pl.col("fits") & unlabelled.check_lines() & unlabelled.check_settled())
         requests = self._type_fields(
             plan.rename(unlabelled.shaped | chosen), layout, self.clocks[layout], has_lists=self.has_left_lines
@@ -233,10 +239,10 @@ class _Reader:
         )
         return fields.select(**typed).collect()
 
-    def _wanted(self, layout: Layout) -> Collection[str]:
-        return layout.names if self.wants_all else columns.needed(layout, full=self.reading.full)
+    def _choose_fields(self, layout: Layout) -> Collection[str]:
+        return layout.names if self.wants_all else columns.choose_fields(layout, full=self.reading.full)
 
-    def _without_unknown_units(self, fields: pl.DataFrame) -> pl.DataFrame:
+    def _set_aside_unitless_times(self, fields: pl.DataFrame) -> pl.DataFrame:
         """nginx writes seconds with decimals. Whole numbers are some other program's, and more likely milliseconds."""
         for name in _SECONDS.keys() & set(fields.columns) - self.in_seconds:
             if fields[name].str.contains(".", literal=True).any():
@@ -249,24 +255,24 @@ class _Reader:
                 fields = fields.rename({name: f"unitless_{name}"})
         return fields
 
-    def _note(self, layout: Layout, fields: pl.DataFrame) -> None:
+    def _note_layout(self, layout: Layout, fields: pl.DataFrame) -> None:
         for guess in layout.guesses:
             self.reading.warn(guess)
-        if not self.given and (missing := columns.missing(layout.names)):
+        if not self.given and (missing := columns.list_missing(layout.names)):
             self.reading.warn(f"No field was found for {' or '.join(missing)}. If it is logged, pass --log-format.")
         if "bytes_sent" in layout.names and "body_bytes_sent" not in layout.names:
             self.reading.meta["bytes_include_headers"] = True
         for clock in ("time_local", "time_iso8601"):
             if clock not in fields.columns:
                 continue
-            if (offset := columns.utc_offset_s(fields[clock][0])) is not None:
+            if (offset := columns.parse_utc_offset_s(fields[clock][0])) is not None:
                 self.reading.meta.setdefault("utc_offset_s", offset)
             elif "msec" not in fields.columns:
                 self.reading.warn("The log's times have no offset, and were taken for UTC.")
 
     def _is_whole(self, line: str) -> bool:
         """Judge a last line that has no line end: pasted text lacks one too, but `0.019` cut to `0.0` still parses."""
-        layout = self.given or infer(line)
+        layout = self.given or infer_layout(line)
         if not layout:
             return not self.seen or not line[:1].strip("`$")
         known = [each for each in self.seen if each.literals == layout.literals]

@@ -6,14 +6,14 @@ from collections.abc import Collection
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.logs.columns import field_name
+from rubyperf_analysis.formats.logs.columns import name_field
 from rubyperf_analysis.formats.nginx.layout import Layout
+from rubyperf_analysis.formats.nginx.variables import TARGETS
 
 ABSENT = ("-", "", "null")
 LONGEST_S = 1e8
 
 _CLOCKS = ("msec", "epoch_ms", "time_iso8601", "time_local")
-_TARGETS = ("request", "request_uri", "uri", "document_uri")
 _SIZES = ("body_bytes_sent", "bytes_sent")
 _REQUEST_TIMES = {"request_time": 1, "request_time_ms": 1e3, "request_time_us": 1e6}
 _UPSTREAM_TIMES = {"upstream_response_time_ms": 1e3, "upstream_response_time_us": 1e6}
@@ -83,40 +83,40 @@ _NEVER_NUMBERS = r"^upstream_(?:addr|status|response_length|bytes)|(?:^|_)id$"
 _INSTANT = pl.Datetime("us", "UTC")
 
 
-def _first(names: Collection[str], choices: Collection[str]) -> str | None:
+def _find_first(names: Collection[str], choices: Collection[str]) -> str | None:
     return next((choice for choice in choices if choice in names), None)
 
 
-def needed(layout: Layout, *, full: bool) -> set[str]:
+def choose_fields(layout: Layout, *, full: bool) -> set[str]:
     """The fields that a summary uses, and if `full`, those of the table of requests."""
-    groups = (_CLOCKS, _TARGETS, _SIZES, _REQUEST_TIMES, _UPSTREAM_TIMES, _IDS, _RUNTIMES)
-    chosen = {_first(layout.names, choices) for choices in groups}
+    groups = (_CLOCKS, TARGETS, _SIZES, _REQUEST_TIMES, _UPSTREAM_TIMES, _IDS, _RUNTIMES)
+    chosen = {_find_first(layout.names, choices) for choices in groups}
     method = () if "request" in chosen else ("request_method",)
     unlabelled = (field.name for field in layout.fields if field.unlabelled)
-    for_table = (*_FOR_TABLE, "hostname", *_fields_among(layout.names)) if full else ()
+    for_table = (*_FOR_TABLE, "hostname", *_find_own_fields(layout.names)) if full else ()
     return {*filter(None, chosen), *method, "status", *_FOR_FINDINGS, *unlabelled, *for_table}
 
 
-def _fields_among(names: Collection[str]) -> dict[str, str]:
+def _find_own_fields(names: Collection[str]) -> dict[str, str]:
     own = (
         name
         for name in names
         if not _NGINX_VARIABLE.fullmatch(name) and name not in (*_RENAMED, "hostname", "number", "fits")
     )
-    return {name: field for name in own if (field := field_name(re.sub("^http_(?:x_)?", "", name)))}
+    return {name: field for name in own if (field := name_field(re.sub("^http_(?:x_)?", "", name)))}
 
 
-def missing(names: Collection[str]) -> list[str]:
+def list_missing(names: Collection[str]) -> list[str]:
     """Of what every access log is expected to have. A log without times gets a note of its own."""
     expected = {"the status": ("status",), "the time of day": _CLOCKS}
-    return [words for words, choices in expected.items() if not _first(names, choices)]
+    return [words for words, choices in expected.items() if not _find_first(names, choices)]
 
 
 def _is_absent(name: str) -> pl.Expr:
     return pl.any_horizontal(pl.col(name) == each for each in ABSENT)
 
 
-def or_null(name: str) -> pl.Expr:
+def null_if_absent(name: str) -> pl.Expr:
     return pl.when(~_is_absent(name)).then(pl.col(name)).alias(name)
 
 
@@ -138,7 +138,7 @@ def read_times(name: str, *, has_lists: bool = True) -> dict[str, pl.Expr]:
 
 def find_clock(fields: pl.DataFrame) -> str:
     """The first line's time, which shows how the others are written."""
-    name = _first(fields.columns, _CLOCKS)
+    name = _find_first(fields.columns, _CLOCKS)
     return fields[name][0] if name else ""
 
 
@@ -148,7 +148,7 @@ def type_fields(
     """The columns of a request, with `sound` false where a field is not what its name says."""
     columns: dict[str, pl.Expr] = {}
     checks: list[pl.Expr] = []
-    used = {"number", "fits", "status", "request_method", *_CLOCKS, *_TARGETS[:2], *_REQUEST_TIMES, *TIME_LISTS}
+    used = {"number", "fits", "status", "request_method", *_CLOCKS, *TARGETS[:2], *_REQUEST_TIMES, *TIME_LISTS}
 
     def convert(name: str, source: str | None, value: pl.Expr, highest: float) -> None:
         if source:
@@ -156,20 +156,20 @@ def type_fields(
             checks.append(value.is_between(0, highest).fill_null(_is_absent(source)))
             used.add(source)
 
-    if clock_name := _first(names, _CLOCKS):
+    if clock_name := _find_first(names, _CLOCKS):
         columns["time"] = _parse_clock(clock_name, clock)
         checks.append(columns["time"].is_not_null())
-    if target := _first(names, _TARGETS):
-        columns |= _target(target, names, escaped=json)
+    if target := _find_first(names, TARGETS):
+        columns |= _split_target(target, names, escaped=json)
         used.add(target)
-    convert("status", _first(names, ["status"]), pl.col("status").cast(pl.Int16, strict=False), 999)
-    if size := _first(names, _SIZES):
+    convert("status", _find_first(names, ["status"]), pl.col("status").cast(pl.Int16, strict=False), 999)
+    if size := _find_first(names, _SIZES):
         convert("bytes", size, pl.col(size).cast(pl.Int64, strict=False), 1e14)
         columns["bytes"] = columns["bytes"].fill_null(0)
-    if took := _first(names, _REQUEST_TIMES):
+    if took := _find_first(names, _REQUEST_TIMES):
         value = pl.col(took).cast(pl.Float64, strict=False)
         convert("request_s", took, value if took == "request_time" else value / _REQUEST_TIMES[took], LONGEST_S)
-    if upstream := _first(names, _UPSTREAM_TIMES):
+    if upstream := _find_first(names, _UPSTREAM_TIMES):
         convert(
             "upstream_s",
             upstream,
@@ -184,24 +184,26 @@ def type_fields(
             columns["retries"] = times["retries"]
         else:  # a line is a request all the same
             columns[TIME_LISTS[name]] = pl.when(times["is_sound"]).then(times["seconds"])
-    if runtime := _first(names, _RUNTIMES):
+    if runtime := _find_first(names, _RUNTIMES):
         value = pl.col(runtime).cast(pl.Float64, strict=False)
         columns["runtime_s"] = pl.when(value.is_between(0, LONGEST_S)).then(value)
         used.add(runtime)
-    if request_id := _first(names, _IDS):
-        columns["request_id"] = or_null(request_id)
-    if "retries" not in columns and (listed := _first(names, ("upstream_addr", "upstream_status"))):
-        columns["retries"] = or_null(listed).str.count_matches(",", literal=True).cast(pl.Int16, strict=False)
+    if request_id := _find_first(names, _IDS):
+        columns["request_id"] = null_if_absent(request_id)
+    if "retries" not in columns and (listed := _find_first(names, ("upstream_addr", "upstream_status"))):
+        columns["retries"] = null_if_absent(listed).str.count_matches(",", literal=True).cast(pl.Int16, strict=False)
     kept = names if keeps_all else (*_FOR_FINDINGS, *_FOR_TABLE) if full else _FOR_FINDINGS
-    columns = _others([name for name in names if name not in used and name in kept], json, keeps_all) | columns
+    columns = (
+        _type_other_fields([name for name in names if name not in used and name in kept], json, keeps_all) | columns
+    )
     if full:
-        columns |= {field: or_null(name) for name, field in _fields_among(names).items() if not keeps_all}
+        columns |= {field: null_if_absent(name) for name, field in _find_own_fields(names).items() if not keeps_all}
         if "upstream_addr" in names:
-            tried = or_null("upstream_addr")
+            tried = null_if_absent("upstream_addr")
             last = pl.when(tried.str.contains(" ", literal=True)).then(tried).str.extract(r"[^ ]+$", 0)
             columns["upstream"] = last.fill_null(tried)
         if "hostname" in names:
-            columns["server"] = or_null("hostname")
+            columns["server"] = null_if_absent("hostname")
     return {"number": pl.col("number"), **columns, "sound": pl.all_horizontal("fits", *checks)}
 
 
@@ -212,30 +214,30 @@ def _parse_clock(name: str, sample: str) -> pl.Expr:
         return (pl.when(milliseconds.is_between(0, 1e13)).then(milliseconds).cast(pl.Int64) * 1000).cast(_INSTANT)
     if name == "time_local":
         return column.str.strptime(_INSTANT, "%d/%b/%Y:%H:%M:%S %z", strict=False)
-    offset = "%#z" if utc_offset_s(sample) is not None else ""
+    offset = "%#z" if parse_utc_offset_s(sample) is not None else ""
     return column.str.strptime(_INSTANT, f"%Y-%m-%d{'T' if 'T' in sample else ' '}%H:%M:%S%.f{offset}", strict=False)
 
 
-def utc_offset_s(clock: str) -> int | None:
+def parse_utc_offset_s(clock: str) -> int | None:
     if found := re.search(r"(?:Z|([+-])([01]\d):?([0-5]\d))$", clock):
         return int(f"{found[1]}{int(found[2]) * 3600 + int(found[3]) * 60}") if found[1] else 0
     return None
 
 
-def _unescaped(text: pl.Expr) -> pl.Expr:
+def _unescape_json(text: pl.Expr) -> pl.Expr:
     escaped = pl.when(text.str.contains("\\", literal=True)).then(text)
     return escaped.str.replace_many(['\\"', "\\\\", "\\/", "\\u0026"], ['"', "\\", "/", "&"]).fill_null(text)
 
 
-def _target(name: str, names: list[str], *, escaped: bool) -> dict[str, pl.Expr]:
-    text = _unescaped(pl.col(name)) if escaped else pl.col(name)
+def _split_target(name: str, names: list[str], *, escaped: bool) -> dict[str, pl.Expr]:
+    text = _unescape_json(pl.col(name)) if escaped else pl.col(name)
     if name == "request":
         words = text.str.split_exact(" ", 1).struct
         return {"method": words.field("field_0"), "uri": words.field("field_1")}
     return {"uri": text} | ({"method": pl.col("request_method")} if "request_method" in names else {})
 
 
-def _others(names: list[str], json: bool, keeps_all: bool) -> dict[str, pl.Expr]:
+def _type_other_fields(names: list[str], json: bool, keeps_all: bool) -> dict[str, pl.Expr]:
     columns: dict[str, pl.Expr] = {}
     for name in names:
         if name == "client_and_user" and not keeps_all:
@@ -250,13 +252,13 @@ def _others(names: list[str], json: bool, keeps_all: bool) -> dict[str, pl.Expr]
         elif name in _NUMBERS:
             columns[_NUMBERS[name][0]] = pl.col(name).cast(_NUMBERS[name][1], strict=False)
         else:
-            text = or_null(name)
-            text = _unescaped(text) if json else text
+            text = null_if_absent(name)
+            text = _unescape_json(text) if json else text
             columns[_RENAMED.get(name, f"logged_{name}" if name in (*_OURS, *TIME_LISTS.values()) else name)] = text
     return columns
 
 
-def with_numbers(requests: pl.DataFrame) -> pl.DataFrame:
+def cast_numbers(requests: pl.DataFrame) -> pl.DataFrame:
     """Make numbers of the user's own fields that hold nothing else. Ids and upstream lists stay text."""
     textual = {"uri", "method", *_RENAMED.values()}
     for column in requests.select(pl.selectors.string() - pl.selectors.matches(_NEVER_NUMBERS)):

@@ -12,14 +12,14 @@ from functools import cache
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.nginx.layout import BARE, QUOTED, Field, Layout, layout_of
+from rubyperf_analysis.formats.nginx.layout import BARE, QUOTED, Field, Layout, build_layout
 from rubyperf_analysis.formats.nginx.variables import (
-    clock_of,
-    identifier,
     is_known_label,
     is_vague_duration,
-    named_by_shape,
-    variable_of,
+    make_identifier,
+    name_by_shape,
+    name_variable,
+    recognise_clock,
 )
 
 _LABEL = Regex(r"([A-Za-z_@][\w.@-]*)(=|: ?| = | )")
@@ -57,7 +57,7 @@ class Token:
     unit: str
 
 
-def delimiter_of(line: str) -> str:
+def _find_delimiter(line: str) -> str:
     """The one character that stands between all values, or a space."""
     outside = re.sub(f'"{QUOTED}"', "", line)
     if '"' in outside and line.count('"') >= _FEWEST_DELIMITERS and '" ' not in line:
@@ -66,7 +66,7 @@ def delimiter_of(line: str) -> str:
 
 
 @cache
-def _grammar(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str], dict[str, str]]:
+def _compile_grammar(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str], dict[str, str]]:
     """The gap between values, a value, and the pattern of each shape of value."""
     if delimiter == " ":
         gap, end, bare = r"[ \t,;|]*", r'(?=[ \t,;|"]|$)', rf'[^ "\t]*[^ "\t,;](?:(?:, | : ){_ITEM})*|'
@@ -84,15 +84,15 @@ def _grammar(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str], dict[str
     return re.compile(gap), re.compile(value), patterns
 
 
-def tokens_of(line: str, start: int, delimiter: str) -> list[Token] | None:
-    gaps, values, patterns = _grammar(delimiter)
+def _split_tokens(line: str, start: int, delimiter: str) -> list[Token] | None:
+    gaps, values, patterns = _compile_grammar(delimiter)
     tokens: list[Token] = []
     position = start
     while position < len(line):
         at = gap.end() if (gap := gaps.match(line, position)) else position
         if at == len(line) and tokens and delimiter == " ":
             return [*tokens[:-1], replace(tokens[-1], after=tokens[-1].after + line[position:])]
-        label = _label_at(line, at)
+        label = _match_label(line, at)
         found = values.match(line, label.end() if label else at)
         if not found or found.end() == position or len(tokens) > limits.LOG_FIELDS:
             return None
@@ -104,7 +104,7 @@ def tokens_of(line: str, start: int, delimiter: str) -> list[Token] | None:
     return tokens
 
 
-def _label_at(line: str, at: int) -> re.Match[str] | None:
+def _match_label(line: str, at: int) -> re.Match[str] | None:
     """Only `=` is sure. A colon is also in `unix:/run/puma.sock`, and a space after any word."""
     found = _LABEL.match(line, at)
     if not found or "=" in found[2]:
@@ -125,9 +125,13 @@ class _Seen:
 _Parts = list[str | _Seen]
 
 
-def infer(line: str) -> Layout | None:
+def infer_layout(line: str) -> Layout | None:
     """Return the layout of a line that records a request."""
-    parts = _json(line) if line.startswith("{") else _combined(line) or _ltsv(line) or _by_shape(line)
+    parts = (
+        _parse_json(line)
+        if line.startswith("{")
+        else _parse_combined(line) or _parse_ltsv(line) or _parse_by_shape(line)
+    )
     if not parts or len(parts) > 3 * limits.LOG_FIELDS:
         return None
     seen = {part.field.name: part.value for part in reversed(parts) if isinstance(part, _Seen)}
@@ -150,12 +154,12 @@ def infer(line: str) -> Layout | None:
     guesses = (
         (f"Took the field `{vague}` for $request_time, in seconds. If it is not, pass --log-format.",) if vague else ()
     )
-    return layout_of(fields, json=line.startswith("{"), guesses=guesses)
+    return build_layout(fields, json=line.startswith("{"), guesses=guesses)
 
 
-def _combined(line: str) -> _Parts | None:
+def _parse_combined(line: str) -> _Parts | None:
     found = _COMBINED.match(line)
-    if not found or not (clock := clock_of(found["time"])) or '] "' in line[found.end() :].partition("=")[0]:
+    if not found or not (clock := recognise_clock(found["time"])) or '] "' in line[found.end() :].partition("=")[0]:
         return None
     parts: _Parts = [
         *(_Seen(Field("client_and_user", r'[^"\t]*?'), ""), " [", _Seen(Field(clock, r'[^\[\]"]+'), ""), '] "'),
@@ -173,26 +177,26 @@ def _combined(line: str) -> _Parts | None:
     names = []
     if ingress := _INGRESS.match(line, found.end()):
         names = [name for name in _INGRESS_TAIL.split() if ingress[1] or "alternative" not in name]
-    tail = tokens_of(line, found.end(), " ")
-    return None if tail is None else parts + _parts(tail, dict(enumerate(names)), has_agent=True)
+    tail = _split_tokens(line, found.end(), " ")
+    return None if tail is None else parts + _name_tokens(tail, dict(enumerate(names)), has_agent=True)
 
 
-def _by_shape(line: str) -> _Parts | None:
+def _parse_by_shape(line: str) -> _Parts | None:
     if len(_REQUEST_LINE.findall(line)) > 1:  # two lines, torn into one
         return None
-    tokens = tokens_of(line, 0, delimiter_of(line)) or []
-    labelled = {variable_of([token.label], token.value) for token in tokens if token.label}
-    names = named_by_shape([None if token.label else token.value for token in tokens], labelled)
+    tokens = _split_tokens(line, 0, _find_delimiter(line)) or []
+    labelled = {name_variable([token.label], token.value) for token in tokens if token.label}
+    names = name_by_shape([None if token.label else token.value for token in tokens], labelled)
     # A path and a number could be in any text, such as a traced call. A log has a time too, and no parentheses.
     if "request_uri" in names.values() and (
-        not any(clock_of(token.value) for token in tokens)
+        not any(recognise_clock(token.value) for token in tokens)
         or any("(" in token.value for token in tokens if token.pattern == BARE and "/" not in token.value)
     ):
         return None
-    return _parts(tokens, names, has_agent=False)
+    return _name_tokens(tokens, names, has_agent=False)
 
 
-def _parts(tokens: list[Token], names: dict[int, str], *, has_agent: bool) -> _Parts:
+def _name_tokens(tokens: list[Token], names: dict[int, str], *, has_agent: bool) -> _Parts:
     """`names` are for the tokens without a label, by position."""
     parts: _Parts = []
     for place, token in enumerate(tokens):
@@ -200,8 +204,8 @@ def _parts(tokens: list[Token], names: dict[int, str], *, has_agent: bool) -> _P
             field = Field("upstream_addr", token.pattern)
         elif token.label:
             unit = f"_{token.unit}" if token.unit in ("ms", "us") else ""
-            field = Field(variable_of([token.label + unit], token.value), token.pattern)
-        elif name := names.get(place) or clock_of(token.value):
+            field = Field(name_variable([token.label + unit], token.value), token.pattern)
+        elif name := names.get(place) or recognise_clock(token.value):
             field = Field(name, token.pattern)
         else:
             field = Field(f"field_{place + 1}", token.pattern, unlabelled=token.unit not in ("ms", "us"))
@@ -209,21 +213,21 @@ def _parts(tokens: list[Token], names: dict[int, str], *, has_agent: bool) -> _P
     return parts
 
 
-def _ltsv(line: str) -> _Parts | None:
+def _parse_ltsv(line: str) -> _Parts | None:
     fields = [_LTSV_FIELD.fullmatch(field) for field in line.split("\t")]
     if len(fields) < 2 or not all(fields) or len({field[1] for field in fields if field}) < len(fields):
         return None
     parts: _Parts = []
     for label, value in (field.groups() for field in fields if field):
-        boxed = value.startswith("[") and bool(clock_of(value[1:-1]))
+        boxed = value.startswith("[") and bool(recognise_clock(value[1:-1]))
         value = value[1:-1] if boxed else value
-        field = Field(variable_of([label], value), r"[^\t]*")
+        field = Field(name_variable([label], value), r"[^\t]*")
         opening, closing = ("[", "]") if boxed else ("", "")
         parts += [("\t" if parts else "") + f"{label}:{opening}", _Seen(field, value), closing]
     return parts
 
 
-def _json(line: str) -> _Parts | None:
+def _parse_json(line: str) -> _Parts | None:
     """Not a JSON parser, because nginx writes `\\x22`, `:,` and bare lists, which no parser takes."""
     parts: _Parts = []
     path: list[str] = []
@@ -231,14 +235,16 @@ def _json(line: str) -> _Parts | None:
     while token := _JSON_TOKEN.match(line, position):
         position = token.end()
         if token["open"]:
-            path.append(identifier(token["key"]))
+            path.append(make_identifier(token["key"]))
         elif token["close"] and path:
             path.pop()
         elif token["close"]:
             return [*parts, line[done:]] if line[position:] in ("", ",") else None
         else:
             shape = token.lastgroup or "bare"
-            field = Field(variable_of([*path, token["key"]], token[shape]), QUOTED if shape == "quoted" else _JSON_BARE)
+            field = Field(
+                name_variable([*path, token["key"]], token[shape]), QUOTED if shape == "quoted" else _JSON_BARE
+            )
             parts += [line[done : token.start(shape)], _Seen(field, token[shape])]
             done = token.end(shape)
         if len(path) > limits.NESTING or len(parts) > 2 * limits.LOG_FIELDS:

@@ -70,16 +70,16 @@ class Layout:
             return split.drop("fits"), lines.clear()
         # Splitting is three times as fast, but fails on a field that holds a delimiter.
         odd = lines.filter(~split["fits"])
-        fits = odd["line"].str.contains(self._regex(()))
+        fits = odd["line"].str.contains(self._build_regex(()))
         matched = odd.filter(fits).select(
-            "number", pl.col("line").str.extract_groups(self._regex(names)).struct.unnest()
+            "number", pl.col("line").str.extract_groups(self._build_regex(names)).struct.unnest()
         )
         return pl.concat([split.filter("fits").drop("fits"), matched]), odd.filter(~fits)
 
     def fit(self, lines: pl.Series) -> pl.Series:
-        return lines.str.contains(self._regex(()))
+        return lines.str.contains(self._build_regex(()))
 
-    def _regex(self, names: Collection[str]) -> str:
+    def _build_regex(self, names: Collection[str]) -> str:
         pieces = [
             (f"(?P<{field.name}>{field.pattern})" if field.name in names else f"(?:{field.pattern})")
             + pl.escape_regex(after)
@@ -88,7 +88,7 @@ class Layout:
         return f"^{pl.escape_regex(self.literals[0])}{''.join(pieces)}$"
 
 
-def layout_of(parts: list[str | Field], *, json: bool = False, guesses: tuple[str, ...] = ()) -> Layout:
+def build_layout(parts: list[str | Field], *, json: bool = False, guesses: tuple[str, ...] = ()) -> Layout:
     """Join adjacent literals, and number the names that recur."""
     literals, taken = [""], {"number", "line", "fits"}
     fields: list[Field] = []
@@ -133,7 +133,7 @@ class _Splitter:
         self.values: dict[str, pl.Expr] = {}
         self._splits = 0
 
-    def _columns(self, pieces: list[Piece]) -> list[str]:
+    def _name_columns(self, pieces: list[Piece]) -> list[str]:
         """One for each piece, and one more that must stay empty."""
         self._splits += 1
         return [f"{self._splits}.{index}" for index in range(len(pieces) + 1)]
@@ -141,7 +141,7 @@ class _Splitter:
     def start_as_csv(self, data: bytes, whole: Piece, delimiter: str) -> None:
         """The CSV reader splits twice as fast, and skips the columns that nothing uses. To it, empty is null."""
         pieces = whole.split(delimiter)
-        columns = self._columns(pieces)
+        columns = self._name_columns(pieces)
         table = pl.scan_csv(
             data,
             has_header=False,
@@ -168,7 +168,7 @@ class _Splitter:
             self._take_by_width(text, piece)
         elif delimiter := piece.delimiter(json=self._json):
             pieces = piece.split(delimiter)
-            columns = self._columns(pieces)
+            columns = self._name_columns(pieces)
             parts = text.str.splitn(delimiter, len(columns)).struct.rename_fields(columns)
             self.plan = self.plan.with_columns(parts.alias("0")).unnest("0")
             self.checks += [pl.col(columns[-2]).is_not_null(), pl.col(columns[-1]).is_null()]

@@ -6,14 +6,13 @@ from functools import lru_cache
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.nginx.layout import BARE, QUOTED, Field, Layout, layout_of
-from rubyperf_analysis.formats.nginx.variables import identifier
+from rubyperf_analysis.formats.nginx.layout import BARE, QUOTED, Field, Layout, build_layout
+from rubyperf_analysis.formats.nginx.variables import TARGETS, make_identifier
 
 COMBINED = (
     '$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent"'
 )
 
-_TARGETS = ("request", "request_uri", "uri", "document_uri")
 _VARIABLE = Regex(r"\$(?:\{(\w+)\}|(\w+))", re.ASCII)
 _CONFIG_TOKEN = Regex(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|(#[^\n]*)|(;)|([^\s;]+)""", re.DOTALL)
 _CONFIG_ESCAPE = Regex(r"""\\([tnr"'\\])""")
@@ -44,7 +43,7 @@ _ADJACENT = {
 
 @lru_cache
 def compile_log_format(text: str) -> Layout:
-    template = _template(text.strip("\r\n "))
+    template = _extract_template(text.strip("\r\n "))
     pieces = _VARIABLE.split(template)
     literals = pieces[0::3]
     names = [(braced or plain).lower() for braced, plain in zip(pieces[1::3], pieces[2::3], strict=True)]
@@ -59,29 +58,29 @@ def compile_log_format(text: str) -> Layout:
         )
     if "\n" in template:
         raise UsageError("--log-format holds a line break, but a request must be one line. Pass the whole directive.")
-    names = _with_mapped_path(names)
-    if not {*_TARGETS, "request_time", "status"} & set(names):
+    names = _rename_mapped_path(names)
+    if not {*TARGETS, "request_time", "status"} & set(names):
         raise UsageError(
             "--log-format has none of $request, $request_uri, $status and $request_time. Check the quoting."
         )
     parts: list[str | Field] = [literals[0]]
     for name, before, after in zip(names, literals, literals[1:], strict=False):
-        parts += [Field(identifier(name), _pattern(name, before, after)), after]
-    return layout_of(parts, json=template.startswith("{"))
+        parts += [Field(make_identifier(name), _choose_pattern(name, before, after)), after]
+    return build_layout(parts, json=template.startswith("{"))
 
 
-def _with_mapped_path(names: list[str]) -> list[str]:
+def _rename_mapped_path(names: list[str]) -> list[str]:
     """A `map` that hides tokens gives the path a name of its own, such as $filtered_request_uri."""
     mapped = next(
         (name for name in names if re.search(r"_(?:uri|url|path|request)$|^(?:request|uri)_(?:path|no|with)", name)),
         None,
     )
-    if not mapped or set(_TARGETS) & set(names) or mapped.startswith(("http_", "sent_http_", "upstream_")):
+    if not mapped or set(TARGETS) & set(names) or mapped.startswith(("http_", "sent_http_", "upstream_")):
         return names
     return [name if name != mapped else "request" if mapped.endswith("request") else "request_uri" for name in names]
 
 
-def _pattern(name: str, before: str, after: str) -> str:
+def _choose_pattern(name: str, before: str, after: str) -> str:
     if name in _PATTERNS:
         return _PATTERNS[name]
     if name in _ADJACENT and not after:
@@ -91,17 +90,17 @@ def _pattern(name: str, before: str, after: str) -> str:
     return BARE if name.startswith("upstream_") and "_http_" not in name and after.startswith(" ") else r"[^\t]*?"
 
 
-def _template(text: str) -> str:
+def _extract_template(text: str) -> str:
     if text == "combined":
         return COMBINED
     if directive := re.match(r"(?:\s*#[^\n]*\n)*\s*log_format\s+\S+\s+(?:escape=\w+\s+)?", text):
-        return _joined_strings(text[directive.end() :])
+        return _join_strings(text[directive.end() :])
     if re.fullmatch(r"(?:escape=\w+\s+)?'.*'\s*;?", text, re.DOTALL):
-        return _joined_strings(text[text.index("'") :])
+        return _join_strings(text[text.index("'") :])
     return text.replace("\\t", "\t")
 
 
-def _joined_strings(arguments: str) -> str:
+def _join_strings(arguments: str) -> str:
     strings = []
     for single, double, _, end, word in _CONFIG_TOKEN.findall(arguments):
         if end:

@@ -78,7 +78,7 @@ class Unlabelled:
         self.upstream_like |= {each.name for each in times if each.has_nulls()}
         for one, other in itertools.permutations(times, 2):
             self.exceeded[one.name] = self.exceeded.get(one.name, 0) + int((other - one > _CLOCK_SKEW_S).sum())
-        chosen = self._choose(times.to_dict(), reading, upstream_labelled=upstream_labelled)
+        chosen = self._choose_times(times.to_dict(), reading, upstream_labelled=upstream_labelled)
         if any(chosen.get(name) != variable for name, variable in self.chosen.items()):
             reading.warn(
                 "Only later lines showed which unlabelled time is $request_time, so earlier ones may be up to "
@@ -97,7 +97,9 @@ class Unlabelled:
                 reading.warn("An unlabelled number is not written as nginx writes times. Name it with --log-format.")
         return self.is_time[text.name]
 
-    def _choose(self, times: dict[str, pl.Series], reading: Reading, *, upstream_labelled: bool) -> dict[str, str]:
+    def _choose_times(
+        self, times: dict[str, pl.Series], reading: Reading, *, upstream_labelled: bool
+    ) -> dict[str, str]:
         candidates = [name for name in times if name not in self.upstream_like]
         # On a tie the first, as nginx's own documentation orders them.
         request = min(candidates, key=lambda name: self.exceeded.get(name, 0), default=None)

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Sequence
-from functools import lru_cache
 from http import HTTPStatus
 
 from rubyperf_analysis.common.regex import Regex
+from rubyperf_analysis.formats.logs.columns import make_snake_case
 
 _LABELS = {
     "request": "req request_line first_line http_request",
@@ -66,43 +66,43 @@ _METHOD = "GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS"
 REQUEST_LINE = Regex(rf"(?:{_METHOD}) (?:/|https?://)\S*(?: HTTP/[\d.]+)?")
 _STATUSES = {str(int(code)) for code in (*HTTPStatus, 444, 499)}
 """A size or a port has three digits too, but is seldom one of these."""
-_TARGETS = ("request", "request_uri", "uri")
+TARGETS = ("request", "request_uri", "uri", "document_uri")
+"""The variables that hold the path, the most telling first."""
 
 
-@lru_cache(maxsize=1024)
-def identifier(label: str) -> str:
-    name = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", label).lower()).strip("_")
+def make_identifier(label: str) -> str:
+    name = make_snake_case(label)
     return name if name[:1].isalpha() else f"field_{name}"
 
 
 def is_known_label(label: str) -> bool:
-    return identifier(label) in _VARIABLES or any(
-        re.fullmatch(words, identifier(label)) for words, _ in _BY_WORDS.values()
+    return make_identifier(label) in _VARIABLES or any(
+        re.fullmatch(words, make_identifier(label)) for words, _ in _BY_WORDS.values()
     )
 
 
-def _by_words(label: str, value: str) -> str | None:
+def _match_words(label: str, value: str) -> str | None:
     fitting = (
         name for name, (words, shape) in _BY_WORDS.items() if re.fullmatch(words, label) and re.match(shape, value)
     )
     return next(fitting, None)
 
 
-def clock_of(value: str) -> str | None:
+def recognise_clock(value: str) -> str | None:
     return next((name for name, shape in _CLOCKS.items() if shape.fullmatch(value)), None)
 
 
-def variable_of(path: list[str], value: str) -> str:
+def name_variable(path: list[str], value: str) -> str:
     """Name the field under nested keys. A label of unknown meaning is kept, as an identifier."""
-    whole, leaf = identifier("_".join(path)), identifier(path[-1])
-    if (clock := clock_of(value)) and (_CLOCK_LABELS.fullmatch(leaf) or clock == "time_local"):
+    whole, leaf = make_identifier("_".join(path)), make_identifier(path[-1])
+    if (clock := recognise_clock(value)) and (_CLOCK_LABELS.fullmatch(leaf) or clock == "time_local"):
         return clock
     if whole == "host" and ADDRESS.fullmatch(value):
         return "remote_addr"
     # Under `upstream`, `status` is not the response's; under `request`, `bytes` is not.
     own_meaning = len(path) > 1 and ("upstream" in whole or (whole.startswith("req") and leaf in ("bytes", "size")))
     name = _VARIABLES.get(whole) or (None if own_meaning else _VARIABLES.get(leaf))
-    name = name or _by_words(whole, value) or whole
+    name = name or _match_words(whole, value) or whole
     stem, _, unit = name.rpartition("_")
     if unit in ("ms", "us") and _VARIABLES.get(stem) in ("request_time", "upstream_response_time"):
         return f"{_VARIABLES[stem]}_{unit}"
@@ -116,7 +116,7 @@ def is_vague_duration(name: str, value: str) -> bool:
     return name in _VAGUE_DURATIONS and bool(re.fullmatch(r"\d+\.\d{3}", value))
 
 
-def named_by_shape(values: Sequence[str | None], labelled: Collection[str]) -> dict[int, str]:
+def name_by_shape(values: Sequence[str | None], labelled: Collection[str]) -> dict[int, str]:
     """The nginx variable at each position that shows one. A value is None where it has a label of known meaning."""
     names: dict[int, str] = {}
 
@@ -131,13 +131,13 @@ def named_by_shape(values: Sequence[str | None], labelled: Collection[str]) -> d
         return places[0]
 
     for place, value in enumerate(values):
-        if value and (clock := clock_of(value)):
+        if value and (clock := recognise_clock(value)):
             take(clock, [place], *_CLOCKS)
-    target = take("request", free(REQUEST_LINE.pattern), *_TARGETS)
+    target = take("request", free(REQUEST_LINE.pattern), *TARGETS)
     if (method := take("request_method", free(_METHOD), "request")) is not None:
-        target = take("request_uri", [at for at in free(r"(?:/|https?://).*") if at == method + 1], *_TARGETS)
+        target = take("request_uri", [at for at in free(r"(?:/|https?://).*") if at == method + 1], *TARGETS)
     if target is None:
-        target = take("request_uri", free(r"/\S*"), *_TARGETS)
+        target = take("request_uri", free(r"/\S*"), *TARGETS)
     statuses = [place for place in free(r"\d{3}") if values[place] in _STATUSES]
     status = take("status", sorted(statuses, key=lambda place: place < (target or 0)))
     if status is not None:

@@ -21,9 +21,16 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.distinct import map_distinct
 from rubyperf_analysis.formats.logs import Producer, columns, prefix
 from rubyperf_analysis.formats.logs.attempts import GAVE_UP
-from rubyperf_analysis.formats.logs.columns import EXCEPTION, FROM_WRAPPER, clock_of, seconds, whole_number, with_time
+from rubyperf_analysis.formats.logs.columns import (
+    EXCEPTION,
+    FROM_WRAPPER,
+    add_time,
+    choose_clock,
+    parse_count,
+    parse_seconds,
+)
 from rubyperf_analysis.formats.logs.prefix import HEAD
-from rubyperf_analysis.formats.rails import details, sql
+from rubyperf_analysis.formats.rails import details
 from rubyperf_analysis.formats.rails.details import MESSAGE
 from rubyperf_analysis.formats.rails.pairing import ROLE, Pairing, Role
 from rubyperf_analysis.kinds.requests.tables import JOB, ROUTED_REDIRECT, UNKNOWN_ACTION
@@ -52,7 +59,7 @@ def _begins(pattern: str, message: pl.Expr) -> pl.Expr:
     return message.str.contains(f"^(?:{pattern})")
 
 
-def _with_roles(lines: pl.DataFrame, *, of_jobs: bool, full: bool) -> pl.DataFrame:
+def _add_roles(lines: pl.DataFrame, *, of_jobs: bool, full: bool) -> pl.DataFrame:
     """A pattern is tried only on the lines that begin as it does, or that have no role yet."""
     role: Any = pl.when(MESSAGE.str.starts_with("Rendered ")).then(Role.RENDERED)
     if of_jobs:
@@ -77,10 +84,10 @@ def _with_roles(lines: pl.DataFrame, *, of_jobs: bool, full: bool) -> pl.DataFra
 
 def _classify_lines(lines: pl.DataFrame, *, usual: bool, of_jobs: bool, full: bool) -> tuple[pl.DataFrame, pl.Series]:
     """Return the lines that tell of a request, with their `role` and `writer`; and which lines those are."""
-    lines = _with_roles(prefix.parted(lines, usual=usual), of_jobs=of_jobs, full=full)
+    lines = _add_roles(prefix.split_heads(lines, usual=usual), of_jobs=of_jobs, full=full)
     if lines["message"].str.contains("ms)  ", literal=True).any():
-        is_query = ROLE.is_null() & MESSAGE.str.contains(sql.QUERY)
-        lines = details.with_whole_statements(
+        is_query = ROLE.is_null() & MESSAGE.str.contains(details.QUERY)
+        lines = details.join_statements(
             lines.with_columns(role=pl.when(is_query).then(Role.QUERY).otherwise(ROLE).cast(pl.Int8))
         )
     if Role.RAISED in lines["role"]:
@@ -91,7 +98,7 @@ def _classify_lines(lines: pl.DataFrame, *, usual: bool, of_jobs: bool, full: bo
     if not of_jobs and own["head"].str.contains("] [ActiveJob] ", literal=True).any():
         # A job that is performed inline has its request's tags before its own, and is a part of that request.
         own = own.with_columns(HEAD.str.replace(r"(\] )\[ActiveJob\] .*", "$1"))
-    return own.with_columns(writer=prefix.writers(own, usual=usual)), lines["role"].is_not_null()
+    return own.with_columns(writer=prefix.hash_writers(own, usual=usual)), lines["role"].is_not_null()
 
 
 class _Reader:
@@ -116,20 +123,20 @@ class _Reader:
         if self.of_jobs and "utc_offset_s" not in self.reading.meta:
             self._note_zone(lines.frame["line"])
         self.logs_sql |= Role.QUERY in own["role"]
-        paired = self.pairing.of(own, self.last_number, is_last=is_last)
-        ended = paired.requests if self.of_jobs else self._counted(_without_error_pages(paired.requests))
-        events = self._with_details(self._with_time(self._events(ended)), ended, paired.details)
+        paired = self.pairing.add_batch(own, self.last_number, is_last=is_last)
+        ended = paired.requests if self.of_jobs else self._count_ends(_drop_error_pages(paired.requests))
+        events = self._add_details(self._add_time(self._build_events(ended)), ended, paired.details)
         if paired.unfinished.height:
-            events = pl.concat([events, self._unfinished(paired.unfinished)], how="diagonal_relaxed")
+            events = pl.concat([events, self._build_unfinished(paired.unfinished)], how="diagonal_relaxed")
         if is_last:
             self._warn()
-        return self._with_tags(events.sort("number")), rest
+        return self._add_tags(events.sort("number")), rest
 
     def _note_zone(self, lines: pl.Series) -> None:
         """A job's lines name no zone, but the `Started` line of a request beside them does."""
         started = lines.filter(lines.str.contains(STARTED)).head(1).to_frame("line")
-        began = prefix.clock_in(pl.col("line").str.tail(_STARTED_CLOCK_WIDTH))
-        if (zones := started.select(prefix.offset_us(began)).to_series().drop_nulls()).len():
+        began = prefix.extract_clock(pl.col("line").str.tail(_STARTED_CLOCK_WIDTH))
+        if (zones := started.select(prefix.parse_offset_us(began)).to_series().drop_nulls()).len():
             self.reading.meta["utc_offset_s"] = zones[0] // 1_000_000
 
     def _are_usual(self, lines: pl.Series) -> bool:
@@ -139,35 +146,37 @@ class _Reader:
                 self.has_usual_heads = False
         return self.has_usual_heads
 
-    def _events(self, ends: pl.DataFrame) -> pl.DataFrame:
+    def _build_events(self, ends: pl.DataFrame) -> pl.DataFrame:
         kept = ends.select("at", "overlaps", "has_opening")
         if self.of_jobs:
-            told = ends.select(
-                request_s=seconds(MESSAGE.str.extract(r" in ([0-9.]+)ms")),
+            logged = ends.select(
+                request_s=parse_seconds(MESSAGE.str.extract(r" in ([0-9.]+)ms")),
                 failed=MESSAGE.str.starts_with("Error"),
                 error=MESSAGE.str.extract(rf"^Error [^\n]*? in [0-9.]+ms: ({EXCEPTION}) \("),
-                **_of_job(MESSAGE, pl.when("paired").then(_OPENED)),
+                **_read_job(MESSAGE, pl.when("paired").then(_OPENED)),
             )
-            return pl.concat([kept, self._writers(ends), told], how="horizontal")
+            return pl.concat([kept, self._read_writers(ends), logged], how="horizontal")
         is_own, is_named = pl.col("paired") | pl.col("is_routed"), pl.col("paired") | pl.col("is_alike")
-        told = pl.concat([ends.select("paired", "is_alike", "is_routed"), self._requests(ends)], how="horizontal")
+        logged = pl.concat(
+            [ends.select("paired", "is_alike", "is_routed"), self._read_requests(ends)], how="horizontal"
+        )
         action = pl.when("is_routed").then(pl.lit(ROUTED_REDIRECT)).when(is_named).then("action")
-        told = told.with_columns(
+        logged = logged.with_columns(
             pl.when(is_own).then(pl.selectors.by_name("uri", "client", require_all=False)),
             method=pl.when(is_own | is_named).then("method"),
             action=action.otherwise(pl.lit(UNKNOWN_ACTION)),
         )
-        parts = [kept, self._writers(ends), told.drop("paired", "is_alike", "is_routed"), _figures(ends)]
+        parts = [kept, self._read_writers(ends), logged.drop("paired", "is_alike", "is_routed"), _read_figures(ends)]
         events = pl.concat(parts, how="horizontal")
         has_failed = pl.col("status").fill_null(500) >= 400
         return events.with_columns(error=pl.when(has_failed).then("error")) if self.reading.full else events
 
-    def _writers(self, lines: pl.DataFrame) -> pl.DataFrame:
-        identities = prefix.identities_in(lines["head"])
-        told = lines.select("number", "head", FROM_WRAPPER, clock=clock_of(lines))
-        return told.hstack(identities.drop("request_id") if self.of_jobs else identities)
+    def _read_writers(self, lines: pl.DataFrame) -> pl.DataFrame:
+        identities = prefix.read_identities(lines["head"])
+        logged = lines.select("number", "head", FROM_WRAPPER, clock=choose_clock(lines))
+        return logged.hstack(identities.drop("request_id") if self.of_jobs else identities)
 
-    def _requests(self, lines: pl.DataFrame) -> pl.DataFrame:
+    def _read_requests(self, lines: pl.DataFrame) -> pl.DataFrame:
         """What the lines before and after `Completed` say."""
         split = lines.select(
             "raised",
@@ -177,35 +186,35 @@ class _Reader:
         )
         words = pl.col("words").struct
         # The status that a `throw` leaves out is no reason to doubt the count of errors.
-        told = {"method": words[1], "uri": words[2].str.strip_chars('"'), "failed": pl.lit(None, pl.Boolean)}
+        logged = {"method": words[1], "uri": words[2].str.strip_chars('"'), "failed": pl.lit(None, pl.Boolean)}
         if self.reading.full:
-            told |= {"client": words[4].replace("", None), "error": pl.col("raised").str.extract("^[^ ]+", 0)}
-        return split.select("action", "began", **told)
+            logged |= {"client": words[4].replace("", None), "error": pl.col("raised").str.extract("^[^ ]+", 0)}
+        return split.select("action", "began", **logged)
 
-    def _unfinished(self, lines: pl.DataFrame) -> pl.DataFrame:
+    def _build_unfinished(self, lines: pl.DataFrame) -> pl.DataFrame:
         # A routing error and a WebSocket's handshake were answered, though Rails logs no end for them.
         is_answered = pl.col("raised").str.starts_with(_NO_ROUTE) | _STARTED.str.contains(_WEBSOCKET, literal=True)
         lines = lines.filter(~is_answered.fill_null(False))
         self.unfinished -= lines["started"].count()
-        told = lines.select(**_of_job(_OPENED, _OPENED)) if self.of_jobs else self._requests(lines)
-        events = self._with_time(self._writers(lines).hstack(told).with_columns(request_s=0.0, finished=False))
+        logged = lines.select(**_read_job(_OPENED, _OPENED)) if self.of_jobs else self._read_requests(lines)
+        events = self._add_time(self._read_writers(lines).hstack(logged).with_columns(request_s=0.0, finished=False))
         return events.with_columns(pl.col("action").fill_null(UNKNOWN_ACTION), request_s=pl.lit(None, pl.Float64))
 
-    def _with_tags(self, events: pl.DataFrame) -> pl.DataFrame:
+    def _add_tags(self, events: pl.DataFrame) -> pl.DataFrame:
         if self.reading.full:
             heads = events["head"]
             if self.of_jobs:  # Active Job's own tags, and those of the thread that runs it, are no fields
                 heads = heads.str.replace(r"\[GoodJob.*?\[ActiveJob\]", "[ActiveJob]")
                 heads = heads.str.replace_all(rf"\[ActiveJob\] |\[[\w:]+\] \[(?:{prefix.ID})\] ", "")
-            events = columns.with_server(events.with_columns(columns.tags_in(heads)))
+            events = columns.split_host_field(events.with_columns(columns.read_tags(heads)))
         return events.drop("head")
 
-    def _with_time(self, requests: pl.DataFrame) -> pl.DataFrame:
+    def _add_time(self, requests: pl.DataFrame) -> pl.DataFrame:
         """The logger's clock is exact and names no zone. That of `Started` names one, and has whole seconds."""
         if self.of_jobs:
-            timed = with_time(requests, self.reading)
+            timed = add_time(requests, self.reading)
             began = pl.col("time") - pl.duration(microseconds=pl.col("request_s") * 1e6)
-            waited_s = columns.job_wait_s(began, pl.col("enqueued"))
+            waited_s = columns.measure_job_wait_s(began, pl.col("enqueued"))
             # Where the log names no zone, a wait of hours may be its offset, unless some job began at once.
             is_comparable = (waited_s.min().abs() * 1e6 < columns.ZONE_STEP_US) | ("utc_offset_s" in self.reading.meta)
             return timed.with_columns(waited_s=pl.when(is_comparable).then(waited_s.clip(0))).drop("enqueued")
@@ -214,16 +223,16 @@ class _Reader:
             self.reading.meta.setdefault("utc_offset_s", zones[0] // 1_000_000)
         ended_us = starts["began_us"] + (requests["request_s"] * 1e6).cast(pl.Int64)
         requests = requests.with_columns(ended_us=ended_us)
-        timed = with_time(requests.sort("number"), self.reading, near_us=pl.col("ended_us"))
+        timed = add_time(requests.sort("number"), self.reading, near_us=pl.col("ended_us"))
         if timed.height and not timed["time"].count():
             self.reading.meta["clock_grain_s"] = 1
         time = pl.col("time").fill_null(pl.col("ended_us").cast(pl.Datetime("us", "UTC")))
         return timed.with_columns(time).drop("began", "ended_us")
 
-    def _with_details(self, requests: pl.DataFrame, ends: pl.DataFrame, inner: pl.DataFrame) -> pl.DataFrame:
+    def _add_details(self, requests: pl.DataFrame, ends: pl.DataFrame, inner: pl.DataFrame) -> pl.DataFrame:
         if Role.RENDERED in inner["role"] and (not self.reading.full or self.reading.options.keeps_requests):
-            requests = requests.join(details.templates(inner), on="at", how="left")
-        if self.reading.full and (waits := details.waits(ends.clear() if self.of_jobs else ends, inner)).height:
+            requests = requests.join(details.read_templates(inner), on="at", how="left")
+        if self.reading.full and (waits := details.read_waits(ends.clear() if self.of_jobs else ends, inner)).height:
             requests = requests.join(waits, on="at", how="left")
         if Role.GAVE_UP in inner["role"]:
             handled = inner.filter(ROLE == Role.GAVE_UP).unique("closed_at")
@@ -231,16 +240,16 @@ class _Reader:
             requests = requests.join(handled, on="at", how="left").with_columns(
                 pl.col("failed") | pl.col("handled").is_not_null(), pl.col("error").fill_null(pl.col("handled"))
             )
-        requests = self._with_statements(requests, inner) if self.logs_sql else requests
+        requests = self._add_statements(requests, inner) if self.logs_sql else requests
         return requests.drop("at", "overlaps", "has_opening", "handled", strict=False)
 
-    def _with_statements(self, requests: pl.DataFrame, inner: pl.DataFrame) -> pl.DataFrame:
+    def _add_statements(self, requests: pl.DataFrame, inner: pl.DataFrame) -> pl.DataFrame:
         unknown = pl.lit(None, pl.Int64)
         requests = columns.fill_columns(
             requests, {"db_s": unknown.cast(pl.Float64), "queries": unknown, "cached_queries": unknown}
         )
         each = pl.col("statements")
-        requests = requests.join(details.statements(inner), on="at", how="left")
+        requests = requests.join(details.read_statements(inner), on="at", how="left")
         # Time in the database without a line of SQL means that the level was higher then.
         had_none = pl.when(pl.col("overlaps") | (pl.col("db_s").fill_null(0) == 0)).then(0)
         counts = {
@@ -253,7 +262,7 @@ class _Reader:
             for name, count in counts.items()
         )
 
-    def _counted(self, ends: pl.DataFrame) -> pl.DataFrame:
+    def _count_ends(self, ends: pl.DataFrame) -> pl.DataFrame:
         is_routed = ~pl.col("has_opening") & _STARTED.is_not_null() & MESSAGE.str.contains(r"^Completed 3.*ms$")
         ends = ends.with_columns(is_routed=is_routed)
         self.unfinished -= ends["started"].count()
@@ -278,9 +287,9 @@ def _parse_starts(texts: pl.Series) -> pl.DataFrame:
     """The zone and the time of `Started` lines, from their last characters."""
 
     def parse_any(texts: pl.Series) -> pl.DataFrame:
-        clock = prefix.clock_in(pl.first())
-        zone_us = prefix.offset_us(clock)
-        return texts.to_frame().select(zone_us=zone_us, began_us=prefix.local_us(clock) - zone_us)
+        clock = prefix.extract_clock(pl.first())
+        zone_us = prefix.parse_offset_us(clock)
+        return texts.to_frame().select(zone_us=zone_us, began_us=prefix.parse_local_us(clock) - zone_us)
 
     # With Ruby's own layout only the zones need patterns, which takes a tenth of the time.
     local = texts.str.head(_LOCAL_CLOCK_WIDTH).str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False)
@@ -290,7 +299,7 @@ def _parse_starts(texts: pl.Series) -> pl.DataFrame:
     return epochs.with_columns(pl.col("began_us") + local.cast(pl.Int64))
 
 
-def _without_error_pages(ends: pl.DataFrame) -> pl.DataFrame:
+def _drop_error_pages(ends: pl.DataFrame) -> pl.DataFrame:
     """With `exceptions_app`, a request that failed completes once more, as the page that says so."""
     earlier = pl.col("earlier")
     is_alike = earlier.str.head(len("Completed 500")) == MESSAGE.str.head(len("Completed 500"))
@@ -299,17 +308,17 @@ def _without_error_pages(ends: pl.DataFrame) -> pl.DataFrame:
     return ends.join(pages, on="at", how="anti", maintain_order="left") if pages.height else ends
 
 
-def _of_job(message: pl.Expr, opened: pl.Expr) -> dict[str, pl.Expr]:
+def _read_job(message: pl.Expr, opened: pl.Expr) -> dict[str, pl.Expr]:
     return {
         "method": pl.lit(JOB),
         "action": message.str.extract(r"([^ ]+) \(Job ID"),
         "job_queue": message.str.extract(r"\) from \w+\(([^)]*)\)"),
         "adapter": message.str.extract(r"\) from (\w+)\("),
-        "enqueued": prefix.clock_in(opened.str.extract(r"^[^)]*\) from [^ ]+ enqueued at (.{19,36})")),
+        "enqueued": prefix.extract_clock(opened.str.extract(r"^[^)]*\) from [^ ]+ enqueued at (.{19,36})")),
     }
 
 
-def _figures(ends: pl.DataFrame) -> pl.DataFrame:
+def _read_figures(ends: pl.DataFrame) -> pl.DataFrame:
     """Gems add fields of their own to `Completed`, and any of Rails' may be absent."""
 
     def after(label: str) -> pl.Expr:
@@ -322,11 +331,11 @@ def _figures(ends: pl.DataFrame) -> pl.DataFrame:
         db_s=MESSAGE.str.extract(rf"{details.DATABASE}[0-9.]+", 0).str.splitn(" ", 2).struct[1],
         view_s=after("Views: "),
         gc_s=after("GC: "),
-        allocations=whole_number(after("Allocations: ")),
-        queries=whole_number(MESSAGE.str.extract(r"[0-9]+ quer", 0).str.strip_suffix(" quer")),
-        cached_queries=whole_number(MESSAGE.str.extract(r"[0-9]+ cached", 0).str.strip_suffix(" cached")),
+        allocations=parse_count(after("Allocations: ")),
+        queries=parse_count(MESSAGE.str.extract(r"[0-9]+ quer", 0).str.strip_suffix(" quer")),
+        cached_queries=parse_count(MESSAGE.str.extract(r"[0-9]+ cached", 0).str.strip_suffix(" cached")),
     )
-    return texts.with_columns(seconds(pl.col(name)) for name in ("request_s", "db_s", "view_s", "gc_s"))
+    return texts.with_columns(parse_seconds(pl.col(name)) for name in ("request_s", "db_s", "view_s", "gc_s"))
 
 
 def _have_message(pattern: str, lines: pl.Series) -> pl.Series:

@@ -1,6 +1,6 @@
 """Finds which lines make up one request, among those of other threads and processes.
 
-Lines are grouped by their writer (`prefix.writers`). One writer's requests normally follow one another. Where they
+Lines are grouped by their writer (`prefix.hash_writers`). One writer's requests normally follow one another. Where they
 overlap, as those of threads without a request id do, nothing says which `Completed` belongs to which `Processing`.
 """
 
@@ -63,28 +63,28 @@ class Pairing:
         self._is_threaded = False
         self._given_up_to = 0
 
-    def of(self, lines: pl.DataFrame, last_number: int, *, is_last: bool) -> Paired:
+    def add_batch(self, lines: pl.DataFrame, last_number: int, *, is_last: bool) -> Paired:
         """Take the next batch, with `number`, `writer`, `role`, `head` and `message`."""
         whole = pl.concat([*self._waiting, lines], how="diagonal", rechunk=True)
-        placed = _placed(whole.select("writer", "role", "number").with_row_index("row"))
-        placed = _with_alike(placed, whole["message"])
+        placed = _place_lines(whole.select("writer", "role", "number").with_row_index("row"))
+        placed = _mark_alike(placed, whole["message"])
         # The last few requests wait for the next batch, in which their exceptions may be.
         due = last_number if is_last else max(last_number - AFTERMATH_LINES, self._given_up_to)
         ends = placed.filter(ROLE == Role.CLOSES, pl.col("number").is_between(self._given_up_to + 1, due))
-        self._waiting, self._given_up_to = [whole[_still_needed(placed, due)]], due
-        requests = _with_messages(whole, ends, ("started", "opened", "raised", "earlier")).with_columns(
+        self._waiting, self._given_up_to = [whole[_find_waiting_rows(placed, due)]], due
+        requests = _fetch_messages(whole, ends, ("started", "opened", "raised", "earlier")).with_columns(
             *ends.select("at", "paired", "overlaps", "is_alike", has_opening=pl.col("opened_row").is_not_null())
         )
-        requests = self._without_lucky_ones(requests)
+        requests = self._doubt_shared_writers(requests)
         is_within = pl.col("closed_at").is_not_null() & ((pl.col("open") > 0) | self._is_threaded)
         inner = placed.filter(ROLE > Role.RAISED, is_within)
         details = whole.select("role", "message")[inner["row"]].with_columns(inner["closed_at"])
         if not is_last:
             return Paired(requests, details, pl.DataFrame())
-        unfinished = _never_closed(placed, last_number)
-        return Paired(requests, details, _with_messages(whole, unfinished, ("started", "opened", "raised")))
+        unfinished = _find_unclosed(placed, last_number)
+        return Paired(requests, details, _fetch_messages(whole, unfinished, ("started", "opened", "raised")))
 
-    def _without_lucky_ones(self, requests: pl.DataFrame) -> pl.DataFrame:
+    def _doubt_shared_writers(self, requests: pl.DataFrame) -> pl.DataFrame:
         if not self._is_threaded and not requests["overlaps"].any():
             return requests
         shares_writer = pl.len().over("writer") > 2  # an error page makes two requests of one id
@@ -99,7 +99,7 @@ class Pairing:
         )
 
 
-def _with_alike(placed: pl.DataFrame, messages: pl.Series) -> pl.DataFrame:
+def _mark_alike(placed: pl.DataFrame, messages: pl.Series) -> pl.DataFrame:
     """Where all the requests that overlap each other are of one action, as in a load test, each of them is of that."""
     if not placed.select(((ROLE == Role.CLOSES) & pl.col("overlaps")).any()).item():
         return placed.with_columns(is_alike=False)
@@ -115,12 +115,12 @@ def _with_alike(placed: pl.DataFrame, messages: pl.Series) -> pl.DataFrame:
     )
 
 
-def _with_messages(whole: pl.DataFrame, placed: pl.DataFrame, names: tuple[str, ...]) -> pl.DataFrame:
+def _fetch_messages(whole: pl.DataFrame, placed: pl.DataFrame, names: tuple[str, ...]) -> pl.DataFrame:
     messages = {name: whole["message"].gather(placed[f"{name}_row"]) for name in names}
     return whole[placed["row"]].with_columns(**messages)
 
 
-def _never_closed(placed: pl.DataFrame, last_number: int) -> pl.DataFrame:
+def _find_unclosed(placed: pl.DataFrame, last_number: int) -> pl.DataFrame:
     """A `Started` alone is also left by a mounted Rack application, so it counts only with an exception.
 
     Or at the very end, where a rotation may have cut the request.
@@ -134,7 +134,7 @@ def _never_closed(placed: pl.DataFrame, last_number: int) -> pl.DataFrame:
     )
 
 
-def _placed(lines: pl.DataFrame) -> pl.DataFrame:
+def _place_lines(lines: pl.DataFrame) -> pl.DataFrame:
     """Sort by writer, and say of each line what came before and after it from the same one."""
     writer = pl.col("writer")
     ordered = lines.sort("writer", maintain_order=True).with_row_index("at")
@@ -173,7 +173,7 @@ def _placed(lines: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _still_needed(placed: pl.DataFrame, due: int) -> pl.Series:
+def _find_waiting_rows(placed: pl.DataFrame, due: int) -> pl.Series:
     """The rows of requests that have not ended by line `due`, and the outline of recent ones."""
     number = pl.col("number")
     is_to_come = (number.gather(pl.col("closed_at")) > due).fill_null(True)

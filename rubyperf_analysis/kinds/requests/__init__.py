@@ -68,23 +68,23 @@ def latency_statistics(latencies: pl.DataFrame, by: Sequence[str]) -> pl.DataFra
     return table.with_columns((pl.col("^.*_s$") / 1e6).round(9), error_rate=(pl.col("errors") / count).fill_nan(None))
 
 
-def _statistics(tables: Tables, by: Sequence[str]) -> pl.DataFrame:
+def _compute_statistics(tables: Tables, by: Sequence[str]) -> pl.DataFrame:
     known = not tables["endpoints"]["no_status"].sum()
     errors = (pl.when(known).then(name).alias(name) for name in ("errors", "error_rate"))
     return latency_statistics(tables["latencies"], by).with_columns(errors)
 
 
-def _rows(tables: Tables) -> pl.DataFrame:
+def _build_rows(tables: Tables) -> pl.DataFrame:
     upstream = pl.when(pl.col("upstream_timed") > 0).then((pl.col("upstream_us") / 1e6).round(9))
     extra = tables["endpoints"].select(*KEY, "bytes", upstream_s=upstream)
-    rows = _statistics(tables, KEY).join(extra, on=KEY)
+    rows = _compute_statistics(tables, KEY).join(extra, on=KEY)
     rows = rows.sort("total_s", "count", *KEY, descending=[True, True, False, False], nulls_last=True)
     rows = rows.with_columns(time_share=(pl.col("total_s") / pl.col("total_s").sum()).fill_nan(None))
     return rows.join(inside.figures(tables["endpoints"], KEY), on=KEY, maintain_order="left")
 
 
-def _totals(summary: Summary) -> Totals:
-    times = _statistics(summary.tables, ()).row(0, named=True)
+def _compute_totals(summary: Summary) -> Totals:
+    times = _compute_statistics(summary.tables, ()).row(0, named=True)
     endpoints, span = summary.tables["endpoints"], summary.tables["span"].row(0, named=True)
     requests = times.pop("count")
     refused = summary.tables["latencies"].filter(pl.col("outcome") == REFUSED)["count"].sum()
@@ -101,7 +101,7 @@ def _totals(summary: Summary) -> Totals:
     }
 
 
-def _notes(summary: Summary) -> Iterator[str]:
+def _write_notes(summary: Summary) -> Iterator[str]:
     latencies, endpoints = summary.tables["latencies"], summary.tables["endpoints"]
     requests, untimed = int(endpoints["count"].sum()), int(latencies.filter(pl.col("us").is_null())["count"].sum())
     by_upstream = int(endpoints["timed_by_upstream"].sum())
@@ -126,7 +126,7 @@ def _notes(summary: Summary) -> Iterator[str]:
         yield "Files were folded one by one, so a row lacks the requests of any file in which its endpoint was rare."
 
 
-def _warnings(summary: Summary) -> list[str]:
+def _warn_of_unfinished(summary: Summary) -> list[str]:
     if not inside.has(summary.tables, "unfinished"):
         return []
     rows = folding.as_shown(summary.tables)["unfinished"].sort("count", descending=True, maintain_order=True)
@@ -138,7 +138,7 @@ def _warnings(summary: Summary) -> list[str]:
     return [f"Not counted: {units.counted(count, noun)} that began and never completed{which}. {why}"]
 
 
-def _events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+def _build_events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
     for batch in prepare_batches(batches, reading):
         events = keep_finished(batch).drop("static", "number", strict=False)
         plain = {name: name.removeprefix(FIELD) for name in events.columns}
@@ -148,32 +148,32 @@ def _events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.Da
         yield events
 
 
-def _extras(summary: Summary) -> list[Extra]:
+def _build_extras(summary: Summary) -> list[Extra]:
     tables = summary.tables
     is_of_application = inside.is_logged(tables, *inside.OF_APPLICATION) or inside.has(tables, "queries")
-    return inside.extras(summary, _rows(folding.as_shown(tables))) if is_of_application else []
+    return inside.extras(summary, _build_rows(folding.as_shown(tables))) if is_of_application else []
 
 
-def _named_as_rows(summary: Summary) -> Callable[[pl.DataFrame], pl.DataFrame]:
+def _name_like_rows(summary: Summary) -> Callable[[pl.DataFrame], pl.DataFrame]:
     names = folding.slug_names(summary.tables, folding.slug_places(summary.tables))
     return lambda events: folding.renamed(events, names) if names.height else events
 
 
-def _for_saving(summary: Summary) -> Tables:
+def _prepare_saving(summary: Summary) -> Tables:
     return folding.as_shown(summary.tables)
 
 
-def _unused_groups(summary: Summary, groups: Sequence[str]) -> list[str]:
+def _find_unused_groups(summary: Summary, groups: Sequence[str]) -> list[str]:
     routes = summary.tables["routes"]["route"] if "routes" in summary.tables else ()
     return [each for each in groups if each not in summary.tables["endpoints"]["endpoint"] and each not in routes]
 
 
-def _span(summary: Summary) -> Span | None:
+def _get_span(summary: Summary) -> Span | None:
     first, last = summary.tables["span"].select("first_us", "last_us").row(0)
     return None if first is None else (first, last)
 
 
-def _slowest(events: Callable[[], pl.DataFrame]) -> Extra:
+def _list_slowest(events: Callable[[], pl.DataFrame]) -> Extra:
     slowest = events().drop_nulls("latency_s").sort("latency_s", descending=True, maintain_order=True)
     shown = ("time", "client", "forwarded_for", "method", "uri", "status", "latency_s", "upstream_s")
     return Extra("slowest", "The slowest requests", slowest.head(_SLOWEST_SHOWN), shown)
@@ -188,26 +188,26 @@ KIND = Kind(
     tables=TABLES,
     reduce=lambda batches, reading: reduce(prepare_batches(batches, reading), reading),
     merge=merge,
-    totals=_totals,
-    rows=lambda summary: _rows(folding.as_shown(summary.tables)),
-    finer_rows=lambda summary: _rows(folding.without_noise(summary.tables)),
-    events=_events,
-    named_as_rows=_named_as_rows,
-    notes=lambda summary: list(_notes(summary)),
-    warnings=_warnings,
-    for_saving=_for_saving,
+    totals=_compute_totals,
+    rows=lambda summary: _build_rows(folding.as_shown(summary.tables)),
+    finer_rows=lambda summary: _build_rows(folding.without_noise(summary.tables)),
+    events=_build_events,
+    named_as_rows=_name_like_rows,
+    notes=lambda summary: list(_write_notes(summary)),
+    warnings=_warn_of_unfinished,
+    for_saving=_prepare_saving,
     size=lambda summary: int(summary.tables["endpoints"]["count"].sum()),
-    span=_span,
-    unused_groups=_unused_groups,
-    extras=_extras,
-    private_events=_slowest,
+    span=_get_span,
+    unused_groups=_find_unused_groups,
+    extras=_build_extras,
+    private_events=_list_slowest,
     by_file=FileView(
         ("requests", "mean_s", "p50_s", "p95_s", "p99_s", "error_rate", "client_error_rate"),
         {"p50_s": 0.002, "p95_s": 0.005, "error_rate": 0.01, "client_error_rate": 0.2},
         fewest_events=20,
     ),
     takes_per=False,
-    headline=Headline(first_known(_totals, "p95_s"), shortest_limit_s=0.005),
+    headline=Headline(first_known(_compute_totals, "p95_s"), shortest_limit_s=0.005),
     names=NAMES,
     hides_rows=budgets.hides_rows,
     doubt=budgets.doubt,

@@ -58,7 +58,7 @@ def _doubt_time(latencies: pl.DataFrame, column: str, rows: pl.DataFrame | None,
     lost = f"{unserved:,} {among} failed or got a 4xx status"
     if unserved > _MOST_UNSERVED * requests:
         return Doubt(f"{lost}, so their times prove nothing. Find out why they failed, and capture again.")
-    served = _figure(latencies.filter(outcome=SERVED).drop_nulls("us"), column) if unserved else None
+    served = _compute_figure(latencies.filter(outcome=SERVED).drop_nulls("us"), column) if unserved else None
     if served is not None and served > limit:
         return Doubt(f"{lost}, and without them it is {units.duration(served)}, which is over the limit.")
     if untimed > _MOST_UNTIMED * requests:
@@ -66,7 +66,7 @@ def _doubt_time(latencies: pl.DataFrame, column: str, rows: pl.DataFrame | None,
     return None
 
 
-def _figure(latencies: pl.DataFrame, column: str) -> float | None:
+def _compute_figure(latencies: pl.DataFrame, column: str) -> float | None:
     count, seconds = pl.col("count"), pl.col("us") / 1e6
     if percentile := re.fullmatch(r"p(\d\d)_s", column):
         figure = seconds.filter(100 * count.cum_sum() >= int(percentile[1]) * count.sum()).min()

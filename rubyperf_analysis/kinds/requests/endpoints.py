@@ -61,7 +61,7 @@ class Endpoints:
         """A row for each of `_paths`, which that column keeps alive."""
         self._named = self._named.with_columns(path=pl.lit(None, pl.Categorical(self._paths)))
 
-    def added_to(self, requests: pl.DataFrame) -> pl.DataFrame:
+    def add_columns(self, requests: pl.DataFrame) -> pl.DataFrame:
         """Add `endpoint` and `static`, and make `method` one of a bounded set."""
         has_method = "method" in requests.columns
         method = pl.col("method").cast(_METHODS, strict=False) if has_method else pl.lit(None, _METHODS)
@@ -77,7 +77,7 @@ class Endpoints:
         keyed = plan.with_columns(_path=path.fill_null("").cast(pl.Categorical(self._paths))).collect()
         if (new := self._paths.to_series().slice(self._named.height)).len():
             named = {
-                "endpoint": _endpoints(new, self._groups, labels=not has_method),
+                "endpoint": _fold_paths(new, self._groups, labels=not has_method),
                 "static": new.str.contains(_STATIC) & ~new.str.starts_with("/rails/active_storage/"),
                 "path": new,
             }
@@ -86,7 +86,7 @@ class Endpoints:
         return keyed.hstack(self._named.drop("path")[places])
 
 
-def _endpoints(paths: pl.Series, groups: Sequence[str], *, labels: bool) -> pl.Series:
+def _fold_paths(paths: pl.Series, groups: Sequence[str], *, labels: bool) -> pl.Series:
     """With `labels`, text that is no path is a load test's name for a request, not a scanner's garbage."""
     path = pl.col("path")
     frame = paths.to_frame("path").with_columns(
@@ -104,7 +104,7 @@ def _endpoints(paths: pl.Series, groups: Sequence[str], *, labels: bool) -> pl.S
     is_path = ~path.is_in(["", "-"]) if labels else path.str.starts_with("/") | (path == "*")
     endpoint = pl.when(is_path).then(endpoint).otherwise(pl.lit(MALFORMED))
     for group in reversed(groups):
-        endpoint = pl.when(path.str.contains(_pattern(group))).then(pl.lit(group)).otherwise(endpoint)
+        endpoint = pl.when(path.str.contains(_compile_group(group))).then(pl.lit(group)).otherwise(endpoint)
     return frame.with_columns(folded=folded).select(endpoint).to_series()
 
 
@@ -114,7 +114,7 @@ def _fold_values(paths: pl.Series) -> pl.Series:
     segments = paths.str.strip_prefix(heads).str.split("/")
     distinct = segments.explode().unique()
     values = distinct.filter(~_is_structure(distinct) | distinct.str.contains(_DIGEST))
-    folded = heads + segments.list.eval(pl.element().replace(values, _placeholders(values))).list.join("/")
+    folded = heads + segments.list.eval(pl.element().replace(values, _choose_placeholders(values))).list.join("/")
     # One title among an application's own pages must not make `slugs.py` take their names for titles too.
     return folded.str.replace_all("(^|:id)/:slug", "${1}/:id").str.replace(_UPLOADED_FILE, "${1}:id${2}")
 
@@ -125,7 +125,7 @@ def _is_structure(segments: pl.Series) -> pl.Series:
     return (is_route | segments.str.contains(_FILE)) & ~is_random
 
 
-def _placeholders(segments: pl.Series) -> pl.Series:
+def _choose_placeholders(segments: pl.Series) -> pl.Series:
     """An asset keeps its name without its digest, and a value keeps its key and its format: `ip=:id`, `:id.json`."""
     segment = pl.col("segment")
     is_digest = segment.str.extract(_DIGEST, 2).str.contains(r"^[0-9a-f]+$|[0-9][A-Za-z]|.[A-Z]")
@@ -145,7 +145,7 @@ def _placeholders(segments: pl.Series) -> pl.Series:
     )
 
 
-def _pattern(group: str) -> str:
+def _compile_group(group: str) -> str:
     """A route as Rails writes it matches the whole path; a regular expression matches anywhere, as in alp."""
     route = group.removesuffix("(.:format)")
     if route.startswith("/") and not re.search(r"[\\^$+?()\[\]{}|]|\.\*$|\.\*/", route):

@@ -24,13 +24,13 @@ def details_of(requests: pl.DataFrame) -> Tables:
         plans["routes"] = numbered.drop_nulls("route").group_by(*KEY, "route").len("count")
     if "templates" in requests.columns:
         plans["templates"] = (
-            _each(numbered, "templates")
+            _explode_details(numbered, "templates")
             .group_by(*KEY, "template")
             .agg(pl.col("renders", "us").sum(), requests=pl.col("request").n_unique())
         )
     if "statements" in requests.columns:
         plans["queries"] = (
-            _each(numbered, "statements")
+            _explode_details(numbered, "statements")
             .group_by("request", *KEY, "shape", "caller")
             .agg(pl.col("cached", "us").sum(), count=pl.len())
             .group_by(*KEY, "shape", "caller")
@@ -39,7 +39,7 @@ def details_of(requests: pl.DataFrame) -> Tables:
     return dict(zip(plans, pl.collect_all(plans.values()), strict=True))
 
 
-def _each(requests: pl.LazyFrame, column: str) -> pl.LazyFrame:
+def _explode_details(requests: pl.LazyFrame, column: str) -> pl.LazyFrame:
     return requests.select("request", *KEY, column).drop_nulls(column).explode(column).unnest(column)
 
 

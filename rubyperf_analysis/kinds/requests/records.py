@@ -57,7 +57,7 @@ class Records:
         if batch.is_empty():
             return
         self.servers.update(batch.get_column("server", default=pl.Series()).drop_nulls().unique())
-        self.requests.append(Spooled(_narrow(batch)))
+        self.requests.append(Spooled(_narrow_batch(batch)))
         for column, schema, kept in (
             ("templates", TEMPLATE, self.templates),
             ("statements", STATEMENT, self.statements),
@@ -65,7 +65,7 @@ class Records:
             if column in batch.columns:
                 each = batch.select(column).with_row_index("row", self.height).drop_nulls().explode(column)
                 each = each.drop_nulls().unnest(column).rename({"shape": "query"}, strict=False)
-                kept.append(Spooled(_typed(each.with_columns(seconds=(pl.col("us") / 1e6).round(9)), schema)))
+                kept.append(Spooled(_cast_columns(each.with_columns(seconds=(pl.col("us") / 1e6).round(9)), schema)))
         self.height += batch.height
 
     def extend(self, more: "Records") -> None:
@@ -90,7 +90,7 @@ class RequestTable:
     """For each `row`, its `method`, its `logged_route`, and the `log` and `number` of its outer and inner records."""
 
 
-def _narrow(batch: pl.DataFrame) -> pl.DataFrame:
+def _narrow_batch(batch: pl.DataFrame) -> pl.DataFrame:
     has = set(batch.columns)
     columns = {"action": pl.col("endpoint")} if "route" in has else {"route": pl.col("endpoint")}
     if "uri" in has:
@@ -99,10 +99,10 @@ def _narrow(batch: pl.DataFrame) -> pl.DataFrame:
     if signs := {"upstream", "upstream_s", "retries"} & set(narrow.columns):
         is_proxied = pl.any_horizontal(pl.col(signs).is_not_null())
         narrow = narrow.with_columns(proxied=pl.when(pl.col("method") != JOB).then(is_proxied))
-    return _typed(narrow, {**RECORD, **{name: pl.Categorical() for name in has if name.startswith(FIELD)}})
+    return _cast_columns(narrow, {**RECORD, **{name: pl.Categorical() for name in has if name.startswith(FIELD)}})
 
 
-def _typed(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+def _cast_columns(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
     """Text is copied, because a piece of a line would keep the whole batch of lines in memory."""
     return frame.select(
         (pl.col(name).cast(pl.String) + "" if dtype == pl.String else pl.col(name))

@@ -55,7 +55,7 @@ def _fold_slugs(batch: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
 
 def _add_endpoints(batch: pl.DataFrame, endpoints: Endpoints) -> pl.DataFrame:
     """Where the log names an action or a job, that is the endpoint, and the folded path is its `route`."""
-    named = endpoints.added_to(batch)
+    named = endpoints.add_columns(batch)
     if "action" not in batch.columns:
         return named
     has_path = pl.col("uri").is_not_null() if "uri" in batch.columns else pl.lit(False)
@@ -99,15 +99,15 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
                     spills[0].parent if spills else stack.enter_context(tempfile.TemporaryDirectory(prefix="rubyperf-"))
                 )
                 spills.append(Path(folder, str(len(spills))))
-                tables = _spill(tables, spills[-1], reading)
+                tables = _spill_rare_endpoints(tables, spills[-1], reading)
             tables = _coarsen_trend(inside.bound_details(tables))
             pending, bin_s = {name: [table] for name, table in tables.items()}, tables["span"]["bin_s"][0]
         tables = _add_pending(pending, ordered=True) | {"sampled": sampler.table()}
         if spills:
-            tables = _with_spills(tables, spills)
+            tables = _add_spills(tables, spills)
     is_grouped = pl.col("endpoint").is_in(list(reading.options.group))
     endpoints = tables["endpoints"].with_columns(grouped=is_grouped.cast(pl.Int64))
-    tables["endpoints"] = _with_zeros(endpoints, TABLES["endpoints"])
+    tables["endpoints"] = _add_zero_counters(endpoints, TABLES["endpoints"])
     return _bound_tables(tables)
 
 
@@ -152,12 +152,12 @@ def _add_parts(name: str, parts: list[pl.DataFrame], *, ordered: bool = True) ->
     return spec.combine(parts, ordered=ordered)
 
 
-def _with_zeros(table: pl.DataFrame, spec: Table) -> pl.DataFrame:
+def _add_zero_counters(table: pl.DataFrame, spec: Table) -> pl.DataFrame:
     lacking = {name: pl.lit(0, dtype) for name, dtype in spec.sums.items() if name not in table.columns}
     return conform(table.with_columns(**lacking), spec.schema).select(*spec.schema)
 
 
-def _spill(tables: Tables, path: Path, reading: Reading) -> Tables:
+def _spill_rare_endpoints(tables: Tables, path: Path, reading: Reading) -> Tables:
     kept = folding.busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4)
     left = dict(tables)
     for name in _SPILLED:
@@ -171,7 +171,7 @@ def _spill(tables: Tables, path: Path, reading: Reading) -> Tables:
     return left | {"trend": tables["trend"].join(kept, on=KEY, how="semi")}
 
 
-def _with_spills(tables: Tables, spills: list[Path]) -> Tables:
+def _add_spills(tables: Tables, spills: list[Path]) -> Tables:
     kept = folding.busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4)
     prefixes = folding.families(pl.read_ipc(spills[-1].with_suffix(".endpoints"), columns=list(KEY)))
     whole = tables | {

@@ -28,7 +28,7 @@ def route_table(seen: pl.DataFrame) -> pl.DataFrame:
     """
     seen = seen.drop_nulls("route").with_columns(pl.col("action").replace([UNKNOWN_ACTION, ROUTED_REDIRECT], None))
     answered = seen.filter(pl.col("answered") > 0).top_k(MOST_ENDPOINTS, by=["answered", "route", "method"])
-    places = _with_places_of_actions(slugs.places_in(frozenset(answered.select("method", "route").rows())), answered)
+    places = _add_places_of_actions(slugs.places_in(frozenset(answered.select("method", "route").rows())), answered)
     routes = seen.group_by("method", "route").agg(pl.col("count", "answered").sum())
     shown = slugs.all_folded(tuple(routes.select("method", "route").rows()), places) if places else routes["route"]
     routes = routes.with_columns(shown=pl.Series(shown, dtype=pl.String))
@@ -36,18 +36,18 @@ def route_table(seen: pl.DataFrame) -> pl.DataFrame:
     actions = actions.group_by("method", "shown", usual_action="action").agg(_COUNT.sum())
     actions = actions.filter(_SURE_SHARE * _COUNT.sum().over("method", "shown") <= _COUNT).drop("count")
     routes = routes.join(actions, on=["method", "shown"], how="left")
-    return routes.join(_slots(routes), on="shown", how="left").drop("count", "answered")
+    return routes.join(_name_slots(routes), on="shown", how="left").drop("count", "answered")
 
 
-def _with_places_of_actions(places: frozenset[slugs.Segments], seen: pl.DataFrame) -> frozenset[slugs.Segments]:
+def _add_places_of_actions(places: frozenset[slugs.Segments], seen: pl.DataFrame) -> frozenset[slugs.Segments]:
     """Where paths of one action differ in one word, that word is a name, however few such words there are."""
     paths = seen.drop_nulls("action").filter(pl.len().over("action") > 1).select("action", "method", "route").rows()
-    while found := _first_differences((action, slugs.folded((*key,), places)) for action, *key in paths) - places:
+    while found := _find_differing_words((action, slugs.folded((*key,), places)) for action, *key in paths) - places:
         places |= found
     return places
 
 
-def _first_differences(paths: Iterable[tuple[str, str]]) -> set[slugs.Segments]:
+def _find_differing_words(paths: Iterable[tuple[str, str]]) -> set[slugs.Segments]:
     words = defaultdict(set)
     for action, path in paths:
         segments = tuple(re.sub(_FORMAT, "", path).split("/")[1:])
@@ -57,7 +57,7 @@ def _first_differences(paths: Iterable[tuple[str, str]]) -> set[slugs.Segments]:
     return {place for (_, place, _), differing in words.items() if len(differing) > 1}
 
 
-def _slots(routes: pl.DataFrame) -> pl.DataFrame:
+def _name_slots(routes: pl.DataFrame) -> pl.DataFrame:
     word = pl.col("word")
     before = word.shift()
     singular = before.str.replace("ies$", "y").str.replace("(ss|x|ch|sh|tus)es$", "$1").str.replace("([^su])s$", "$1")

@@ -47,8 +47,8 @@ _FILE = Regex(r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf
 @lru_cache(maxsize=8)
 def places_in(endpoints: frozenset[tuple[str, str]]) -> frozenset[Segments]:
     """The folded beginnings of paths after which names stand, from the methods and endpoints that were answered."""
-    paths = {_segments(endpoint) for method, endpoint in endpoints if endpoint.startswith("/") and method != "POST"}
-    return frozenset(_places((), paths))
+    paths = {_split_path(endpoint) for method, endpoint in endpoints if endpoint.startswith("/") and method != "POST"}
+    return frozenset(_find_places((), paths))
 
 
 @lru_cache(maxsize=2)
@@ -60,7 +60,7 @@ def folded(key: tuple[str, ...], places: Collection[Segments]) -> str:
     method, endpoint = key
     if not endpoint.startswith("/"):
         return endpoint
-    segments = _segments(endpoint)
+    segments = _split_path(endpoint)
     shown: Segments = ()
     for index, word in enumerate(segments):
         rest = segments[index + 1 :]
@@ -72,22 +72,22 @@ def folded(key: tuple[str, ...], places: Collection[Segments]) -> str:
 
 def places_of(endpoint: str) -> set[Segments]:
     """The places that a folded endpoint spells out."""
-    segments = _segments(endpoint)
+    segments = _split_path(endpoint)
     return {segments[:index] for index, word in enumerate(segments) if word == SLUG}
 
 
-def _segments(endpoint: str) -> Segments:
+def _split_path(endpoint: str) -> Segments:
     return tuple(_FORMAT.sub("", endpoint).split("/")[1:])
 
 
-def _places(place: Segments, paths: set[Segments]) -> Iterator[Segments]:
+def _find_places(place: Segments, paths: set[Segments]) -> Iterator[Segments]:
     """`paths` are what follows `place`. Names are merged before going down, so that their sub-pages add up."""
     names = {path for path in paths if path and _is_name(place, path[0], path[1:])}
     words = {path[0] for path in paths if path}
     holds_names = (
         SLUG in words
         or (_is_collection(place) and any(_PROPER_NAME.search(path[0]) for path in names))
-        or (bool(names) and _evidence(place, names) >= _needed(place, words))
+        or (bool(names) and _count_points(place, names) >= _choose_needed_points(place, words))
     )
     if holds_names:
         yield place
@@ -97,7 +97,7 @@ def _places(place: Segments, paths: set[Segments]) -> Iterator[Segments]:
             below[SLUG if holds_names and path in names else path[0]].add(path[1:])
     for word, rests in below.items():
         if len(rests) > 1 or any(each == SLUG or _PROPER_NAME.search(each) for rest in rests for each in rest):
-            yield from _places((*place, word), rests)
+            yield from _find_places((*place, word), rests)
 
 
 def _is_name(place: Segments, word: str, rest: Segments) -> bool:
@@ -117,14 +117,14 @@ def _is_collection(place: Segments) -> bool:
     return bool(place and _COLLECTION.fullmatch(place[-1])) and place[-1] not in _SECTIONS
 
 
-def _needed(place: Segments, words: set[str]) -> int:
+def _choose_needed_points(place: Segments, words: set[str]) -> int:
     if _is_among_routes(place):
         return _NEEDED_AMONG_ROUTES
     # Where records go by number, the words beside them are more likely actions.
     return _NEEDED_IN_COLLECTION if _is_collection(place) and ":id" not in words else _NEEDED_ELSEWHERE
 
 
-def _evidence(place: Segments, paths: set[Segments]) -> int:
+def _count_points(place: Segments, paths: set[Segments]) -> int:
     pages = {path[:2] for path in paths if any(path[1:2]) and not _ACTION.fullmatch(path[1])}
     owners = Counter(page for _, page in pages)
     alike = {word for word, page in pages if owners[page] > 1}

@@ -147,7 +147,7 @@ def tables_of(requests: pl.DataFrame, bin_s: int) -> Tables:
     """
     has = set(requests.columns)
     frame = requests.lazy().with_columns(outcome=OUTCOME, us=microseconds(pl.col("latency_s")))
-    counters = _counters(has) | _logged_counters(has)
+    counters = _build_counters(has) | _build_logged_counters(has)
     sums = {"count": pl.len(), "total_us": pl.col("us").sum(), **{name: pl.col(name).sum() for name in counters}}
     sums["bytes"] = sum_known("bytes") if "bytes" in has else pl.lit(None, pl.Int64)
     if "queries" in has:
@@ -170,7 +170,7 @@ def tables_of(requests: pl.DataFrame, bin_s: int) -> Tables:
     return dict(zip(plans, pl.collect_all(plans.values()), strict=True))
 
 
-def _counters(has: set[str]) -> dict[str, pl.Expr]:
+def _build_counters(has: set[str]) -> dict[str, pl.Expr]:
     """What the findings rest on, from the fields that this layout logs."""
     us, outcome = pl.col("us"), pl.col("outcome")
     size = pl.col("bytes") if "bytes" in has else pl.lit(0)
@@ -193,7 +193,7 @@ def _counters(has: set[str]) -> dict[str, pl.Expr]:
         counters |= {"timed_by_upstream": ~own & us.is_not_null(), "paired": paired, "paired_us": us * paired}
         counters |= {"slow_clients": slow, "slow_client_us": outside * slow}
     if "bytes" in has and has & {"gzip_ratio", "content_encoding"}:
-        counters |= _compression_counters(has)
+        counters |= _build_compression_counters(has)
     if "connection_requests" in has:
         # A health check never reuses its connection, and a refused request is mostly a scanner's.
         checks = (
@@ -210,7 +210,7 @@ def _counters(has: set[str]) -> dict[str, pl.Expr]:
     return counters
 
 
-def _logged_counters(has: set[str]) -> dict[str, pl.Expr]:
+def _build_logged_counters(has: set[str]) -> dict[str, pl.Expr]:
     counters: dict[str, pl.Expr] = {}
     for name in LOGGED:
         column = name.replace("_us", "_s")
@@ -225,7 +225,7 @@ def _logged_counters(has: set[str]) -> dict[str, pl.Expr]:
     return counters
 
 
-def _compression_counters(has: set[str]) -> dict[str, pl.Expr]:
+def _build_compression_counters(has: set[str]) -> dict[str, pl.Expr]:
     is_text = (
         pl.col("content_type").cast(pl.String).str.contains(_TEXT_TYPES)
         if "content_type" in has
