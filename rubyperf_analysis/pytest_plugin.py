@@ -29,7 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if name := config.option.rubyperf_report:
         try:
-            writing.check_writable(_report_path(config, name), writing.REPORT, force=None)
+            writing.check_writable(_locate_report(config, name), writing.REPORT, force=None)
         except RubyperfError as error:
             raise pytest.UsageError(f"--rubyperf-report {error}") from None
     config.stash[_LEDGER] = Ledger()
@@ -43,14 +43,14 @@ def rubyperf(request: pytest.FixtureRequest) -> "Gate":
 
     item, config = request.node, request.config
     updating, reporting = config.option.rubyperf_update, bool(config.option.rubyperf_report)
-    return Gate(item.path, _name_of(item), item.nodeid, config.stash[_LEDGER], updating, reporting)
+    return Gate(item.path, _name_test(item), item.nodeid, config.stash[_LEDGER], updating, reporting)
 
 
-def _report_path(config: pytest.Config, name: str) -> Path:
+def _locate_report(config: pytest.Config, name: str) -> Path:
     return config.invocation_params.dir / Path(name).expanduser()
 
 
-def _name_of(item: pytest.Item) -> str:
+def _name_test(item: pytest.Item) -> str:
     """Not the node id, which depends on the root folder, and to which xdist may add a group."""
     return "::".join(node.name for node in item.listchain() if node is item or isinstance(node, pytest.Class))
 
@@ -65,7 +65,7 @@ class _Bookkeeper:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if self._has_snapshots(item.path.parent):
-            self._ledger.collected.add((str(item.path), _name_of(item)))
+            self._ledger.collected.add((str(item.path), _name_test(item)))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -73,7 +73,7 @@ class _Bookkeeper:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         watched = (item for item in session.items if self._has_snapshots(item.path.parent))
-        self._watched = {item.nodeid: (str(item.path), _name_of(item)) for item in watched}
+        self._watched = {item.nodeid: (str(item.path), _name_test(item)) for item in watched}
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:
@@ -105,13 +105,16 @@ class _Bookkeeper:
 
         # A failure that its test expected, by xfail or pytest.raises, is none.
         failures = sorted((each for each in self._ledger.failures if each[0] in self._failed), key=lambda each: each[0])
-        return write_report(_report_path(self._config, name), failures)
+        return write_report(_locate_report(self._config, name), failures)
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         notes = sorted(dict.fromkeys(self._ledger.notes), key=lambda note: note[0])
         lines = [f"{test}: {sentence}" for test, sentence in notes]
         if not self._is_narrowed():
-            lines += [f"Unused snapshot, which you can delete: {self._shown(path)}" for path in self._ledger.unused()]
+            lines += [
+                f"Unused snapshot, which you can delete: {self._shorten_path(path)}"
+                for path in self._ledger.list_unused()
+            ]
         if lines := [*lines, *filter(None, [self._report_line])]:
             terminalreporter.section("rubyperf")
             for line in lines:
@@ -123,6 +126,6 @@ class _Bookkeeper:
         flags = ("lf", "keyword", "markexpr", "deselect", "setuponly", "setupplan")
         return any(getattr(option, flag, None) for flag in flags) or any("::" in arg for arg in self._config.args)
 
-    def _shown(self, path: Path) -> Path:
+    def _shorten_path(self, path: Path) -> Path:
         here = self._config.invocation_params.dir
         return path.relative_to(here) if path.is_relative_to(here) else path

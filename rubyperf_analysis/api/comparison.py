@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from rubyperf_analysis.api.dataframes import to_pandas
 from rubyperf_analysis.api.display import Displayed, Finding, Findings, FindingsByFate
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.results import Verdict, sort_by_verdict
@@ -43,12 +44,12 @@ class Comparison(Displayed):
 
     @cached_property
     def _table(self) -> "pd.DataFrame":
-        return self._stacked([change.rows for change in self._result.changes])
+        return self._stack_tables([change.rows for change in self._result.changes])
 
     @property
     def overall(self) -> "pd.DataFrame":
         """The columns of `table`, for the capture as a whole."""
-        return self._stacked([change.overall for change in self._result.changes])
+        return self._stack_tables([change.overall for change in self._result.changes])
 
     @property
     def findings(self) -> dict[str, list[Finding]]:
@@ -87,14 +88,11 @@ class Comparison(Displayed):
         view = parse_view(top, window, endpoint, focus, limit, **others)
         return make_figure(choose_drawing(chosen, chart, view), interactive=interactive)
 
-    def _stacked(self, tables: list[pl.DataFrame]) -> "pd.DataFrame":
-        from rubyperf_analysis.api.dataframes import to_pandas
-
+    def _stack_tables(self, tables: list[pl.DataFrame]) -> "pd.DataFrame":
         if len(tables) > 1:
-            formats = (pl.lit(change.after.summary.format).alias("format") for change in self._result.changes)
+            pairs = zip(tables, self._result.changes, strict=True)
             tables = [
-                table.with_columns(name).select("format", pl.exclude("format"))
-                for table, name in zip(tables, formats, strict=True)
+                table.select(pl.lit(each.after.summary.format).alias("format"), pl.all()) for table, each in pairs
             ]
         return to_pandas(pl.concat(tables, how="diagonal_relaxed"))
 

@@ -2,29 +2,33 @@
 
 from collections.abc import Iterable
 from itertools import chain
+from typing import TYPE_CHECKING
 
-import pandas as pd
 import polars as pl
 
 from rubyperf_analysis.kinds.requests.records import RequestTable
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def to_pandas(frame: pl.DataFrame) -> pd.DataFrame:
-    return joined_in_pandas([frame])
+
+def to_pandas(frame: pl.DataFrame) -> "pd.DataFrame":
+    return batches_to_pandas([frame])
 
 
-def requests_in_pandas(table: RequestTable) -> pd.DataFrame:
+def requests_to_pandas(table: RequestTable) -> "pd.DataFrame":
     """The request table as `incident.requests` shows it."""
     repeated = pl.selectors.string() - pl.selectors.by_name("request_id")
     rows = table.rows.drop("row").with_columns(repeated.cast(pl.Categorical))
-    return joined_in_pandas(chain([rows.clear().collect()], rows.collect_batches()))
+    return batches_to_pandas(chain([rows.clear().collect()], rows.collect_batches()))
 
 
-def joined_in_pandas(batches: Iterable[pl.DataFrame]) -> pd.DataFrame:
+def batches_to_pandas(batches: Iterable[pl.DataFrame]) -> "pd.DataFrame":
     """Integers and booleans are nullable, repeated text is categorical, and a stack is a tuple of names.
 
     Each batch is converted as it comes, so that the whole is never held twice.
     """
+    import pandas as pd  # It is slow to import, and a gate or a chart does without it.
     import pyarrow as pa
 
     order: dict[str, None] = {}
@@ -49,14 +53,12 @@ def joined_in_pandas(batches: Iterable[pl.DataFrame]) -> pd.DataFrame:
     nullable = {pa.int64(): pd.Int64Dtype(), pa.float64(): pd.Float64Dtype(), pa.bool_(): pd.BooleanDtype()}
     stacks, converted = pl.concat(lists, how="diagonal_relaxed"), {}
     for name in order:
-        if name in columns:
-            column = columns.pop(name).to_pandas(types_mapper=nullable.get)[name]
-            is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
-            converted[name] = (
-                column.cat.reorder_categories(column.cat.categories.sort_values()) if is_categorical else column
-            )
-        else:
+        if name not in columns:
             converted[name] = pd.Series(
                 [None if each is None else tuple(each) for each in stacks[name].to_list()], dtype=object
             )
+            continue
+        column = converted[name] = columns.pop(name).to_pandas(types_mapper=nullable.get)[name]
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            converted[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
     return pd.DataFrame(converted, copy=False)

@@ -9,7 +9,7 @@ from rubyperf_analysis.api.comparison import Comparison
 from rubyperf_analysis.api.display import Finding as Finding
 from rubyperf_analysis.api.gate import try_gate as try_gate
 from rubyperf_analysis.api.incident import Incident
-from rubyperf_analysis.api.trace import Trace, events_of
+from rubyperf_analysis.api.trace import Trace, read_events
 from rubyperf_analysis.common.errors import RubyperfWarning, UsageError
 from rubyperf_analysis.comparing.policy import parse_policy
 from rubyperf_analysis.diagnosis.incident import incident_of
@@ -27,15 +27,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _found(paths: Paths) -> list[Location]:
+def _locate_files(paths: Paths) -> list[Location]:
     return [rereadable(location) for location in locate(paths)]
 
 
 def read_captures(paths: Paths, options: ReadOptions, client: Any = None) -> list[Capture]:
-    return gather(_found(paths), options, _reducer(client))
+    return gather(_locate_files(paths), options, _choose_reducer(client))
 
 
-def _reducer(client: Any) -> Reducer | None:
+def _choose_reducer(client: Any) -> Reducer | None:
     return None if client is None else fleet.reducer_on(client)
 
 
@@ -67,13 +67,13 @@ def compare(
     if after is not None and at is not None:
         raise UsageError("Give before and after, or one log and split_at.")
     if after is not None:
-        old, new = _sides(before, after, options, client)
+        old, new = _read_sides(before, after, options, client)
     elif at is None:
-        old, new = narrowing.split_paste(_side(before, options, client))
+        old, new = narrowing.split_paste(_read_side(before, options, client))
     else:
-        log = list(before._capture.locations) if isinstance(before, Trace) else _found(before)
+        log = list(before._capture.locations) if isinstance(before, Trace) else _locate_files(before)
         old, new = narrowing.split_at_time(
-            lambda each: gather(log, each, _reducer(client)), _options(before, options), at
+            lambda each: gather(log, each, _choose_reducer(client)), _combine_options(before, options), at
         )
     return Comparison(incident_of(new, old, policy))
 
@@ -96,33 +96,37 @@ def incident(
     Its prose has labels in place of clients and fields' values, unless `show_private`.
     """
     policy = parse_policy(min_effect, min_delta, noise, per, operation)
-    old, new = (
-        ([], _side(paths, options, client, keeps_requests=True))
-        if before is None
-        else _sides(before, paths, options, client, keeps_requests=True)
-    )
+    if before is None:
+        old, new = list[Capture](), _read_side(paths, options, client, keeps_requests=True)
+    else:
+        old, new = _read_sides(before, paths, options, client, keeps_requests=True)
     return Incident(incident_of(new, old, policy), show_private=show_private)
 
 
-def _sides(
+def _read_sides(
     before: Paths | Trace, after: Paths | Trace, given: Options, client: Any, *, keeps_requests: bool = False
 ) -> tuple[list[Capture], list[Capture]]:
     if isinstance(before, Trace) or isinstance(after, Trace):
-        old, new = (_side(side, given, client, keeps_requests=keeps_requests) for side in (before, after))
+        old, new = (_read_side(side, given, client, keeps_requests=keeps_requests) for side in (before, after))
     else:
         options = replace(read_options(given), keeps_requests=keeps_requests)
-        old, new = (gather(side, options, _reducer(client)) for side in apart(_found(before), _found(after)))
+        old, new = (
+            gather(side, options, _choose_reducer(client))
+            for side in apart(_locate_files(before), _locate_files(after))
+        )
     return old, new
 
 
-def _side(side: Paths | Trace, given: Options, client: Any, *, keeps_requests: bool = False) -> list[Capture]:
+def _read_side(side: Paths | Trace, given: Options, client: Any, *, keeps_requests: bool = False) -> list[Capture]:
     if isinstance(side, Trace) and not given:
         return [side._capture]
-    locations = side._capture.locations if isinstance(side, Trace) else _found(side)
-    return gather(locations, replace(_options(side, given), keeps_requests=keeps_requests), _reducer(client))
+    locations = side._capture.locations if isinstance(side, Trace) else _locate_files(side)
+    return gather(
+        locations, replace(_combine_options(side, given), keeps_requests=keeps_requests), _choose_reducer(client)
+    )
 
 
-def _options(side: Paths | Trace, given: Options) -> ReadOptions:
+def _combine_options(side: Paths | Trace, given: Options) -> ReadOptions:
     """Those given with a trace come on top of those that it was loaded with."""
     new = read_options(given)
     if not isinstance(side, Trace):
@@ -131,7 +135,7 @@ def _options(side: Paths | Trace, given: Options) -> ReadOptions:
     return replace(that_apply(side._capture.options, side._capture), **changed).narrowed(new.selection)
 
 
-def _read(paths: Paths, columns: Sequence[str] | None, given: Options, *formats: str) -> "pd.DataFrame":
+def _read_formats(paths: Paths, columns: Sequence[str] | None, given: Options, *formats: str) -> "pd.DataFrame":
     captures = read_captures(paths, replace(read_options(given), keeps_sample=False))
     wanted = [capture for capture in captures if capture.summary.format in formats]
     # Unicorn's log has the shape of an access log, and beside nginx's it tells of the same requests.
@@ -145,10 +149,10 @@ def _read(paths: Paths, columns: Sequence[str] | None, given: Options, *formats:
     chosen = [wanted[0], *jobs] if len(wanted) == 1 + len(jobs) else [first, *jobs]
     for text in dict.fromkeys(text for capture in chosen for text in capture.warnings(quoting=True)):
         warnings.warn(text, RubyperfWarning, stacklevel=3)
-    return events_of(chosen, [columns] if isinstance(columns, str) else columns)
+    return read_events(chosen, [columns] if isinstance(columns, str) else columns)
 
 
-def _formats_of(kind: str) -> list[str]:
+def _list_formats_of(kind: str) -> list[str]:
     return [format.name for format in list_formats() if format.kind == kind]
 
 
@@ -157,7 +161,7 @@ def read_nginx(paths: Paths, *, columns: Sequence[str] | None = None, **options:
 
     The columns are those of `Trace.events`.
     """
-    return _read(
+    return _read_formats(
         paths, columns, options, "rack", *(each.name for each in streams.FORMATS.values() if each.stream == "proxy")
     )
 
@@ -167,7 +171,7 @@ def read_strace(paths: Paths, *, columns: Sequence[str] | None = None, **options
 
     The columns are those of `Trace.events`.
     """
-    return _read(paths, columns, options, "strace")
+    return _read_formats(paths, columns, options, "strace")
 
 
 def read_ltrace(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
@@ -175,7 +179,7 @@ def read_ltrace(paths: Paths, *, columns: Sequence[str] | None = None, **options
 
     The columns are those of `Trace.events`.
     """
-    return _read(paths, columns, options, "ltrace")
+    return _read_formats(paths, columns, options, "ltrace")
 
 
 def read_perf(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
@@ -183,7 +187,7 @@ def read_perf(paths: Paths, *, columns: Sequence[str] | None = None, **options: 
 
     The columns are those of `Trace.events`.
     """
-    return _read(paths, columns, options, "perf", "perf-report")
+    return _read_formats(paths, columns, options, "perf", "perf-report")
 
 
 def read_stackprof(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
@@ -191,7 +195,7 @@ def read_stackprof(paths: Paths, *, columns: Sequence[str] | None = None, **opti
 
     The columns are those of `Trace.events`.
     """
-    return _read(paths, columns, options, "stackprof", "stackprof-report")
+    return _read_formats(paths, columns, options, "stackprof", "stackprof-report")
 
 
 def read_gvl(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
@@ -199,7 +203,7 @@ def read_gvl(paths: Paths, *, columns: Sequence[str] | None = None, **options: U
 
     The columns are those of `Trace.events`.
     """
-    return _read(paths, columns, options, "gvl-tracing")
+    return _read_formats(paths, columns, options, "gvl-tracing")
 
 
 def read_rails(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
@@ -207,7 +211,7 @@ def read_rails(paths: Paths, *, columns: Sequence[str] | None = None, **options:
 
     The columns are those of `Trace.events`.
     """
-    return _read(
+    return _read_formats(
         paths, columns, options, *(format.name for format in streams.FORMATS.values() if format.name != "nginx")
     )
 
@@ -217,7 +221,7 @@ def read_series(paths: Paths, *, columns: Sequence[str] | None = None, **options
 
     The columns are those of `Trace.events`.
     """
-    return _read(paths, columns, options, *_formats_of("series"))
+    return _read_formats(paths, columns, options, *_list_formats_of("series"))
 
 
 def read_queries(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
@@ -225,7 +229,7 @@ def read_queries(paths: Paths, *, columns: Sequence[str] | None = None, **option
 
     The columns are those of `Trace.events`.
     """
-    return _read(paths, columns, options, *_formats_of("queries"))
+    return _read_formats(paths, columns, options, *_list_formats_of("queries"))
 
 
 def read_messages(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
@@ -233,4 +237,4 @@ def read_messages(paths: Paths, *, columns: Sequence[str] | None = None, **optio
 
     The columns are those of `Trace.events`.
     """
-    return _read(paths, columns, options, *_formats_of("messages"))
+    return _read_formats(paths, columns, options, *_list_formats_of("messages"))

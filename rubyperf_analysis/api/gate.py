@@ -6,7 +6,7 @@ from pathlib import Path
 from rubyperf_analysis.api.display import Displayed
 from rubyperf_analysis.gate import config
 from rubyperf_analysis.gate.outcome import WORST_FIRST, Outcome, Status, list_rulings, tally_outcomes
-from rubyperf_analysis.outputs.blocks import Block, Heading
+from rubyperf_analysis.outputs.blocks import Block
 
 
 class GateResult(Displayed):
@@ -21,8 +21,8 @@ class GateResult(Displayed):
         return min((each.status for each in self._outcomes), key=WORST_FIRST.index)
 
     def _build_page(self) -> list[Block]:
-        sections = ([Heading(f"{each.status.upper()}: {each.name}"), *list_rulings(each)] for each in self._outcomes)
-        return [*(block for section in sections for block in section), tally_outcomes(self._outcomes)]
+        sections = (block for each in self._outcomes for block in (each.heading, *list_rulings(each)))
+        return [*sections, tally_outcomes(self._outcomes)]
 
 
 def try_gate(toml: str) -> GateResult:

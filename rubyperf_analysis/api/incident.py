@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rubyperf_analysis.api.comparison import Comparison
+from rubyperf_analysis.api.dataframes import requests_to_pandas, to_pandas
 from rubyperf_analysis.api.display import Displayed, Finding, Findings
 from rubyperf_analysis.api.trace import Trace
 from rubyperf_analysis.common.errors import UsageError
@@ -30,12 +31,6 @@ _EPISODES = pl.Schema(
         **dict.fromkeys(("slices", "causes"), pl.List(pl.String)),
     }
 )
-
-
-def _to_pandas(table: pl.DataFrame) -> "pd.DataFrame":
-    from rubyperf_analysis.api.dataframes import to_pandas  # pandas is slow to import.
-
-    return to_pandas(table)
 
 
 class Incident(Displayed):
@@ -94,7 +89,7 @@ class Incident(Displayed):
             }
             for each in self._explanation.episodes
         ]
-        return _to_pandas(pl.DataFrame(rows, _EPISODES))
+        return to_pandas(pl.DataFrame(rows, _EPISODES))
 
     @property
     def impact(self) -> "pd.DataFrame":
@@ -109,7 +104,7 @@ class Incident(Displayed):
         clients, clients_hit     How many sent a request, and how many met a slow or failed one.
         accounts, accounts_hit   The same for the values of `account_field`, a tag such as account or user_id.
         """
-        return _to_pandas(story.measure_impact(self._explanation))
+        return to_pandas(story.measure_impact(self._explanation))
 
     @property
     def timeline(self) -> "pd.DataFrame":
@@ -121,7 +116,7 @@ class Incident(Displayed):
         host, text    Where it happened, if that is known, and what.
         count         How often it happened, or how often the message came.
         """
-        return _to_pandas(timeline.build_timeline(self._explanation))
+        return to_pandas(timeline.build_timeline(self._explanation))
 
     @property
     def slices(self) -> "pd.DataFrame":
@@ -133,12 +128,12 @@ class Incident(Displayed):
         p95_s, slow_share, failed_share, delay_s   `delay_s` is the mean wait of a job in its queue.
         usual_...        The same in the quiet time, or on the earlier side.
         """
-        return _to_pandas(story.compare_slices(self._explanation))
+        return to_pandas(story.compare_slices(self._explanation))
 
     @property
     def ruled_out(self) -> "pd.DataFrame":
         """The rivals of the cause: each one's `id`, and the `reason` that rules it out."""
-        return _to_pandas(story.list_ruled_out(self._explanation))
+        return to_pandas(story.list_ruled_out(self._explanation))
 
     @property
     def examples(self) -> "pd.DataFrame":
@@ -148,7 +143,7 @@ class Incident(Displayed):
 
         The other columns are those of `requests`.
         """
-        return _to_pandas(story.pick_examples(self._explanation))
+        return to_pandas(story.pick_examples(self._explanation))
 
     @property
     def requests(self) -> "pd.DataFrame":
@@ -166,13 +161,11 @@ class Incident(Displayed):
 
     @cached_property
     def _requests(self) -> "pd.DataFrame":
-        from rubyperf_analysis.api.dataframes import requests_in_pandas
-
         recording = self._explanation.recording
         is_whole = len(recording.captures) == len(self._incident.captures)
         if any(each.is_saved for each in recording.of_kind("requests")):
             raise UsageError("A saved summary keeps no single requests. Name the logs themselves.")
-        return requests_in_pandas(recording.table if is_whole else request_table(self._incident.captures))
+        return requests_to_pandas(recording.table if is_whole else request_table(self._incident.captures))
 
     @property
     def breakdown(self) -> "pd.DataFrame":
@@ -183,7 +176,7 @@ class Incident(Displayed):
         mean_s     In the costliest episode, or on the later side.
         before_s   In the quiet time around that episode, or on the earlier side. Absent if there is neither.
         """
-        return _to_pandas(self._explanation.breakdown)
+        return to_pandas(self._explanation.breakdown)
 
     @cached_property
     def traces(self) -> list[Trace]:
@@ -221,14 +214,9 @@ class Incident(Displayed):
         now = selection_of(since, until, endpoint, thread, pid, fields)
         was = selection_of(None, None, endpoint, thread, None, fields)
         earlier = whole.before.captures if whole.before else ()
-        return Incident(
-            incident.incident_of(
-                narrowed(whole.captures, now) if now.aspects else whole.captures,
-                narrowed(earlier, was) if earlier and was.aspects else earlier,
-                whole.policy,
-            ),
-            show_private=self._show_private,
-        )
+        later = narrowed(whole.captures, now) if now.aspects else whole.captures
+        before = narrowed(earlier, was) if earlier and was.aspects else earlier
+        return Incident(incident.incident_of(later, before, whole.policy), show_private=self._show_private)
 
     def plot(
         self, chart: str | None = None, *, interactive: bool = False, top: int | None = None, **others: Any

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from rubyperf_analysis.api.dataframes import batches_to_pandas, to_pandas
 from rubyperf_analysis.api.display import Displayed, Finding, Findings
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
@@ -18,20 +19,11 @@ from rubyperf_analysis.source.selection import Moment, selection_of
 
 if TYPE_CHECKING:
     import pandas as pd
-    import polars as pl
 
 
-def _to_pandas(frame: "pl.DataFrame") -> "pd.DataFrame":
-    from rubyperf_analysis.api.dataframes import to_pandas
-
-    return to_pandas(frame)
-
-
-def events_of(captures: Sequence[Capture], columns: Sequence[str] | None = None) -> "pd.DataFrame":
-    from rubyperf_analysis.api.dataframes import joined_in_pandas
-
+def read_events(captures: Sequence[Capture], columns: Sequence[str] | None = None) -> "pd.DataFrame":
     capture = captures[0]
-    events = joined_in_pandas(batch for each in captures for batch in each.event_batches(columns))
+    events = batches_to_pandas(batch for each in captures for batch in each.event_batches(columns))
     if unknown := [name for name in columns or () if name not in events]:
         raise UsageError(
             f"{capture.name}: its events have no column {unknown[0]!r}.{choices(unknown[0], capture.kind.columns)}"
@@ -95,7 +87,7 @@ class Trace(Displayed):
 
     @cached_property
     def _table(self) -> "pd.DataFrame":
-        return _to_pandas(self._capture.rows)
+        return to_pandas(self._capture.rows)
 
     @property
     def events(self) -> "pd.DataFrame":
@@ -115,7 +107,7 @@ class Trace(Displayed):
 
     @cached_property
     def _events(self) -> "pd.DataFrame":
-        return events_of([self._capture])
+        return read_events([self._capture])
 
     @property
     def blame(self) -> "pd.DataFrame":
@@ -123,12 +115,12 @@ class Trace(Displayed):
 
         Columns: victim_tid, victim_name, holder_tid, holder_name, seconds.
         """
-        return self._extra("blame", "a timeline")
+        return self._find_extra("blame", "a timeline")
 
     @property
     def paths(self) -> "pd.DataFrame":
         """Of a raw strace or ltrace: the paths behind the busiest calls. Columns: name, path, errno, calls."""
-        return self._extra("paths", "a raw strace or ltrace")
+        return self._find_extra("paths", "a raw strace or ltrace")
 
     @property
     def queries(self) -> "pd.DataFrame":
@@ -137,7 +129,7 @@ class Trace(Displayed):
         Columns: method, endpoint, shape, caller, count, cached, total_s, mean_s, requests, repeats_per_request,
         most_in_request.
         """
-        return self._extra("queries", "a Rails log at the level debug")
+        return self._find_extra("queries", "a Rails log at the level debug")
 
     @property
     def templates(self) -> "pd.DataFrame":
@@ -145,7 +137,7 @@ class Trace(Displayed):
 
         Columns: method, endpoint, template, renders, requests, total_s, mean_s.
         """
-        return self._extra("templates", "a Rails log with its `Rendered` lines")
+        return self._find_extra("templates", "a Rails log with its `Rendered` lines")
 
     def where(
         self,
@@ -172,25 +164,25 @@ class Trace(Displayed):
                     methods), is_wrapper
         gem, layer  that name, share, samples, weight
         """
-        return _to_pandas(profile.cost_by(self._profile(), what))
+        return to_pandas(profile.cost_by(self._require_profile(), what))
 
     def callers(self, frame: str, *, file: str | None = None) -> "pd.DataFrame":
         """Of a profile: the frames that call this one, costliest first. `file` tells apart frames of one name.
 
         Columns: name, file, samples, weight, share (of the whole profile).
         """
-        return _to_pandas(profile.callers(self._profile(), frame, file))
+        return to_pandas(profile.callers(self._require_profile(), frame, file))
 
     def callees(self, frame: str, *, file: str | None = None) -> "pd.DataFrame":
         """Of a profile: the frames that this one calls, costliest first. The columns are those of `callers`."""
-        return _to_pandas(profile.callees(self._profile(), frame, file))
+        return to_pandas(profile.callees(self._require_profile(), frame, file))
 
     def hot_lines(self, frame: str, *, file: str | None = None) -> "pd.DataFrame":
         """Of a profile: this frame's lines, costliest first.
 
         Columns: file, line, self_samples, total_samples, self_share, total_share.
         """
-        return _to_pandas(profile.hot_lines(self._profile(), frame, file))
+        return to_pandas(profile.hot_lines(self._require_profile(), frame, file))
 
     def plot(
         self,
@@ -223,17 +215,17 @@ class Trace(Displayed):
         view = parse_view(top, window, endpoint, focus, limit, **others)
         return make_figure(choose_drawing([self._capture.shareable()], chart, view), interactive=interactive)
 
-    def _profile(self) -> Summary:
+    def _require_profile(self) -> Summary:
         if "frames" not in self._capture.summary.tables:
             raise UsageError(f"{self._capture.name}: this {self._capture.title} has no frames. Load a profile.")
         return self._capture.summary
 
-    def _extra(self, name: str, needs: str) -> "pd.DataFrame":
+    def _find_extra(self, name: str, needs: str) -> "pd.DataFrame":
         extra = next((each for each in self._capture.extras if each.name == name), None)
         if extra is None or extra.rows is None:
             why = " ".join([f"That takes {needs}.", *(self._capture.notes if extra else ())])
             raise UsageError(f"{self._capture.name}: this {self._capture.title} gives no {name}. {why}")
-        return _to_pandas(extra.rows)
+        return to_pandas(extra.rows)
 
     def _build_page(self) -> list[Block]:
         """A notebook keeps what it shows and gets handed round, so query strings and skipped lines stay out."""

@@ -91,9 +91,9 @@ def narrow_beside_peers(rows: pl.DataFrame, runs: pl.DataFrame, shift: Shift | N
     if shift is None:
         return rows.with_columns(peer_ratio=pl.lit(None, pl.Float64), unseen=unseen.exp() - 1)
     rows = rows.with_columns(of_others=_estimate_shift_of_others(shift))
-    relative = intervals.compute_bounds(
-        _remove_machine_drift(rows, runs, shift), rows.select("row", "alpha", "matters")
-    )
+    steady = _remove_machine_drift(rows, runs, shift)
+    sides = intervals.summarize_sides(steady).join(rows.select("row", "alpha", "matters"), on="row")
+    relative = intervals.compute_bounds(steady, sides)
     rows = rows.join(relative, on="row", how="left", suffix="_beside", maintain_order="left")
     least, most, beside = pl.col("low_beside"), pl.col("high_beside"), effect - pl.col("of_others")
     # Where the code changed most rows, one that stayed behind is no change the other way.

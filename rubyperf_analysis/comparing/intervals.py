@@ -34,13 +34,14 @@ def summarize_sides(runs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def compute_bounds(runs: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    """Return `low` and `high` for the logarithm of each ratio. `rows` has `row`, `alpha` and `matters`.
+def compute_bounds(runs: pl.DataFrame, sides: pl.DataFrame) -> pl.DataFrame:
+    """Return `low` and `high` for the logarithm of each ratio. `sides` is `summarize_sides` of `runs`, with `alpha`
+    and `matters`.
 
     One very slow run widens the scatter, and could hide a regression that the other runs show. So the lower bound is
     also worked out without the most extreme runs, one by one, and the highest is kept. The upper bound likewise.
     """
-    found = [_compute_interval(summarize_sides(runs).join(rows, on="row"))]
+    found, rows = [_compute_interval(sides)], sides.select("row", "alpha", "matters")
     repeated = runs.filter(~pl.col("bursty"), pl.len().over("row") > 2)
     repeated = repeated.join(rows.filter("matters"), on="row", how="semi")
     if repeated.is_empty():
@@ -55,44 +56,36 @@ def compute_bounds(runs: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
 
 def count_runs_needed(sides: pl.DataFrame, gap: Array) -> pl.Series:
     """For each line of `summarize_sides`, the fewest runs a side that would narrow its interval to `gap`."""
-    now = _as_arrays(sides)
-    fewest = np.minimum(now["runs0"], now["runs1"])
-    needed = np.full(sides.height, np.nan)
-    for runs in range(MOST_RUNS, 2, -1):
-        then = dict(now)
-        for side in "01":
-            had, growth = now["runs" + side], runs / now["runs" + side]
-            assumed = now["noise"] ** 2 + now["sampling" + side]
-            then["scatter" + side] = np.where(had == 1, assumed, now["scatter" + side])
-            then["runs" + side] = np.full(sides.height, float(runs))
-            then["freedom" + side] = now["freedom" + side] * growth
-        needed = np.where((_compute_half_widths(then)[0] < gap) & (runs > fewest), runs, needed)
-    return pl.Series(needed).fill_nan(None).cast(pl.Int64)
+    now, runs = _as_arrays(sides), np.arange(3.0, MOST_RUNS + 1)[:, np.newaxis]
+    then = dict(now)
+    for side in "01":
+        had, assumed = now["runs" + side], now["noise"] ** 2 + now["sampling" + side]
+        then["scatter" + side] = np.where(had == 1, assumed, now["scatter" + side])
+        then["runs" + side], then["freedom" + side] = runs, now["freedom" + side] * (runs / had)
+    suffices = (_compute_half_widths(then)[0] < gap) & (runs > np.minimum(now["runs0"], now["runs1"]))
+    return pl.Series(np.where(suffices, runs, np.inf).min(axis=0)).cast(pl.Int64, strict=False)
 
 
 def _accumulate_runs(runs: pl.DataFrame, order: pl.Expr) -> pl.DataFrame:
     """Each line sums up the runs of its row and side so far. Sorted, so that no sum depends on the order of files."""
-    group = ("row", "side")
-    count, value = pl.int_range(1, pl.len() + 1).over(group), pl.col("value")
-
-    def mean(values: pl.Expr) -> pl.Expr:
-        return values.cum_sum().over(group) / count
-
-    step = pl.col("level") - pl.col("start")
-    levels = runs.sort(*group, order).with_columns(level=(value + pl.col("offset")).log())
-    levels = levels.with_columns(start=pl.col("level").first().over(group), first=value.first().over(group))
-    geometric = pl.col("first") + (pl.col("first") + pl.col("offset")) * (mean(step).exp() - 1)
-    return levels.select(
-        *group,
-        *_ROW_COLUMNS,
-        runs=count,
-        value=pl.when("bursty").then(mean(value)).otherwise(geometric),
-        mean=mean(value),
-        scatter=(mean(step**2) - mean(step) ** 2).clip(0) * count / (count - 1).clip(1),
-        sampling=mean(pl.coalesce("variance", 1 / (pl.col("events") + 0.5), 0.0)),
-        freedom=pl.col("freedom").fill_null(_MANY_DEGREES).cum_sum().over(group),
-        events=pl.col("events").fill_null(np.nan).cum_sum().over(group),
-        per_event=mean(pl.col("per_event")) / count,
+    group, count, first, offset = ("row", "side"), pl.col("runs"), pl.col("first"), pl.col("offset")
+    step = (pl.col("value") + offset).log() - (first + offset).log()
+    terms = {
+        "runs": pl.lit(1),
+        "mean": pl.col("value"),
+        "step": step,
+        "square": step**2,
+        "sampling": pl.coalesce("variance", 1 / (pl.col("events") + 0.5), 0.0),
+        "freedom": pl.col("freedom").fill_null(_MANY_DEGREES),
+        "events": pl.col("events").fill_null(np.nan),
+        "per_event": pl.col("per_event"),
+    }
+    lines = runs.sort(*group, order).with_columns(first=pl.col("value").first().over(group)).with_columns(**terms)
+    sums = lines.with_columns(pl.col(list(terms)).cum_sum().over(group))
+    return sums.with_columns(pl.col("mean", "step", "square", "sampling", "per_event") / count).with_columns(
+        value=pl.when("bursty").then("mean").otherwise(first + (first + offset) * (pl.col("step").exp() - 1)),
+        scatter=(pl.col("square") - pl.col("step") ** 2).clip(0) * count / (count - 1).clip(1),
+        per_event=pl.col("per_event") / count,
     )
 
 

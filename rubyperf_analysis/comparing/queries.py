@@ -29,7 +29,7 @@ _CALLS_NOISE = 0.02
 _FEWEST_CALLS = 10
 """Fewer calls are no change of a count, and too few for a mean."""
 _GRAIN_S = 1e-5
-"""The least time that the databases' logs tell apart."""
+"""A smaller difference of time never matters."""
 _UNLIKE_THRESHOLD_RATIO, _FEWEST_FOR_THRESHOLD = 2.0, 30
 """Among this many slow calls, the fastest is nearly always within this factor of the threshold."""
 

@@ -12,7 +12,7 @@ from rubyperf_analysis.common.secrets import masked
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.diagnosis.incident import Incident, incident_of
-from rubyperf_analysis.gate.check import Check, in_keys
+from rubyperf_analysis.gate.check import Check, spell_flags_as_keys
 from rubyperf_analysis.gate.outcome import Ruling, Status
 from rubyperf_analysis.gate.sources import is_side_stream
 from rubyperf_analysis.loading.captures import Capture
@@ -20,13 +20,13 @@ from rubyperf_analysis.outputs import comparison_page
 
 _EVIDENCE_ROWS = 8
 _MOST_VANISHED = 0.1
-"""Of the baseline's requests or benchmarks. Rare pages come and go, but a workload that died early lacks more."""
+"""The share of the baseline's work that a trace may lack. Rare pages come and go; a workload that died lacks more."""
 
 
 def compare_with(before: Sequence[Capture], after: Sequence[Capture], check: Check) -> Incident:
-    incident = incident_of(after, before, _policy_for(before[0], check.policy))
+    incident = incident_of(after, before, _adapt_policy(before[0], check.policy))
     assert incident.before and incident.comparison
-    paired = [capture for change in incident.comparison.changes for capture in (change.before, change.after)]
+    paired = [capture for change in incident.comparison.changes for capture in change.sides.values()]
     # A log of requests may gain lines of jobs. The baseline's own streams must all be there.
     own = [capture for capture in incident.captures if not is_side_stream(capture, incident.captures)]
     for capture in (*incident.before.captures, *own):
@@ -38,7 +38,7 @@ def compare_with(before: Sequence[Capture], after: Sequence[Capture], check: Che
     return incident
 
 
-def _policy_for(baseline: Capture, policy: Policy) -> Policy:
+def _adapt_policy(baseline: Capture, policy: Policy) -> Policy:
     """A workload that has shrunk since its snapshot must not pass for one that got cheaper."""
     operations = baseline.summary.meta.get("operations")
     if operations is None:
@@ -50,7 +50,7 @@ def _policy_for(baseline: Capture, policy: Policy) -> Policy:
     return replace(policy, per=(operations, policy.per[1]))
 
 
-def judge(incident: Incident, check: Check) -> list[Ruling]:
+def judge_comparison(incident: Incident, check: Check) -> list[Ruling]:
     """Each format is judged alone, so that a gain in one cannot hide doubt about another."""
     if not incident.comparison:
         return []
@@ -60,20 +60,19 @@ def judge(incident: Incident, check: Check) -> list[Ruling]:
 
 
 def _judge_change(change: Change, check: Check) -> Ruling:
-    sentence = f"Against {change.before.name}: {in_keys(change.sentence)}"
+    sentence = f"Against {change.before.name}: {spell_flags_as_keys(change.sentence)}"
     is_worse = change.verdict in ("worse", "mixed")
     if change.verdict == "inconclusive" and change.is_blind:
-        return Ruling(
-            "error", f"{change.after.name}: nothing could be compared with {change.before.name}: {change.detail}"
-        )
-    if not is_worse and (why := _why_unproven(change, check)):
+        cause = f"nothing could be compared with {change.before.name}: {change.detail}"
+        return Ruling("error", f"{change.after.name}: {cause}")
+    if not is_worse and (why := _explain_unproven(change, check)):
         return Ruling("error", f"{change.after.name}: {why}")
     if change.verdict in ("same", "better"):
-        return Ruling("passed", sentence, warning=_vanished_warning(change, check))
+        return Ruling("passed", sentence, warning=_warn_of_vanished(change, check))
     status: Status = "failed" if is_worse or check.fail_inconclusive else "inconclusive"
-    reworded = replace(change, notes=tuple(map(in_keys, change.notes)))
-    evidence = tuple(comparison_page.section(reworded, _EVIDENCE_ROWS, with_sentence=False)[1:])
-    return Ruling(status, sentence, evidence, _vanished_warning(change, check), is_regression=is_worse)
+    reworded = replace(change, notes=tuple(map(spell_flags_as_keys, change.notes)))
+    evidence = tuple(comparison_page.build_section(reworded, _EVIDENCE_ROWS, with_sentence=False)[1:])
+    return Ruling(status, sentence, evidence, _warn_of_vanished(change, check), is_regression=is_worse)
 
 
 def _judge_new_finding(finding: Finding, check: Check) -> Ruling:
@@ -86,28 +85,28 @@ def _judge_new_finding(finding: Finding, check: Check) -> Ruling:
     return Ruling("failed", f'{sentence} If that is fine, set allow_new = ["{finding.id}"].', is_regression=True)
 
 
-def _why_unproven(change: Change, check: Check) -> str | None:
+def _explain_unproven(change: Change, check: Check) -> str | None:
     """Why a verdict other than `worse` would say nothing of the change."""
     if {each.address for each in change.before.locations} & {each.address for each in change.after.locations}:
         return "the baseline holds this capture itself, so a regression would be on both sides. Give it other files."
-    vanished, rows = _vanished_rows(change, check), change.before.rows
+    vanished, rows = _find_vanished_rows(change, check), change.before.rows
     weight = pl.col("count").sum() if "count" in rows.columns else pl.len()
     if vanished.height and (share := vanished.select(weight).item() / rows.select(weight).item()) > _MOST_VANISHED:
         return (
-            f"it lacks {units.percent(share)} of the baseline's work, such as {_first_name(vanished, change)}, so a "
-            "pass would prove nothing. Fix the workload, or name what was removed in allow_absent."
+            f"it lacks {units.percent(share)} of the baseline's work, such as {_name_first_row(vanished, change)}, "
+            "so a pass would prove nothing. Fix the workload, or name what was removed in allow_absent."
         )
     return None
 
 
-def _vanished_warning(change: Change, check: Check) -> str:
-    if not (vanished := _vanished_rows(change, check)).height:
+def _warn_of_vanished(change: Change, check: Check) -> str:
+    if not (vanished := _find_vanished_rows(change, check)).height:
         return ""
-    rows, first = units.counted(vanished.height, "row"), _first_name(vanished, change)
+    rows, first = units.counted(vanished.height, "row"), _name_first_row(vanished, change)
     return f"{change.after.name} lacks {rows} of the baseline, such as {first}. To fail on that, use min."
 
 
-def _vanished_rows(change: Change, check: Check) -> pl.DataFrame:
+def _find_vanished_rows(change: Change, check: Check) -> pl.DataFrame:
     """The baseline's requests or benchmarks that the trace lacks. A call or a frame that vanishes is just a gain."""
     kind, rows = change.before.kind, change.before.rows
     if not kind.is_user_facing or not change.vanished.height or check.allow_absent is True:
@@ -116,5 +115,5 @@ def _vanished_rows(change: Change, check: Check) -> pl.DataFrame:
     return rows.join(change.vanished, on=change.vanished.columns, how="semi", maintain_order="left").filter(~is_allowed)
 
 
-def _first_name(rows: pl.DataFrame, change: Change) -> str:
+def _name_first_row(rows: pl.DataFrame, change: Change) -> str:
     return masked(rows.select(change.before.kind.row_names[0]).item(0, 0))

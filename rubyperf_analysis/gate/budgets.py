@@ -38,53 +38,50 @@ class _Figure:
 
     @property
     def values(self) -> list[float | None]:
-        values = [_totals_of(self.capture)[self.column]] if self.rows is None else self.rows[self.column]
+        values = [_gather_totals(self.capture)[self.column]] if self.rows is None else self.rows[self.column]
         return [None if value is None or math.isnan(value) else value for value in values]
 
 
-def judge(budget: Budget, captures: Sequence[Capture], check: Check) -> list[Ruling]:
+def judge_budget(budget: Budget, captures: Sequence[Capture], check: Check) -> list[Ruling]:
     """Of a mixed folder, every capture that records the figure must keep the budget."""
-    named = _figures(budget, captures)
+    named = _find_figures(budget, captures)
     limit = _parse_limit(budget, named[0].column)
     present = [figure for figure in named if figure.values]
     if not present:
         return [_judge_absence(budget, named)]
     known = [figure for figure in present if None not in figure.values]
     if not known:
-        raise _unrecorded_error(budget, present[0])
-    return [
-        _judge_figure(budget, limit, figure, check, f" in {figure.capture.name}" if captures[1:] else "")
-        for figure in known
-    ]
+        raise _make_unrecorded_error(budget, present[0])
+    return [_judge_figure(budget, limit, figure, check, names_capture=len(captures) > 1) for figure in known]
 
 
 def is_per_operation(budget: Budget, captures: Sequence[Capture]) -> bool:
-    return any(figure.metric.over_runs for figure in _figures(budget, captures))
+    return any(figure.metric.over_runs for figure in _find_figures(budget, captures))
 
 
-def _figures(budget: Budget, captures: Sequence[Capture]) -> list[_Figure]:
+def _find_figures(budget: Budget, captures: Sequence[Capture]) -> list[_Figure]:
     if not budget.row:
         captures = [each for each in captures if not is_side_stream(each, captures)] or captures
     found = [
-        _Figure(capture, column, _matching_rows(capture, budget.row) if budget.row else None)
+        _Figure(capture, column, _match_rows(capture, budget.row) if budget.row else None)
         for capture in captures
-        if (column := _full_name(budget.column, _columns(budget, capture)))
+        if (column := _find_full_name(budget.column, _list_names(budget, capture)))
     ]
     if found:
         return found
     capture = captures[0]
     for each in captures:
-        if _matching_rows(each, budget.key).height:
-            keys = ", ".join(_columns_of(each))
+        if _match_rows(each, budget.key).height:
+            keys = ", ".join(_list_columns(each))
             raise UsageError(f"{each.name}: {budget.key!r} is a row. Add a dot and one of its columns: {keys}.")
-    known = [name for each in captures for name in _columns(budget, each)]
+    known = [name for each in captures for name in _list_names(budget, each)]
     what = f"column {budget.column!r}, which {budget.key!r} names" if budget.row else f"total {budget.key!r}"
     rows = "" if budget.row else " A budget on a row is written ROW.column."
     raise UsageError(f"{capture.name}: this {capture.title} has no {what}.{choices(budget.column, known)}{rows}")
 
 
-def _columns(budget: Budget, capture: Capture) -> list[str]:
-    return _columns_of(capture) if budget.row else list(_totals_of(capture))
+def _list_names(budget: Budget, capture: Capture) -> list[str]:
+    return _list_columns(capture) if budget.row else list(_gather_totals(capture))
 
 
 def _parse_limit(budget: Budget, column: str) -> float:
@@ -102,7 +99,7 @@ def _parse_limit(budget: Budget, column: str) -> float:
     return limit
 
 
-def _unrecorded_error(budget: Budget, figure: _Figure) -> UsageError:
+def _make_unrecorded_error(budget: Budget, figure: _Figure) -> UsageError:
     capture = figure.capture
     cause = f"this {capture.title} does not record {budget.key}, so its budget cannot be checked"
     return UsageError(f"{capture.name}: {cause}. Capture it so that it does (see `rubyperf summarize`), or drop it.")
@@ -110,10 +107,11 @@ def _unrecorded_error(budget: Budget, figure: _Figure) -> UsageError:
 
 def _judge_absence(budget: Budget, named: Sequence[_Figure]) -> Ruling:
     capture = named[0].capture
-    hint = did_you_mean(budget.row, (name for figure in named for name in _row_names(figure.capture)))
+    names = (figure.capture.rows.select(figure.capture.kind.row_names[0]) for figure in named)
+    hint = did_you_mean(budget.row, (name for each in names for name in each.to_series()))
     missing = f"{capture.name}: there is no row {budget.row!r}"
     if all(figure.capture.rows[figure.column].count() == 0 for figure in named):
-        raise _unrecorded_error(budget, named[0])
+        raise _make_unrecorded_error(budget, named[0])
     if not budget.may_be_absent:
         raise UsageError(f"{missing}.{hint} If its absence is fine, name it in allow_absent.")
     for figure in named:
@@ -122,28 +120,31 @@ def _judge_absence(budget: Budget, named: Sequence[_Figure]) -> Ruling:
     return Ruling("passed", f"{budget.row} is absent, which is allowed.")
 
 
-def _judge_figure(budget: Budget, limit: float, figure: _Figure, check: Check, where: str) -> Ruling:
+def _judge_figure(budget: Budget, limit: float, figure: _Figure, check: Check, *, names_capture: bool) -> Ruling:
     capture, column, is_max = figure.capture, figure.column, budget.bound == "max"
     per = check.policy.per[1] if check.policy.per and figure.metric.over_runs else None
     runs = len(capture.runs) if figure.metric.over_runs == "sum" else 1
     operations = per * runs if per else 1
-    lowest, highest = (float(f"{each / operations:.12g}") for each in _range(figure, is_max=is_max))
+    lowest, highest = (float(f"{each / operations:.12g}") for each in _bound_figure(figure, is_max=is_max))
     kept, broken = (highest <= limit, lowest > limit) if is_max else (lowest >= limit, highest < limit)
     if not (kept or broken):
-        raise _ambiguous_error(budget, figure, lowest, highest)
+        raise _make_ambiguous_error(budget, figure, lowest, highest)
     value = highest if kept == is_max else lowest
-    shown, bound = _format_apart(column, value, limit)
+    shown, bound = _format_distinctly(column, value, limit)
     shown = shown if lowest == highest else f"{'at most' if value == highest else 'at least'} {shown}"
+    where = f" in {capture.name}" if names_capture else ""
     subject = f"{budget.key}{f' per {check.policy.operation}' if per else ''}{where}"
     if runs > 1 and not per:
         subject += f", added over {runs} runs,"
     side = ("within" if kept else "over") if is_max else ("not under" if kept else "under")
-    sentence = f"{subject} is {shown}, {side} the {'limit' if is_max else 'minimum'} of {bound}{_pooling_note(figure)}."
+    sentence = (
+        f"{subject} is {shown}, {side} the {'limit' if is_max else 'minimum'} of {bound}{_describe_pooling(figure)}."
+    )
     if per:
         each = f": {runs:,} runs of {units.number(per)} each" if runs > 1 else ""
         sentence += f" The total was divided by {units.number(operations)}{each}."
     if broken:
-        return Ruling("failed", sentence, _rows_behind(capture, column, figure.rows))
+        return Ruling("failed", sentence, _list_evidence(capture, column, figure.rows))
     doubt = capture.kind.doubt(capture.summary, column, figure.rows, limit * operations) if is_max else None
     if doubt and not (doubt.is_partial and check.allow_partial):
         way_out = " To judge the rest, set allow_partial." if doubt.is_partial else ""
@@ -152,7 +153,7 @@ def _judge_figure(budget: Budget, limit: float, figure: _Figure, check: Check, w
     return Ruling("passed", sentence)
 
 
-def _rows_behind(capture: Capture, column: str, rows: pl.DataFrame | None) -> tuple[Block, ...]:
+def _list_evidence(capture: Capture, column: str, rows: pl.DataFrame | None) -> tuple[Block, ...]:
     """The rows that broke a budget, and what the capture knows of why. `rows` is None for a total."""
     kind = capture.kind
     # A pattern may match paths that the rows fold together, and the names in those are private.
@@ -168,11 +169,11 @@ def _rows_behind(capture: Capture, column: str, rows: pl.DataFrame | None) -> tu
         for each in tables
         if each.rows is not None and each.rows.height
     )
-    # A CI log is handed round.
+    # Secrets are masked, because a CI log is handed round.
     return tuple(replace(each, cells=[list(map(masked, row)) for row in each.cells]) for each in grids)
 
 
-def _range(figure: _Figure, *, is_max: bool) -> tuple[float, float]:
+def _bound_figure(figure: _Figure, *, is_max: bool) -> tuple[float, float]:
     """The least and the most that the figure can be. They differ only for frames that may share samples."""
     values = [value for value in figure.values if value is not None]
     if figure.metric.overlaps and figure.rows is not None:
@@ -181,13 +182,13 @@ def _range(figure: _Figure, *, is_max: bool) -> tuple[float, float]:
     return value, value
 
 
-def _pooling_note(figure: _Figure) -> str:
+def _describe_pooling(figure: _Figure) -> str:
     if (count := len(figure.values)) == 1:
         return ""
     return f" ({count:,} rows together)" if figure.metric.adds_up else f" (worst of {count:,} rows)"
 
 
-def _ambiguous_error(budget: Budget, figure: _Figure, lowest: float, highest: float) -> UsageError:
+def _make_ambiguous_error(budget: Budget, figure: _Figure, lowest: float, highest: float) -> UsageError:
     assert figure.rows is not None
     name, file = figure.rows.sort(figure.column, descending=True, maintain_order=True).select("name", "file").row(0)
     span = " and ".join(units.human(figure.column, value) for value in (lowest, highest))
@@ -197,8 +198,8 @@ def _ambiguous_error(budget: Budget, figure: _Figure, lowest: float, highest: fl
     )
 
 
-def _format_apart(column: str, value: float, limit: float) -> tuple[str, str]:
-    """Never say that 250 ms is over 250 ms."""
+def _format_distinctly(column: str, value: float, limit: float) -> tuple[str, str]:
+    """With as many digits as tell the two apart, so as never to say that 250 ms is over 250 ms."""
     shown = units.human(column, value), units.human(column, limit)
     if shown[0] != shown[1] or value == limit:
         return shown
@@ -207,7 +208,9 @@ def _format_apart(column: str, value: float, limit: float) -> tuple[str, str]:
 
 
 def _refuse_mistaken_unit(budget: Budget, column: str, value: float, limit: float) -> None:
-    """A limit below 1, such as 0.25, is plainly in seconds."""
+    """Refuse a bare time that was surely meant in milliseconds. A limit below 1, such as 0.25, is plainly in
+    seconds.
+    """
     is_bare_time = units.unit_of(column) == "seconds" and str(budget.limit).strip()[-1].isdigit()
     if is_bare_time and budget.bound == "max" and limit >= max(1, _IMPLAUSIBLE_HEADROOM * value):
         raise UsageError(
@@ -216,24 +219,20 @@ def _refuse_mistaken_unit(budget: Budget, column: str, value: float, limit: floa
         )
 
 
-def _totals_of(capture: Capture) -> Totals:
+def _gather_totals(capture: Capture) -> Totals:
     return capture.totals | capture.kind.budget_totals(capture.summary)
 
 
-def _columns_of(capture: Capture) -> list[str]:
+def _list_columns(capture: Capture) -> list[str]:
     return [name for name, dtype in capture.rows.schema.items() if dtype.is_numeric() and name not in capture.kind.key]
 
 
-def _full_name(given: str, names: Iterable[str]) -> str | None:
+def _find_full_name(given: str, names: Iterable[str]) -> str | None:
     """`p95` stands for `p95_s`."""
     return next((name for name in names if name in (given, f"{given}_s")), None)
 
 
-def _row_names(capture: Capture) -> pl.Series:
-    return capture.rows.select(capture.kind.row_names[0]).to_series()
-
-
-def _matching_rows(capture: Capture, row: str) -> pl.DataFrame:
+def _match_rows(capture: Capture, row: str) -> pl.DataFrame:
     """The rows of exactly that name. If there is none, `*` stands for any text."""
     names = capture.kind.row_names
     # A saved summary masks the query strings of URLs.

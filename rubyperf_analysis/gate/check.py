@@ -86,9 +86,11 @@ class Check:
 
 def parse_check(keys: Mapping[str, Any], folder: Path) -> Check:
     given = _validate_keys(keys)
-    trace, baseline, forbid, allow_new = (_texts(given, key) for key in ("trace", "baseline", "forbid", "allow_new"))
-    allow_absent = _allowed_absent(given)
-    budgets = _budgets(given, allow_absent)
+    trace, baseline, forbid, allow_new = (
+        _parse_texts(given, key) for key in ("trace", "baseline", "forbid", "allow_new")
+    )
+    allow_absent = _parse_allow_absent(given)
+    budgets = _parse_budgets(given, allow_absent)
     if not trace:
         raise UsageError("This check names no capture. Give it a trace.")
     if not (budgets or forbid or baseline):
@@ -103,7 +105,9 @@ def parse_check(keys: Mapping[str, Any], folder: Path) -> Check:
     if "operation" in given and "per" not in given:
         raise UsageError("operation only names what per counts. Give per too, or the budgets are not per operation.")
     reading = {key: given[key] for key in Options.__annotations__ if key in given}
-    reading |= {key: str(given[key]) for key in ("since", "until") if key in given} | {"group": _texts(given, "group")}
+    reading |= {key: str(given[key]) for key in ("since", "until") if key in given} | {
+        "group": _parse_texts(given, "group")
+    }
     return Check(
         name=given.get("name") or ", ".join(trace),
         folder=folder,
@@ -117,16 +121,16 @@ def parse_check(keys: Mapping[str, Any], folder: Path) -> Check:
         options=read_options(cast(Options, reading)),
         fail_inconclusive=given.get("fail_inconclusive", False),
         allow_partial=given.get("allow_partial", False),
-        max_skipped=_max_skipped(given.get("max_skipped")),
+        max_skipped=_parse_max_skipped(given.get("max_skipped")),
     )
 
 
-def in_keys(text: str) -> str:
+def spell_flags_as_keys(text: str) -> str:
     """Advice from reading and comparing names command line flags, which a check spells as keys."""
-    return re.sub(r"(?<![\w-])--([a-z][\w-]*)", _as_key, text)
+    return re.sub(r"(?<![\w-])--([a-z][\w-]*)", _spell_as_key, text)
 
 
-def _as_key(flag: re.Match[str]) -> str:
+def _spell_as_key(flag: re.Match[str]) -> str:
     key = flag[1].replace("-", "_")
     return f"`{key}`" if key in (*Options.__annotations__, *_TOLERANCES, "per") else flag[0]
 
@@ -141,32 +145,31 @@ def _validate_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def _texts(given: Mapping[str, Any], key: str) -> tuple[str, ...]:
+def _parse_texts(given: Mapping[str, Any], key: str) -> tuple[str, ...]:
     value = given.get(key, ())
     values = [value] if isinstance(value, str | os.PathLike) else value
     # An unset variable or a glob that matched nothing must not switch a comparison off.
-    if not all(isinstance(each, str | os.PathLike) and each for each in values) or (
-        key == "baseline" and key in given and not values
-    ):
+    is_empty_baseline = key == "baseline" and key in given and not values
+    if is_empty_baseline or not all(isinstance(each, str | os.PathLike) and each for each in values):
         raise UsageError(f"{key} is {value!r}, and must be {_KEYS[key][1]}.")
     texts = [os.fspath(each) for each in values]
     return tuple(sorted(texts) if isinstance(value, set | frozenset) else dict.fromkeys(texts))
 
 
-def _allowed_absent(given: Mapping[str, Any]) -> tuple[str, ...] | Literal[True]:
+def _parse_allow_absent(given: Mapping[str, Any]) -> tuple[str, ...] | Literal[True]:
     if isinstance(flag := given.get("allow_absent"), bool):
         return flag or ()
-    return _texts(given, "allow_absent")
+    return _parse_texts(given, "allow_absent")
 
 
-def _budgets(given: Mapping[str, Any], allow_absent: tuple[str, ...] | Literal[True]) -> tuple[Budget, ...]:
+def _parse_budgets(given: Mapping[str, Any], allow_absent: tuple[str, ...] | Literal[True]) -> tuple[Budget, ...]:
     allow_all = allow_absent is True
     allowed = () if allow_absent is True else allow_absent
     bounds: tuple[Literal["max", "min"], ...] = ("max", "min")
     budgets = tuple(
         Budget(key, bound, limit, allow_all or key in allowed or key.rpartition(".")[0] in allowed)
         for bound in bounds
-        for key, limit in _flattened(given.get(bound, {}))
+        for key, limit in _flatten_budgets(given.get(bound, {}))
     )
     rows = [budget.row for budget in budgets if budget.row]
     stray = [name for name in allowed if name not in {*rows, *(budget.key for budget in budgets)}]
@@ -175,19 +178,17 @@ def _budgets(given: Mapping[str, Any], allow_absent: tuple[str, ...] | Literal[T
     return budgets
 
 
-def _flattened(budgets: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten_budgets(budgets: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """TOML reads an unquoted `openat.errors = 400` as a table within the table."""
     for key, limit in budgets.items():
         if isinstance(limit, Mapping) and limit:
-            yield from _flattened(limit, f"{prefix}{key}.")
+            yield from _flatten_budgets(limit, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", limit
 
 
-def _max_skipped(given: str | float | None) -> int | float | None:
+def _parse_max_skipped(given: str | float | None) -> int | float | None:
     if given is None:
         return None
     value = units.parse_quantity(given, "share")
-    if "%" in str(given) or 0 < value < 1:
-        return value
-    return int(value)
+    return value if "%" in str(given) or 0 < value < 1 else int(value)

@@ -23,9 +23,8 @@ def read_tables(path: Path) -> list[dict[str, Any]]:
         with path.open("rb") as file:
             return parse_tables(Source(str(path), file).text(), path)
     except OSError as error:
-        raise UsageError(
-            f"{path}: cannot be read ({error.strerror}). Name the file with --config. {_EXAMPLE}"
-        ) from error
+        way_out = f"Name the file with --config. {_EXAMPLE}"
+        raise UsageError(f"{path}: cannot be read ({error.strerror}). {way_out}") from error
 
 
 def parse_tables(text: str, path: Path) -> list[dict[str, Any]]:
@@ -33,13 +32,11 @@ def parse_tables(text: str, path: Path) -> list[dict[str, Any]]:
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f"{path}: this is not TOML ({error}). Put quotes around units, and keys with spaces."
-        ) from error
+        way_out = "Put quotes around units, and keys with spaces."
+        raise UsageError(f"{path}: this is not TOML ({error}). {way_out}") from error
     if stray := [key for key in document if key != "check"]:
-        raise UsageError(
-            f"{path}: there is no top-level key {stray[0]!r}.{did_you_mean(stray[0], ['check'])} {_EXAMPLE}"
-        )
+        hint = did_you_mean(stray[0], ["check"])
+        raise UsageError(f"{path}: there is no top-level key {stray[0]!r}.{hint} {_EXAMPLE}")
     tables = document.get("check")
     if not (tables and isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
         raise UsageError(f"{path}: it holds no checks, so it could never fail. {_EXAMPLE}")
@@ -47,7 +44,7 @@ def parse_tables(text: str, path: Path) -> list[dict[str, Any]]:
 
 
 def list_inputs(path: Path) -> Iterator[Path]:
-    """The config and the files that it names, as far as they can be told. Running it reports what is wrong."""
+    """The config and the files that it names, so that no output overwrites them. Running it reports its faults."""
     yield path
     with contextlib.suppress(RubyperfError):
         for table in read_tables(path):
@@ -59,7 +56,7 @@ def list_inputs(path: Path) -> Iterator[Path]:
 
 def run_checks(tables: list[dict[str, Any]], path: Path) -> Iterator[Outcome]:
     """Names are made distinct, because CI servers merge test cases of one name."""
-    names = [_name(table, number) for number, table in enumerate(tables, 1)]
+    names = [_name_check(table, number) for number, table in enumerate(tables, 1)]
     for number, (table, name) in enumerate(zip(tables, names, strict=True), 1):
         distinct = f"{name} (check {number})" if names.count(name) > 1 else name
         try:
@@ -68,6 +65,6 @@ def run_checks(tables: list[dict[str, Any]], path: Path) -> Iterator[Outcome]:
             yield Outcome(distinct, (Ruling("error", str(error)),))
 
 
-def _name(table: Mapping[str, Any], number: int) -> str:
+def _name_check(table: Mapping[str, Any], number: int) -> str:
     name = table.get("name") or table.get("trace") or f"check {number}"
     return ", ".join(map(str, name)) if isinstance(name, list) else str(name)

@@ -18,7 +18,9 @@ def run_check(check: Check) -> Outcome:
     captures = sources.read_trace(check)
     before = sources.read_baseline(check) if check.baseline else []
     incident = baseline.compare_with(before, captures, check) if before else incident_of(captures)
-    outcome = Outcome(check.name, (*_judge_trace(incident, check), *baseline.judge(incident, check)), incident)
+    outcome = Outcome(
+        check.name, (*_judge_trace(incident, check), *baseline.judge_comparison(incident, check)), incident
+    )
     if outcome.status in ("passed", "inconclusive"):
         _refuse_partial([*captures, *before], check)
         if check.policy.per and not before and not any(budgets.is_per_operation(b, captures) for b in check.budgets):
@@ -26,7 +28,7 @@ def run_check(check: Check) -> Outcome:
     return outcome
 
 
-def record(check: Check) -> tuple[Outcome, str]:
+def record_baseline(check: Check) -> tuple[Outcome, str]:
     """Run all of a check but its comparison, and return the text of the baseline that its trace would make."""
     captures = sources.read_trace(check)
     incident = incident_of(captures)
@@ -41,10 +43,10 @@ def record(check: Check) -> tuple[Outcome, str]:
 def _judge_trace(incident: Incident, check: Check) -> Iterator[Ruling]:
     for budget in check.budgets:
         try:
-            yield from budgets.judge(budget, incident.captures, check)
+            yield from budgets.judge_budget(budget, incident.captures, check)
         except RubyperfError as error:
             yield Ruling("error", str(error))
-    yield from forbidden.judge(check.forbid, incident)
+    yield from forbidden.judge_findings(check.forbid, incident)
 
 
 def _refuse_partial(captures: Sequence[Capture], check: Check) -> None:

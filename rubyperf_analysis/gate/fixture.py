@@ -35,26 +35,25 @@ class Gate:
     def check(self, trace: Paths, **keys: Any) -> None:
         """Fail unless the capture keeps `max` and `min`, shows nothing in `forbid`, and is no worse than `baseline`."""
         __tracebackhide__ = True
-        self._settle(lambda: engine.run_check(parse_check({"trace": trace, **keys}, self._file.parent)))
+        self._run_and_raise(lambda: engine.run_check(parse_check({"trace": trace, **keys}, self._file.parent)))
 
     def snapshot(self, trace: Paths, name: str | None = None, **keys: Any) -> None:
         """Like `check`, with a baseline beside the test. `name` tells apart the snapshots of one test."""
         __tracebackhide__ = True
-        self._settle(lambda: self._snapshot({"trace": trace, "name": name, **keys}))
+        self._run_and_raise(lambda: self._snapshot({"trace": trace, "name": name, **keys}))
 
     def _snapshot(self, keys: dict[str, Any]) -> Outcome:
         if "baseline" in keys:
             raise UsageError("A snapshot is its own baseline. To name another, use rubyperf.check.")
         check = parse_check({**keys, "baseline": snapshots.FOLDER}, self._file.parent)
-        path = self._claim(keys["name"])
+        path = self._claim_path(keys["name"])
         shown = str(path.relative_to(self._file.parent))
         if self._updating:
-            outcome, text = engine.record(check)
-            if outcome.status == "passed" and not (
-                path.is_file() and path.read_bytes() == text.encode(errors="backslashreplace")
-            ):
+            outcome, text = engine.record_baseline(check)
+            is_unchanged = path.is_file() and path.read_bytes() == text.encode(errors="backslashreplace")
+            if outcome.status == "passed" and not is_unchanged:
                 writing.write_text(path, text)
-                self._note(f"Wrote {shown}.")
+                self._add_note(f"Wrote {shown}.")
             return outcome
         if not path.is_file():
             missing = f"There is no snapshot {shown}. Run pytest with --rubyperf-update, and commit the file."
@@ -64,49 +63,49 @@ class Gate:
             advice = Ruling("passed", "If the change is meant, run pytest with --rubyperf-update.")
             return replace(outcome, rulings=(*outcome.rulings, advice))
         if outcome.status == "passed" and outcome.comparison and outcome.comparison.verdict == "better":
-            self._note(f"{outcome.comparison.sentence} To keep the gain, run pytest with --rubyperf-update.")
+            self._add_note(f"{outcome.comparison.sentence} To keep the gain, run pytest with --rubyperf-update.")
         return outcome
 
-    def _claim(self, name: str | None) -> Path:
+    def _claim_path(self, name: str | None) -> Path:
         if not name:
             self._unnamed += 1
             name = str(self._unnamed) if self._unnamed > 1 else None
-        path = snapshots.path_of(self._file, self._test, name)
+        path = snapshots.locate_snapshot(self._file, self._test, name)
         if path in self._taken:
             raise UsageError(f"This test already has a snapshot named {name!r}. Give each its own name.")
         self._taken.add(path)
         self._ledger.used.add(str(path))
         return path
 
-    def _settle(self, run: Callable[[], Outcome]) -> None:
+    def _run_and_raise(self, run: Callable[[], Outcome]) -> None:
         __tracebackhide__ = True
         try:
             outcome = run()
         except RubyperfError as error:
-            self._keep(Outcome(self._test, (Ruling("error", str(error)),)))
+            self._keep_failure(Outcome(self._test, (Ruling("error", str(error)),)))
             # The message says it all, and pytest would print every frame's source.
             raise error.with_traceback(None) from None
         if outcome.status in ("error", "failed"):
-            self._keep(outcome)
+            self._keep_failure(outcome)
         if outcome.status == "error":
             raise UsageError("\n".join(map(printable, (*outcome.sentences("error"), *outcome.sentences("failed")))))
         if outcome.status == "failed":
             raise AssertionError(as_plain_text(outcome))
         for sentence in outcome.sentences("inconclusive"):
-            self._note(f"{sentence} To fail on this, pass fail_inconclusive=True.")
+            self._add_note(f"{sentence} To fail on this, pass fail_inconclusive=True.")
         for warning in outcome.warnings():
-            self._note(f"Warning: {warning}")
+            self._add_note(f"Warning: {warning}")
 
-    def _keep(self, outcome: Outcome) -> None:
+    def _keep_failure(self, outcome: Outcome) -> None:
         if self._reporting:
             self._ledger.failures.append((self._node_id, pickle.dumps(outcome)))
 
-    def _note(self, sentence: str) -> None:
+    def _add_note(self, sentence: str) -> None:
         self._ledger.notes.append((self._node_id, sentence))
 
 
 def write_report(path: Path, failures: Sequence[tuple[str, bytes]]) -> str:
-    """Return what it holds. With no failure it is written too, so that an earlier run's is not left to mislead."""
+    """Return the report's title. It is written even with no failure, so that no earlier report is left to mislead."""
     from rubyperf_analysis.outputs.report import Section, render_report  # The plotting libraries are slow to import.
 
     outcomes = [(test, pickle.loads(pickled)) for test, pickled in failures]

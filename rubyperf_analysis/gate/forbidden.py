@@ -12,7 +12,7 @@ from rubyperf_analysis.gate.outcome import Ruling
 from rubyperf_analysis.incidents.episodes import can_hold_episodes
 
 
-def judge(names: Sequence[str], incident: Incident) -> Iterator[Ruling]:
+def judge_findings(names: Sequence[str], incident: Incident) -> Iterator[Ruling]:
     """What the trace shows by itself decides, so the baseline is left out."""
     explanation = Explanation(incident_of(incident.captures) if incident.before else incident)
     return (_judge_cause(CAUSES[name], explanation) for name in names)
@@ -31,11 +31,11 @@ def _judge_cause(cause: Cause, explanation: Explanation) -> Ruling:
         is_ruled_out = is_ruled_out or _is_ruled_out_together(cause, explanation)
     if is_ruled_out:
         return Ruling("passed", f"{cause.id} is ruled out.")
-    return _error_on_silence(cause, explanation.incident)
+    return _explain_silence(cause, explanation.incident)
 
 
 def _fail(finding: Finding, *, is_shown_elsewhere: bool) -> Ruling:
-    """A failed check shows the findings of single captures anyway."""
+    """A failed check lists the findings of single captures anyway, so only another finding is added as evidence."""
     where = f" in {', '.join(finding.sources)}" if finding.sources else ""
     sentence = f"{finding.id} is forbidden, and is {finding.confidence}{where}."
     return Ruling("failed", sentence, () if is_shown_elsewhere else (finding,))
@@ -50,7 +50,7 @@ def _is_ruled_out_together(cause: Cause, explanation: Explanation) -> bool:
     return any(can_hold_episodes(explanation.recording.served(stream)) for stream in explanation.recording.streams)
 
 
-def _error_on_silence(cause: Cause, incident: Incident) -> Ruling:
+def _explain_silence(cause: Cause, incident: Incident) -> Ruling:
     captures = incident.captures
     capture = next((each for each in captures if cause.id in diagnosis_of(each).not_checked), captures[0])
     diagnosis = diagnosis_of(capture)

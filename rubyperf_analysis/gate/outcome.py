@@ -54,6 +54,10 @@ class Outcome:
     def status(self) -> Status:
         return min((ruling.status for ruling in self.rulings), key=WORST_FIRST.index)
 
+    @property
+    def heading(self) -> Heading:
+        return Heading(f"{self.status.upper()}: {self.name}")
+
     def sentences(self, status: Status) -> list[str]:
         return [ruling.sentence for ruling in self.rulings if ruling.status == status]
 
@@ -69,7 +73,7 @@ def list_rulings(outcome: Outcome) -> list[Block]:
     return [Paragraph(ruling.sentence, _TONES[ruling.status]) for ruling in ordered]
 
 
-def _diagnosis_blocks(outcome: Outcome) -> list[Block]:
+def _list_details(outcome: Outcome) -> list[Block]:
     """What broke, the rows behind it, and the findings with their remedies."""
     blocks = list_rulings(outcome)
     evidence = [block for ruling in outcome.rulings for block in ruling.evidence]
@@ -80,15 +84,15 @@ def _diagnosis_blocks(outcome: Outcome) -> list[Block]:
 
 
 def build_section(outcome: Outcome) -> list[Block]:
-    return [Heading(f"{outcome.status.upper()}: {outcome.name}"), *_diagnosis_blocks(outcome)]
+    return [outcome.heading, *_list_details(outcome)]
 
 
 def list_warnings(outcome: Outcome) -> list[Block]:
-    return [*summary_page.list_warnings(outcome.warnings())]
+    return summary_page.list_warnings(outcome.warnings())
 
 
 def as_plain_text(outcome: Outcome) -> str:
-    return as_text([*_diagnosis_blocks(outcome), *list_warnings(outcome)])
+    return as_text([*_list_details(outcome), *list_warnings(outcome)])
 
 
 def tally_outcomes(outcomes: Sequence[Outcome]) -> Paragraph:
@@ -110,13 +114,11 @@ def as_junit(outcomes: Sequence[Outcome]) -> str:
     for outcome in outcomes:
         case = ElementTree.SubElement(suite, "testcase", classname="rubyperf", name=_escape_for_xml(outcome.name))
         if tag := _JUNIT_TAGS.get(outcome.status):
-            detail = ElementTree.SubElement(
-                case, tag, message=_escape_for_xml(" ".join(outcome.sentences(outcome.status)))
-            )
+            message = _escape_for_xml(" ".join(outcome.sentences(outcome.status)))
+            detail = ElementTree.SubElement(case, tag, message=message)
         else:
             detail = ElementTree.SubElement(case, "system-out")
-        text = as_plain_text(outcome)
-        detail.text = "\n".join(map(_escape_for_xml, text.split("\n")))
+        detail.text = "\n".join(map(_escape_for_xml, as_plain_text(outcome).split("\n")))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 

@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,11 +9,11 @@ FOLDER = "__rubyperf__"
 _LONGEST_STEM = 80
 
 
-def _folder_of(test_file: Path) -> Path:
+def _locate_folder(test_file: Path) -> Path:
     return test_file.parent / FOLDER / test_file.stem
 
 
-def _stem_of(name: str) -> str:
+def _make_stem(name: str) -> str:
     """A file name without dots. A checksum tells apart names that differ only in case or in what is left out."""
     if re.fullmatch(rf"[a-z0-9_-]{{1,{_LONGEST_STEM}}}", name):
         return name
@@ -22,22 +21,9 @@ def _stem_of(name: str) -> str:
     return f"{readable}~{zlib.crc32(name.encode(errors='backslashreplace')):08x}"
 
 
-def path_of(test_file: Path, test: str, name: str | None) -> Path:
-    stems = [_stem_of(test), *([_stem_of(name)] if name else [])]
-    return _folder_of(test_file) / f"{'.'.join(stems)}.json"
-
-
-def _unused_of_file(test_file: Path, unfinished: Iterable[str], used: set[str]) -> Iterator[Path]:
-    """Of a file whose tests all had their turn. One that did not pass may have stopped before its snapshot."""
-    spared = set(map(_stem_of, unfinished))
-    for path in _folder_of(test_file).glob("*.json"):
-        if str(path) not in used and path.name.partition(".")[0] not in spared:
-            yield path
-
-
-def _orphans(tests: Path) -> Iterator[Path]:
-    """The snapshots in a folder of tests whose test file is gone."""
-    return (path for path in (tests / FOLDER).glob("*/*.json") if not (tests / f"{path.parent.name}.py").exists())
+def locate_snapshot(test_file: Path, test: str, name: str | None) -> Path:
+    stems = [_make_stem(test), *([_make_stem(name)] if name else [])]
+    return _locate_folder(test_file) / f"{'.'.join(stems)}.json"
 
 
 @dataclass
@@ -66,14 +52,18 @@ class Ledger:
         self.unfinished |= other.unfinished
         self.uncollected |= other.uncollected
 
-    def unused(self) -> list[Path]:
-        return sorted(self._unused())
-
-    def _unused(self) -> Iterator[Path]:
+    def list_unused(self) -> list[Path]:
+        """The snapshots that no test used, of files whose tests all ran, and those whose test file is gone."""
         narrowed = {file for file, _ in self.collected - self.ran} | self.uncollected
-        whole = {file for file, _ in self.collected} - narrowed
+        whole, unused = {file for file, _ in self.collected} - narrowed, list[Path]()
         for file in whole:
-            unfinished = (name for each, name in self.unfinished if each == file)
-            yield from _unused_of_file(Path(file), unfinished, self.used)
-        for folder in {Path(file).parent for file in whole} - {Path(file).parent for file in narrowed}:
-            yield from _orphans(folder)
+            # A test that did not pass may have stopped before its snapshot.
+            spared = {_make_stem(name) for each, name in self.unfinished if each == file}
+            stored = _locate_folder(Path(file)).glob("*.json")
+            unused += [
+                path for path in stored if str(path) not in self.used and path.name.partition(".")[0] not in spared
+            ]
+        for tests in {Path(file).parent for file in whole} - {Path(file).parent for file in narrowed}:
+            stored = (tests / FOLDER).glob("*/*.json")
+            unused += [path for path in stored if not (tests / f"{path.parent.name}.py").exists()]
+        return sorted(unused)

@@ -9,7 +9,7 @@ from pathlib import Path
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import CaptureError
 from rubyperf_analysis.formats.detect import format_named
-from rubyperf_analysis.gate.check import Check, in_keys
+from rubyperf_analysis.gate.check import Check, spell_flags_as_keys
 from rubyperf_analysis.kinds import KINDS
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading import saved
@@ -23,15 +23,13 @@ from rubyperf_analysis.source.selection import Selection
 _SKIPPED_SHARE = 0.01
 """A few torn lines are usual in a log, and too few to move a percentile."""
 _SKIPPED_SHARE_OF_REPORT = 0.5
-"""A table of calls or a benchmark's result is printed amid the program's own output, and shows its own cuts."""
-
-
-def _is_file(location: Location) -> bool:
-    return location.address != STDIN and not location.is_url and Path(location.address).is_file()
+"""A table of calls or a benchmark's result is printed amid the program's own output, whose lines are skipped. If the
+table itself is cut, its reader notices.
+"""
 
 
 def read_trace(check: Check) -> list[Capture]:
-    return _read_fit(locate_from(check.trace, check.folder), check.options, check)
+    return _read_usable(locate_from(check.trace, check.folder), check.options, check)
 
 
 def read_baseline(check: Check) -> list[Capture]:
@@ -42,11 +40,13 @@ def read_baseline(check: Check) -> list[Capture]:
         raise CaptureError(error.name, f"the baseline is missing ({error.cause})", way_out) from error
     # A saved summary was cut to its time when it was saved.
     timeless = replace(check.options, selection=Selection())
-    return _read_fit(locations, timeless if all(map(_is_saved, locations)) else check.options, check)
+    return _read_usable(locations, timeless if all(map(_is_saved, locations)) else check.options, check)
 
 
 def _is_saved(location: Location) -> bool:
-    return _is_file(location) and os.access(location.address, os.R_OK) and saved.is_saved_file(Path(location.address))
+    path = Path(location.address)
+    is_file = location.address != STDIN and not location.is_url and path.is_file()
+    return is_file and os.access(path, os.R_OK) and saved.is_saved_file(path)
 
 
 def locate_from(paths: Sequence[str], folder: Path) -> list[Location]:
@@ -62,11 +62,11 @@ def _anchor(path: str, folder: Path) -> str:
     return str(Path(glob.escape(str(folder)) if is_pattern else folder, path))
 
 
-def _read_fit(locations: Sequence[Location], options: ReadOptions, check: Check) -> list[Capture]:
+def _read_usable(locations: Sequence[Location], options: ReadOptions, check: Check) -> list[Capture]:
     try:
         captures = gather(locations, options)
     except CaptureError as error:
-        raise type(error)(error.name, error.cause, in_keys(error.way_out)) from error
+        raise type(error)(error.name, error.cause, spell_flags_as_keys(error.way_out)) from error
     except NothingSelected as error:
         # The error's own hint lists the values that do exist, which may be private, and a CI log is handed round.
         cause = "the selection matches nothing"

@@ -15,7 +15,7 @@ from rubyperf_analysis.gate.check import parse_check
 from rubyperf_analysis.gate.outcome import Status
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import arguments
-from rubyperf_analysis.outputs.arguments import OutputPlace, as_toml, plain
+from rubyperf_analysis.outputs.arguments import OutputPlace, as_toml, drop_zero_fraction
 from rubyperf_analysis.outputs.prevention import Prevention, Side
 
 
@@ -44,18 +44,18 @@ class Gate:
     """On each rule that was tried, and does not tell the sides apart."""
 
 
-def suggest_gate(plan: Prevention, home: OutputPlace) -> Gate:
+def suggest_gate(plan: Prevention, place: OutputPlace) -> Gate:
     gate = Gate()
-    for alternatives in (*([each] for each in _budgeting(plan)), *_forbidding(plan)) if plan.needs_gate else ():
-        _add_first_that_holds(gate, alternatives, plan, home)
+    for alternatives in (*([each] for each in _draft_budgets(plan)), *_draft_forbids(plan)) if plan.needs_gate else ():
+        _add_first_that_holds(gate, alternatives, plan, place)
     if plan.healthy and plan.faulty and plan.needs_gate and not gate.failing:
-        for draft in _comparing(plan.faulty, home):
-            _add_first_that_holds(gate, [draft], replace(plan, healthy=None), home)
+        for draft in _draft_baselines(plan.faulty, place):
+            _add_first_that_holds(gate, [draft], replace(plan, healthy=None), place)
     return gate
 
 
-def _add_first_that_holds(gate: Gate, drafts: Sequence[_Draft], plan: Prevention, home: OutputPlace) -> None:
-    """A check holds if it fails on the incident and passes in health. One that does not is told, with the reason."""
+def _add_first_that_holds(gate: Gate, drafts: Sequence[_Draft], plan: Prevention, place: OutputPlace) -> None:
+    """A check holds if it fails on the incident and passes in health. Another gets a remark on why not."""
 
     def hint(trial: _Trial) -> str:
         """Beside a check that catches the incident, the way to make this one work is of no interest."""
@@ -64,11 +64,11 @@ def _add_first_that_holds(gate: Gate, drafts: Sequence[_Draft], plan: Prevention
     remarks = []
     for draft in drafts:
         rules = ", ".join(f"{name} = {as_toml(value)}" for name, value in draft.rules.items())
-        bad = _try_on(plan.faulty, draft, home) if plan.faulty else None
+        bad = _try_on(plan.faulty, draft, place) if plan.faulty else None
         if plan.faulty and bad and bad.status != "failed":
             remarks.append(f"`{rules}` is left out, since it does not fail on {plan.faulty.name}. {hint(bad)}")
             break
-        good = _try_on(plan.healthy, draft, home) if plan.healthy else None
+        good = _try_on(plan.healthy, draft, place) if plan.healthy else None
         if plan.healthy and good and good.status == "error":
             remarks.append(f"`{rules}` is left out, since it cannot be judged on {plan.healthy.name}. {hint(good)}")
             break
@@ -81,18 +81,18 @@ def _add_first_that_holds(gate: Gate, drafts: Sequence[_Draft], plan: Prevention
     gate.remarks += remarks[:1]
 
 
-def _forbidding(plan: Prevention) -> Iterator[list[_Draft]]:
+def _draft_forbids(plan: Prevention) -> Iterator[list[_Draft]]:
     if plan.faulty:
         # A cause that only a comparison shows is held by a budget.
         visible = (each for each in plan.causes if CAUSES[each.id].checks or CAUSES[each.id].inspect)
-        yield from (list(_ways_to_forbid(each, plan.faulty, plan)) for each in visible)
+        yield from (list(_draft_ways_to_forbid(each, plan.faulty, plan)) for each in visible)
     elif plan.healthy:
         for capture in dict.fromkeys(each.capture for each in plan.budgets) or plan.healthy.incident.captures:
             if ids := sorted(diagnosis_of(capture).ruled_out):
                 yield [_Draft(f"{capture.title}: no known problem", [capture], {"forbid": ids})]
 
 
-def _ways_to_forbid(cause: Finding, faulty: Side, plan: Prevention) -> Iterator[_Draft]:
+def _draft_ways_to_forbid(cause: Finding, faulty: Side, plan: Prevention) -> Iterator[_Draft]:
     """Everywhere, or else in the one action, since others may have had the same problem all along."""
     captures = faulty.incident.captures
     showing = [each for each in captures if cause.id in (seen.id for seen in diagnosis_of(each).findings)]
@@ -102,46 +102,46 @@ def _ways_to_forbid(cause: Finding, faulty: Side, plan: Prevention) -> Iterator[
         yield _Draft(f"no {cause.id} in {action}", sources, {"forbid": [cause.id], "where": {"endpoint": action}})
 
 
-def _budgeting(plan: Prevention) -> Iterator[_Draft]:
+def _draft_budgets(plan: Prevention) -> Iterator[_Draft]:
     for capture, budgets in groupby(plan.budgets, lambda budget: budget.capture):
         yield _Draft(f"{capture.title}: budget", [capture], {"max": {each.key: each.written for each in budgets}})
 
 
-def _comparing(faulty: Side, home: OutputPlace) -> Iterator[_Draft]:
+def _draft_baselines(faulty: Side, place: OutputPlace) -> Iterator[_Draft]:
     """The last resort, for a change that no single figure holds."""
     comparison, policy = faulty.incident.comparison, faulty.incident.policy
     for change in comparison.changes if comparison else ():
         if change.verdict in ("worse", "mixed"):
-            rules = {"baseline": home.one_or_all([change.before]), **arguments.tolerances(policy)}
-            rules |= arguments.operations(policy, change.after)
+            rules = {"baseline": place.name_captures([change.before]), **arguments.list_tolerances(policy)}
+            rules |= arguments.list_operations(policy, change.after)
             yield _Draft(f"{change.after.title}: baseline", [change.after], rules)
 
 
-def _per_operation(side: Side, draft: _Draft, capture: Capture) -> dict[str, object]:
+def _choose_operations(side: Side, draft: _Draft, capture: Capture) -> dict[str, object]:
     """A sum is budgeted for one operation or for one run, so that a longer capture does not break the limit."""
     limits = draft.rules.get("max")
     columns = [key.rpartition(".")[2] for key in limits] if isinstance(limits, dict) else []
     over_runs = {capture.kind.metric(column).over_runs for column in columns} - {None}
     if over_runs and side.operations and capture.kind.takes_per:
         named = {} if side.operation == Policy.operation else {"operation": side.operation}
-        return {"per": plain(side.operations), **named}
+        return {"per": drop_zero_fraction(side.operations), **named}
     return {"per": 1, "operation": "run"} if "sum" in over_runs and len(capture.runs) > 1 else {}
 
 
-def _try_on(side: Side, draft: _Draft, home: OutputPlace) -> _Trial:
-    captures = list(filter(None, map(side.like, draft.captures)))
+def _try_on(side: Side, draft: _Draft, place: OutputPlace) -> _Trial:
+    captures = list(filter(None, map(side.find_twin, draft.captures)))
     if not captures:
         return _Trial("", "error", f"There is no {draft.captures[0].title} of that time.")
-    keys: dict[str, object] = {"name": draft.name, "trace": home.one_or_all(captures)}
+    keys: dict[str, object] = {"name": draft.name, "trace": place.name_captures(captures)}
     for capture in captures:
-        keys |= arguments.reading(capture)
+        keys |= arguments.list_reading_options(capture)
     keys |= {name: moment.isoformat() for name, moment in side.window.items()}
-    keys |= draft.rules | _per_operation(side, draft, captures[0])
+    keys |= draft.rules | _choose_operations(side, draft, captures[0])
     toml = "[[check]]\n" + "".join(f"{name} = {as_toml(value)}\n" for name, value in keys.items())
     try:
         # What is judged is the text that the user gets.
         (table,) = tomllib.loads(toml.encode().decode())["check"]
-        outcome = engine.run_check(parse_check(table, home.folder))
+        outcome = engine.run_check(parse_check(table, place.folder))
     except UnicodeEncodeError:
         return _Trial(toml, "error", f"{captures[0].name}: its name is not UTF-8, so TOML cannot hold it.")
     except RubyperfError as error:

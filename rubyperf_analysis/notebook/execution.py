@@ -17,6 +17,7 @@ from rubyperf_analysis.common.regex import Regex
 # Without the two flags, a polars.py among the captures would be imported.
 _KERNEL = (sys.executable, "-P", "-m", "ipykernel", "--InteractiveShellApp.ignore_cwd=True")
 _LONGEST_SOCKET_FOLDER = 80
+"""The path of a Unix socket may have about 100 bytes."""
 _COLOUR = Regex(r"\x1b\[[0-9;]*m")
 
 
@@ -33,7 +34,7 @@ def execute(notebook: NotebookNode, folder: Path) -> None:
     """Fill in the outputs, with `folder` as the working directory. No time or version is recorded."""
     with tempfile.TemporaryDirectory(prefix="rubyperf-") as private, tempfile.TemporaryFile() as log:
         client = NotebookClient(
-            notebook, km=_manager(private), record_timing=False, coalesce_streams=True, shutdown_kernel="immediate"
+            notebook, km=_make_manager(private), record_timing=False, coalesce_streams=True, shutdown_kernel="immediate"
         )
         # A profile of its own keeps out the user's start-up scripts, and keeps these cells out of their history.
         environment = {**os.environ, "IPYTHONDIR": private}
@@ -55,7 +56,7 @@ def execute(notebook: NotebookNode, folder: Path) -> None:
     notebook.metadata["language_info"] = {"name": "python", "pygments_lexer": "ipython3"}
 
 
-def _manager(private: str) -> AsyncKernelManager:
+def _make_manager(private: str) -> AsyncKernelManager:
     manager = AsyncKernelManager(kernel_spec_manager=_ThisPython(), connection_file=f"{private}/kernel.json")
     if os.name == "posix" and len(os.fsencode(private)) <= _LONGEST_SOCKET_FOLDER:
         manager.transport, manager.ip = "ipc", f"{private}/socket"

@@ -29,7 +29,7 @@ from rubyperf_analysis.kinds import profile
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.gathering import narrowed
 from rubyperf_analysis.outputs import arguments, prevention, story_page
-from rubyperf_analysis.outputs.arguments import OutputPlace, call
+from rubyperf_analysis.outputs.arguments import OutputPlace, write_call
 from rubyperf_analysis.outputs.blocks import Paragraph
 from rubyperf_analysis.outputs.markdown import as_markdown
 from rubyperf_analysis.source.selection import selection_of
@@ -68,33 +68,33 @@ _Piece = str | _Code
 """Text is Markdown."""
 
 
-def build_postmortem(incident: Incident, home: OutputPlace, *, show_private: bool = False) -> NotebookNode:
+def build_postmortem(incident: Incident, place: OutputPlace, *, show_private: bool = False) -> NotebookNode:
     explanation = Explanation(incident if show_private else incident.shareable(), show_private)
     charts, plan = story.choose_charts(explanation), prevention.plan_prevention(explanation)
-    summary, *chapters = story_page.tell_story(explanation, list(charts), prevention.alert_blocks(plan))
+    summary, *chapters = story_page.write_chapters(explanation, list(charts), prevention.list_alerts(plan))
     pieces: list[_Piece] = [
         "# Performance postmortem",
         as_markdown(summary.blocks),
         "Where are the captures? These paths start from this notebook's folder.",
-        _Code(f"import rubyperf_analysis as rp\n\nincident = {_loading(incident, home, show_private)}"),
-        *_plots(summary.charts),
+        _Code(f"import rubyperf_analysis as rp\n\nincident = {_write_loading(incident, place, show_private)}"),
+        *_write_plots(summary.charts),
     ]
     for chapter in chapters:
-        pieces += [f"## {chapter.title}", as_markdown(chapter.blocks), *_plots(chapter.charts)]
+        pieces += [f"## {chapter.title}", as_markdown(chapter.blocks), *_write_plots(chapter.charts)]
         pieces.append(as_markdown(chapter.tables))
-    pieces += _gate(plan, home) if plan.needs_gate else ()
+    pieces += _write_gate(plan, place) if plan.needs_gate else ()
     if plan.faulty:
         pieces += [_FIX, "" if explanation.verdict == "better" else _NO_FIX_YET, _FOLLOW_UP]
     tables = [_TABLES[each.name] for each in chapters if each.name in _TABLES]
-    pieces += _appendix(explanation, tables, {each.key for each in charts.values()})
-    return assemble_notebook(list(_cells(pieces)))
+    pieces += _write_appendix(explanation, tables, {each.key for each in charts.values()})
+    return assemble_notebook(list(_make_cells(pieces)))
 
 
-def _cells(pieces: Sequence[_Piece]) -> Iterator[NotebookNode]:
+def _make_cells(pieces: Sequence[_Piece]) -> Iterator[NotebookNode]:
     """All the text between two calls is one cell."""
     for is_code, run in itertools.groupby(pieces, lambda piece: isinstance(piece, _Code)):
         sources = [piece.source if isinstance(piece, _Code) else piece.strip() for piece in run]
-        yield from map(_code, sources) if is_code else [_text("\n\n".join(filter(None, sources)))]
+        yield from map(v4.new_code_cell, sources) if is_code else [_make_text_cell("\n\n".join(filter(None, sources)))]
 
 
 def assemble_notebook(cells: Sequence[NotebookNode]) -> NotebookNode:
@@ -102,11 +102,13 @@ def assemble_notebook(cells: Sequence[NotebookNode]) -> NotebookNode:
     for number, cell in enumerate(cells, 1):
         cell.id = f"cell-{number}"
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    made: NotebookNode = v4.new_notebook(cells=cells, metadata={"kernelspec": kernel, "rubyperf": _checksum(cells)})  # type: ignore[no-untyped-call]
+    made: NotebookNode = v4.new_notebook(
+        cells=cells, metadata={"kernelspec": kernel, "rubyperf": _compute_checksum(cells)}
+    )  # type: ignore[no-untyped-call]
     return made
 
 
-def _checksum(cells: Sequence[Mapping[str, Any]]) -> int:
+def _compute_checksum(cells: Sequence[Mapping[str, Any]]) -> int:
     return zlib.crc32("".join("".join(cell["source"]) for cell in cells).encode(errors="backslashreplace"))
 
 
@@ -114,12 +116,12 @@ def is_as_generated(path: Path) -> bool:
     """Once somebody has written in a notebook, it is their work, and no longer our output."""
     try:
         stored = json.loads(path.read_bytes())
-        return bool(stored["metadata"]["rubyperf"] == _checksum(stored["cells"]))
+        return bool(stored["metadata"]["rubyperf"] == _compute_checksum(stored["cells"]))
     except (ValueError, LookupError, TypeError):
         return False
 
 
-def _text(markdown: str) -> NotebookNode:
+def _make_text_cell(markdown: str) -> NotebookNode:
     if re.search(r"\\[\\$]", markdown):
         # MathJax reads the page once Markdown's escapes are undone, and would take these for TeX.
         markdown = f'<div class="tex2jax_ignore mathjax_ignore">\n\n{markdown}\n\n</div>'
@@ -127,26 +129,21 @@ def _text(markdown: str) -> NotebookNode:
     return cell
 
 
-def _code(source: str) -> NotebookNode:
-    cell: NotebookNode = v4.new_code_cell(source)  # type: ignore[no-untyped-call]
-    return cell
-
-
-def _plots(names: Sequence[str]) -> Iterator[_Piece]:
+def _write_plots(names: Sequence[str]) -> Iterator[_Piece]:
     for name in names:
         yield from (_QUESTIONS[name], _Code(f"incident.plot({name!r})"))
 
 
-def _loading(incident: Incident, home: OutputPlace, show_private: bool) -> str:
-    keys: dict[str, object] = {"before": home.one_or_all(incident.before.captures)} if incident.before else {}
+def _write_loading(incident: Incident, place: OutputPlace, show_private: bool) -> str:
+    keys: dict[str, object] = {"before": place.name_captures(incident.before.captures)} if incident.before else {}
     for capture in incident.captures:
-        keys |= arguments.reading(capture) | arguments.operations(incident.policy, capture)
-    keys |= arguments.tolerances(incident.policy) | ({"show_private": True} if show_private else {})
-    return call("rp.incident", home.one_or_all(incident.captures), keys=keys)
+        keys |= arguments.list_reading_options(capture) | arguments.list_operations(incident.policy, capture)
+    keys |= arguments.list_tolerances(incident.policy) | ({"show_private": True} if show_private else {})
+    return write_call("rp.incident", place.name_captures(incident.captures), keys=keys)
 
 
-def _gate(plan: prevention.Prevention, home: OutputPlace) -> Iterator[_Piece]:
-    gate = suggestion.suggest_gate(plan, home)
+def _write_gate(plan: prevention.Prevention, place: OutputPlace) -> Iterator[_Piece]:
+    gate = suggestion.suggest_gate(plan, place)
     yield "## The gate"
     if not (gate.passing or gate.failing):
         yield "No gate can be suggested from these captures."
@@ -159,29 +156,29 @@ def _gate(plan: prevention.Prevention, home: OutputPlace) -> Iterator[_Piece]:
         yield prevention.NO_HEALTHY_TIME
     elif gate.passing:
         yield f"Would a gate have caught it? These rules are drawn from {plan.healthy.name}, and are run on both sides."
-        yield as_markdown(prevention.budget_blocks(plan))
+        yield as_markdown(prevention.list_budgets(plan))
     else:
         yield f"No one figure tells the sides apart, so the gate has {plan.healthy.name} as its baseline."
     for side, checks, fate in ((plan.healthy, gate.passing, "passes"), (plan.faulty, gate.failing, "fails")):
         if side and checks:
             yield f"On {side.name}, the gate **{fate}**."
-            yield _Code(call("rp.try_gate", "\n".join(checks), keys={}))
+            yield _Code(write_call("rp.try_gate", "\n".join(checks), keys={}))
     yield as_markdown([Paragraph(masked(text)) for text in gate.remarks])
     yield _FOR_CI if gate.passing or gate.failing else ""
 
 
-def _appendix(explanation: Explanation, tables: Sequence[str], drawn: set[Hashable]) -> Iterator[_Piece]:
+def _write_appendix(explanation: Explanation, tables: Sequence[str], drawn: set[Hashable]) -> Iterator[_Piece]:
     """The captures that show the causes come first."""
     captures = explanation.incident.captures
     sources = {name for cause in explanation.causes for name in cause.sources}
     formats = [re.sub(r"\W", "_", capture.summary.format) for capture in captures]
+    # Two captures of one format get numbered variables.
     names = [
-        name + (f"_{formats[: at + 1].count(name)}" if formats.count(name) > 1 else "")
+        f"{name}_{formats[: at + 1].count(name)}" if formats.count(name) > 1 else name
         for at, name in enumerate(formats)
     ]
-    ranked = sorted(
-        zip(names, captures, strict=True), key=lambda pair: (pair[1].rows.is_empty(), pair[1].name not in sources)
-    )
+    ranked = list(zip(names, captures, strict=True))
+    ranked.sort(key=lambda pair: (pair[1].rows.is_empty(), pair[1].name not in sources))
     if explanation.lead.case.knows_actions:
         # The application's log has the same requests, by the names that the story uses.
         ranked = [pair for pair in ranked if format_named(pair[1].summary.format).stream != "proxy"] or ranked
@@ -189,22 +186,24 @@ def _appendix(explanation: Explanation, tables: Sequence[str], drawn: set[Hashab
     yield "## Appendix"
     if tables:
         yield f"The figures above are DataFrames too: {', '.join(f'`incident.{each}`' for each in tables)}."
-    if slight := story_page.warnings(explanation, show_private=False)[1]:
+    if slight := story_page.split_warnings(explanation, show_private=False)[1]:
         yield f"`incident.warnings` lists {units.counted(len(slight), 'warning')} about the captures."
     yield from (_TRACES, _Code(f"[{', '.join(names)}] = incident.traces"))
     if explanation.verdict and not explanation.lead.case.rows.height:
         yield from ("What else differs between the sides?", _Code("incident.comparison"))
     yield from (f"What are the largest rows of `{name}`?", _Code(f"{name}.table.iloc[:5, :8]"))
     if any(finding.id == hot_frame.ID for finding in diagnosis_of(capture).findings):
-        yield from _around_hottest(capture, name)
-    each_one = max(_MOST_CHARTS // len(ranked), 1)
+        yield from _write_hot_frame_calls(capture, name)
+    charts_each = max(_MOST_CHARTS // len(ranked), 1)
     charts = (
-        (name, chart) for name, capture in ranked for chart in itertools.islice(_charts(capture, drawn), each_one)
+        (name, chart)
+        for name, capture in ranked
+        for chart in itertools.islice(_list_charts(capture, drawn), charts_each)
     )
     for name, chart in itertools.islice(charts, _MOST_CHARTS):
-        search = " With `interactive=True`, you can click and search it." * (chart == "flame")
+        search = " With `interactive=True`, you can click and search it." if chart == "flame" else ""
         yield from (f"What does the `{chart}` chart of `{name}` show?{search}", _Code(f"{name}.plot({chart!r})"))
-    if example := _narrowing(ranked, explanation):
+    if example := _write_narrowing(ranked, explanation):
         yield (
             "How does one part look by itself? `where` narrows a trace, or the whole incident, to an `endpoint`, a "
             "`host`, a `thread`, a `pid`, any field of the log, or a time with `since` and `until`."
@@ -212,7 +211,7 @@ def _appendix(explanation: Explanation, tables: Sequence[str], drawn: set[Hashab
         yield _Code(example)
 
 
-def _narrowing(traces: Sequence[tuple[str, Capture]], explanation: Explanation) -> str:
+def _write_narrowing(traces: Sequence[tuple[str, Capture]], explanation: Explanation) -> str:
     """An example of `where`: the action that moved most, or else a thread or a process."""
     moved = explanation.breakdown["endpoint"].head(1).to_list()
     for column, key in (("endpoint", "endpoint"), ("thread_name", "thread"), ("pid", "pid")):
@@ -224,11 +223,11 @@ def _narrowing(traces: Sequence[tuple[str, Capture]], explanation: Explanation) 
                     narrowed([capture], selection_of(**{key: value}))
                     # One endpoint's paths are too few to fold, so its rows may name customers.
                     shown = ".totals['p95_s']" if key == "endpoint" else ".table.iloc[:5, :8]"
-                    return call(f"{name}.where", keys={key: value}) + shown
+                    return write_call(f"{name}.where", keys={key: value}) + shown
     return ""
 
 
-def _around_hottest(capture: Capture, name: str) -> Iterator[_Piece]:
+def _write_hot_frame_calls(capture: Capture, name: str) -> Iterator[_Piece]:
     frame, file = capture.rows.select("name", "file").row(0)
     keys = {"file": file} if file and (capture.rows["name"] == frame).sum() > 1 else {}
     for ask, question in (
@@ -240,10 +239,10 @@ def _around_hottest(capture: Capture, name: str) -> Iterator[_Piece]:
         except RubyperfError:
             continue
         if answer.height:
-            yield from (question, _Code(f"{call(f'{name}.{ask.__name__}', frame, keys=keys)}.head()"))
+            yield from (question, _Code(f"{write_call(f'{name}.{ask.__name__}', frame, keys=keys)}.head()"))
 
 
-def _charts(capture: Capture, drawn: set[Hashable]) -> Iterator[str]:
+def _list_charts(capture: Capture, drawn: set[Hashable]) -> Iterator[str]:
     for name in dict.fromkeys(chart.name for chart in CHARTS if chart.kind == capture.summary.kind):
         with contextlib.suppress(RubyperfError):
             found = choose_drawing([capture], name, View())

@@ -1,1 +1,4 @@
-"""Text, JSON, Markdown, HTML, notebooks and exports. They lay out what other modules computed."""
+"""Text, JSON, Markdown, HTML and exports. They lay out what other packages computed.
+
+Each `*_page` module says what a page holds, as `blocks`, which `terminal`, `markdown` and `html` render.
+"""

@@ -16,12 +16,12 @@ from rubyperf_analysis.loading.unused_options import that_apply
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.selection import written
 
-_WIDTH = 100
+_LINE_COLUMNS = 100
 
 
 @dataclass(frozen=True)
 class OutputPlace:
-    """Where the notebook will be."""
+    """Where a notebook will be. The paths in it, and in its gate, start from there."""
 
     file: Path
 
@@ -29,17 +29,18 @@ class OutputPlace:
     def folder(self) -> Path:
         return self.file.resolve().parent
 
-    def paths(self, capture: Capture) -> list[str]:
+    def _list_paths(self, capture: Capture) -> list[str]:
         """Files, never their folder, which may come to hold the notebook, a report and later captures."""
-        files = [self._path(location) for location in capture.locations]
-        pattern = self._pattern(files) if files[1:] else None
+        files = [self._relate_path(location) for location in capture.locations]
+        pattern = self._find_pattern(files) if files[1:] else None
         return [pattern] if pattern else files
 
-    def one_or_all(self, captures: Sequence[Capture]) -> str | list[str]:
-        found = list(dict.fromkeys(path for capture in captures for path in self.paths(capture)))
+    def name_captures(self, captures: Sequence[Capture]) -> str | list[str]:
+        """One path or glob if that will do, and otherwise a list."""
+        found = list(dict.fromkeys(path for capture in captures for path in self._list_paths(capture)))
         return found if found[1:] else found[0]
 
-    def _path(self, location: Location) -> str:
+    def _relate_path(self, location: Location) -> str:
         if location.is_url:
             return location.address
         file = Path(location.address)
@@ -50,7 +51,7 @@ class OutputPlace:
         # Bare, these would be standard input, a home folder and a URL.
         return f"./{path}" if path == "-" or path.startswith("~") or Location(path, path).is_url else path
 
-    def _pattern(self, files: list[str]) -> str | None:
+    def _find_pattern(self, files: list[str]) -> str | None:
         """A glob that finds these files and no others, if there is a simple one."""
         levels = zip(*(file.split("/") for file in files), strict=False)
         pattern = "/".join(
@@ -73,7 +74,7 @@ def refuse_unrepeatable(location: Location) -> None:
         )
 
 
-def reading(capture: Capture) -> dict[str, object]:
+def list_reading_options(capture: Capture) -> dict[str, object]:
     """Only the options that apply to this capture, because one that would change nothing is an error."""
     options = that_apply(capture.options, capture)
     moments = {"since": options.selection.since, "until": options.selection.until}
@@ -92,7 +93,7 @@ def reading(capture: Capture) -> dict[str, object]:
     return {name: value for name, value in keys.items() if value}
 
 
-def tolerances(policy: Policy) -> dict[str, object]:
+def list_tolerances(policy: Policy) -> dict[str, object]:
     keys: dict[str, object] = {}
     if policy.min_effect != Policy.min_effect:
         keys["min_effect"] = f"{policy.min_effect * 100:.10g}%"
@@ -103,16 +104,17 @@ def tolerances(policy: Policy) -> dict[str, object]:
     return keys
 
 
-def operations(policy: Policy, capture: Capture) -> dict[str, object]:
-    """Requests are timed one by one already."""
+def list_operations(policy: Policy, capture: Capture) -> dict[str, object]:
+    """`per` and `operation`, for a capture that takes them. A log of requests times each one already."""
     if not policy.per or not capture.kind.takes_per:
         return {}
-    counts = tuple(map(plain, policy.per))
+    counts = tuple(map(drop_zero_fraction, policy.per))
     named: dict[str, object] = {} if policy.operation == Policy.operation else {"operation": policy.operation}
     return {"per": counts[0] if counts[0] == counts[1] else counts, **named}
 
 
-def plain(number: float) -> float:
+def drop_zero_fraction(number: float) -> float:
+    """So that 100.0 is written as 100."""
     return int(number) if number == int(number) else number
 
 
@@ -127,16 +129,16 @@ def as_toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def call(function: str, *values: object, keys: Mapping[str, object]) -> str:
+def write_call(function: str, *values: object, keys: Mapping[str, object]) -> str:
     """Python source. Every value becomes a literal, so that no name or path can become code."""
-    parts = [*map(_literal, values), *(f"{name}={_literal(value)}" for name, value in keys.items())]
+    parts = [*map(_write_literal, values), *(f"{name}={_write_literal(value)}" for name, value in keys.items())]
     line = f"{function}({', '.join(parts)})"
-    is_short = len(line) <= _WIDTH or line.endswith('""")')
+    is_short = len(line) <= _LINE_COLUMNS or line.endswith('""")')
     return line if is_short else f"{function}(\n" + "".join(f"    {part},\n" for part in parts) + ")"
 
 
-def _literal(value: object) -> str:
-    if isinstance(value, list) and len(repr(value)) > _WIDTH:
+def _write_literal(value: object) -> str:
+    if isinstance(value, list) and len(repr(value)) > _LINE_COLUMNS:
         return "[\n" + "".join(f"        {each!r},\n" for each in value) + "    ]"
     is_lines = isinstance(value, str) and value.endswith("\n") and value.replace("\n", "").isprintable()
     return f'"""\\\n{value}"""' if is_lines and not re.search(r'\\|"""', str(value)) else repr(value)

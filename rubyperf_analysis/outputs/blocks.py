@@ -9,7 +9,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
 
-_EXTREMES = 10
+_EXTREME_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Grid:
     measures: Sequence[str] = ()
     """What each row's figures measure, where rows differ in that. Only like rows are sorted together."""
 
-    def bodies(self, sortable: bool) -> list[tuple[bool, list[int]]]:
+    def group_rows(self, sortable: bool) -> list[tuple[bool, list[int]]]:
         """The numbers of the rows in groups, each with whether it is pinned."""
         groups: dict[tuple[bool, str], list[int]] = {}
         for index in range(len(self.cells)):
@@ -65,7 +65,7 @@ def label_column(column: str) -> str:
 
 
 def make_grid(title: str, table: pl.DataFrame, columns: Sequence[str], top: int | None = None) -> Grid:
-    """Show the first rows of the columns, less any that is wholly unknown."""
+    """The first `top` rows of these columns, without any column that is wholly unknown."""
     known = [name for name in columns if name in table.columns and table[name].null_count() < table.height]
     values = table.select(known).head(table.height if top is None else top).rows()
     hidden = table.height - len(values)
@@ -79,16 +79,16 @@ def make_grid(title: str, table: pl.DataFrame, columns: Sequence[str], top: int 
     )
 
 
-def with_extremes(table: pl.DataFrame, columns: Sequence[str], top: int) -> pl.DataFrame:
-    """Put the rows that hold each column's largest values among the first `top`, so that sorting those finds them."""
+def promote_extremes(table: pl.DataFrame, columns: Sequence[str], top: int) -> pl.DataFrame:
+    """Move the rows with each column's largest values into the first `top`, so that a reader who sorts finds them."""
     numeric = [name for name in columns if name in table.columns and table.schema[name].is_numeric()]
     if table.height <= top or not numeric:
         return table
-    is_extreme = pl.any_horizontal(pl.col(numeric).rank("ordinal", descending=True) <= _EXTREMES).fill_null(False)
+    is_extreme = pl.any_horizontal(pl.col(numeric).rank("ordinal", descending=True) <= _EXTREME_ROWS).fill_null(False)
     is_shown = is_extreme | ((~is_extreme).cum_sum() <= top - is_extreme.sum())
     return table.sort(~is_shown, maintain_order=True)
 
 
-def parts_of(finding: Finding) -> list[tuple[str, str]]:
+def list_parts(finding: Finding) -> list[tuple[str, str]]:
     parts = {"Evidence": finding.evidence, "Cost": finding.cost, "Remedy": finding.remedy, "Confirm": finding.confirm}
     return [(name, printable(text)) for name, text in parts.items() if text]

@@ -11,22 +11,22 @@ from rubyperf_analysis.kinds.kind import FileView
 from rubyperf_analysis.loading.captures import Capture
 
 _FEWEST_FILES = 3
+"""Of two files, neither is the odd one."""
 _ODD_RATIO = 1.5
+"""A file is odd if a figure is this many times the median of the others."""
 
 
 def compare_files(capture: Capture) -> Extra:
     """Each run's totals and findings. `odd` says where it lies far above the median of the other files."""
     view = capture.kind.by_file
     totals = [capture.kind.totals(run) for run in capture.pieces]
+    ids = (", ".join(each.id for each in diagnose(run).findings) or None for run in capture.pieces)
+    lines = zip(_name_files(capture), totals, ids, strict=True)
     table = pl.DataFrame(
-        [
-            {"file": name, **own, "findings": ", ".join(each.id for each in diagnose(run).findings) or None}
-            for name, run, own in zip(_names(capture), capture.pieces, totals, strict=True)
-        ],
-        infer_schema_length=None,
+        [{"file": name, **own, "findings": found} for name, own, found in lines], infer_schema_length=None
     )
     oddities = [
-        _oddity(table, index, view) if capture.kind.size(piece) >= view.fewest_events else (0.0, None)
+        _find_oddity(table, index, view) if capture.kind.size(piece) >= view.fewest_events else (0.0, None)
         for index, piece in enumerate(capture.pieces)
     ]
     table = table.with_columns(
@@ -36,13 +36,14 @@ def compare_files(capture: Capture) -> Extra:
     return Extra("by_file", "By file", rows, ("file", *view.shown, "odd", "findings"))
 
 
-def _names(capture: Capture) -> list[str]:
+def _name_files(capture: Capture) -> list[str]:
     """Rotated files are one run, and the runs of a saved summary share its name."""
     names = [replace(capture, summary=run).name for run in capture.pieces]
     return names if len(set(names)) == len(names) else [f"{name} #{number}" for number, name in enumerate(names, 1)]
 
 
-def _oddity(table: pl.DataFrame, index: int, view: FileView) -> tuple[float, str | None]:
+def _find_oddity(table: pl.DataFrame, index: int, view: FileView) -> tuple[float, str | None]:
+    """The ratio of the file's oddest figure to that of the others, and words for it. It is 0 if none is odd."""
     found: list[tuple[float, str | None]] = [(0.0, None)]
     if table.height < _FEWEST_FILES:
         return found[0]
@@ -51,10 +52,6 @@ def _oddity(table: pl.DataFrame, index: int, view: FileView) -> tuple[float, str
         usual = pl.concat([values[:index], values[index + 1 :]]).median()
         if value is not None and isinstance(usual, float) and value - usual >= least and value >= _ODD_RATIO * usual:
             words = column.removesuffix("_s").replace("_", " ")
-            found.append(
-                (
-                    value / max(usual, least),
-                    f"{words} {units.human(column, value)}, others {units.human(column, usual)}",
-                )
-            )
+            text = f"{words} {units.human(column, value)}, others {units.human(column, usual)}"
+            found.append((value / max(usual, least), text))
     return max(found, key=lambda pair: pair[0])

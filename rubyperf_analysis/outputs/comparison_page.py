@@ -5,16 +5,15 @@ from dataclasses import replace
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable, shortened
-from rubyperf_analysis.comparing.results import Change, format_interval, format_ratio, name_metric
+from rubyperf_analysis.comparing.results import HAS_MOVED, Change, format_interval, format_ratio, name_metric
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.outputs.blocks import Block, Grid, Heading, Paragraph, label_column
 
-_NAMES_LISTED = 6
+_NAMES_LISTED, _METHODS_LISTED = 6, 6
+_FATES_OF_UNSEEN = {"gone": "Findings gone", "unverified": "Not seen again, but the later capture could not show it"}
 _WHOLE = "(all)"
-_QUIET_ROWS = 3
-_MOVED = pl.col("verdict").is_in(["better", "worse"])
+_UNCHANGED_ROWS = 3
 
 
 def build_page(incident: Incident, top: int | None) -> list[Block]:
@@ -24,54 +23,43 @@ def build_page(incident: Incident, top: int | None) -> list[Block]:
     result = incident.comparison
     blocks: list[Block] = [Paragraph(result.sentence, result.verdict)]
     for change in result.changes:
-        blocks += section(change, top, with_sentence=len(result.changes) > 1)
-    if fates["gone"]:
-        blocks.append(Paragraph(f"Findings gone: {_listed(fates['gone'])}."))
-    if fates["unverified"]:
-        blocks.append(
-            Paragraph(f"Not seen again, but the later capture could not show it: {_listed(fates['unverified'])}.")
-        )
+        blocks += build_section(change, top, with_sentence=len(result.changes) > 1)
+    for fate, words in _FATES_OF_UNSEEN.items():
+        if fates[fate]:
+            blocks.append(Paragraph(f"{words}: {'; '.join(f'{each.id} ({each.title})' for each in fates[fate])}."))
     for fate in ("new", "remaining"):
         blocks += [Heading(f"{fate.capitalize()} findings"), *fates[fate]] if fates[fate] else []
     return blocks
 
 
-def _listed(findings: list[Finding]) -> str:
-    return "; ".join(f"{finding.id} ({finding.title})" for finding in findings)
-
-
-def section(change: Change, top: int | None, *, with_sentence: bool, folded: bool = True) -> list[Block]:
+def build_section(change: Change, top: int | None, *, with_sentence: bool, is_brief: bool = True) -> list[Block]:
     blocks: list[Block] = [Heading(f"{change.before.name} -> {change.after.name}", change.after.title)]
     if with_sentence:
         blocks.append(Paragraph(change.sentence, change.verdict))
     if change.rows.height or change.overall.height:
-        shown = change.rows if top is None else (_select_rows(change) if folded else change.rows).head(top)
-        blocks.append(_grid(change, change.overall, change.rows, shown))
-    if (own := change.app_rows.filter(_MOVED)).height:
-        rows = own.head(own.height if top is None else min(top, _QUIET_ROWS * 2))
+        shown = change.rows if top is None else (_select_rows(change) if is_brief else change.rows).head(top)
+        blocks.append(_make_ratio_grid(change, change.overall, change.rows, shown))
+    if (own := change.app_rows.filter(HAS_MOVED)).height:
+        rows = own.head(own.height if top is None else min(top, _METHODS_LISTED))
         title = "The application's methods that changed, with all that they call"
-        blocks.append(replace(_grid(change, change.overall.clear(), rows, rows), title=title))
+        blocks.append(replace(_make_ratio_grid(change, change.overall.clear(), rows, rows), title=title))
     for word, keys in (("Appeared", change.appeared), ("Vanished", change.vanished)):
         if keys.height:
             names = ", ".join(shortened(" ".join(map(str, key)), 60) for key in keys.head(_NAMES_LISTED).rows())
             more = f" and {keys.height - _NAMES_LISTED:,} more" if keys.height > _NAMES_LISTED else ""
             blocks.append(Paragraph(f"{word}: {names}{more}."))
-    groupings = (
-        f"{side}: {each.grouping}"
-        for side, each in (("Before", change.before), ("After", change.after))
-        if each.grouping
-    )
+    groupings = (f"{name.capitalize()}: {side.grouping}" for name, side in change.sides.items() if side.grouping)
     return blocks + [Paragraph(note, "quiet") for note in (*groupings, *change.notes)]
 
 
 def _select_rows(change: Change) -> pl.DataFrame:
     """The rows that changed, and the leading metric of their keys and of the few largest keys that did not."""
-    is_leading, has_moved = pl.struct(change.key).is_first_distinct(), _MOVED.any().over(change.key)
-    is_among_largest = (is_leading & ~has_moved).cum_sum() <= _QUIET_ROWS
-    return change.rows.filter(_MOVED | (is_leading & (has_moved | is_among_largest)))
+    is_leading, has_moved = pl.struct(change.key).is_first_distinct(), HAS_MOVED.any().over(change.key)
+    is_among_largest = (is_leading & ~has_moved).cum_sum() <= _UNCHANGED_ROWS
+    return change.rows.filter(HAS_MOVED | (is_leading & (has_moved | is_among_largest)))
 
 
-def _grid(change: Change, overall: pl.DataFrame, rows: pl.DataFrame, shown: pl.DataFrame) -> Grid:
+def _make_ratio_grid(change: Change, overall: pl.DataFrame, rows: pl.DataFrame, shown: pl.DataFrame) -> Grid:
     whole = overall.with_columns(pl.lit(_WHOLE if name == change.key[-1] else "").alias(name) for name in change.key)
     shares = [name for name in ("before_share", "after_share", "change_share") if name in shown.columns]
     cells, values = [], []
@@ -84,15 +72,12 @@ def _grid(change: Change, overall: pl.DataFrame, rows: pl.DataFrame, shown: pl.D
         cells.append([*names, words, *amounts, format_ratio(row["ratio"]), format_interval(row), *parts, verdict])
         figures = (row[name] for name in ("before", "after", "ratio", "ratio_low", *shares, "verdict"))
         values.append((*names, words, *figures))
-    labels = [
-        "before",
-        "after",
-        "ratio",
-        "95% interval",
-        *("of change" if each == "change_share" else label_column(each) for each in shares),
-    ]
+    labels = ["before", "after", "ratio", "95% interval"]
+    labels += ["of change" if each == "change_share" else label_column(each) for each in shares]
     hidden = rows.height - shown.height
-    what = "not shown" if shown.filter(_MOVED).height < rows.filter(_MOVED).height else "with no change beyond noise"
+    what = (
+        "not shown" if shown.filter(HAS_MOVED).height < rows.filter(HAS_MOVED).height else "with no change beyond noise"
+    )
     return Grid(
         "",
         labels=[*map(label_column, change.key), "metric", *labels, "verdict"],

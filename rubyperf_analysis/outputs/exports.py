@@ -16,7 +16,7 @@ from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.kinds.profile import named_stacks
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.outputs.writing import OutputType, marked_by
+from rubyperf_analysis.outputs.writing import OutputType, make_mark_test
 from rubyperf_analysis.source.reading import FRAMING
 
 _ROWS_AT_ONCE = 100_000
@@ -41,17 +41,17 @@ class Viewer:
 
 
 def make_output_type(target: str, first_piece: bytes) -> OutputType:
-    """CSV is told by its header. Folded stacks have no room for a mark, and look just like a capture."""
+    """An earlier CSV is known by its header. Folded stacks have no room for a mark, and look just like a capture."""
     marks = {"csv": rb"\A" + re.escape(first_piece), "parquet": rb"\APAR1.*exporter.{1,4}rubyperf"}
     mark = marks.get(target, rb'\A\{.*"exporter": ?"rubyperf')
-    return OutputType(f"known to be an earlier export of this to {target}", marked_by(mark))
+    return OutputType(f"known to be an earlier export of this to {target}", make_mark_test(mark))
 
 
-def _inert(text: pl.Expr) -> pl.Expr:
+def _defuse_formulas(text: pl.Expr) -> pl.Expr:
     return pl.when(text.str.contains(_FORMULA)).then("'" + text).otherwise(text).name.keep()
 
 
-def _flat(table: pl.DataFrame) -> pl.DataFrame:
+def _flatten_lists(table: pl.DataFrame) -> pl.DataFrame:
     """CSV has no lists, so a stack is joined as in folded stacks."""
     items = pl.element().cast(pl.String).fill_null("").str.replace_all(";", ":", literal=True)
     return table.with_columns(
@@ -60,16 +60,16 @@ def _flat(table: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _csv_rows(table: pl.DataFrame) -> bytes:
+def _write_csv_rows(table: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
-    _flat(table).with_columns(_inert(pl.selectors.string().as_expr())).write_csv(
+    _flatten_lists(table).with_columns(_defuse_formulas(pl.selectors.string().as_expr())).write_csv(
         buffer, include_header=False, datetime_format="%Y-%m-%dT%H:%M:%S%.6f%:z"
     )
     return buffer.getvalue()
 
 
 @contextlib.contextmanager
-def _spooled(batches: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Iterator[pl.DataFrame]]]:
+def _spool_batches(batches: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, Iterator[pl.DataFrame]]]:
     """Give an empty table of all columns, and the batches with those. A column may first show in the last batch."""
     with tempfile.TemporaryDirectory(prefix="rubyperf-") as folder:
         heads = []
@@ -83,15 +83,15 @@ def _spooled(batches: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, It
 
 def as_csv(batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front. A log can name columns too."""
-    with _spooled(batches) as (head, parts):
-        yield _csv_rows(pl.DataFrame([head.columns], orient="row"))
-        yield from (_csv_rows(rows) for part in parts for rows in part.iter_slices(_ROWS_AT_ONCE))
+    with _spool_batches(batches) as (head, parts):
+        yield _write_csv_rows(pl.DataFrame([head.columns], orient="row"))
+        yield from (_write_csv_rows(rows) for part in parts for rows in part.iter_slices(_ROWS_AT_ONCE))
 
 
 def as_parquet(batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     from pyarrow import parquet
 
-    with _spooled(batches) as (head, parts), tempfile.TemporaryFile() as file:
+    with _spool_batches(batches) as (head, parts), tempfile.TemporaryFile() as file:
         schema = head.to_arrow().schema.with_metadata({"exporter": "rubyperf"})
         with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
             for part in filter(len, parts):
@@ -100,7 +100,8 @@ def as_parquet(batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
         yield from iter(lambda: file.read(limits.MIB), b"")
 
 
-def _sampled_stacks(capture: Capture) -> pl.DataFrame:
+def _list_sampled_stacks(capture: Capture) -> pl.DataFrame:
+    """Folded stacks and speedscope both count samples, so their totals are the profile's."""
     return named_stacks(capture.summary).filter(pl.col("samples") > 0)
 
 
@@ -113,7 +114,7 @@ def _foldable(name: str) -> str:
 
 
 def as_folded(capture: Capture) -> Iterator[bytes]:
-    stacks = _sampled_stacks(capture)
+    stacks = _list_sampled_stacks(capture)
     changed = {name: safe for name in capture.summary.tables["frames"]["name"] if (safe := _foldable(name)) != name}
     names = pl.col("stack").list.eval(pl.element().replace(changed)) if changed else pl.col("stack")
     # Frames of one name in different files are one here.
@@ -124,7 +125,7 @@ def as_folded(capture: Capture) -> Iterator[bytes]:
 
 def as_speedscope(capture: Capture) -> Iterator[bytes]:
     ids: dict[tuple[str, str | None], int] = {}
-    stacks = _sampled_stacks(capture)
+    stacks = _list_sampled_stacks(capture)
     samples = [
         [ids.setdefault(frame, len(ids)) for frame in zip(names, files, strict=True)]
         for names, files in stacks.select("stack", "files").iter_rows()
@@ -165,31 +166,36 @@ def _warn_of_weights(capture: Capture) -> list[str]:
 
 
 def as_perfetto(capture: Capture) -> Iterator[bytes]:
-    """Each file is a process of its own, because tids and clocks mean nothing outside it."""
+    """The Trace Event Format. Each stretch in one state is a complete event ("X"), so no cut can lose its end.
+
+    Each file is a process of its own, because tids and clocks mean nothing outside it.
+    """
     before = b'{"displayTimeUnit":"ms","otherData":{"exporter":"rubyperf"},"traceEvents":[\n'
     for trace in range(len(capture.locations)):
-        for lines in _process(capture, trace):
+        for lines in _write_process(capture, trace):
             yield before + lines.rstrip(b"\n").replace(b"\n", b",\n")
             before = b",\n"
     yield b"\n]}\n"
 
 
-def _process(capture: Capture, trace: int) -> Iterator[bytes]:
+def _write_process(capture: Capture, trace: int) -> Iterator[bytes]:
     """Yield events, one on each line."""
     location, pid = capture.locations[trace], trace + 1
     slices = replace(capture, locations=(location,)).events(("tid", "state", "start_s", "duration_s"))
     threads, traces = (capture.summary.tables[name].filter(trace=trace) for name in ("threads", "traces"))
-    slices = pl.concat([slices.with_columns(pl.col("state").cast(pl.String)), _end_marks(slices, threads, traces)])
+    slices = pl.concat([slices.with_columns(pl.col("state").cast(pl.String)), _mark_ends(slices, threads, traces)])
     # Perfetto's tids have 32 bits.
     fit = threads["tid"].is_between(0, _LARGEST_TID).all()
     tids = {tid: tid if fit else index for index, tid in enumerate(threads["tid"], 1)}
 
     is_cut = any(each.partial for each in capture.pieces if location.name in each.files)
     title = f"Ruby threads view ({printable(PurePath(location.name).name)}{', incomplete' if is_cut else ''})"
-    yield _name_event("process_name", title, pid=pid)
+    yield _write_name_event("process_name", title, pid=pid)
     for tid, name in threads.select("tid", "thread_name").iter_rows():
         if name or not fit:
-            yield _name_event("thread_name", name if fit else f"{name or 'Thread'} ({tid})", pid=pid, tid=tids[tid])
+            yield _write_name_event(
+                "thread_name", name if fit else f"{name or 'Thread'} ({tid})", pid=pid, tid=tids[tid]
+            )
     for part in slices.iter_slices(_EVENTS_AT_ONCE):
         buffer = io.BytesIO()
         tid = pl.col("tid") if fit else pl.col("tid").replace_strict(tids)
@@ -198,14 +204,14 @@ def _process(capture: Capture, trace: int) -> Iterator[bytes]:
         yield buffer.getvalue()
 
 
-def _end_marks(slices: pl.DataFrame, threads: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
+def _mark_ends(slices: pl.DataFrame, threads: pl.DataFrame, traces: pl.DataFrame) -> pl.DataFrame:
     """Mark the end on the first thread, and on any that was in no known state, so that neither is lost."""
     end_s = (slices.select(pl.col("start_s").min()).item() or 0) + traces["duration_ns"].item() / 1e9
     marked = threads.filter((pl.int_range(pl.len()) == 0) | ~pl.col("tid").is_in(slices["tid"].unique().implode()))
     return marked.select("tid", state=pl.lit("stopped_tracing"), start_s=pl.lit(end_s), duration_s=pl.lit(0.0))
 
 
-def _name_event(what: str, name: str, **ids: int) -> bytes:
+def _write_name_event(what: str, name: str, **ids: int) -> bytes:
     return json.dumps({"ph": "M", **ids, "name": what, "args": {"name": name}}, separators=(",", ":")).encode()
 
 

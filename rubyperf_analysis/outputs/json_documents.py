@@ -1,4 +1,4 @@
-"""The JSON of `summarize --json` and `compare --json`."""
+"""The JSON of `summarize`, `compare` and `explain`."""
 
 import json
 from collections.abc import Sequence
@@ -86,7 +86,7 @@ def build_explanation(explanation: "Explanation") -> dict[str, Any]:
         "schema": SCHEMA,
         "verdict": explanation.verdict,
         "sentence": sentences.headline(explanation),
-        "episodes": [_episode(each) for each in explanation.episodes],
+        "episodes": [_build_episode(each) for each in explanation.episodes],
         "causes": [{"added_s": None, "until": None, "effects": []} | each.to_dict() for each in explanation.causes],
         **{name: [each.to_dict() for each in getattr(explanation, name)] for name in ("standing", "fixed")},
         "breakdown": list_records(explanation.breakdown),
@@ -96,7 +96,7 @@ def build_explanation(explanation: "Explanation") -> dict[str, Any]:
     }
 
 
-def _episode(account: "Account") -> dict[str, Any]:
+def _build_episode(account: "Account") -> dict[str, Any]:
     case, (start, end) = account.case, account.times
     return {
         "start": start.isoformat(),

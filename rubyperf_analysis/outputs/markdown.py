@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, parts_of
+from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, list_parts
 
 # Beyond markup itself: bare links, mentions, issue numbers and the dollars of maths.
 _ACTIVE = Regex(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -14,42 +14,42 @@ _CODE_SPAN = Regex(r"`([^`]+)`")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
-def escaped(text: str) -> str:
+def _escape(text: str) -> str:
     return _ACTIVE.sub(r"\\\g<0>", printable(text).translate(_ENTITIES))
 
 
-def prose(text: str) -> str:
+def _format_prose(text: str) -> str:
     """Keep the commands between backticks as code, unless they hold what a lax renderer might take for HTML."""
     pieces = _CODE_SPAN.split(printable(text))
     return "".join(
-        f"`{piece}`" if index % 2 and not re.search(r"<\S", piece) else escaped(piece)
+        f"`{piece}`" if index % 2 and not re.search(r"<\S", piece) else _escape(piece)
         for index, piece in enumerate(pieces)
     )
 
 
 def as_markdown(blocks: Sequence[Block]) -> str:
-    return "\n\n".join(map(_block, blocks)) + "\n"
+    return "\n\n".join(map(_format_block, blocks)) + "\n"
 
 
-def _block(block: Block) -> str:
+def _format_block(block: Block) -> str:
     match block:
         case Heading():
-            return f"### {escaped(block.text)}" + (f"\n\n{escaped(block.detail)}" if block.detail else "")
+            return f"### {_escape(block.text)}" + (f"\n\n{_escape(block.detail)}" if block.detail else "")
         case Paragraph(tone="plain" | "quiet"):
-            return prose(block.text)
+            return _format_prose(block.text)
         case Paragraph(tone="warning"):
-            return f"> {escaped(block.text)}"
+            return f"> {_escape(block.text)}"
         case Paragraph():
-            return f"**{escaped(block.text)}**"
+            return f"**{_escape(block.text)}**"
         case Facts():
-            return " · ".join(f"{escaped(name)} **{escaped(value)}**" for name, value in block.pairs)
+            return " · ".join(f"{_escape(name)} **{_escape(value)}**" for name, value in block.pairs)
         case Grid():
             ruler = ["--:" if numeric else ":--" for numeric in block.numeric]
-            rows = [block.labels, ruler, *([escaped(cell) for cell in row] for row in block.cells)]
+            rows = [block.labels, ruler, *([_escape(cell) for cell in row] for row in block.cells)]
             table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-            return "\n\n".join(filter(None, [block.title and f"**{escaped(block.title)}**", table, block.footer]))
+            return "\n\n".join(filter(None, [block.title and f"**{_escape(block.title)}**", table, block.footer]))
         case Finding():
-            parts = (f"- {name}: {prose(text)}" for name, text in parts_of(block))
+            parts = (f"- {name}: {_format_prose(text)}" for name, text in list_parts(block))
             return "\n".join(
-                [f"**{escaped(block.title)}** ({escaped(block.id)}, {escaped(block.confidence)})", "", *parts]
+                [f"**{_escape(block.title)}** ({_escape(block.id)}, {_escape(block.confidence)})", "", *parts]
             )

@@ -17,9 +17,18 @@ from rubyperf_analysis.incidents.parts import IS_HIT
 from rubyperf_analysis.outputs import explanation_page, prevention, summary_page
 from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, make_grid
 
-_MANY_SKIPPED = 0.02
-_IN_FULL = 3
+_GRAVE_SKIPPED_SHARE = 0.02
+"""With more of its lines skipped, a capture's warning stands beside the summary."""
+_CAUSES_IN_FULL = 3
 """Further causes are only listed."""
+_SLICE_FIGURES = {
+    "traffic_share": "of the traffic",
+    "p95_s": "p95",
+    "delay_s": "wait in the queue",
+    "slow_share": "slow",
+    "failed_share": "failed",
+}
+_FATES_OF_UNSEEN = {"gone": "No longer seen", "unverified": "Seen before, and the later captures could not show it"}
 
 
 @dataclass(frozen=True)
@@ -33,48 +42,37 @@ class Chapter:
     tables: Sequence[Block] = ()
 
 
-def tell_story(
+def write_chapters(
     explanation: Explanation, charts: Sequence[str] = (), gate: Sequence[Block] | None = None
 ) -> list[Chapter]:
     """The chapters that have something to say.
 
     `charts` are the keys of `charts.story.choose_charts`. `gate` takes the place of the gate's rules in words.
     """
-    grave, _ = warnings(explanation, show_private=explanation.show_private)
-    summary = _state_summary(explanation)
+    grave, _ = split_warnings(explanation, show_private=explanation.show_private)
+    summary = _write_summary(explanation)
 
-    def own(name: str) -> list[str]:
+    def pick_chart(name: str) -> list[str]:
+        """The first chart stands in the summary, and is not repeated."""
         return [name] if name in charts[1:] else []
 
-    causes, rivals = _tell_causes(explanation, summary.text), list(_tell_rivals(explanation))
-    events = list(_tell_timeline(explanation))
+    lead, others = _write_causes(explanation, summary.text)
+    events = list(_write_timeline(explanation))
     # With no requests to picture, the chart is the cause's evidence, and follows its words.
-    is_proof_first = "cause" in charts[:1] and bool(causes[0]) and explanation.breakdown.is_empty()
+    is_proof_first = "cause" in charts[:1] and bool(lead) and explanation.breakdown.is_empty()
+    table = () if "breakdown" in charts else explanation_page.build_breakdown(explanation)
+    why = "Why" if lead or story.list_harmed(explanation) else "What was checked"
+    proof = ["cause"] if is_proof_first else pick_chart("cause")
+    rules = prevention.list_rules(explanation) if gate is None else gate
     chapters = [
         Chapter("summary", "Summary", [summary, *grave], () if is_proof_first else charts[:1]),
-        Chapter("impact", "Impact", list(_tell_impact(explanation))),
-        Chapter("timeline", "Timeline" if events else "Over time", (), own("overview"), events),
-        Chapter("who", "Who was hit", list(_tell_who(explanation)), own("who"), list(_tell_slices(explanation))),
-        Chapter(
-            "where",
-            "Where the time went",
-            list(_tell_where(explanation)),
-            own("breakdown"),
-            () if "breakdown" in charts else explanation_page.where_time_went(explanation),
-        ),
-        Chapter(
-            "why",
-            "Why" if causes[0] or story.list_harmed(explanation) else "What was checked",
-            causes[0],
-            ["cause"] if is_proof_first else own("cause"),
-            [*causes[1], *rivals],
-        ),
-        Chapter("examples", "Examples", (), (), list(_tell_examples(explanation))),
-        Chapter(
-            "remedy",
-            "What to do",
-            [*_tell_remedies(explanation), *(prevention.list_rules(explanation) if gate is None else gate)],
-        ),
+        Chapter("impact", "Impact", list(_write_impact(explanation))),
+        Chapter("timeline", "Timeline" if events else "Over time", (), pick_chart("overview"), events),
+        Chapter("who", "Who was hit", _write_who(explanation), pick_chart("who"), list(_write_slices(explanation))),
+        Chapter("where", "Where the time went", _write_where(explanation), pick_chart("breakdown"), table),
+        Chapter("why", why, lead, proof, [*others, *_write_rivals(explanation)]),
+        Chapter("examples", "Examples", (), (), list(_write_examples(explanation))),
+        Chapter("remedy", "What to do", [*_write_remedies(explanation), *rules]),
     ]
     if not explanation.lead.case.now.within:
         # With no onset to tell, when matters less than why.
@@ -84,12 +82,12 @@ def tell_story(
 
 def build_page(explanation: Explanation) -> list[Block]:
     """The whole story without charts, for Markdown."""
-    chapters = tell_story(explanation)
-    _, slight = warnings(explanation, show_private=explanation.show_private)
+    chapters = write_chapters(explanation)
+    _, slight = split_warnings(explanation, show_private=explanation.show_private)
     return [*(block for each in chapters for block in (Heading(each.title), *each.blocks, *each.tables)), *slight]
 
 
-def _state_summary(explanation: Explanation) -> Paragraph:
+def _write_summary(explanation: Explanation) -> Paragraph:
     causes, text = explanation.causes, story.write_summary(explanation)
     if explanation.verdict or causes:
         return Paragraph(text, explanation.verdict or causes[0].confidence)
@@ -100,7 +98,7 @@ def _state_summary(explanation: Explanation) -> Paragraph:
     return Paragraph(f"{text} No known problem could be ruled out either.", "inconclusive")
 
 
-def _show_time(explanation: Explanation, moment: datetime | None) -> str:
+def _format_time(explanation: Explanation, moment: datetime | None) -> str:
     """In the zone of the logs, with the day if they span more than one."""
     recording = explanation.recording
     if moment is None:
@@ -110,17 +108,15 @@ def _show_time(explanation: Explanation, moment: datetime | None) -> str:
     return f"{local:%b %d %T}" if len(days) > 1 else f"{local:%T}"
 
 
-def _tell_impact(explanation: Explanation) -> Iterator[Block]:
+def _write_impact(explanation: Explanation) -> Iterator[Block]:
     table = story.measure_impact(explanation)
     for row in table.to_dicts():
         noun, whole = "jobs" if row["stream"] == "job" else "requests", row["requests"]
-        facts = [("from", _show_time(explanation, row["start"]))] if table.height > 1 and row["start"] else []
+        facts = [("from", _format_time(explanation, row["start"]))] if table.height > 1 and row["start"] else []
         if row["duration_s"] is not None:
             length = sentences.describe_length(row["duration_s"])
-            is_within = explanation.lead.case.now.within
-            facts.append(
-                ("lasted", "at least " * (row["end"] is None) + length) if is_within else ("logged for", length)
-            )
+            lasted = ("lasted", f"at least {length}" if row["end"] is None else length)
+            facts.append(lasted if explanation.lead.case.now.within else ("logged for", length))
         facts.append((noun, f"{whole:,}"))
         for name in (each for each in ("slow", "failed") if row[each] is not None):
             usual = row[f"usual_{name}_share"]
@@ -136,96 +132,80 @@ def _tell_impact(explanation: Explanation) -> Iterator[Block]:
     if table.height:
         lead = explanation.lead.case
         is_confined = lead.rows.select((lead.hit != IS_HIT).any()).item()
-        within = " The slow and the hit are counted only among those named under “Who was hit”." * is_confined
+        within = " The slow and the hit are counted only among those named under “Who was hit”." if is_confined else ""
         meaning = "Slow means over twice the usual time of the same action, and hit means slow or failed."
         yield Paragraph(meaning + within, "quiet")
 
 
-def _tell_timeline(explanation: Explanation) -> Iterator[Block]:
+def _write_timeline(explanation: Explanation) -> Iterator[Block]:
     table = build_timeline(explanation)
     if table.is_empty():
         return
-    rows = [
-        {
-            "time": _show_time(explanation, row["time"]),
-            "event": row["event"],
-            "host": row["host"],
-            "what": row["text"]
-            + (f" ({row['count']:,} times" if row["count"] > 1 else "")
-            + (f", until {_show_time(explanation, row['until'])}" if row["until"] else "")
-            + ")" * (row["count"] > 1),
-        }
-        for row in table.to_dicts()
-    ]
+    rows = []
+    for row in table.to_dicts():
+        until = f", until {_format_time(explanation, row['until'])}" if row["until"] else ""
+        what = row["text"] + (f" ({row['count']:,} times{until})" if row["count"] > 1 else until)
+        rows.append(
+            {"time": _format_time(explanation, row["time"]), "event": row["event"], "host": row["host"], "what": what}
+        )
     first = explanation.recording.moment(table["time"][0].timestamp())
     yield make_grid(f"From {first:%F}, in {first:%Z}", pl.DataFrame(rows, infer_schema_length=None), list(rows[0]))
 
 
-def _tell_who(explanation: Explanation) -> Iterator[Block]:
-    if explanation.lead in story.list_harmed(explanation) and explanation.lead.harm > 0:
-        yield Paragraph(sentences.describe_who(explanation.lead.case))
+def _write_who(explanation: Explanation) -> list[Block]:
+    lead = explanation.lead
+    return (
+        [Paragraph(sentences.describe_who(lead.case))]
+        if lead in story.list_harmed(explanation) and lead.harm > 0
+        else []
+    )
 
 
-def _tell_slices(explanation: Explanation) -> Iterator[Block]:
+def _write_slices(explanation: Explanation) -> Iterator[Block]:
     table = story.compare_slices(explanation)
-    figures = {
-        "traffic_share": "of the traffic",
-        "p95_s": "p95",
-        "delay_s": "wait in the queue",
-        "slow_share": "slow",
-        "failed_share": "failed",
-    }
-    shown = [name for name in figures if table[name].sum() or table[f"usual_{name}"].sum()]
-    rows = table.to_dicts()
-    cells = [
-        [
-            printable(row["slice"]),
-            f"{row['requests']:,}",
-            *(" → ".join(units.human(name, row[side + name]) for side in ("usual_", "")) for name in shown),
-        ]
-        for row in rows
-    ]
+    shown = [name for name in _SLICE_FIGURES if table[name].sum() or table[f"usual_{name}"].sum()]
+    cells = []
+    for row in table.to_dicts():
+        moves = (f"{units.human(name, row[f'usual_{name}'])} → {units.human(name, row[name])}" for name in shown)
+        cells.append([printable(row["slice"]), f"{row['requests']:,}", *moves])
     if cells:
-        labels = ["who", f"{explanation.lead.case.noun}s", *(figures[name] for name in shown)]
+        labels = ["who", f"{explanation.lead.case.noun}s", *(_SLICE_FIGURES[name] for name in shown)]
         title = " → ".join(sentences.side_names(explanation).values()).capitalize()
         values = table.select("slice", "requests", *shown).rows()
         yield Grid(title, labels, [False] + [True] * (len(labels) - 1), cells, values)
 
 
-def _tell_where(explanation: Explanation) -> Iterator[Block]:
+def _write_where(explanation: Explanation) -> list[Block]:
     lead = explanation.lead
-    if lead in story.list_harmed(explanation) and not story.is_failing(lead):
-        yield from map(Paragraph, filter(None, [sentences.describe_where(lead.case)]))
+    is_slower = lead in story.list_harmed(explanation) and not story.is_failing(lead)
+    return [Paragraph(text)] if is_slower and (text := sentences.describe_where(lead.case)) else []
 
 
-def _tell_causes(explanation: Explanation, summary: str) -> tuple[list[Block], list[Block]]:
+def _write_causes(explanation: Explanation, summary: str) -> tuple[list[Block], list[Block]]:
     """Return the leading cause, and what comes after the chart that shows it."""
     fixed: list[list[Block]] = [
-        [Paragraph(f"Fixed: {each.title} ({each.id}). {_as_it_was(each, explanation)}".strip(), "fixed")]
+        [Paragraph(f"Fixed: {each.title} ({each.id}). {_describe_before_fix(each, explanation)}".strip(), "fixed")]
         for each in explanation.fixed
     ]
-    told = [*fixed, *(list(_tell_finding(each, explanation)) for each in explanation.causes[:_IN_FULL])]
-    rest = [block for each in told[1:] for block in each]
-    rest += explanation_page.list_findings("Also found", explanation.causes[_IN_FULL:])
+    sections = [*fixed, *(list(_write_finding(each, explanation)) for each in explanation.causes[:_CAUSES_IN_FULL])]
+    rest = [block for each in sections[1:] for block in each]
+    rest += explanation_page.list_findings("Also found", explanation.causes[_CAUSES_IN_FULL:])
     where = sentences.describe_where(explanation.lead.case)
     rest += [Paragraph(text) for text in sentences.remarks(explanation) if text != where and text not in summary]
     if explanation.standing:
         rest.append(Paragraph(f"{sentences.standing_title(explanation)}:"))
-        rest += [block for each in explanation.standing for block in _tell_finding(each, explanation, with_remedy=True)]
-    fates, named = (
-        explanation.incident.fates.findings(),
-        {each.id for each in (*explanation.fixed, *explanation.causes, *explanation.standing)},
-    )
-    for fate, words in (
-        ("gone", "No longer seen"),
-        ("unverified", "Seen before, and the later captures could not show it"),
-    ):
+        rest += [
+            block for each in explanation.standing for block in _write_finding(each, explanation, with_remedy=True)
+        ]
+    fates = explanation.incident.fates.findings()
+    named = {each.id for each in (*explanation.fixed, *explanation.causes, *explanation.standing)}
+    for fate, words in _FATES_OF_UNSEEN.items():
         if others := [each for each in fates[fate] if each.id not in named]:
             rest.append(Paragraph(f"{words}: {'; '.join(f'{each.title} ({each.id})' for each in others)}."))
-    return told[0] if told else [], rest
+    return sections[0] if sections else [], rest
 
 
-def _tell_finding(finding: Finding, explanation: Explanation, *, with_remedy: bool = False) -> Iterator[Block]:
+def _write_finding(finding: Finding, explanation: Explanation, *, with_remedy: bool = False) -> Iterator[Block]:
     """A problem that several captures show is told once, with the evidence of each."""
     cause = next((each for each in explanation.incident.findings if each.lead == finding and each.sightings[1:]), None)
     if cause:
@@ -234,60 +214,52 @@ def _tell_finding(finding: Finding, explanation: Explanation, *, with_remedy: bo
     yield finding if with_remedy else replace(finding, remedy="")
 
 
-def _tell_rivals(explanation: Explanation) -> Iterator[Block]:
+def _write_rivals(explanation: Explanation) -> Iterator[Block]:
     table = story.list_ruled_out(explanation)
     if story.UNSEEN in table["reason"]:
-        yield from (
-            [] if explanation.causes or explanation.fixed else [Paragraph(f"Ruled out: {', '.join(table['id'])}.")]
-        )
+        if not (explanation.causes or explanation.fixed):
+            yield Paragraph(f"Ruled out: {', '.join(table['id'])}.")
     elif table.height and (explanation.causes or story.list_harmed(explanation) or not explanation.verdict):
         yield make_grid("Ruled out", table.rename({"id": "rival", "reason": "because"}), ("rival", "because"))
 
 
-def _tell_examples(explanation: Explanation) -> Iterator[Block]:
+def _write_examples(explanation: Explanation) -> Iterator[Block]:
     table = story.pick_examples(explanation)
     if table.height:
-        times = pl.Series("time", [_show_time(explanation, each) or None for each in table["time"]], pl.String)
-        # The last folder tells the host or the side.
+        times = pl.Series("time", [_format_time(explanation, each) or None for each in table["time"]], pl.String)
+        # The file's own folder stays, since it often names the host or the side.
         place = pl.format("{}:{}", pl.col("file").str.extract(r"((?:[^/]+/)?[^/]+)$"), "line")
         outcome = pl.concat_str("status", "error", separator=" ", ignore_nulls=True).replace("", None)
         shown = table.with_columns(times, status=outcome, logged_at=place)
-        columns = (
-            "example",
-            "time",
-            "endpoint",
-            "status",
-            "latency_s",
-            "delay_s",
-            "db_s",
-            "request_id",
-            *(["logged_at"] if table["request_id"].has_nulls() else []),
-        )
+        columns = ["example", "time", "endpoint", "status", "latency_s", "delay_s", "db_s", "request_id"]
+        columns += ["logged_at"] if table["request_id"].has_nulls() else []
         yield make_grid("", shown, columns)
 
 
-def _tell_remedies(explanation: Explanation) -> Iterator[Block]:
-    remedies = {each.remedy: each.title for each in reversed(explanation.causes[:_IN_FULL])}
+def _write_remedies(explanation: Explanation) -> Iterator[Block]:
+    remedies = {each.remedy: each.title for each in reversed(explanation.causes[:_CAUSES_IN_FULL])}
     for remedy, title in reversed(remedies.items()):
         yield Paragraph(f"{title}. {remedy}" if len(remedies) > 1 else remedy)
     if step := sentences.next_capture(explanation):
         yield Paragraph(f"Next: {step}")
 
 
-def _as_it_was(finding: Finding, explanation: Explanation) -> str:
-    """Evidence that compares the sides reads from the good one to the bad one, which here would be backwards."""
+def _describe_before_fix(finding: Finding, explanation: Explanation) -> str:
+    """Only what the earlier side shows alone. Evidence from both sides reads from good to bad, which is backwards
+    here.
+    """
     before = explanation.incident.before
     return f"Before the fix: {finding.evidence}" if before and finding in before.diagnosis.findings else ""
 
 
-def warnings(explanation: Explanation, *, show_private: bool) -> tuple[list[Block], list[Block]]:
+def split_warnings(explanation: Explanation, *, show_private: bool) -> tuple[list[Block], list[Block]]:
     """Return those that undermine the verdict, because a capture is not whole, and the others."""
     sides = (side for side in (explanation.incident, explanation.incident.before) if side)
     grave = {
         text
         for side in sides
         for capture in side.captures
-        if capture.summary.partial or capture.summary.skipped_lines > _MANY_SKIPPED * capture.summary.lines_read
+        if capture.summary.partial or capture.summary.skipped_lines > _GRAVE_SKIPPED_SHARE * capture.summary.lines_read
         for text in capture.warnings(quoting=show_private)
     }
     texts = sorted(explanation.warnings(quoting=show_private), key=lambda text: text not in grave)

@@ -10,7 +10,7 @@ from rubyperf_analysis.outputs.blocks import Block, Facts, Heading, Paragraph, l
 _EXTRA_ROWS = 8
 
 
-def heading(capture: Capture) -> list[Block]:
+def build_heading(capture: Capture) -> list[Block]:
     summary = capture.summary
     details = [f"{capture.title}, saved summary" if capture.is_saved else capture.title]
     if summary.lines_read:
@@ -22,51 +22,45 @@ def heading(capture: Capture) -> list[Block]:
     return [Heading(capture.name, "; ".join(details)), *([Facts(facts)] if facts else [])]
 
 
-def findings(capture: Capture) -> list[Block]:
+def _list_findings(capture: Capture) -> list[Block]:
     diagnosis = diagnosis_of(capture)
     if diagnosis.findings:
         return list(diagnosis.findings)
     if diagnosis.ruled_out:
         return [Paragraph("No findings.")]
-    return (
-        [Paragraph("No findings, but this capture holds too little to rule any problem out.")]
-        if diagnosis.not_checked
-        else []
-    )
+    too_little = Paragraph("No findings, but this capture holds too little to rule any problem out.")
+    return [too_little] if diagnosis.not_checked else []
 
 
-def tables(
+def build_tables(
     capture: Capture, rows: pl.DataFrame, top: int | None, also: str | None = None, extra_rows: int = _EXTRA_ROWS
 ) -> list[Block]:
+    """The main table, with the column `also` beside the usual ones, and the capture's further tables around it."""
     shown = dict.fromkeys((*capture.kind.shown, *([also] if also else [])))
-    extras = [each for each in capture.extras if each.rows is not None and each.rows.height and each.shown]
-    leading, trailing = (
-        [
-            make_grid(each.title, each.rows, each.shown, top and min(top, extra_rows))
-            for each in extras
-            if each.rows is not None and each.leads == leads
-        ]
-        for leads in (True, False)
-    )
-    main = (
-        make_grid("", capture.kind.for_text(capture.summary, rows), list(shown), top)
-        if rows.height
-        else Paragraph("No rows.")
-    )
-    return [*leading, main, *trailing]
+    leading: list[Block] = []
+    trailing: list[Block] = []
+    for each in capture.extras:
+        if each.rows is not None and each.rows.height and each.shown:
+            grid = make_grid(each.title, each.rows, each.shown, top and min(top, extra_rows))
+            (leading if each.leads else trailing).append(grid)
+    if rows.is_empty():
+        return [*leading, Paragraph("No rows."), *trailing]
+    return [*leading, make_grid("", capture.kind.for_text(capture.summary, rows), list(shown), top), *trailing]
 
 
-def notes(capture: Capture) -> list[Block]:
-    hints = [
-        f"{name} was not checked: {why.reason}."
-        for name, why in diagnosis_of(capture).not_checked.items()
-        if why.tell_user
-    ]
+def list_notes(capture: Capture) -> list[Block]:
+    unchecked = diagnosis_of(capture).not_checked.items()
+    hints = [f"{name} was not checked: {why.reason}." for name, why in unchecked if why.tell_user]
     return [Paragraph(text, "quiet") for text in (*capture.notes, *hints)]
 
 
 def build_page(capture: Capture, rows: pl.DataFrame, top: int | None, also: str | None = None) -> list[Block]:
-    return [*heading(capture), *findings(capture), *tables(capture, rows, top, also), *notes(capture)]
+    return [
+        *build_heading(capture),
+        *_list_findings(capture),
+        *build_tables(capture, rows, top, also),
+        *list_notes(capture),
+    ]
 
 
 def list_warnings(texts: list[str]) -> list[Block]:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, parts_of
+from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, list_parts
 
 _PROSE_WIDTH = 110
 _PIPED_NAME_WIDTH = 90
@@ -42,10 +42,12 @@ def show(blocks: Sequence[Block], file: IO[str]) -> None:
 def _print_blocks(blocks: Sequence[Block], console: Console) -> None:
     previous: Block | None = None
     for block in blocks:
-        both_notes = isinstance(previous, Paragraph) and isinstance(block, Paragraph) and previous.tone == block.tone
-        if previous is not None and not both_notes:
+        continues_notes = (
+            isinstance(previous, Paragraph) and isinstance(block, Paragraph) and previous.tone == block.tone
+        )
+        if previous is not None and not continues_notes:
             console.print()
-        for line in _lines(block, console):
+        for line in _lay_out_block(block, console):
             line.rstrip()
             console.print(line, soft_wrap=True)
         previous = block
@@ -57,7 +59,7 @@ def as_text(blocks: Sequence[Block]) -> str:
     return buffer.getvalue().rstrip("\n")
 
 
-def _lines(block: Block, console: Console) -> Iterator[Text]:
+def _lay_out_block(block: Block, console: Console) -> Iterator[Text]:
     width = min(console.width, _PROSE_WIDTH) if console.is_terminal else None
     match block:
         case Heading():
@@ -67,13 +69,13 @@ def _lines(block: Block, console: Console) -> Iterator[Text]:
         case Paragraph():
             yield from _wrap(Text(printable(block.text), _STYLES.get(block.tone, "")), console, width)
         case Facts():
-            yield from _facts(block, width or _PROSE_WIDTH)
+            yield from _lay_out_facts(block, width or _PROSE_WIDTH)
         case Grid():
-            yield from _grid(block, console.width if console.is_terminal else None)
+            yield from _lay_out_grid(block, console.width if console.is_terminal else None)
         case Finding():
             tag = (f"{block.id} ({block.confidence})", _STYLES[block.confidence])
             yield from _wrap(Text.assemble(tag, ": ", (printable(block.title), "bold")), console, width)
-            for name, text in parts_of(block):
+            for name, text in list_parts(block):
                 for index, line in enumerate(_wrap(Text(text), console, width and width - 12)):
                     yield Text.assemble((f"  {'' if index else name:10}", "dim"), line)
 
@@ -83,7 +85,7 @@ def _wrap(text: Text, console: Console, width: int | None) -> Sequence[Text]:
     return list(text.wrap(console, max(width, 20))) if width else [text]
 
 
-def _facts(facts: Facts, width: int) -> Iterator[Text]:
+def _lay_out_facts(facts: Facts, width: int) -> Iterator[Text]:
     line = Text()
     for name, value in facts.pairs:
         fact = Text.assemble((printable(name) + " ", "dim"), (printable(value), "bold"), "   ")
@@ -94,7 +96,7 @@ def _facts(facts: Facts, width: int) -> Iterator[Text]:
     yield line
 
 
-def _grid(grid: Grid, room: int | None) -> Iterator[Text]:
+def _lay_out_grid(grid: Grid, room: int | None) -> Iterator[Text]:
     """Laid out here because a Rich table squeezes numbers too when short of room, and only names may be cut."""
     widths = [
         min(max(map(cell_len, column)), _PIPED_NAME_WIDTH) for column in zip(grid.labels, *grid.cells, strict=True)
@@ -129,6 +131,7 @@ def _choose_cut(names: Sequence[str], width: int) -> float:
 
 
 def _fit_cell(name: str, width: int, head: float) -> str:
+    """Pad or cut a name to the width. `head` is the share of what is kept that comes from its start."""
     if cell_len(name) > width:
         tail = set_cell_size(name[::-1], int((width - 1) * (1 - head))).rstrip()[::-1]
         name = f"{set_cell_size(name, width - 1 - cell_len(tail)).rstrip()}…{tail}"

@@ -1,6 +1,6 @@
 """The one rule for every file that rubyperf writes.
 
-It may replace an earlier output of its own sort, anything else only with --force, and an input never. It is written
+It may replace an earlier output of its own type, anything else only with --force, and an input never. It is written
 whole or not at all.
 """
 
@@ -20,12 +20,12 @@ _END_BYTES = 1 << 16
 @dataclass(frozen=True)
 class OutputType:
     name: str
-    made: Callable[[Path], bool]
-    """Whether this file is an output of the sort."""
+    is_own: Callable[[Path], bool]
+    """Whether a file is an output of this type."""
 
 
-def marked_by(pattern: bytes) -> Callable[[Path], bool]:
-    """For a sort that has a mark near its start or its end."""
+def make_mark_test(pattern: bytes) -> Callable[[Path], bool]:
+    """A test for files that have this mark near their start or their end."""
 
     def is_marked(path: Path) -> bool:
         with path.open("rb") as file:
@@ -36,12 +36,14 @@ def marked_by(pattern: bytes) -> Callable[[Path], bool]:
     return is_marked
 
 
-REPORT = OutputType("a rubyperf report", marked_by(rb'\A<!doctype html>.*<body class="rubyperf">'))
-JUNIT = OutputType("rubyperf's JUnit report", marked_by(rb'\A<\?xml[^>]*>\s*<testsuites>\s*<testsuite name="rubyperf"'))
+REPORT = OutputType("a rubyperf report", make_mark_test(rb'\A<!doctype html>.*<body class="rubyperf">'))
+JUNIT = OutputType(
+    "rubyperf's JUnit report", make_mark_test(rb'\A<\?xml[^>]*>\s*<testsuites>\s*<testsuite name="rubyperf"')
+)
 
 
 def check_writable(
-    path: Path, sort: OutputType, inputs: Iterable[str | Path] = (), *, force: bool | None = False
+    path: Path, output_type: OutputType, inputs: Iterable[str | Path] = (), *, force: bool | None = False
 ) -> None:
     """Raise unless the file may be written. `force` is None where there is no such flag."""
     if path.is_dir():
@@ -50,13 +52,13 @@ def check_writable(
         return
     if any(Path(each).is_file() and path.samefile(each) for each in inputs):
         raise UsageError(f"{path}: this is one of the files being read, so it is left alone. Choose another name.")
-    if not (force or is_replaceable(path, sort)):
+    if not (force or is_replaceable(path, output_type)):
         way_out = "delete it" if force is None else "overwrite it with --force"
-        raise UsageError(f"{path}: the file exists, and is not {sort.name}. Choose another name, or {way_out}.")
+        raise UsageError(f"{path}: the file exists, and is not {output_type.name}. Choose another name, or {way_out}.")
 
 
-def is_replaceable(path: Path, sort: OutputType) -> bool:
-    return not path.stat().st_size or (os.access(path, os.R_OK) and sort.made(path))
+def is_replaceable(path: Path, output_type: OutputType) -> bool:
+    return not path.stat().st_size or (os.access(path, os.R_OK) and output_type.is_own(path))
 
 
 @contextlib.contextmanager

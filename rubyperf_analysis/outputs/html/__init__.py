@@ -18,7 +18,7 @@ from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.drawing import Drawing, Tree
 from rubyperf_analysis.charts.interactive import describe_figure, describe_traces
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.outputs.blocks import Block, parts_of
+from rubyperf_analysis.outputs.blocks import Block, list_parts
 
 
 @functools.cache
@@ -27,7 +27,7 @@ def _make_environment() -> jinja2.Environment:
     made = jinja2.Environment(loader=loader, autoescape=True, undefined=undefined, trim_blocks=True, lstrip_blocks=True)
     made.filters |= {
         "printable": printable,
-        "parts": parts_of,
+        "parts": list_parts,
         "code_spans": lambda text: re.split(r"`([^`]+)`", printable(text)),
         "class_name": lambda block: type(block).__name__,
         "for_scripts": _prepare_for_scripts,
