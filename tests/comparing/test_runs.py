@@ -3,6 +3,7 @@
 import pytest
 
 import rubyperf_analysis as rp
+from tests.helpers import DATA
 from tests.synthetic.logs import traffic, write
 
 SHOP = {"/a": 0.05, "/b": 0.02, "/c": 0.1}
@@ -42,3 +43,8 @@ def test_hosts_with_new_names_still_show_what_their_logs_show_together(before, t
 def test_hosts_that_drift_both_ways_are_no_change(before, tmp_path):
     after = fleet(tmp_path / "after", [0.8, 1.3, 1.1, 0.9, 1.25, 1.4], 1)
     assert rp.compare(before, after).verdict == "inconclusive"
+
+
+def test_the_interval_of_two_hosts_is_the_same_each_time():
+    before, after = (rp.load(DATA / f"production/pg-01/{side}/web-*/production.log.gz") for side in ("before", "after"))
+    assert len({round(rp.compare(before, after).overall.ratio_high[0], 6) for _ in range(5)}) == 1
