@@ -6,21 +6,10 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from rubyperf_analysis.causes.base import Cause, Claim, Dismissal, Doubt, Stage, Subject
-from rubyperf_analysis.causes.evidence import (
-    HOST_METRICS,
-    PUMA_STATS,
-    RAILS_LOG,
-    commonest,
-    list_names,
-    times,
-)
+from rubyperf_analysis.causes.shared.claims import find_commonest, measure_slowness
+from rubyperf_analysis.causes.shared.wording import HOST_METRICS, PUMA_STATS, RAILS_LOG, format_ratio, list_names
 from rubyperf_analysis.common import units
-from rubyperf_analysis.incidents.parts import (
-    FAILURES,
-    IS_FAILURE,
-    IS_TROUBLED,
-    ratio_to_usual,
-)
+from rubyperf_analysis.incidents.parts import FAILURES, IS_FAILURE, IS_TROUBLED, median_of
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
@@ -28,166 +17,137 @@ if TYPE_CHECKING:
 ID = "bad-host"
 LEAST_RATIO, ACTIONS_SHARE = 1.5, 0.6
 """In this share of the actions, even the host's quicker requests take this many times as long as the other hosts'."""
-FAILING_RATIO, FEWEST_FAILURES = 10.0, 5
-FEWEST_REQUESTS = 15
-STANDING_REQUESTS = 50
-"""With no healthy time, a host must have served this many."""
+SLOWER_ACTION_RATIO = 0.8 * LEAST_RATIO
+"""One action has few requests, so it counts toward that share from a lower ratio."""
+FAILING_RATIO, FEWEST_FAILURES, FEWEST_FAILING_ACTIONS = 10.0, 5, 3
+"""A host's requests fail this many times as often as the others'. In fewer actions, the fault is those actions'."""
+FEWEST_REQUESTS, STANDING_REQUESTS = 15, 50
+"""A host must have served this many in an episode, and this many where there is no healthy time."""
+BUSIER_RATIO = 1.6
+"""A host with this many times another's traffic may be slow for that alone."""
+FEWEST_TROUBLED, RESTART_S = 3, 120.0
+"""A host is down if this many requests failed or were sent again. If it is away for less, it may be restarting."""
 REMEDY = (
     "Take the host out of the balancer, if the others have room. Then compare it with them: its release, its settings, "
     "its instance type, its disk, and what else runs on it."
 )
-RESTART_S = 120.0
-"""A host that is away for less than this may only be restarting."""
+ALERT = "one host's median request time, or its error rate, is twice that of the others for five minutes"
 _SERVER_OUTPUT = "Add nginx's error log, and what the server printed on that host."
 _HOST = pl.col("host")
 
 
-def _ratios(rows: pl.DataFrame, host: str, part: str) -> pl.DataFrame:
-    """For each endpoint, the host's lower quartile and median over those of the other hosts at the same time."""
-    value, is_own = pl.col(part) + 0.002, (_HOST == host)
-
-    def ratio(quantile: float) -> pl.Expr:
-        return value.filter(is_own).quantile(quantile, "linear") / value.filter(~is_own).quantile(quantile, "linear")
-
-    sound = rows.select("endpoint", "host", "is_failure", part).filter(~IS_FAILURE).drop_nulls([part, "host"])
-    found = sound.group_by("endpoint").agg(
-        low=ratio(0.25), usual=ratio(0.5), count=pl.min_horizontal(is_own.sum(), (~is_own).sum())
-    )
-    return found.filter(pl.col("count") >= 2)
+def _compare_host(rows: pl.DataFrame, host: str, part: str) -> pl.DataFrame:
+    """For each endpoint, the host's lower quartile (`low`) and median (`usual`) over those of the other hosts."""
+    value = pl.col(part) + 0.002
+    sound = rows.select("endpoint", "is_failure", value, is_own=_HOST == host).filter(~IS_FAILURE, value.is_not_null())
+    figures = {"low": pl.col(part).quantile(0.25, "linear"), "usual": pl.median(part), "count": pl.len()}
+    sides = sound.group_by("endpoint", "is_own").agg(**figures)
+    both = sides.filter("is_own").join(sides.filter(is_own=False), on="endpoint", nulls_equal=True)
+    ratios = (pl.col(name) / pl.col(f"{name}_right") for name in ("low", "usual"))
+    return both.select(*ratios, pl.min_horizontal("count", "count_right")).filter(pl.col("count") >= 2)
 
 
-def _slow_host(case: "Case", host: str) -> Claim | None:
-    inside, whole = (_ratios(case.rows, host, part) for part in ("inside_s", "latency_s"))
-    is_inside = _holds(inside)
-    if not is_inside and not _holds(whole):
+def _is_slower(ratios: pl.DataFrame) -> bool:
+    low = ratios["low"]
+    is_large = ratios["count"].sum() >= FEWEST_REQUESTS and (median_of(low) or 0) >= LEAST_RATIO
+    return is_large and (low >= SLOWER_ACTION_RATIO).sum() / low.len() >= ACTIONS_SHARE
+
+
+def _claim_slow(case: "Case", host: str, inside: pl.DataFrame) -> Claim | None:
+    is_inside = _is_slower(inside)
+    ratios = inside if is_inside else _compare_host(case.rows, host, "latency_s")
+    if not _is_slower(ratios):
         return None
-    ratios = inside if is_inside else whole
-    ratio = float(ratios.select(pl.median("usual")).item())
-    earlier = _ratios(case.reference, host, "inside_s" if is_inside else "latency_s").select(pl.median("usual")).item()
+    ratio = median_of(ratios["usual"]) or 0
+    earlier = median_of(_compare_host(case.reference, host, "inside_s" if is_inside else "latency_s")["usual"])
     if ratio < LEAST_RATIO * 0.9 * (earlier or 1):
         return None
-    slower = ratios.filter(pl.col("low") >= LEAST_RATIO * 0.8).height
-    others = list_names(sorted(set(case.rows["host"].drop_nulls()) - {host}))
+    slower = int((ratios["low"] >= SLOWER_ACTION_RATIO).sum())
+    others = list_names(sorted(set(case.rows["host"].drop_nulls().unique()) - {host}))
     rows = case.rows.select("host", "latency_s", "inside_s", "usual_inside_s")
     own, rest = (rows.filter(test) for test in (_HOST == host, _HOST != host))
     share = own.height / max(rest.height / rest["host"].n_unique(), 1)
     which, doubt = "Every action" if slower == ratios.height else "Most actions", None
-    if share >= 1.6:
-        doubt = Doubt(
-            f"It also gets {times(share)} the traffic of another, which may be all that is wrong.", HOST_METRICS
-        )
+    if share >= BUSIER_RATIO:
+        rival = f"It also gets {format_ratio(share)} the traffic of another, which may be all that is wrong."
+        doubt = Doubt(rival, HOST_METRICS)
     elif not is_inside:
         doubt = Doubt("The time is added before the action, as by too few threads there or by its network.", PUMA_STATS)
-    elif (rest.select(ratio_to_usual("inside").median()).item() or 1) >= LEAST_RATIO and case.was:
+    elif measure_slowness(rest) >= LEAST_RATIO and case.was:
         doubt = Doubt("The other hosts are slower too, so it may only be hit hardest.", HOST_METRICS)
     elif not case.knows_queue and ratio < 2 * LEAST_RATIO:
         doubt = Doubt("A queue that happened to build there would look the same.", RAILS_LOG)
     elif ratios.height < 3 or ratios["count"].sum() < 2 * FEWEST_REQUESTS:
         doubt = Doubt("So few requests may have been slowed by one of them.", HOST_METRICS)
     parts = ", ".join(
-        f"{words} {times(found.select(pl.median('usual')).item())}"
+        f"{words} {format_ratio(usual)}"
         for part, words in (("db_s", "database time"), ("view_s", "view time"), ("app_s", "the rest"))
-        if case.knows_database and (found := _ratios(case.rows, host, part)).height
+        if case.knows_database and (usual := median_of(_compare_host(case.rows, host, part)["usual"]))
     )
+    count = f"That holds for {slower} of {units.counted(ratios.height, 'action')}, at the same time."
     return Claim(
         Subject("host", host),
         Stage.SLICE,
-        f"{which} on {host} ran {times(ratio)} as long as on {others}",
-        [
-            f"That holds for {slower} of {units.counted(ratios.height, 'action')}, at the same time.",
-            f"By part: {parts}." if parts else "",
-        ],
-        case.sources(),
+        f"{which} on {host} ran {format_ratio(ratio)} as long as on {others}",
+        [count, f"By part: {parts}." if parts else ""],
         rows=_HOST == host,
         at_most_s=None if case.was else float(own["latency_s"].sum()) * (1 - 1 / ratio),
         is_shown=is_inside,
         follows_load=True,
         doubt=doubt,
-        next_capture="" if case.now.readings.where(_HOST == host).machines() else HOST_METRICS,
+        next_capture="" if any(each.host == host for each in case.now.readings.machines) else HOST_METRICS,
     )
 
 
-def _holds(ratios: pl.DataFrame) -> bool:
-    if ratios["count"].sum() < FEWEST_REQUESTS:
-        return False
-    low, share = ratios.select(pl.median("low"), share=(pl.col("low") >= LEAST_RATIO * 0.8).mean()).row(0)
-    return bool(low >= LEAST_RATIO and share >= ACTIONS_SHARE)
-
-
-def _failing_host(case: "Case", host: str) -> Claim | None:
-    own, rest = (case.rows.filter(test) for test in (_HOST == host, _HOST != host))
-    failed, rate = own.filter(IS_FAILURE), rest.select(IS_FAILURE.mean()).item() or 0
-    usual = case.reference.select(IS_FAILURE.filter(_HOST == host).mean()).item() or 0
-    if failed.height < FEWEST_FAILURES or failed.height / own.height < FAILING_RATIO * max(rate, usual, 0.005):
+def _claim_failing(case: "Case", host: str) -> Claim | None:
+    is_own = _HOST == host
+    failed = case.rows.filter(is_own, IS_FAILURE)
+    if failed.height < FEWEST_FAILURES or failed["endpoint"].n_unique() < FEWEST_FAILING_ACTIONS:
         return None
-    if failed["endpoint"].n_unique() < 3:
+    count, rate = case.rows.select(is_own.sum(), IS_FAILURE.filter(~is_own).mean().fill_null(0)).row(0)
+    usual = case.reference.select(IS_FAILURE.filter(is_own).mean()).item() or 0
+    if failed.height / count < FAILING_RATIO * max(rate, usual, 0.005):
         return None
-    error = commonest(failed, "error")
-    return Claim(
-        Subject("host", host),
-        Stage.SLICE,
-        f"Requests fail on {host}, and not on the other hosts",
-        [
-            f"{failed.height:,} of its {own.height:,} requests failed, most with status {commonest(failed, 'status')}"
-            f"{f' and {error}' if error else ''}. On the others {units.percent(rate)} did."
-        ],
-        case.sources(),
-        rows=_HOST == host,
-        parts=(FAILURES,),
-        is_shown=True,
-        doubt=None if error else Doubt("A restart there would look the same.", _SERVER_OUTPUT),
-    )
+    status, error = (find_commonest(failed, column) for column in ("status", "error"))
+    how = f"most with status {status}{f' and {error}' if error else ''}"
+    evidence = [f"{failed.height:,} of its {count:,} requests failed, {how}. On the others {units.percent(rate)} did."]
+    subject, title = Subject("host", host), f"Requests fail on {host}, and not on the other hosts"
+    doubt = None if error else Doubt("A restart there would look the same.", _SERVER_OUTPUT)
+    return Claim(subject, Stage.SLICE, title, evidence, rows=is_own, parts=(FAILURES,), is_shown=True, doubt=doubt)
 
 
-def _absent_hosts(case: "Case") -> Iterator[Claim]:
+def _claim_absent(case: "Case") -> Iterator[Claim]:
     """A host that is drained for a deploy loses no request. One that is down has them fail, or sent to another."""
-    was, now = (
-        rows.select(_HOST.filter(~IS_TROUBLED)).drop_nulls().group_by("host").len()
-        for rows in (case.reference, case.rows)
-    )
-    harmed = case.rows.filter(IS_TROUBLED).height
-    if was.height < 2 or now.is_empty() or harmed < FEWEST_FAILURES - 2:
+    if case.was is None or (harmed := case.rows.select(IS_TROUBLED.sum()).item()) < FEWEST_TROUBLED:
         return
-    served = dict(now.rows())
-    for host, count in was.sort(_HOST.cast(pl.String)).rows():
-        due = count / case.reference.height * case.rows.height
-        if due >= FEWEST_REQUESTS and served.get(host, 0) <= due / 5:
-            is_long = (case.now.seconds or 0) >= RESTART_S
-            yield Claim(
-                Subject("host", host),
-                Stage.SLICE,
-                f"{host} stopped answering",
-                [
-                    f"It served {served.get(host, 0):,} requests, where {due:,.0f} were due.",
-                    f"{harmed:,} failed or were sent again.",
-                ],
-                case.sources(),
-                is_shown=True,
-                follows_load=True,
-                doubt=None if is_long else Doubt("A restart would look the same.", _SERVER_OUTPUT),
-            )
+    served = (rows.select(_HOST.filter(~IS_TROUBLED).drop_nulls())["host"] for rows in (case.reference, case.rows))
+    was, now = (dict(hosts.value_counts().rows()) for hosts in served)
+    is_long = (case.now.seconds or 0) >= RESTART_S
+    doubt = None if is_long else Doubt("A restart would look the same.", _SERVER_OUTPUT)
+    for host in sorted(was) if len(was) >= 2 and now else ():
+        count, due = now.get(host, 0), was[host] / case.reference.height * case.rows.height
+        if due >= FEWEST_REQUESTS and count <= due / 5:
+            subject, title = Subject("host", host), f"{host} stopped answering"
+            evidence = [
+                f"It served {count:,} requests, where {due:,.0f} were due.",
+                f"{harmed:,} failed or were sent again.",
+            ]
+            yield Claim(subject, Stage.SLICE, title, evidence, is_shown=True, follows_load=True, doubt=doubt)
 
 
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
-    hosts = case.rows.group_by("host").agg(pl.len(), harm=case.harm.mean()).drop_nulls("host")
-    hosts = hosts.filter(pl.col("len") >= (FEWEST_REQUESTS if case.was else STANDING_REQUESTS))
-    yield from _absent_hosts(case)
-    if hosts.height < 2:
-        return
-    worst = hosts.sort("harm", _HOST.cast(pl.String), descending=True)["host"].head(min(max(hosts.height // 2, 1), 3))
-    claims = [claim for host in worst if (claim := _slow_host(case, host) or _failing_host(case, host))]
-    yield from claims
-    if not claims and (ratio := _ratios(case.rows, worst[0], "inside_s").select(pl.median("low")).item()):
-        yield Dismissal(
-            f"On {worst[0]}, which was hit most, the usual action took {times(ratio)} as long as elsewhere."
-        )
+    yield from _claim_absent(case)
+    fewest = FEWEST_REQUESTS if case.was else STANDING_REQUESTS
+    hosts = case.rows.group_by("host").agg(pl.len(), harm=case.harm.mean()).rows()
+    ranked = sorted(((harm, host) for host, count, harm in hosts if host is not None and count >= fewest), reverse=True)
+    worst = {host: _compare_host(case.rows, host, "inside_s") for _, host in ranked[: min(len(ranked) // 2, 3)]}
+    found = (_claim_slow(case, host, inside) or _claim_failing(case, host) for host, inside in worst.items())
+    yield from (claims := list(filter(None, found)))
+    for host, inside in list(worst.items())[:1]:
+        if not claims and (ratio := median_of(inside["low"])):
+            yield Dismissal(
+                f"On {host}, which was hit most, the usual action took {format_ratio(ratio)} as long as elsewhere."
+            )
 
 
-CAUSE = Cause(
-    ID,
-    {},
-    _explain,
-    _explain,
-    remedy=REMEDY,
-    alert="one host's median request time, or its error rate, is twice that of the others for five minutes",
-)
+CAUSE = Cause(ID, explain=_explain, inspect=_explain, remedy=REMEDY, alert=ALERT)

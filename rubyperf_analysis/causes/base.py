@@ -1,9 +1,11 @@
 """What the file of a cause provides: checks of one capture, and claims on a case."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING, Literal
+from functools import wraps
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import polars as pl
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 Detection = Finding | list[Finding] | CannotTell | None
 """Nothing means that the capture could have shown the problem, and does not."""
+_T = TypeVar("_T")
 
 
 class Stage(IntEnum):
@@ -35,8 +38,7 @@ class Stage(IntEnum):
     """What users see of any of these: queues, and errors from the proxy."""
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(NamedTuple):
     kind: Literal["service", "action", "frame", "statement", "template", "table", "host", "process", "value", "peer"]
     name: str = ""
     action: str | None = None
@@ -48,8 +50,7 @@ class Subject:
         return ", ".join(dict.fromkeys(filter(None, (self.action, shown))))
 
 
-@dataclass(frozen=True)
-class Doubt:
+class Doubt(NamedTuple):
     """Why a claim is only suspected."""
 
     rival: str
@@ -67,7 +68,8 @@ class Claim:
     title: str
     evidence: Sequence[str]
     """Sentences. Empty ones are left out."""
-    sources: tuple[str, ...]
+    sources: Sequence[str] = ()
+    """The captures that show it, unless those are just the logs of requests."""
     rows: pl.Expr = field(default_factory=lambda: pl.lit(True))
     parts: tuple[str, ...] = EVERY_PART
     is_shown: bool = False
@@ -92,9 +94,12 @@ class Claim:
     next_capture: str = ""
     """What would tell more, though the cause is sure."""
 
+    def stand_alone(self, share: float, cost: str) -> "Claim":
+        """The same claim on no request's time, but on a share of its own capture."""
+        return replace(self, parts=(), share=share, cost=cost)
 
-@dataclass(frozen=True)
-class Dismissal:
+
+class Dismissal(NamedTuple):
     """The captures rule the cause out."""
 
     reason: str
@@ -104,11 +109,12 @@ class Dismissal:
 Check = Callable[["Case"], Iterable[Claim | Dismissal]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cause:
     id: str
     checks: Mapping[str, Callable[[Summary], Detection]] = field(default_factory=dict)
     """Of one capture, by its kind."""
+    _: KW_ONLY
     explain: Check | None = None
     """Of an episode beside its reference."""
     inspect: Check | None = None
@@ -123,8 +129,20 @@ class Cause:
     """For a cause that is no regression of code, and that no gate in CI can catch: the condition to alert on."""
 
 
-def doubted(finding: Finding, why: str, confirm: str) -> Finding:
+def add_doubt(finding: Finding, why: str, confirm: str) -> Finding:
     """The same finding, only suspected. `why` is a sentence to follow its evidence."""
-    return replace(
-        finding, confidence="suspected", evidence=f"{finding.evidence} {why}", confirm=finding.confirm or confirm
-    )
+    evidence = f"{finding.evidence} {why}"
+    return replace(finding, confidence="suspected", evidence=evidence, confirm=finding.confirm or confirm)
+
+
+def cache_by_summary(function: Callable[[Summary], _T]) -> Callable[[Summary], _T]:
+    """As `functools.cache`, but it keeps no summary alive."""
+    results: WeakKeyDictionary[Summary, _T] = WeakKeyDictionary()
+
+    @wraps(function)
+    def look_up(summary: Summary) -> _T:
+        if summary not in results:
+            results[summary] = function(summary)
+        return results[summary]
+
+    return look_up

@@ -6,19 +6,16 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from rubyperf_analysis.causes.base import Cause, Claim, Dismissal, Doubt, Stage, Subject
-from rubyperf_analysis.causes.evidence import (
+from rubyperf_analysis.causes.shared.claims import LOCKLIKE_SHARE, share_in_database
+from rubyperf_analysis.causes.shared.wording import (
     DATABASE_LOG,
     RAILS_LOG,
     STATEMENT_COUNTS,
+    format_ratio,
     quote_statement,
-    times,
 )
 from rubyperf_analysis.common import units
-from rubyperf_analysis.incidents.parts import (
-    INSIDE,
-    share_ending_together,
-    share_of_excess,
-)
+from rubyperf_analysis.incidents.parts import INSIDE, max_of, mean_of, median_of, share_ending_together
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
@@ -27,76 +24,73 @@ ID = "database-slowdown"
 LEAST_RATIO, SURE_RATIO = 1.5, 2.0
 """Of the quicker requests' database time, beyond the ratio of their time in Ruby."""
 ACTIONS_SHARE, FEWEST_ACTIONS = 0.7, 3
+"""It holds for so many actions. A rise in fewer is a slow query."""
 FOREIGN_LOAD = 0.3
 """Statements of another program count if they run for this share of the episode."""
 FOREIGN_DB_SHARE = 0.2
 """And if this much of the time that requests added is the database's. Where it shares their host, Ruby slows too."""
 STEADY_RUBY = 1.3
+"""If time in Ruby rose further than this, threads may be waiting for the GVL."""
 REMEDY = (
     "Look at the database's host and at what else runs on it: reports, backups, a vacuum, a batch job. Move those to a "
     "replica or to the night. If the database's own times did not rise, look at the network and at any proxy between."
 )
+ALERT = "the median database time of a request is twice its usual for five minutes"
 _TITLE = "The database answers every action more slowly"
-_DB, _RUBY = pl.col("db_s"), pl.col("inside_s") - pl.col("db_s")
+_DATABASE = Subject("service", "the database")
 
 
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     if not case.rows.height:
         return
-    db = case.ratios(_DB).filter(pl.col("was") >= 0.0005)
-    ruby = max(case.usual_ratio(_RUBY) or 1, 1)
+    db = case.ratios("db_s").filter(pl.col("was") >= 0.0005)
+    ruby = max(case.usual_ratio("ruby_s") or 1, 1)
     slower = db.filter(pl.col("ratio") >= LEAST_RATIO * ruby)
     is_general = slower.height >= max(ACTIONS_SHARE * db.height, min(FEWEST_ACTIONS, max(db.height, 2)))
-    if claim := _foreign_load(case):
+    if claim := _claim_foreign_load(case):
         yield claim
-    elif is_general and (case.usual_ratio(pl.col("queries"), 0.5) or 1) < LEAST_RATIO:
-        yield _of_actions(case, db, slower.height, ruby)
-    elif claim := _of_totals(case):
+    elif is_general and (case.usual_ratio("queries", 0.5) or 1) < LEAST_RATIO:
+        yield _claim_actions(case, db, slower.height, ruby)
+    elif claim := _claim_totals(case):
         yield claim
     elif db.height >= FEWEST_ACTIONS and slower.height <= db.height / 3:
-        yield Dismissal(
-            f"In {db.height - slower.height} of {db.height} actions, database time rose no more than the rest."
-        )
+        steady = db.height - slower.height
+        yield Dismissal(f"In {steady} of {db.height} actions, database time rose no more than the rest.")
 
 
 def _describe_rise(case: "Case") -> str:
     if not case.knows_database:
         return ""
-    was, now = (units.duration(rows.select(_DB.fill_null(0).mean()).item()) for rows in (case.reference, case.rows))
+    was, now = (units.duration(mean_of(rows["db_s"].fill_null(0))) for rows in (case.reference, case.rows))
     return f"Database time went from {was} to {now} a {case.noun}."
 
 
-def _foreign_load(case: "Case") -> Claim | None:
+def _claim_foreign_load(case: "Case") -> Claim | None:
     """The statements of another program, which the database logged or was seen running."""
+    if not case.now.recording.database.captures:
+        return None
+    is_running = (pl.col("duration_s") >= 1) & ~pl.col("waits_for_lock").fill_null(False)
     running = case.now.database_events.filter(
-        case.now.recording.database.is_foreign,
-        pl.col("duration_s") >= 1,
-        ~pl.col("waits_for_lock").fill_null(False),
-        event="session",
-        state="active",
+        case.now.recording.database.is_foreign, is_running, event="session", state="active"
     )
     logged = case.statements.filter("is_foreign", pl.col("added_s") >= pl.col("total_s") / 2)
     logged = logged.filter(~(pl.col("lock_s") >= pl.col("total_s") / 2).fill_null(False))
     load_s = float(logged["added_s"].sum())
     if load_s < FOREIGN_LOAD * (case.now.seconds or 1e9) and running.is_empty():
         return None
-    if case.knows_database and share_of_excess(case.rows, ("db_s",), INSIDE) < FOREIGN_DB_SHARE:
+    if case.knows_database and share_in_database(case.rows) < FOREIGN_DB_SHARE:
         return None
     row = (logged if logged.height else running).row(0, named=True)
     who = " as ".join(filter(None, (row["application"], row["user"] and f"user {row['user']}"))) or "another program"
-    longest = units.duration(running.select(pl.max("duration_s")).item())
+    longest = units.duration(max_of(running["duration_s"]))
     ran = (
         f"{units.counted(round(logged['count'].sum()), 'statement')} ran for {units.duration(load_s)} in all"
         if logged.height
         else f"{units.counted(running['pid'].n_unique(), 'session')} had run for up to {longest}"
     )
-    is_general = (case.usual_ratio(_DB if case.knows_database else pl.col("inside_s"), 0.5) or 1) >= 1.2
-    is_blocking = (
-        share_ending_together(
-            case.rows.filter("is_slow", pl.col("inside_s") >= 0.5).select("at", "end", seconds="inside_s")
-        )
-        >= 0.4
-    )
+    is_general = (case.usual_ratio("db_s" if case.knows_database else "inside_s", 0.5) or 1) >= 1.2
+    long = case.rows.filter("is_slow", pl.col("inside_s") >= 0.5)
+    is_sure = is_general and share_ending_together(long, "inside_s") < LOCKLIKE_SHARE
     return Claim(
         Subject("statement", row["query"]),
         Stage.ORIGIN,
@@ -104,13 +98,13 @@ def _foreign_load(case: "Case") -> Claim | None:
         [f"Its {ran}, above all {quote_statement(row['query'])}.", _describe_rise(case)],
         case.sources("queries"),
         parts=INSIDE,
-        is_shown=is_general and not is_blocking,
+        is_shown=is_sure,
         follows_load=True,
-        doubt=None if is_general and not is_blocking else Doubt("It may hold a lock, or be a bystander.", DATABASE_LOG),
+        doubt=None if is_sure else Doubt("It may hold a lock, or be a bystander.", DATABASE_LOG),
     )
 
 
-def _of_actions(case: "Case", db: pl.DataFrame, slower: int, ruby: float) -> Claim:
+def _claim_actions(case: "Case", db: pl.DataFrame, slower: int, ruby: float) -> Claim:
     ratio = float(db["ratio"][db.height // 2])
     third = max(db.height // 3, 1)
     added = db.sort("was").select(pl.col("now") - pl.col("was")).to_series()
@@ -121,52 +115,35 @@ def _of_actions(case: "Case", db: pl.DataFrame, slower: int, ruby: float) -> Cla
         doubt = Doubt("One slow statement that every request runs would look the same.", STATEMENT_COUNTS)
     elif ratio < SURE_RATIO * ruby or ruby > STEADY_RUBY or ((case.traffic or 1) >= 2 and case.is_across_recordings):
         doubt = Doubt("Rails also counts a thread's wait for the GVL as database time.", STATEMENT_COUNTS)
-    own = _ratio_of_totals(case)
-    where = "" if own is None else f"By the database's own count the usual statement takes {times(own)} as long"
-    where += "" if own is None else ", so the time is lost on the way to it." if own < 1.3 else "."
+    evidence = [
+        _describe_rise(case),
+        f"It rose in {slower} of {db.height} actions, to about {format_ratio(ratio)} what it was.",
+        f"Their time in Ruby is {format_ratio(ruby)} what it was.",
+    ]
+    if (own := _compare_totals(case)) is not None:
+        lost = ", so the time is lost on the way to it" if own < 1.3 else ""
+        evidence.append(f"By the database's own count the usual statement takes {format_ratio(own)} as long{lost}.")
+    step = "" if case.now.recording.database.captures else f"{DATABASE_LOG} That shows what loads it."
     return Claim(
-        Subject("service", "the database"),
-        Stage.CAPACITY,
-        _TITLE,
-        [
-            _describe_rise(case),
-            f"It rose in {slower} of {db.height} actions, to about {times(ratio)} what it was.",
-            f"Their time in Ruby is {times(ruby)} what it was.",
-            where,
-        ],
-        case.sources(),
-        parts=("db_s",),
-        follows_load=True,
-        doubt=doubt,
-        next_capture="" if case.now.recording.database.captures else f"{DATABASE_LOG} That shows what loads it.",
+        _DATABASE, Stage.CAPACITY, _TITLE, evidence, parts=("db_s",), follows_load=True, doubt=doubt, next_capture=step
     )
 
 
-def _ratio_of_totals(case: "Case") -> float | None:
-    common = (
-        case.statements.filter(pl.col("count") >= 10, pl.col("was_count") >= 10) if case.counts_statements else None
-    )
-    if common is None or common.height < 5:
+def _compare_totals(case: "Case") -> float | None:
+    """The median ratio of the common statements' mean times. None unless the database counts every statement."""
+    if not case.counts_statements:
         return None
-    return float(common.select((pl.col("mean_s") / pl.col("was_mean_s")).median()).item())
+    common = case.statements.filter(pl.col("count") >= 10, pl.col("was_count") >= 10)
+    return median_of(common["mean_s"] / common["was_mean_s"]) if common.height >= 5 else None
 
 
-def _of_totals(case: "Case") -> Claim | None:
-    ratio = _ratio_of_totals(case)
-    if case.knows_database or (ratio or 0) < SURE_RATIO or case.statements["added_s"].sum() < case.excess_s / 5:
+def _claim_totals(case: "Case") -> Claim | None:
+    ratio = 0 if case.knows_database else _compare_totals(case) or 0
+    if ratio < SURE_RATIO or case.statements["added_s"].sum() < case.excess_s / 5:
         return None
-    return Claim(
-        Subject("service", "the database"),
-        Stage.CAPACITY,
-        _TITLE,
-        [f"By the database's own count, the usual statement takes {times(ratio or 0)} as long as it did."],
-        case.sources("queries"),
-        parts=INSIDE,
-        follows_load=True,
-        doubt=Doubt("A host that is slower as a whole would look the same.", RAILS_LOG),
-    )
+    evidence = [f"By the database's own count, the usual statement takes {format_ratio(ratio)} as long as it did."]
+    sources, doubt = case.sources("queries"), Doubt("A host that is slower as a whole would look the same.", RAILS_LOG)
+    return Claim(_DATABASE, Stage.CAPACITY, _TITLE, evidence, sources, parts=INSIDE, follows_load=True, doubt=doubt)
 
 
-CAUSE = Cause(
-    ID, {}, _explain, remedy=REMEDY, alert="the median database time of a request is twice its usual for five minutes"
-)
+CAUSE = Cause(ID, explain=_explain, remedy=REMEDY, alert=ALERT)

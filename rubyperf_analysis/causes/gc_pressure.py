@@ -6,16 +6,13 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from rubyperf_analysis.causes import call_counts as counts
-from rubyperf_analysis.causes import profiles
 from rubyperf_analysis.causes.base import Cause, Claim, Detection, Dismissal, Stage, Subject
-from rubyperf_analysis.causes.evidence import describe_counts
+from rubyperf_analysis.causes.shared import calls, kinds, profiles
+from rubyperf_analysis.causes.shared.wording import describe_counts, format_means
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
-from rubyperf_analysis.incidents.parts import INSIDE, excess_of
+from rubyperf_analysis.incidents.parts import INSIDE, mean_of, sum_excess
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.profile import Portion, share_under
-from rubyperf_analysis.kinds.timeline import gc_time
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
@@ -23,10 +20,11 @@ if TYPE_CHECKING:
 
 ID = "gc-pressure"
 MIN_SHARE = 0.20
+"""Of a profile, or of the time that a timeline's threads ran."""
 USUAL_SHARE = 0.15
 """A sampled share is confirmed only if its 95% interval lies above this, which healthy programs reach."""
-MIN_HELD_S = 0.1
-MIN_PAUSES = 3
+MIN_HELD_S, MIN_PAUSES = 0.1, 3
+"""In a shorter timeline, or with fewer pauses, one major collection would make the share."""
 ADDED_SHARE, PROFILED_SHARE = 0.5, 0.25
 """Of an episode's added time: by the log, and by a pair of profiles, which miss samples during GC."""
 _NEW_REMEDY = (
@@ -34,8 +32,11 @@ _NEW_REMEDY = (
     "that the process now keeps, which makes each major collection longer."
 )
 _SUSPICIOUS_MISS_RATE = 0.1
+"""stackprof with `ignore_gc` counts the samples during GC as missed."""
 _CLOCK_SHARE = 0.5
+"""Of the system calls. Other code reads the CPU clock too, but seldom."""
 _PROFILED_RISE, _FEWEST_SAMPLES = 3.0, 1000
+"""Between two profiles of an idle thread with this many samples, GC's share must rise by this ratio."""
 
 # Marking, sweeping and compaction. Not allocation or the write barrier, though their names hold `gc` too.
 _COLLECTING = (
@@ -53,44 +54,42 @@ _REMEDY = (
 )
 
 
-def _in_profile(summary: Summary) -> Detection:
-    if blind := profiles.cannot_time(summary):
+def _detect_in_profile(summary: Summary) -> Detection:
+    if blind := profiles.check_timed(summary):
         return blind
     totals = summary.tables["totals"].row(0, named=True)
     if totals["gc_samples"] is None or not totals["samples"]:
-        return _in_stacks(summary)
+        return _detect_in_stacks(summary)
     if totals["gc_samples"] > totals["samples"]:
         return CannotTell("it counts more GC samples than samples")
-    counted = Portion(totals["gc_samples"] / totals["samples"], totals["gc_samples"], exact=True)
+    counted = kinds.profile.Portion(totals["gc_samples"] / totals["samples"], totals["gc_samples"], exact=True)
     if not counted.samples and (totals["missed_samples"] or 0) > _SUSPICIOUS_MISS_RATE * totals["samples"]:
         return CannotTell("it has no GC samples and many missed ones, as when `ignore_gc` is set")
-    return _sampled(summary, counted) if counted.share >= MIN_SHARE else None
+    return _make_finding(summary, counted) if counted.share >= MIN_SHARE else None
 
 
-def _in_stacks(summary: Summary) -> Detection:
-    collecting = share_under(summary, _COLLECTING)
+def _detect_in_stacks(summary: Summary) -> Detection:
+    collecting = kinds.profile.share_under(summary, _COLLECTING)
     if collecting.share >= MIN_SHARE:
-        return _sampled(summary, collecting)
+        return _make_finding(summary, collecting)
     if summary.tables["frames"].filter(pl.col("name").str.contains(f"{_COLLECTING}|{_INTERPRETER}")).is_empty():
         hint = "; `--timeline` does" if profiles.knows_states(summary) else ""
         return CannotTell(f"it shows neither GC samples nor Ruby's own C functions{hint}")
-    if collecting.share + profiles.stripped_share(summary) + profiles.unlisted_share(summary) >= MIN_SHARE:
-        return CannotTell("too much of it is unlisted or has no symbols")
+    if collecting.share + profiles.hidden_share(summary) >= MIN_SHARE:
+        return profiles.HIDDEN
     return None
 
 
-def _sampled(summary: Summary, gc: Portion) -> Finding:
+def _make_finding(summary: Summary, gc: "kinds.profile.Portion") -> Finding:
     error = gc.share * math.sqrt((1 - min(gc.share, 1)) / gc.samples) if gc.samples else 0.0
     is_sure = gc.share - 1.96 * error >= USUAL_SHARE
-    phases = [
-        (phase, profiles.self_share(summary, pl.col("name") == f"({phase})")) for phase in ("marking", "sweeping")
-    ]
-    by_phase = " and ".join(f"{units.percent(share)} {phase}" for phase, share in phases if share)
+    phases = {name: profiles.self_share(summary, pl.col("name") == f"({name})") for name in ("marking", "sweeping")}
+    by_phase = " and ".join(f"{units.percent(share)} {phase}" for phase, share in phases.items() if share)
     return Finding(
         id=ID,
         confidence="confirmed" if is_sure else "suspected",
         title=f"Garbage collection takes {units.percent(gc.share)} of the time",
-        evidence=f"{profiles.amount(gc)} is in GC{f': {by_phase}' if by_phase else ''}.",
+        evidence=f"{profiles.describe_portion(gc)} is in GC{f': {by_phase}' if by_phase else ''}.",
         cost=f"No Ruby code runs meanwhile, in any thread. Without it the work would take up to "
         f"{units.percent(gc.share)} less time.",
         remedy=_REMEDY,
@@ -99,8 +98,8 @@ def _sampled(summary: Summary, gc: Portion) -> Finding:
     )
 
 
-def _in_timeline(summary: Summary) -> Detection:
-    if (gc := gc_time(summary)) is None:
+def _detect_in_timeline(summary: Summary) -> Detection:
+    if (gc := kinds.timeline.gc_time(summary)) is None:
         return CannotTell("its producer logs no GC")
     if gc.held_s < MIN_HELD_S:
         return CannotTell(f"its threads ran for less than {units.duration(MIN_HELD_S)}")
@@ -122,11 +121,11 @@ def _in_timeline(summary: Summary) -> Detection:
     )
 
 
-def _in_calls(summary: Summary) -> Detection:
+def _detect_in_calls(summary: Summary) -> Detection:
     """From 3.1, Ruby reads the process's CPU time as each step of GC begins and ends. That is a real system call."""
     reads = int(summary.tables["cpu_clock"]["cpu_clock"].sum()) if "cpu_clock" in summary.tables else 0
-    total = counts.calls(summary)
-    if counts.too_few(summary) or reads < _CLOCK_SHARE * total:
+    total = calls.count_calls(summary)
+    if calls.check_size(summary) or reads < _CLOCK_SHARE * total:
         return CannotTell("this needs a profile, or a timeline of the threads")
     return Finding(
         id=ID,
@@ -143,36 +142,31 @@ def _in_calls(summary: Summary) -> Detection:
 
 def describe_gc_rise(case: "Case") -> str:
     """Empty unless GC accounts for much of the added time."""
-    added_s = float(case.rows.select(excess_of(*INSIDE).sum()).item() or 0)
+    added_s = sum_excess(case.rows, *INSIDE)
     lead = next(iter(case.slowdowns), None)
     if added_s <= 0 or (lead and lead.growth):
         return ""
-    was, now = (rows.select(pl.mean("gc_logged_s")).item() for rows in (case.reference, case.rows))
+    was, now = case.means("gc_logged_s")
     if was is not None and now is not None and (now - was) * case.rows.height >= ADDED_SHARE * added_s:
-        return f"GC time went from {units.duration(was)} to {units.duration(now)} a {case.noun}."
-    rates = [period.readings.gain_each_second("gc_s") for period in (case.was, case.now) if period]
-    if (
-        case.now.seconds
-        and rates[0] is not None
-        and (rates[-1] or 0) - rates[0] >= PROFILED_SHARE * added_s / case.now.seconds
-    ):
-        return f"By GC.stat, it went from {units.duration(rates[0])} to {units.duration(rates[-1])} in each second."
-    was_share, now_share = map(_gc_share_of_wall, (case.was, case.now)) if case.is_across_recordings else (None, None)
+        return f"GC time went {format_means(case, 'gc_logged_s')} a {case.noun}."
+    was, now = (period.readings.measure_rate("gc_s") if period else None for period in (case.was, case.now))
+    if case.now.seconds and was is not None and (now or 0) - was >= PROFILED_SHARE * added_s / case.now.seconds:
+        return f"By GC.stat, it went from {units.duration(was)} to {units.duration(now)} in each second."
+    was_share, now_share = map(_get_idle_gc_share, (case.was, case.now)) if case.is_across_recordings else (None, None)
     if case.profiles is None and case.now.seconds and was_share is not None and now_share is not None:
         added_gc_s = (now_share - was_share) * case.process_count * case.now.seconds
         if now_share >= _PROFILED_RISE * was_share and added_gc_s >= PROFILED_SHARE * added_s:
             return f"GC went from {units.percent(was_share)} to {units.percent(now_share)} of the profile."
-    shares = case.profiles.gc() if case.profiles else None
+    shares = case.profiles.measure_gc() if case.profiles else None
     if shares and shares[1] - shares[0] >= PROFILED_SHARE * added_s / case.inside_s:
         return f"GC went from {units.percent(shares[0])} to {units.percent(shares[1])} of the profile."
     return ""
 
 
-def _gc_share_of_wall(period: "Period | None") -> float | None:
+def _get_idle_gc_share(period: "Period | None") -> float | None:
     """A profile of a server's idle main thread names no code, but it still counts every pause of the process."""
-    totals = (
-        [each.totals for each in period.recording.of_kind("profile") if each.summary.basis == "wall"] if period else []
-    )
+    captures = period.recording.of_kind("profile") if period else []
+    totals = (each.totals for each in captures if each.summary.basis == "wall")
     return next((each["gc_share"] for each in totals if (each["samples"] or 0) >= _FEWEST_SAMPLES), None)
 
 
@@ -190,8 +184,10 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
             follows_load=True,
             remedy=_NEW_REMEDY,
         )
-    elif (now := case.rows.select(pl.mean("gc_logged_s")).item()) is not None:
+    elif (now := mean_of(case.rows["gc_logged_s"])) is not None:
         yield Dismissal(f"GC took {units.duration(now)} of the mean {case.noun}.")
 
 
-CAUSE = Cause(ID, {"profile": _in_profile, "timeline": _in_timeline, "calls": _in_calls}, _explain)
+CAUSE = Cause(
+    ID, {"profile": _detect_in_profile, "timeline": _detect_in_timeline, "calls": _detect_in_calls}, explain=_explain
+)

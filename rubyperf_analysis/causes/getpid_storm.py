@@ -1,22 +1,21 @@
 """Code that guards against forks asks for Process.pid in a hot path, and each ask is a system call."""
 
-from rubyperf_analysis.causes import call_counts as counts
-from rubyperf_analysis.causes.base import Cause, Detection, doubted
+from rubyperf_analysis.causes.base import Cause, Detection, add_doubt
+from rubyperf_analysis.causes.shared import calls
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.kinds.base import Summary
 
 ID = "getpid-storm"
-_FEWEST_CALLS = 1000
-# Before 3.3 the VM itself calls getpid as threads block and wake: 14% of a healthy Puma's calls, and up to 40%.
-_LEAST_SHARE = 0.5
+_FEWEST_CALLS, _LEAST_SHARE = 1000, 0.5
+"""Before 3.3 the VM itself calls getpid as threads block and wake: 14% of a healthy Puma's calls, and up to 40%."""
 
 
-def _check(summary: Summary) -> Detection:
-    asks, total = counts.calls(summary, "getpid"), counts.calls(summary)
-    if not counts.is_system(summary) or asks < max(_FEWEST_CALLS, _LEAST_SHARE * total):
-        return counts.blind_to(summary, "getpid", "getpid")
-    if not (counts.looks_unfiltered(summary) or summary.partial):
+def _detect(summary: Summary) -> Detection:
+    asks, total = calls.count_calls(summary, "getpid"), calls.count_calls(summary)
+    if not calls.is_system(summary) or asks < max(_FEWEST_CALLS, _LEAST_SHARE * total):
+        return calls.check_coverage(summary, "getpid", "getpid")
+    if not (calls.is_unfiltered(summary) or summary.partial):
         return CannotTell("the trace seems to be filtered, so getpid's share of the calls is unknown")
     found = Finding(
         id=ID,
@@ -33,8 +32,10 @@ def _check(summary: Summary) -> Detection:
     )
     if summary.partial:
         why = "Part of the capture is missing, so their real share may be smaller."
-        return doubted(found, why, "Run `timeout -s INT 10 strace -f -c -o calls.txt -p PID`, and summarize calls.txt.")
-    return counts.weighed(found, summary)
+        return add_doubt(
+            found, why, "Run `timeout -s INT 10 strace -f -c -o calls.txt -p PID`, and summarize calls.txt."
+        )
+    return calls.doubt_if_idle(found, summary)
 
 
-CAUSE = Cause(ID, {"calls": _check})
+CAUSE = Cause(ID, {"calls": _detect})

@@ -2,9 +2,16 @@
 
 import polars as pl
 
-from rubyperf_analysis.causes import call_counts as counts
 from rubyperf_analysis.causes.base import Cause, Detection
-from rubyperf_analysis.causes.gvl_traces import HELD_NS, SHORTEST_NS, TOO_BRIEF, thread_label, time, worst_trace
+from rubyperf_analysis.causes.shared import calls
+from rubyperf_analysis.causes.shared.timelines import (
+    HELD_NS,
+    SHORTEST_NS,
+    TOO_BRIEF,
+    format_ns,
+    judge_traces,
+    name_thread,
+)
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.kinds.base import Summary, Tables
@@ -15,6 +22,7 @@ LEAST_SHARE = 0.25
 _BUSY_THREAD_SHARE = 0.1
 """A thread is busy if it ran for this part of what the average thread did."""
 _HANDOVER_SHARE = 0.5
+"""From this share of the system calls, the user is told that a timeline would show more."""
 
 _REMEDY = (
     "Threads cannot run Ruby in parallel. If the host has cores and memory to spare, add processes, up to one for "
@@ -39,24 +47,25 @@ def _judge(tables: Tables) -> Detection:
         confidence="confirmed",
         title="More threads have work to do than one GVL can serve",
         evidence=(
-            f"For {time(saturated_ns)} of the trace's {time(duration_ns)}, the lock was held "
+            f"For {format_ns(saturated_ns)} of the trace's {format_ns(duration_ns)}, the lock was held "
             f"{min(held_ns / saturated_ns, 1):.0%} of the time, and on average {queued_ns / saturated_ns:.1f} threads "
-            f"queued for it. The one that waited longest was {thread_label(tables, worst['tid'])}, which ran for "
-            f"{time(worst['held_ns'])} and wanted the lock for {time(worst['wants_gvl_ns'])}."
+            f"queued for it. The one that waited longest was {name_thread(tables, worst['tid'])}, which ran for "
+            f"{format_ns(worst['held_ns'])} and wanted the lock for {format_ns(worst['wants_gvl_ns'])}."
         ),
         cost=(
-            f"The {units.counted(busy.height, 'busy thread')} waited {time(waited_ns)} to run for {time(ran_ns)}, "
-            f"so their Ruby code took {(waited_ns + ran_ns) / ran_ns:.1f} times as long as it would without waiting."
+            f"The {units.counted(busy.height, 'busy thread')} waited {format_ns(waited_ns)} to run for "
+            f"{format_ns(ran_ns)}, so their Ruby code took {(waited_ns + ran_ns) / ran_ns:.1f} times as long as it "
+            "would without waiting."
         ),
         remedy=_REMEDY,
         share=saturated_ns / duration_ns,
     )
 
 
-def _in_calls(summary: Summary) -> CannotTell:
+def _detect_in_calls(summary: Summary) -> CannotTell:
     """No finding, since futex is up to 80% of a healthy threaded server's calls too."""
-    handovers, total = counts.calls(summary, r"futex\w*|sched_yield"), counts.calls(summary)
-    if counts.too_few(summary) or handovers < _HANDOVER_SHARE * total:
+    handovers, total = calls.count_calls(summary, r"futex\w*|sched_yield"), calls.count_calls(summary)
+    if calls.check_size(summary) or handovers < _HANDOVER_SHARE * total:
         return CannotTell("this needs a timeline of the threads, from the gvl-tracing gem or Vernier")
     return CannotTell(
         f"{units.percent(handovers / total)} of the calls are futex or sched_yield, so threads are handing the GVL to "
@@ -66,4 +75,4 @@ def _in_calls(summary: Summary) -> CannotTell:
     )
 
 
-CAUSE = Cause(ID, {"timeline": lambda summary: worst_trace(summary, _judge), "calls": _in_calls})
+CAUSE = Cause(ID, {"timeline": lambda summary: judge_traces(summary, _judge), "calls": _detect_in_calls})

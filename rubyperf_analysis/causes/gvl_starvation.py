@@ -6,39 +6,47 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from rubyperf_analysis.causes.base import Cause, Claim, Detection, Doubt, Stage, Subject
-from rubyperf_analysis.causes.evidence import HOST_METRICS
-from rubyperf_analysis.causes.gvl_traces import HELD_NS, SHORTEST_NS, TOO_BRIEF, thread_label, time, worst_trace
+from rubyperf_analysis.causes.shared import kinds
+from rubyperf_analysis.causes.shared.claims import find_commonest
+from rubyperf_analysis.causes.shared.timelines import (
+    HELD_NS,
+    SHORTEST_NS,
+    TOO_BRIEF,
+    format_ns,
+    judge_traces,
+    name_thread,
+)
+from rubyperf_analysis.causes.shared.wording import HOST_METRICS
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.incidents.parts import AT, END, INSIDE
-from rubyperf_analysis.incidents.slowdowns import Neighbours, find_neighbours
+from rubyperf_analysis.incidents.parts import AT, END, INSIDE, RUBY_ROLES
 from rubyperf_analysis.kinds.base import Tables
-from rubyperf_analysis.kinds.timeline import STATES
-from rubyperf_analysis.kinds.timeline.contention import timeslice
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
+    from rubyperf_analysis.incidents.slowdowns import Neighbours
 
 ID = "gvl-starvation"
-FEWEST_STALLS = 5
+FEWEST_STALLS, _TELLING_STALLS = 5, 2
+"""So many stalls show the problem, and so many keep it from being ruled out."""
 LEAST_SHARE = 0.2
 """Of the time that the lock is in use. A housekeeping thread that wakes once a second loses 0.1."""
 SHORT_TIMESLICE_NS = 20_000_000
+"""A timeslice this short has been shortened already."""
 MORE_OFTEN, SHORTEST_HOG_S = 3.0, 0.2
 """In a log: an action or job that is new or this many times as frequent, and runs for two timeslices or more."""
 HOG_SHARE = 0.15
 """It has this much of all the time in the application."""
-LEAST_ADDED_S = 0.05
-"""Others take this much longer beside it, and not without it."""
+FEWEST_BESIDE = 5
+"""So many other requests ran beside it."""
 JOB_DUTY = 0.5
 """A new job inside a web process runs for this much of the episode."""
 BUSY_CORES = 0.6
 """While it runs, its process uses this much of a CPU."""
-_TELLING_STALLS = 2
-"""From this many, the problem is not ruled out."""
-_MANY_STALLS = 20
-_STALLED_SHARE_OF_WAITING = 0.5
+_MANY_STALLS, _STALLED_SHARE_OF_WAITING = 20, 0.5
+"""A thread is IO-bound if it stalls this often, or if stalls are this much of its wait for the lock."""
 _BRIEF_LIFE_SHARE = 0.2
+"""Of the trace. Threads that live for less, such as one for each request, count together."""
 
 _MOVE_IT = (
     "Take the CPU-bound work out of this process: give it a job queue or workers of its own. "
@@ -51,7 +59,7 @@ _SHORTEN_IT = (
 
 
 def _judge(tables: Tables) -> Detection:
-    threads = _stalled_threads(tables)
+    threads = _list_stalled_threads(tables)
     victims = threads.filter((pl.col("count") >= FEWEST_STALLS) | pl.col("is_brief"))
     if victims["count"].sum() < FEWEST_STALLS or victims["stalled_ns"].sum() < SHORTEST_NS:
         return TOO_BRIEF if threads["count"].sum() >= _TELLING_STALLS else None
@@ -61,38 +69,38 @@ def _judge(tables: Tables) -> Detection:
 
     victim = victims.row(0, named=True)
     stalls = tables["stalls"].filter(pl.col("tid").is_in(victims["tid"].implode()))
-    timeslice_ns = 1000 * timeslice(stalls)[0]
+    timeslice_ns = 1000 * kinds.timeline.contention.timeslice(stalls)[0]
     holders = stalls.filter(tid=victim["tid"]).group_by("holder_tid").agg(pl.col("stalled_ns").sum())
     holder_tid = holders.sort(-pl.col("stalled_ns"), "holder_tid")["holder_tid"][0]
     holder_ns = tables["threads"].filter(tid=holder_tid).select(HELD_NS).item()
     duration_ns = tables["traces"]["duration_ns"].item()
-    name, holder = thread_label(tables, victim["tid"]), thread_label(tables, holder_tid)
-    others = (
-        f" {units.counted(victims.height - 1, 'other thread')} waited in the same way." if victims.height > 1 else ""
-    )
+    name, holder = name_thread(tables, victim["tid"]), name_thread(tables, holder_tid)
+    lost_ns = victim["stalled_ns"]
+    more = units.counted(victims.height - 1, "other thread")
+    others = f" {more} waited in the same way." if victims.height > 1 else ""
     return Finding(
         id=ID,
         confidence="confirmed",
         title="An IO-bound thread waits out a timeslice of the GVL each time it wakes",
         evidence=(
             f"{name[0].upper()}{name[1:]} woke up {units.counted(victim['count'], 'time')} behind a thread that ran "
-            f"until it was preempted, and waited {time(victim['stalled_ns'] / victim['count'])} each time. "
-            f"The timeslice seen is {time(timeslice_ns)}. The main holder was {holder}, "
-            f"which ran for {time(holder_ns)} of the trace's {time(duration_ns)}.{others}"
+            f"until it was preempted, and waited {format_ns(lost_ns / victim['count'])} each time. "
+            f"The timeslice seen is {format_ns(timeslice_ns)}. The main holder was {holder}, "
+            f"which ran for {format_ns(holder_ns)} of the trace's {format_ns(duration_ns)}.{others}"
         ),
         cost=(
-            f"That thread lost {time(victim['stalled_ns'])}, {units.percent(victim['stalled_ns'] / victim['life_ns'])} "
-            f"of its time, and ran for {time(victim['held_ns'])}. It waits again after every query, read or write."
+            f"That thread lost {format_ns(lost_ns)}, {units.percent(lost_ns / victim['life_ns'])} of its time, and ran "
+            f"for {format_ns(victim['held_ns'])}. It waits again after every query, read or write."
         ),
         remedy=_MOVE_IT + _SHORTEN_IT if timeslice_ns > SHORT_TIMESLICE_NS else _MOVE_IT,
-        share=victim["stalled_ns"] / duration_ns,
+        share=lost_ns / duration_ns,
     )
 
 
-def _stalled_threads(tables: Tables) -> pl.DataFrame:
-    """The threads for which stalls matter, worst first. Brief ones, such as one for each request, count together."""
+def _list_stalled_threads(tables: Tables) -> pl.DataFrame:
+    """The threads for which stalls matter, worst first."""
     stalls = tables["stalls"].group_by("tid").agg(pl.col("count", "stalled_ns").sum())
-    life_ns = pl.sum_horizontal(f"{state}_ns" for state in STATES)
+    life_ns = pl.sum_horizontal(f"{state}_ns" for state in kinds.timeline.STATES)
     threads = tables["threads"].with_columns(
         life_ns=life_ns,
         held_ns=HELD_NS,
@@ -114,13 +122,8 @@ def _find_hog(case: "Case") -> tuple[str, bool] | None:
         is_more = was is None or now.count / case.rows.height >= MORE_OFTEN * was.count / case.reference.height
         is_as_slow = was is None or now.low_s < 3 * was.low_s
         is_large = now.count * now.mean_s >= HOG_SHARE * case.inside_s
-        if (
-            is_more
-            and is_large
-            and is_as_slow
-            and now.median_s >= SHORTEST_HOG_S
-            and now.means.get("db_s", 0) < now.mean_s / 2
-        ):
+        is_computing = now.median_s >= SHORTEST_HOG_S and now.means.get("db_s", 0) < now.mean_s / 2
+        if is_more and is_large and is_as_slow and is_computing:
             # The episode is dated by its victims, so the first runs may lie just before it.
             earlier = case.reference.filter(endpoint=name)["at"]
             is_new = case.now.span is not None and not (earlier < case.now.span[0] - 10).any()
@@ -130,7 +133,7 @@ def _find_hog(case: "Case") -> tuple[str, bool] | None:
 
 def _find_job_among_requests(case: "Case") -> tuple[pl.DataFrame, bool] | None:
     """The runs of the job that took most time inside the web's own processes, as with the async adapter."""
-    if case.now.stream != "web" or case.was is None:
+    if case.now.stream != "web" or case.was is None or case.now.recording.served("job").is_empty():
         return None
     now, was = (
         period.recording.served("job")
@@ -141,7 +144,7 @@ def _find_job_among_requests(case: "Case") -> tuple[pl.DataFrame, bool] | None:
     now = now.filter(case.now.touches(AT, END))
     if now.is_empty():
         return None
-    name = now.group_by("endpoint").agg(pl.sum("inside_s")).sort("inside_s", pl.col("endpoint").cast(pl.String))[-1, 0]
+    name = find_commonest(now, "endpoint", pl.col("inside_s"))
     was = was.filter(~case.now.touches(AT, END) | (case.is_across_recordings), endpoint=name)
     return now.filter(endpoint=name), was.is_empty()
 
@@ -151,18 +154,18 @@ def _explain(case: "Case") -> Iterator[Claim]:
         return
     if found := _find_hog(case):
         is_hog = pl.col("endpoint") == found[0]
-        yield from _claim_hog(case, case.rows.filter(is_hog), case.neighbours_of(is_hog), is_new=found[1])
+        yield from _claim_hog(case, case.rows.filter(is_hog), case.find_neighbours(is_hog), is_new=found[1])
     elif job := _find_job_among_requests(case):
         both = pl.concat([case.rows, job[0].with_columns(action_s="inside_s")], how="diagonal")
-        beside = find_neighbours(both, pl.col("stream") == "job", case.now.seconds)
+        beside = case.find_neighbours(pl.col("stream") == "job", both)
         if beside and beside.duty >= JOB_DUTY and job[1]:
             yield from _claim_hog(case, job[0], beside, is_new=True)
 
 
-def _claim_hog(case: "Case", runs: pl.DataFrame, beside: Neighbours | None, *, is_new: bool) -> Iterator[Claim]:
-    if beside is None or beside.count < FEWEST_STALLS or beside.added_s < max(LEAST_ADDED_S, 3 * beside.apart_added_s):
+def _claim_hog(case: "Case", runs: pl.DataFrame, beside: "Neighbours | None", *, is_new: bool) -> Iterator[Claim]:
+    if beside is None or beside.count < FEWEST_BESIDE or not beside.are_delayed:
         return
-    busiest, duty = case.now.readings.busiest("web", "jobs", "ruby"), beside.duty
+    busiest, duty = case.now.readings.find_busiest(*RUBY_ROLES), beside.duty
     if busiest and busiest[1] < duty / 3:
         return
     is_sure = bool(busiest and is_new and busiest[1] >= max(BUSY_CORES * duty, 0.3))
@@ -186,4 +189,4 @@ def _claim_hog(case: "Case", runs: pl.DataFrame, beside: Neighbours | None, *, i
     )
 
 
-CAUSE = Cause(ID, {"timeline": lambda summary: worst_trace(summary, _judge)}, _explain)
+CAUSE = Cause(ID, {"timeline": lambda summary: judge_traces(summary, _judge)}, explain=_explain)

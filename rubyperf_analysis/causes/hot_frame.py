@@ -2,19 +2,17 @@
 
 import polars as pl
 
-from rubyperf_analysis.causes import profiles
-from rubyperf_analysis.causes.base import Cause, Detection, doubted
+from rubyperf_analysis.causes.base import Cause, Detection, add_doubt
+from rubyperf_analysis.causes.shared import kinds, profiles
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
-from rubyperf_analysis.incidents.frames import is_of_time
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.profile import Portion
 
 ID = "hot-frame"
-MIN_SHARE = 0.20
+MIN_SHARE, MIN_LEAD = 0.20, 2.5
+"""A frame has this share of the profile, and this many times that of the next."""
 MIN_NATIVE_SHARE = 0.40
 """A C function gathers the work of all its callers, so a healthy program can have a large one."""
-MIN_LEAD = 2.5
 MAJORITY = 0.5
 """A frame with this share needs no lead over the next."""
 PAIR_SHARE = 0.75
@@ -55,37 +53,40 @@ _IS_KERNEL = _FILE.fill_null("").str.contains(r"^\[kernel|vmlinux")
 _IS_CANDIDATE = ~(_IS_IDLE | _IS_KERNEL | _NAME.str.contains(_NO_ONE_FUNCTION))
 
 
-def _check(summary: Summary) -> Detection:
+def _detect(summary: Summary) -> Detection:
     if summary.basis == "custom":
         return CannotTell("its samples were taken by hand, and measure no cost")
-    if blind := profiles.unfit(summary, FEWEST_SAMPLES):
+    if blind := profiles.check_samples(summary, FEWEST_SAMPLES):
         return blind
-    frames = profiles.running_frames(summary)
-    if isinstance(whole := profiles.running_weight(summary, frames), CannotTell):
+    frames = profiles.list_running_frames(summary)
+    if isinstance(whole := profiles.sum_running_weight(summary, frames), CannotTell):
         return whole
-    ranked = frames.filter(_IS_CANDIDATE).select(
-        "name", "file", "self_samples", share=pl.col("self_weight").fill_null(0) / whole, is_native=_IS_NATIVE
+    # The patterns are costly, and a frame with no time of its own cannot lead.
+    ranked = (
+        frames.filter(pl.col("self_weight") > 0)
+        .filter(_IS_CANDIDATE)
+        .select("name", "file", "self_samples", share=pl.col("self_weight").fill_null(0) / whole, is_native=_IS_NATIVE)
     )
     ranked = ranked.sort(-pl.col("share"), "name", "file")
-    if _leads(ranked):
+    if _has_leader(ranked):
         name, file, samples, share, _ = ranked.row(0)
         next_share = ranked["share"][1] if ranked.height > 1 else 0.0
-        found = _finding(summary, name, file, Portion(share, samples, exact=True), next_share)
+        found = _make_finding(summary, name, file, kinds.profile.Portion(share, samples, exact=True), next_share)
         if share < min(MIN_LEAD * profiles.largest_unlisted_share(summary), MAJORITY):
-            return doubted(found, "The text leaves out rows that may be as large.", "Summarize the dump itself.")
-        if few := profiles.unfit(summary):
-            return doubted(found, f"But {few.reason}.", "Profile for long enough to take 1,000 samples.")
+            return add_doubt(found, "The text leaves out rows that may be as large.", "Summarize the dump itself.")
+        if few := profiles.check_samples(summary):
+            return add_doubt(found, f"But {few.reason}.", "Profile for long enough to take 1,000 samples.")
         return found
-    if few := profiles.unfit(summary):
+    if few := profiles.check_samples(summary):
         return few
     if profiles.self_share(summary, _NAME == "[unknown]") >= MIN_NATIVE_SHARE:
         return CannotTell("too much of it has no symbols")
     if profiles.unlisted_share(summary) >= MIN_SHARE:
-        return CannotTell("the text lists too few of the frames")
+        return profiles.ABRIDGED
     return None
 
 
-def _leads(ranked: pl.DataFrame) -> bool:
+def _has_leader(ranked: pl.DataFrame) -> bool:
     leaders = [*ranked.select("share", "is_native").head(2).rows(), (0, False), (0, False)]
     (share, is_native), (next_share, next_is_native) = leaders[:2]
     is_pair = is_native != next_is_native and share + next_share >= PAIR_SHARE
@@ -93,13 +94,15 @@ def _leads(ranked: pl.DataFrame) -> bool:
     return bool(stands_out and share >= (MIN_NATIVE_SHARE if is_native else MIN_SHARE))
 
 
-def _finding(summary: Summary, name: str, file: str | None, own: Portion, next_share: float) -> Finding:
+def _make_finding(
+    summary: Summary, name: str, file: str | None, own: "kinds.profile.Portion", next_share: float
+) -> Finding:
     may_be_waiting = summary.basis == "wall" and not profiles.knows_states(summary)
-    caller = profiles.own_caller(summary, (pl.col("name") == name) & _FILE.eq_missing(file), leaf=True)
+    caller = profiles.describe_own_caller(summary, (pl.col("name") == name) & _FILE.eq_missing(file), leaf=True)
     if not caller and not {"stacks", "edges"} & summary.tables.keys():
         caller = " This capture shows no callers. A profile with whole stacks would name them."
-    whole = profiles.name_of_whole(summary)
-    if is_of_time(summary):
+    whole = profiles.name_whole(summary)
+    if kinds.profile.is_of_time(summary):
         cost = f"Without it the work would take up to {units.percent(own.share)} less time."
         remedy = (
             "Call it less often before making it faster. Look at its caller for a search inside a loop (use a Hash or "
@@ -112,7 +115,7 @@ def _finding(summary: Summary, name: str, file: str | None, own: Portion, next_s
         id=ID,
         confidence="suspected" if may_be_waiting else "confirmed",
         title=f"{name} dominates the profile",
-        evidence=f"{profiles.amount(own, whole)} is in {name} itself; the next busy frame has "
+        evidence=f"{profiles.describe_portion(own, whole)} is in {name} itself; the next busy frame has "
         f"{units.percent(next_share)}.{caller}",
         cost=cost,
         remedy=remedy,
@@ -122,4 +125,4 @@ def _finding(summary: Summary, name: str, file: str | None, own: Portion, next_s
     )
 
 
-CAUSE = Cause(ID, {"profile": _check}, names_only_a_frame=True)
+CAUSE = Cause(ID, {"profile": _detect}, names_only_a_frame=True)

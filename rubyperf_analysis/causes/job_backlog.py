@@ -1,22 +1,16 @@
 """Jobs wait in their queue, because more come than the workers can do."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from rubyperf_analysis.causes.base import Cause, Claim, Detection, Dismissal, Doubt, Stage, Subject
-from rubyperf_analysis.causes.evidence import (
-    commonest,
-)
+from rubyperf_analysis.causes.shared import kinds
+from rubyperf_analysis.causes.shared.claims import find_commonest
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
-from rubyperf_analysis.incidents.parts import (
-    AT,
-    END,
-)
-from rubyperf_analysis.kinds import series
+from rubyperf_analysis.incidents.parts import AT, END, max_of
 from rubyperf_analysis.kinds.base import Summary
 
 if TYPE_CHECKING:
@@ -33,11 +27,12 @@ REMEDY = (
     "Give the class that fills the queue a queue of its own with a lower weight, so that urgent jobs pass it, and "
     "enqueue it in batches over time. Add workers only if the database and the services that it calls have room."
 )
+ALERT = "a queue's latency is above a minute"
 _STATS = "Save `Sidekiq::Queue.all`'s size and latency every few seconds, as docs/capturing.md shows."
 
 
-def _in_stats(summary: Summary) -> Detection:
-    queues = series.queues(summary).drop_nulls("latency_max_s")
+def _detect_in_stats(summary: Summary) -> Detection:
+    queues = kinds.series.queues(summary).drop_nulls("latency_max_s")
     if queues.is_empty():
         return CannotTell("this needs the latency of a job queue")
     row = queues.row(0, named=True)
@@ -45,27 +40,20 @@ def _in_stats(summary: Summary) -> Detection:
         return None
     size = f", with up to {row['size_max']:,} jobs in it" if row["size_max"] else ""
     evidence = f"Its oldest job had waited for up to {units.duration(row['latency_max_s'])}{size}."
-    return Finding(
-        ID,
-        "confirmed",
-        _title(row["queue"]),
-        evidence,
-        "Every job in it starts that late.",
-        REMEDY,
-        1.0,
-        subject=row["queue"] or "",
-    )
+    title, cost = _write_title(row["queue"]), "Every job in it starts that late."
+    return Finding(ID, "confirmed", title, evidence, cost, REMEDY, 1.0, subject=row["queue"] or "")
 
 
-def _title(queue: str | None, filler: str | None = None) -> str:
-    return f"Jobs wait in {f'the queue {queue}' if queue else 'their queue'}" + (
-        f", which {filler} fills" if filler else ""
-    )
+def _write_title(queue: str | None, filler: str | None = None) -> str:
+    fills = f", which {filler} fills" if filler else ""
+    return f"Jobs wait in {f'the queue {queue}' if queue else 'their queue'}{fills}"
 
 
-def _claim(case: "Case", sign: str, doubt: Doubt | None = None) -> Claim:
+def _claim(case: "Case", sign: str, doubt: Doubt | None) -> Claim:
     stats = case.now.readings.table.drop_nulls("queue_size")
-    queue = commonest(stats, "queue", pl.col("queue_size")) or commonest(case.rows, "job_queue", pl.col("delay_s"))
+    queue = find_commonest(stats, "queue", pl.col("queue_size")) or find_commonest(
+        case.rows, "job_queue", pl.col("delay_s")
+    )
     seconds = case.now.seconds or 1
     scale = case.rates[0] * seconds / case.reference.height if case.rates else 0
     usual = case.reference.group_by("endpoint").agg(usual_s=pl.sum("inside_s") * scale, usual=pl.len() * scale)
@@ -75,18 +63,19 @@ def _claim(case: "Case", sign: str, doubt: Doubt | None = None) -> Claim:
     fills = work_s - usual_s >= 0.3 * case.inside_s
     filling = f"{name} ran {count:,} times, and had {units.percent(work_s / case.inside_s)} of the workers' time."
     rate = f" In as long a time before, it had {units.counted(round(before), 'run')}." if case.rates else ""
+    evidence = [
+        sign,
+        f"The queue held up to {max_of(stats['queue_size']):,} jobs." if stats.height else "",
+        filling + rate if fills else "No class takes more of the workers' time than it did, so look at their number.",
+    ]
+    filler, sources = name if fills else None, (*case.sources(), *case.now.readings.list_files("queue_size"))
+    subject, title = Subject("value", ", ".join(filter(None, (queue, filler)))), _write_title(queue, filler)
     return Claim(
-        Subject("value", ", ".join(filter(None, (queue, name if fills else None)))),
+        subject,
         Stage.OUTCOME,
-        _title(queue, name if fills else None),
-        [
-            sign,
-            f"The queue held up to {stats['queue_size'].max():,} jobs." if stats.height else "",  # type: ignore[str-bytes-safe]
-            filling + rate
-            if fills
-            else "No class takes more of the workers' time than it did, so look at their number.",
-        ],
-        (*case.sources(), *stats["file"].unique(maintain_order=True)),
+        title,
+        evidence,
+        sources,
         parts=("delay_s",),
         is_shown=True,
         follows_load=True,
@@ -97,13 +86,11 @@ def _claim(case: "Case", sign: str, doubt: Doubt | None = None) -> Claim:
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     if case.now.stream != "job" or not case.rows.height:
         return
-    now, longest = case.rows.select(pl.mean("delay_s"), longest=pl.max("delay_s")).row(0)
-    was = case.reference.select(pl.mean("delay_s")).item()
+    (was, now), longest = case.means("delay_s"), max_of(case.rows["delay_s"]) or 0
+    least_s = max(LEAST_DELAY_S, RISE * (was or 0)) if case.was else STANDING_DELAY_S / 2
     if now is None:
-        yield from _from_threads(case)
-    elif now >= (max(LEAST_DELAY_S, RISE * (was or 0)) if case.was else STANDING_DELAY_S / 2) and longest >= (
-        0 if case.was else STANDING_DELAY_S
-    ):
+        yield from _claim_busy_threads(case)
+    elif now >= least_s and (case.was or longest >= STANDING_DELAY_S):
         before = "" if was is None else f", up from {units.duration(was)}"
         sign = f"The mean job waited {units.duration(now)}{before}, and the longest {units.duration(longest)}."
         # Active Job logs when a job was enqueued, so one that was scheduled for later seems to have waited.
@@ -114,7 +101,7 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
         yield Dismissal(f"The mean job waited {units.duration(now)} in its queue.")
 
 
-def _from_threads(case: "Case") -> Iterator[Claim]:
+def _claim_busy_threads(case: "Case") -> Iterator[Claim]:
     timed = case.rows.drop_nulls(["at", "latency_s"])
     if timed.height < FEWEST_JOBS or case.was:
         return
@@ -123,9 +110,15 @@ def _from_threads(case: "Case") -> Iterator[Claim]:
     if most >= 4 and busy >= BUSY_SHARE:
         sign = f"{units.percent(busy)} of the jobs began while all {most} threads, or all but one, were busy."
         claim = _claim(case, sign, Doubt("The log does not say how long they had waited.", _STATS))
-        yield replace(claim, parts=(), share=busy, cost="Every job that comes at such a time starts late.")
+        yield claim.stand_alone(busy, "Every job that comes at such a time starts late.")
 
 
 CAUSE = Cause(
-    ID, {"series": _in_stats}, _explain, _explain, ("series",), REMEDY, alert="a queue's latency is above a minute"
+    ID,
+    {"series": _detect_in_stats},
+    explain=_explain,
+    inspect=_explain,
+    overrules=("series",),
+    remedy=REMEDY,
+    alert=ALERT,
 )

@@ -5,18 +5,14 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from rubyperf_analysis.causes.base import Cause, Claim, Detection, Doubt, Stage, Subject, doubted
-from rubyperf_analysis.causes.evidence import OWN_RATIO
+from rubyperf_analysis.causes.base import Cause, Claim, Detection, Doubt, Stage, Subject, add_doubt, cache_by_summary
 from rubyperf_analysis.causes.gc_pressure import describe_gc_rise
+from rubyperf_analysis.causes.shared import kinds
+from rubyperf_analysis.causes.shared.claims import OWN_RATIO
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
-from rubyperf_analysis.incidents.parts import (
-    INSIDE,
-)
-from rubyperf_analysis.incidents.slowdowns import MORE_ALLOCATIONS
-from rubyperf_analysis.kinds import series
+from rubyperf_analysis.incidents.parts import INSIDE, MORE_ALLOCATIONS
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.series import growth
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
@@ -24,15 +20,13 @@ if TYPE_CHECKING:
     from rubyperf_analysis.incidents.slowdowns import Slowdown
 
 ID = "memory-growth"
-LEAST_BYTES = 32_000_000
-LEAST_SHARE = 0.15
-"""Of the memory at the start. Healthy Redmine gained up to 9% within a capture."""
+LEAST_BYTES, LEAST_SHARE = 32_000_000, 0.15
+"""It gains this much, and this share of its memory at the start. Healthy Redmine gained up to 9% in a capture."""
 STEADY = 0.3
 """The last two quarters must each add this part of the mean rise. Warming up ends, one large request is a single step,
 and a leak may first fill the free slots of Ruby's heap, which shows no growth."""
 SURE_S = 600
 """A new process may warm up for some minutes, so a shorter capture confirms only a process that doubled."""
-WARMING_UP = "A process that is still warming up does that too."
 _FEWEST_READINGS = 8
 _PIDS_NAMED = 4
 REMEDY = (
@@ -41,19 +35,34 @@ REMEDY = (
     "only grows. If nothing is retained, suspect a C extension or fragmentation, and try `MALLOC_ARENA_MAX=2`. Until "
     "then, restarting one worker at a time at a limit keeps the host out of swap."
 )
-_LONGER = f"Run `pidstat -r 10` for at least {SURE_S // 60} minutes under steady load."
+ALERT = "a worker's memory is still rising an hour after it started"
+_WARMING_UP = Doubt(
+    "A process that is still warming up does that too.",
+    f"Run `pidstat -r 10` for at least {SURE_S // 60} minutes under steady load.",
+)
 
 
-def _in_readings(summary: Summary) -> Detection:
+def _detect_in_readings(summary: Summary) -> Detection:
+    found = _find_growth(summary)
+    if isinstance(found, Finding) and found.confidence == "suspected":
+        return add_doubt(found, *_WARMING_UP)
+    return found
+
+
+@cache_by_summary
+def _find_growth(summary: Summary) -> Detection:
     steps = summary.tables["steps"].filter(pl.col("pid").is_not_null(), metric="rss_bytes")
     steps = steps.filter(pl.col("readings").sum().over("capture", "pid") >= _FEWEST_READINGS)
     if steps.is_empty():
         return CannotTell(f"this needs {_FEWEST_READINGS} readings of a process's memory, as `pidstat -r 1` takes")
-    floors = pl.concat(growth.floors(part) for part in steps.partition_by("capture"))
+    # A process gains no more than the range of its readings, which is far quicker to work out.
+    if steps.select((pl.max("high") - pl.min("low")).over("pid").max()).item() < LEAST_BYTES:
+        return None
+    floors = pl.concat(kinds.series.growth.floors(part) for part in steps.partition_by("capture"))
     rises = pl.col("floors").list.diff(null_behavior="drop")
     steady = floors.filter(rises.list.tail(2).list.min() >= STEADY * rises.list.mean())
     gained = pl.col("rss_growth_bytes")
-    growing = series.application(summary).join(steady, on="pid", how="semi")
+    growing = kinds.series.application(summary).join(steady, on="pid", how="semi")
     growing = growing.filter(gained >= pl.max_horizontal(LEAST_BYTES, LEAST_SHARE * pl.col("rss_first_bytes")))
     if growing.is_empty():
         return None
@@ -61,9 +70,9 @@ def _in_readings(summary: Summary) -> Detection:
     row, pids = growing.row(0, named=True), ", ".join(map(str, growing["pid"].head(_PIDS_NAMED)))
     pids += f" and {growing.height - _PIDS_NAMED:,} more" if growing.height > _PIDS_NAMED else ""
     seconds, rise = row["observed_s"], row["rss_growth_bytes"]
-    found = Finding(
+    return Finding(
         id=ID,
-        confidence="confirmed",
+        confidence="confirmed" if (seconds or 0) >= SURE_S or rise >= row["rss_first_bytes"] else "suspected",
         title=f"The memory of {'pids' if growing.height > 1 else 'pid'} {pids} keeps growing",
         evidence=f"Pid {row['pid']} ({row['command']}) went from {units.size(row['rss_first_bytes'])} to "
         f"{units.size(row['rss_last_bytes'])}{f' in {units.duration(seconds)}' if seconds else ''}, and was still "
@@ -74,44 +83,37 @@ def _in_readings(summary: Summary) -> Detection:
         share=min(rise / row["rss_max_bytes"], 1.0),
         subject=f"pid {pids}",
     )
-    if (seconds or 0) >= SURE_S or rise >= row["rss_first_bytes"]:
-        return found
-    return doubted(found, WARMING_UP, _LONGER)
 
 
-def _growing(period: "Period") -> list[tuple[Finding, str]]:
-    found = ((_in_readings(each.summary), each.name) for each in period.recording.of_time("series"))
-    return [(finding, name) for finding, name in found if isinstance(finding, Finding)]
+def _judge_readings(period: "Period") -> list[tuple[Detection, str]]:
+    return [(_find_growth(each.summary), each.name) for each in period.recording.of_time("series")]
 
 
 def _explain(case: "Case") -> Iterator[Claim]:
     assert case.was
-    if case.is_across_recordings and _growing(case.was):
+    growing = [(found, source) for found, source in _judge_readings(case.now) if isinstance(found, Finding)]
+    earlier = [found for found, _ in _judge_readings(case.was)] if growing and case.is_across_recordings else []
+    if not growing or any(isinstance(found, Finding) for found in earlier):
         return
-    steady = [_in_readings(each.summary) is None for each in case.was.recording.of_time("series")]
     # Every new worker grows, so growth means nothing where workers were replaced.
     pids = [period.requests.select("host", "pid").drop_nulls("pid").n_unique() for period in (case.was, case.now)]
-    for finding, source in _growing(case.now)[: pids[1] <= 2 * pids[0]]:
-        keeper, hint = _find_keeper(case)
+    for finding, source in growing[:1] if pids[1] <= 2 * pids[0] else ():
+        (suspect, hint), gc = _find_suspect(case), describe_gc_rise(case)
         # The heap also grows to hold one large page, and stays so. Only a busy stretch of GC is laid to a leak.
-        is_new = (
-            case.is_across_recordings and any(steady) and keeper is not None and all(map(_is_slight, case.slowdowns))
-        )
-        is_sure = finding.confidence == "confirmed" and all(map(_is_slight, case.slowdowns))
-        facts = finding.evidence.removesuffix(f" {WARMING_UP}")
-        gc = describe_gc_rise(case)
+        are_slight = all(map(_is_slight, case.slowdowns))
+        is_new = None in earlier and suspect is not None and are_slight
         # Keeping data costs the action a little time too, which needs no second cause.
-        own = [each for each in case.slowdowns if is_new and each.name == keeper]
+        own = [each for each in case.slowdowns if is_new and each.name == suspect]
         yield Claim(
-            Subject("process", finding.subject, keeper),
+            Subject("process", finding.subject, suspect),
             Stage.ORIGIN,
             finding.title,
-            [facts, "It did not grow before." if is_new else "", hint, gc],
-            (source,),
+            [finding.evidence, "It did not grow before." if is_new else "", hint, gc],
+            [source],
             rows=own[0].rows if own and not gc else pl.lit(True),
             parts=INSIDE if gc or own else (),
             is_shown=True,
-            doubt=None if is_new or is_sure else Doubt(WARMING_UP, _LONGER),
+            doubt=None if is_new or (finding.confidence == "confirmed" and are_slight) else _WARMING_UP,
             share=finding.share,
             cost=finding.cost,
         )
@@ -122,29 +124,21 @@ def _is_slight(slowdown: "Slowdown") -> bool:
     return slowdown.ratio < OWN_RATIO and not slowdown.growth and slowdown.share("db_s") < 0.25
 
 
-def _find_keeper(case: "Case") -> tuple[str | None, str]:
+def _find_suspect(case: "Case") -> tuple[str | None, str]:
     """The action that allocates more than it did is the likeliest to keep what a growing process keeps."""
     rises = [
-        (now.count * (after - before), name, before, after)
+        (now.count * (now.allocations - was.allocations), name, was.allocations, now.allocations)
         for name, now in case.actions_now.items()
         if (was := case.actions_before.get(name)) and min(was.count, now.count) >= 5
-        if (before := was.own_allocations or was.medians.get("allocations"))
-        if (after := now.own_allocations or now.medians.get("allocations", 0)) >= MORE_ALLOCATIONS * before
+        if now.allocations >= MORE_ALLOCATIONS * was.allocations > 0
     ]
     if not rises:
         names = [each.name for each in case.slowdowns]
         return (names[0], f"Look first at {names[0]}, which alone got slower.") if len(names) == 1 else (None, "")
     _, name, before, after = max(rises)
-    code = case.profiles.growth([name, None]) if case.profiles and case.profiles.was else None
+    code = case.profiles.find_growth([name, None]) if case.profiles and case.profiles.was else None
     where = f", and the added work is in {code.located}" if code else ""
     return name, f"Look first at {name}: its allocations a request went from {before:,.0f} to {after:,.0f}{where}."
 
 
-CAUSE = Cause(
-    ID,
-    {"series": _in_readings},
-    _explain,
-    remedy=REMEDY,
-    names_pids=True,
-    alert="a worker's memory is still rising an hour after it started",
-)
+CAUSE = Cause(ID, {"series": _detect_in_readings}, explain=_explain, remedy=REMEDY, names_pids=True, alert=ALERT)

@@ -6,29 +6,28 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rubyperf_analysis.causes.base import Cause, Claim, Detection, Dismissal, Doubt, Stage, Subject, doubted
-from rubyperf_analysis.causes.evidence import (
-    RAILS_LOG,
-    STATEMENT_COUNTS,
+from rubyperf_analysis.causes.base import Cause, Claim, Detection, Dismissal, Doubt, Stage, Subject, add_doubt
+from rubyperf_analysis.causes.shared.claims import (
     claim_action,
     claim_growths,
+    describe_totals,
+    join_widespread,
+    list_worst_endpoints,
+)
+from rubyperf_analysis.causes.shared.requests import NO_SQL, list_logged_statements
+from rubyperf_analysis.causes.shared.wording import (
+    RAILS_LOG,
+    STATEMENT_COUNTS,
     describe_counts,
     describe_growth,
     describe_part,
-    describe_totals,
-    join_widespread,
     list_names,
     quote_statement,
-    slowest_endpoints,
-    title_of_growth,
+    write_growth_title,
 )
-from rubyperf_analysis.causes.request_counts import NO_SQL, logged_statements
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.incidents.parts import (
-    INSIDE,
-    excess_of,
-)
+from rubyperf_analysis.incidents.parts import INSIDE, median_of, sum_excess
 from rubyperf_analysis.kinds.base import Summary
 
 if TYPE_CHECKING:
@@ -60,21 +59,19 @@ REMEDY = (
 _IS_SELECT = pl.col("query").str.starts_with("SELECT")
 
 
-def _in_log(summary: Summary) -> Detection:
-    if (queries := logged_statements(summary)) is None:
+def _detect_in_log(summary: Summary) -> Detection:
+    if (queries := list_logged_statements(summary)) is None:
         return NO_SQL
     uncached = pl.col("runs") / pl.col("count")
-    repeated = queries.rename({"shape": "query"}).filter(
-        pl.col("most_in_request") * uncached >= FEWEST_REPEATS, _IS_SELECT
-    )
-    return [_finding(row) for row in repeated.unique("endpoint", keep="first", maintain_order=True).to_dicts()]
+    is_repeated = pl.col("most_in_request") * uncached >= FEWEST_REPEATS
+    repeated = queries.rename({"shape": "query"}).filter(is_repeated, _IS_SELECT)
+    return [_make_finding(row) for row in repeated.unique("endpoint", keep="first", maintain_order=True).to_dicts()]
 
 
-def _finding(row: dict[str, Any]) -> Finding:
+def _make_finding(row: dict[str, Any]) -> Finding:
     repeats = row["runs"] / row["requests"]
-    often = (
-        f"{repeats:,.0f} times on average" if repeats >= FEWEST_REPEATS else f"up to {row['most_in_request']:,} times"
-    )
+    most = row["most_in_request"]
+    often = f"{repeats:,.0f} times on average" if repeats >= FEWEST_REPEATS else f"up to {most:,} times"
     found = Finding(
         id=ID,
         confidence="confirmed",
@@ -90,26 +87,24 @@ def _finding(row: dict[str, Any]) -> Finding:
     confirm = (
         "Run the action on a copy of production's data. Each query costs more where the database is on another host."
     )
-    return doubted(found, "They take little of its time here, or few requests show it.", confirm)
+    return add_doubt(found, "They take little of its time here, or few requests show it.", confirm)
 
 
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
-    counted = _counted_by_database(case)
-    claims = [claim for each in case.slowdowns if (claim := _in_action(each, guess=not counted))]
+    counted = _claim_by_database(case)
+    claims = [claim for each in case.slowdowns if (claim := _claim_slowdown(each, guess=not counted))]
     yield from join_widespread(case, claims, "Most actions make many more queries")
     yield from [counted] if counted and not any(each.is_shown for each in claims) else []
-    for growth, claim in claim_growths(case, "querying"):
-        yield replace(
-            claim, title=title_of_growth(growth, growth.action, "makes many more queries"), doubt=_doubt_of(growth)
-        )
-    if not claims and not counted and case.usual_ratio(pl.col("queries")):
-        was, now = (rows["queries"].mean() for rows in (case.reference, case.rows))
-        yield Dismissal(f"The mean request made {now:,.0f} queries, and {was:,.0f} before.")  # type: ignore[str-bytes-safe]
+    for growth, claim in claim_growths(case, "querying", "makes many more queries"):
+        yield replace(claim, doubt=_find_doubt(growth))
+    if not claims and not counted and case.usual_ratio("queries", 0.5):
+        was, now = case.means("queries")
+        yield Dismissal(f"The mean request made {now:,.0f} queries, and {was:,.0f} before.")
 
 
-def _in_action(slowdown: "Slowdown", *, guess: bool) -> Claim | None:
+def _claim_slowdown(slowdown: "Slowdown", *, guess: bool) -> Claim | None:
     name, growth, db_share = slowdown.name, slowdown.growth, slowdown.share("db_s")
-    repeated = slowdown.repeated_statements(FEWEST_REPEATS / 2)
+    repeated = slowdown.list_repeated_statements(FEWEST_REPEATS / 2)
     more = slowdown.added_queries
     if not slowdown.counts_queries and db_share >= ADDED_SHARE / 2:
         more = sum(each.now_count for each in repeated)
@@ -125,21 +120,19 @@ def _in_action(slowdown: "Slowdown", *, guess: bool) -> Claim | None:
             "" if repeated else describe_growth(growth) or _describe_commonest(slowdown),
         ]
         does = "queries once for each row"
-        title = title_of_growth(growth, name, does) if growth else f"{name} {does}"
+        title = write_growth_title(growth, name, does) if growth else f"{name} {does}"
         subject = Subject("statement", repeated[0].name, name) if repeated and not growth else None
         step = "" if repeated or growth else f"{STATEMENT_COUNTS} That names the query."
         return claim_action(slowdown, title, evidence, is_shown=True, subject=subject, next_capture=step)
     if growth and slowdown.nature == "querying":
         building = f"{units.percent(growth.querying)} of its added time goes into building and sending queries."
-        title = title_of_growth(growth, name, "makes many more queries")
-        return claim_action(
-            slowdown, title, [describe_growth(growth), building], is_shown=True, doubt=_doubt_of(growth)
-        )
+        title = write_growth_title(growth, name, "makes many more queries")
+        evidence = [describe_growth(growth), building]
+        return claim_action(slowdown, title, evidence, is_shown=True, doubt=_find_doubt(growth))
     if guess and may_query_more(slowdown):
         evidence = [describe_part(slowdown, "db_s"), describe_counts(slowdown), _describe_commonest(slowdown)]
-        doubt = Doubt(
-            "This log does not count queries, and one that returns many rows looks the same.", STATEMENT_COUNTS
-        )
+        rival = "This log does not count queries, and one that returns many rows looks the same."
+        doubt = Doubt(rival, STATEMENT_COUNTS)
         return claim_action(slowdown, f"{name} seems to make many more queries", evidence, is_shown=False, doubt=doubt)
     return None
 
@@ -148,7 +141,7 @@ def _describe_commonest(slowdown: "Slowdown") -> str:
     return describe_totals(slowdown.case, "count", FEWEST_REPEATS * slowdown.now.count)
 
 
-def _doubt_of(growth: "Growth") -> Doubt | None:
+def _find_doubt(growth: "Growth") -> Doubt | None:
     rival = "A few queries that load many records would look the same."
     return None if growth.querying >= SURE_QUERYING_SHARE else Doubt(rival, STATEMENT_COUNTS)
 
@@ -160,12 +153,10 @@ def may_query_more(slowdown: "Slowdown") -> bool:
     was, now = slowdown.was.own_allocations, slowdown.now.own_allocations
     # Among busy threads each query also waits for the GVL, so nearly all of the time may look like the database's.
     most = 1.0 if was and now and now / was >= max(1.5, slowdown.ratio / 3) else 0.65
-    return (
-        GUESSED_DB_SHARE <= slowdown.share("db_s") <= most and slowdown.part_ratio("db_s") >= 1.5 * slowdown.case.drift
-    )
+    return GUESSED_DB_SHARE <= slowdown.share("db_s") <= most and slowdown.has_more_database_time
 
 
-def _counted_by_database(case: "Case") -> Claim | None:
+def _claim_by_database(case: "Case") -> Claim | None:
     """The database counts every statement, but does not say which action sent it."""
     if not case.counts_statements or not case.rows.height:
         return None
@@ -176,11 +167,10 @@ def _counted_by_database(case: "Case") -> Claim | None:
         _IS_SELECT, ~pl.col("is_foreign"), pl.col("count") >= MORE_CALLS * pl.col("was_count"), more >= requests * 3
     ).sort(-more, "query")
     added, cost_s = repeated.select(more.sum(), cost=(more * (pl.col("mean_s") + RUBY_PER_QUERY_S)).sum()).row(0)
-    excess_s = float(case.rows.select(excess_of(*INSIDE).sum()).item())
-    own_s = sum(each.total_s for each in slower) or excess_s
+    own_s = sum(each.total_s for each in slower) or sum_excess(case.rows, *INSIDE)
     if added < FEWEST_REPEATS * requests / 2 or cost_s < ADDED_SHARE * own_s:
         return None
-    names = [each.name for each in slower] or slowest_endpoints(case, pl.lit(True))
+    names = [each.name for each in slower] or list_worst_endpoints(case, pl.lit(True))
     evidence = [
         f"The database ran {quote_statement(row['query'])} {row['count']:,.0f} times, where as many requests used "
         f"to run it {row['was_count']:,.0f} times."
@@ -198,47 +188,40 @@ def _counted_by_database(case: "Case") -> Claim | None:
     )
 
 
-def _are_of_these_requests(case: "Case") -> bool:
+def _is_counting_these_requests(case: "Case") -> bool:
     """One snapshot counts from its last reset. If that was long ago, most statements outnumber the requests."""
-    usual = case.statements.top_k(10, by="count").select(pl.median("count")).item() or 0
+    usual = median_of(case.statements["count"].top_k(10)) or 0
     return not case.now.recording.database.is_cumulative or usual <= 2 * case.rows.height
 
 
 def _inspect(case: "Case") -> Iterator[Claim]:
-    has_sql = case.now.details("statements").height
     for name, now in case.actions_now.items():
         queries, db_s = now.medians.get("queries", 0), now.medians.get("db_s", 0)
-        if not has_sql and queries >= MANY_QUERIES and db_s + queries * RUBY_PER_QUERY_S >= ADDED_SHARE * now.median_s:
+        is_costly = queries >= MANY_QUERIES and db_s + queries * RUBY_PER_QUERY_S >= ADDED_SHARE * now.median_s
+        if is_costly and case.now.statements.is_empty():
             figures = f"{queries:,.0f} queries, which take {units.duration(db_s)} of its {units.duration(now.median_s)}"
-            yield Claim(
-                Subject("action", name),
-                Stage.WORK,
-                f"{name} seems to query once for each row",
-                [f"The usual request makes {figures}."],
-                case.sources(),
-                rows=pl.col("endpoint") == name,
-                parts=("db_s",),
-                doubt=Doubt("The log does not show whether they are the same query.", STATEMENT_COUNTS),
-            )
-    if case.counts_statements and case.rows.height and _are_of_these_requests(case):
-        often = case.statements.filter(_IS_SELECT, pl.col("count") >= FEWEST_REPEATS / 2 * case.rows.height)
-        if often.height:
-            row = often.row(0, named=True)
-            cost_s = often.select((pl.col("total_s") + pl.col("count") * RUBY_PER_QUERY_S).sum()).item()
-            runs = f"{row['count']:,.0f} times for {units.counted(case.rows.height, 'request')}"
-            yield Claim(
-                Subject("statement", row["query"]),
-                Stage.WORK,
-                "The application runs the same query once for each row",
-                [f"The database ran {quote_statement(row['query'])} {runs}."],
-                case.sources("queries"),
-                parts=INSIDE,
-                at_most_s=cost_s * case.inside_s / case.service_s,
-                is_shown=True,
-                doubt=None
-                if row["count"] >= FEWEST_REPEATS * case.rows.height
-                else Doubt("Other programs may run it too.", RAILS_LOG),
-            )
+            title, evidence = f"{name} seems to query once for each row", [f"The usual request makes {figures}."]
+            rows = pl.col("endpoint") == name
+            doubt = Doubt("The log does not show whether they are the same query.", STATEMENT_COUNTS)
+            yield Claim(Subject("action", name), Stage.WORK, title, evidence, rows=rows, parts=("db_s",), doubt=doubt)
+    if not (case.counts_statements and case.rows.height and _is_counting_these_requests(case)):
+        return
+    often = case.statements.filter(_IS_SELECT, pl.col("count") >= FEWEST_REPEATS / 2 * case.rows.height)
+    for query, count in often.select("query", "count").rows()[:1]:
+        cost_s = float((often["total_s"] + often["count"] * RUBY_PER_QUERY_S).sum())
+        runs = f"{count:,.0f} times for {units.counted(case.rows.height, 'request')}"
+        is_sure = count >= FEWEST_REPEATS * case.rows.height
+        yield Claim(
+            Subject("statement", query),
+            Stage.WORK,
+            "The application runs the same query once for each row",
+            [f"The database ran {quote_statement(query)} {runs}."],
+            case.sources("queries"),
+            parts=INSIDE,
+            at_most_s=cost_s * case.inside_s / case.service_s,
+            is_shown=True,
+            doubt=None if is_sure else Doubt("Other programs may run it too.", RAILS_LOG),
+        )
 
 
-CAUSE = Cause(ID, {"requests": _in_log}, _explain, _inspect, remedy=REMEDY)
+CAUSE = Cause(ID, {"requests": _detect_in_log}, explain=_explain, inspect=_inspect, remedy=REMEDY)

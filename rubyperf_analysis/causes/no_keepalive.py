@@ -1,35 +1,36 @@
 """Every request pays for a new connection, from the client or to the upstream."""
 
 from rubyperf_analysis.causes.base import Cause, Detection
-from rubyperf_analysis.causes.request_counts import FEWEST_REQUESTS, TOO_FEW, lacking, sums
+from rubyperf_analysis.causes.shared.requests import FEWEST_REQUESTS, TOO_FEW, ask_for_fields, sum_counters
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.kinds.base import Summary
 
 ID = "no-keepalive"
 _FIRST_ON_CONNECTION = 0.95
-_SLOW_CONNECTS = 0.5
-_CONNECTING_SHARE = 0.01
+"""Of the requests. Where clients reuse connections at all, far fewer are the first on theirs."""
+_SLOW_CONNECTS, _CONNECTING_SHARE = 0.5, 0.01
+"""This share of the requests took time to connect to the upstream, and that is this share of all request time."""
 _NEEDS_PUMA_7 = "needs Puma 7 or later: earlier versions get a much worse p99 from it, and Unicorn ignores it."
 
 
-def _check(summary: Summary) -> Detection:
-    seen = sums(summary)
+def _detect(summary: Summary) -> Detection:
+    seen = sum_counters(summary)
     if seen["count"] < FEWEST_REQUESTS:
         return TOO_FEW
     known, first = seen["connection_known"], seen["first_on_connection"]
     if known >= FEWEST_REQUESTS and first >= _FIRST_ON_CONNECTION * known:
-        return _from_clients(first, known)
+        return _describe_clients(first, known)
     connects, slow = seen["connect_known"], seen["slow_connects"]
     is_costly = seen["connect_us"] >= _CONNECTING_SHARE * seen["total_us"]
     if connects >= FEWEST_REQUESTS and slow >= _SLOW_CONNECTS * connects and is_costly:
-        return _to_upstream(slow, connects, seen["connect_us"], seen["total_us"])
+        return _describe_upstream(slow, connects, seen["connect_us"], seen["total_us"])
     if not known:
-        return lacking(summary, "`$connection_requests`" + ("" if connects else " and `$upstream_connect_time`"))
+        return ask_for_fields(summary, "`$connection_requests`" + ("" if connects else " and `$upstream_connect_time`"))
     return None if known >= FEWEST_REQUESTS else TOO_FEW
 
 
-def _from_clients(first: int, known: int) -> Finding:
+def _describe_clients(first: int, known: int) -> Finding:
     return Finding(
         id=ID,
         confidence="confirmed",
@@ -48,7 +49,7 @@ def _from_clients(first: int, known: int) -> Finding:
     )
 
 
-def _to_upstream(slow: int, connects: int, connect_us: int, total_us: int) -> Finding:
+def _describe_upstream(slow: int, connects: int, connect_us: int, total_us: int) -> Finding:
     share = min(connect_us / max(total_us, 1), 1.0)
     return Finding(
         id=ID,
@@ -66,4 +67,4 @@ def _to_upstream(slow: int, connects: int, connect_us: int, total_us: int) -> Fi
     )
 
 
-CAUSE = Cause(ID, {"requests": _check})
+CAUSE = Cause(ID, {"requests": _detect})

@@ -6,36 +6,33 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rubyperf_analysis.causes.base import Cause, Claim, Detection, Dismissal, Doubt, Stage, Subject, doubted
-from rubyperf_analysis.causes.evidence import (
-    DATABASE_LOG,
-    STATEMENT_COUNTS,
+from rubyperf_analysis.causes.base import Cause, Claim, Detection, Dismissal, Doubt, Stage, Subject, add_doubt
+from rubyperf_analysis.causes.n_plus_one import may_query_more
+from rubyperf_analysis.causes.shared import kinds
+from rubyperf_analysis.causes.shared.claims import (
     claim_action,
     claim_growths,
+    describe_totals,
+    list_worst_endpoints,
+    share_in_database,
+    sum_database_excess,
+)
+from rubyperf_analysis.causes.shared.requests import NO_SQL, list_logged_statements
+from rubyperf_analysis.causes.shared.wording import (
+    DATABASE_LOG,
+    STATEMENT_COUNTS,
     describe_counts,
     describe_growth,
     describe_part,
-    describe_totals,
+    format_ratio,
     list_names,
     quote_statement,
-    slowest_endpoints,
-    times,
-    title_of_growth,
 )
-from rubyperf_analysis.causes.n_plus_one import may_query_more
-from rubyperf_analysis.causes.request_counts import NO_SQL, logged_statements
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.incidents.database import STATEMENTS
-from rubyperf_analysis.incidents.parts import (
-    INSIDE,
-    excess_of,
-    share_ending_together,
-    share_of_excess,
-)
-from rubyperf_analysis.kinds import KINDS
+from rubyperf_analysis.incidents.parts import INSIDE, max_of, share_ending_together, share_of_excess
 from rubyperf_analysis.kinds.base import Summary, conform
-from rubyperf_analysis.kinds.queries import counts_statements
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
@@ -49,8 +46,11 @@ SHORTEST_SCAN_S, SCAN_RATIO = 0.002, 100
 MIN_SHARE = 0.40
 """Of its action's time, or of the database's."""
 FEWEST_RUNS = 3
+"""One or two slow runs may have met a cold cache."""
 DB_SHARE = 0.5
 """Of an action's added time."""
+_LOCKLIKE_SHARE = 0.5
+"""If this much of its time is in waits that end together, it waits for a lock."""
 CALM_RATIO, BEYOND_OTHERS = 1.3, 2.5
 """If the usual action's database time rose too, this one's must have risen this many times as far."""
 STATEMENT_SHARE = 0.3
@@ -61,6 +61,9 @@ REMEDY = (
     "Run a plain `EXPLAIN` of the query, which does not run it, and look for a scan of a whole table. Add or restore "
     "the index that it needs, on PostgreSQL with `algorithm: :concurrently` so that writes go on. If the plan is good, "
     "look for locks and for load on the database's host."
+)
+_NO_PLAN = Doubt(
+    "A lock or a busy database would look the same.", "Run a plain `EXPLAIN` of the statement, which does not run it."
 )
 _WRITES = r"^(?:POST|PUT|PATCH|DELETE) "
 _MEAN = pl.col("total_s") / pl.col("count")
@@ -76,8 +79,8 @@ _IS_SLOW = (
 )
 
 
-def _in_log(summary: Summary) -> Detection:
-    if (queries := logged_statements(summary)) is None:
+def _detect_in_log(summary: Summary) -> Detection:
+    if (queries := list_logged_statements(summary)) is None:
         return NO_SQL
     slow = queries.with_columns(mean_s=pl.col("total_s") / pl.col("runs")).filter(
         pl.col("mean_s") >= SHORTEST_S, pl.col("of_action") >= MIN_SHARE, pl.col("requests") >= FEWEST_RUNS
@@ -98,125 +101,118 @@ def _in_log(summary: Summary) -> Detection:
     ]
 
 
-def _in_database(summary: Summary) -> Detection:
-    if not counts_statements(summary):
+def _detect_in_database(summary: Summary) -> Detection:
+    if not kinds.queries.counts_statements(summary):
         return CannotTell("a list of sessions shows one moment, and this needs a slow log or the statements' totals")
-    rows = conform(KINDS[summary.kind].rows(summary), STATEMENTS)
+    # Most logs have no statement with such a share, and that is far quicker to see than all of their figures.
+    times = kinds.queries.statements_of(summary).group_by("query").agg(pl.sum("us"))["us"]
+    if (max_of(times) or 0) < MIN_SHARE * float(times.sum()):
+        return None
+    rows = conform(kinds.queries.KIND.rows(summary), STATEMENTS)
     slow = rows.with_columns(share=pl.col("total_s") / pl.sum("total_s")).filter(_IS_SLOW, pl.col("share") >= MIN_SHARE)
     if slow.is_empty():
         return None
     row = slow.row(0, named=True)
-    cost = f"{units.percent(row['share'])} of the time of these statements."
+    evidence, cost = _describe_statement(row), f"{units.percent(row['share'])} of the time of these statements."
     found = Finding(
-        ID, "confirmed", _title(row), _describe(row), cost, REMEDY, row["share"], subject=row["table"] or ""
+        ID, "confirmed", _write_title(row), evidence, cost, REMEDY, row["share"], subject=row["table"] or ""
     )
-    return found if _is_scan(row) else doubted(found, _NO_PLAN.rival, _NO_PLAN.confirm)
-
-
-_NO_PLAN = Doubt(
-    "A lock or a busy database would look the same.", "Run a plain `EXPLAIN` of the statement, which does not run it."
-)
+    return found if _is_scan(row) else add_doubt(found, *_NO_PLAN)
 
 
 def _is_scan(row: dict[str, Any]) -> bool:
     return bool(row["scan"]) or (row["rows_examined"] or 0) >= SCAN_RATIO * max(row["rows_sent"] or 0, row["count"])
 
 
-def _title(row: dict[str, Any]) -> str:
+def _write_title(row: dict[str, Any]) -> str:
     return f"One query{' on ' + row['table'] if row['table'] else ''} takes much of the database's time"
 
 
-def _describe(row: dict[str, Any]) -> str:
+def _describe_statement(row: dict[str, Any]) -> str:
     runs, was = row["count"], row.get("was_mean_s")
     mean_s = row["total_s"] / runs
     rise = f", up from {units.duration(was)}" if was and mean_s > 1.5 * was else ""
     statement = quote_statement(row["query"], row["caller"]) + "," * bool(row["caller"])
     said = [f"{statement} took {units.duration(mean_s)} on average{rise}, over {units.counted(round(runs), 'run')}."]
     if row["rows_examined"] is not None and row["rows_sent"] is not None:
-        said.append(
-            f"A run examines {row['rows_examined'] / runs:,.0f} rows, and sends {row['rows_sent'] / runs:,.0f}."
-        )
+        examined, sent = row["rows_examined"] / runs, row["rows_sent"] / runs
+        said.append(f"A run examines {examined:,.0f} rows, and sends {sent:,.0f}.")
     if row["scan"]:
         said.append(f"Its plan has a {row['scan']}.")
     return " ".join(said)
 
 
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
-    others = max(case.usual_ratio(pl.col("db_s")) or 1, 1)
-    waiting = [each for each in case.slowdowns if _waits_for_database(each)]
-    logged = _logged_by_database(case, waiting)
+    others = max(case.usual_ratio("db_s") or 1, 1)
+    waiting = [each for each in case.slowdowns if _is_waiting_for_database(each)]
+    logged = _find_logged_statement(case, waiting)
     owner = next((each for each in waiting if logged and logged["action"] in (None, each.name)), None)
     is_calm = others < min(CALM_RATIO * max(case.drift, 1), 1.5)
     slower = [each for each in waiting if is_calm or each is owner or each.part_ratio("db_s") >= BEYOND_OTHERS * others]
-    yield from (_in_action(each, logged if each is owner else None) for each in slower)
+    yield from (_claim_slowdown(each, logged if each is owner else None) for each in slower)
     if logged and not owner:
-        names = [each.name for each in case.slowdowns] or slowest_endpoints(case)
-        yield Claim(
-            Subject("statement", logged["query"], logged["action"] or next(iter(names), None)),
-            Stage.WORK,
-            _title(logged),
-            [_describe(logged), f"The time was added to {list_names(names)}." if names else ""],
-            case.sources("queries"),
-            parts=INSIDE,
-            is_shown=True,
-            doubt=None if _is_scan(logged) else _NO_PLAN,
-        )
-    for growth, claim in claim_growths(case, "database"):
-        yield replace(claim, title=title_of_growth(growth, growth.action, "waits longer for the database"))
+        names = [each.name for each in case.slowdowns] or list_worst_endpoints(case)
+        subject = Subject("statement", logged["query"], logged["action"] or next(iter(names), None))
+        yield _claim_statement(case, subject, logged, f"The time was added to {list_names(names)}." if names else "")
+    yield from (claim for _, claim in claim_growths(case, "database", "waits longer for the database"))
     if case.knows_database and not slower and not logged:
         share = share_of_excess(case.rows, ("db_s",))
-        everywhere = f"Database time rose {times(others)} in the usual action, and in none far more."
+        everywhere = f"Database time rose {format_ratio(others)} in the usual action, and in none far more."
         yield Dismissal(f"The database has {share:.0%} of the added time." if is_calm else everywhere)
 
 
-def _waits_for_database(slowdown: "Slowdown") -> bool:
+def _claim_statement(case: "Case", subject: Subject, row: dict[str, Any], more: str) -> Claim:
+    title, evidence, sources = _write_title(row), [_describe_statement(row), more], case.sources("queries")
+    doubt = None if _is_scan(row) else _NO_PLAN
+    return Claim(subject, Stage.WORK, title, evidence, sources, parts=INSIDE, is_shown=True, doubt=doubt)
+
+
+def _is_waiting_for_database(slowdown: "Slowdown") -> bool:
     if slowdown.added_queries or slowdown.nature == "querying" or may_query_more(slowdown):
         return False
     return slowdown.nature == "database" or slowdown.share("db_s") >= DB_SHARE
 
 
-def _logged_by_database(case: "Case", waiting: list["Slowdown"]) -> dict[str, Any] | None:
+def _find_logged_statement(case: "Case", waiting: list["Slowdown"]) -> dict[str, Any] | None:
     """The statement that added most time, if it and the others on its table add enough to be the cause."""
-    statements, added = case.statements.filter(~pl.col("is_foreign")), pl.col("added_s").clip(0).sum()
+    if not case.now.recording.database.captures:
+        return None
+    statements, added = case.statements.filter(~pl.col("is_foreign")), pl.col("added_s").clip(0)
     if (row := next(iter(statements.head(1).filter(_IS_SLOW).to_dicts()), None)) is None:
         return None
     is_alike = pl.col("table").eq_missing(row["table"])
-    added_s, all_s = statements.select(added.alias("all"), own=pl.col("added_s").filter(is_alike).clip(0).sum()).row(0)[
-        ::-1
-    ]
+    added_s, all_s = statements.select(own=added.filter(is_alike).sum(), all=added.sum()).row(0)
     rise = (pl.col("mean_s") / pl.col("was_mean_s")).filter(~is_alike, pl.col("count") >= FEWEST_RUNS)
     usual_rise = statements.select(pl.when(rise.count() >= 3).then(rise.median())).item() or 1
     # A log with a threshold shows only the slowest runs of a statement that used to be under it.
     is_rare_before = row["was_count"] < row["count"] / 3
     is_slower = is_rare_before or row["mean_s"] >= max(2, BEYOND_OTHERS * usual_rise) * row["was_mean_s"]
     own = case.now.database_events.filter(event="statement", query=row["query"])
-    if (
-        added_s < all_s / 2
-        or not is_slower
-        or share_ending_together(own.select("at", "end", seconds="duration_s")) >= DB_SHARE
-    ):
+    if added_s < all_s / 2 or not is_slower or share_ending_together(own, "duration_s") >= _LOCKLIKE_SHARE:
         return None
-    excess_s = case.rows.select(excess_of(*(("db_s",) if case.knows_database else INSIDE)).sum()).item()
+    excess_s = sum_database_excess(case, case.rows)
     if waiting:
         excess_s = waiting[0].share("db_s") * waiting[0].total_s
     elif not case.knows_queue:  # The others' wait for a thread is then in their own time.
         excess_s = min(excess_s, sum(each.total_s for each in case.slowdowns) or excess_s) / 2
-    elif case.knows_database and share_of_excess(case.rows, ("db_s",), INSIDE) < DB_SHARE:
+    elif case.knows_database and share_in_database(case.rows) < DB_SHARE:
         return None
     return row if excess_s > 0 and added_s >= STATEMENT_SHARE * excess_s else None
 
 
-def _in_action(slowdown: "Slowdown", logged: dict[str, Any] | None) -> Claim:
+def _claim_slowdown(slowdown: "Slowdown", logged: dict[str, Any] | None) -> Claim:
     query, growth, name = slowdown.slower_statement, slowdown.growth, slowdown.name
     evidence = [describe_part(slowdown, "db_s"), describe_counts(slowdown)]
     if query:
         was = f", up from {units.duration(query.was_s)}" if query.was_count else ", and is new"
         statement = quote_statement(query.name, query.caller) + "," * bool(query.caller)
-        evidence.append(
-            f"{statement} takes {units.duration(query.now_s)} a request{'' if query.was_s is None else was}."
-        )
-    hint = describe_totals(slowdown.case, "total_s", STATEMENT_SHARE * slowdown.total_s)
-    evidence.append(_describe(logged) if logged else "" if query else describe_growth(growth) or hint)
+        was = "" if query.was_s is None else was
+        evidence.append(f"{statement} takes {units.duration(query.now_s)} a request{was}.")
+    if logged:
+        evidence.append(_describe_statement(logged))
+    elif not query:
+        least_s = STATEMENT_SHARE * slowdown.total_s
+        evidence.append(describe_growth(growth) or describe_totals(slowdown.case, "total_s", least_s))
     name_of_query = query.name if query else logged["query"] if logged else None
     where = f", in {growth.located}" if growth and growth.frame != name else ""
     return claim_action(
@@ -225,79 +221,65 @@ def _in_action(slowdown: "Slowdown", logged: dict[str, Any] | None) -> Claim:
         evidence,
         is_shown=bool(name_of_query or growth),
         subject=Subject("statement", name_of_query, name) if name_of_query else None,
-        doubt=_doubt(slowdown, is_named=bool(name_of_query or growth), is_scan=bool(logged and _is_scan(logged))),
+        doubt=_find_doubt(slowdown, is_named=bool(name_of_query or growth), is_scan=bool(logged and _is_scan(logged))),
         next_capture="" if name_of_query else f"{DATABASE_LOG} That names the query.",
         kinds=("queries",) if logged else (),
     )
 
 
-def _doubt(slowdown: "Slowdown", *, is_named: bool, is_scan: bool) -> Doubt | None:
-    case, now = slowdown.case, slowdown.now
-    own = case.rows.filter(slowdown.rows)
-    is_write = bool(own["route"].cast(pl.String).str.contains(_WRITES).any())
-    is_uneven = slowdown.is_tail or now.low_s < 0.3 * now.high_s
-    if not is_scan and (
-        is_uneven
-        or (is_write and not is_named)
-        or share_ending_together(own.select("at", "end", seconds="db_s")) >= DB_SHARE
-    ):
+def _find_doubt(slowdown: "Slowdown", *, is_named: bool, is_scan: bool) -> Doubt | None:
+    case = slowdown.case
+    own = case.rows.select(pl.col("at", "end", "route", "db_s").filter(slowdown.rows))
+    is_write = not is_named and own["route"].unique().cast(pl.String).str.contains(_WRITES).any()
+    is_uneven = slowdown.is_tail or slowdown.now.is_uneven
+    if not is_scan and (is_uneven or is_write or share_ending_together(own, "db_s") >= _LOCKLIKE_SHARE):
         return Doubt("A wait for a lock would look the same.", DATABASE_LOG)
-    if (
-        not is_named
-        and not slowdown.counts_queries
-        and slowdown.allocates_more is not False
-        and slowdown.share("db_s") < 0.85
-    ):
+    if is_named:
+        return None
+    if not slowdown.counts_queries and slowdown.allocates_more is not False and slowdown.share("db_s") < 0.85:
         return Doubt("Many small queries would look the same, and this log does not count them.", STATEMENT_COUNTS)
-    calm = case.ratios(pl.col("db_s")).filter(endpoint=slowdown.name)["ratio"]
-    if not is_named and not (calm >= 1.5 * max(case.drift, 1)).any():
+    if not (case.ratios("db_s").filter(endpoint=slowdown.name)["ratio"] >= 1.5 * max(case.drift, 1)).any():
         return Doubt("Rails also counts a thread's wait for the GVL as database time.", DATABASE_LOG)
-    if not is_named and len(case.actions_now) < 3:
+    if len(case.actions_now) < 3:
         return Doubt("With so few actions, a slower database would look the same.", DATABASE_LOG)
     return None
 
 
 def _inspect(case: "Case") -> Iterator[Claim | Dismissal]:
-    if not case.rows.height:
-        return
+    if case.rows.height and case.now.recording.database.captures:
+        yield from _inspect_statements(case)
+    for name, now in case.actions_now.items():
+        db_s, queries = now.medians.get("db_s", 0), now.medians.get("queries")
+        is_long = db_s >= max(LONG_DB_S, DB_SHARE * now.median_s) and db_s / (queries or 1) >= SHORTEST_S
+        if is_long and case.now.statements.is_empty():
+            on = f" on {queries:,.0f} {'query' if queries == 1 else 'queries'}" if queries else " in the database"
+            rival = "The log does not name the query." if queries else "Many small queries would look the same."
+            evidence = [f"The usual request spends {units.duration(db_s)} of its {units.duration(now.median_s)}{on}."]
+            claim = Claim(Subject("action", name), Stage.WORK, f"{name} waits long for the database", evidence)
+            yield replace(claim, rows=pl.col("endpoint") == name, parts=("db_s",), doubt=Doubt(rival, DATABASE_LOG))
+
+
+def _inspect_statements(case: "Case") -> Iterator[Claim | Dismissal]:
     statements = case.statements.filter(~pl.col("is_foreign"))
+    if (slow := statements.filter(_IS_SLOW)).is_empty():
+        yield Dismissal("No statement of the application is slow each time that it runs.")
+        return
     # One snapshot counts from long ago, so only its shares can be set beside the logs.
     is_cumulative = case.now.recording.database.is_cumulative and case.counts_statements
     whole_s = max(case.service_s, float(statements["total_s"].sum()) * is_cumulative)
-    slow = statements.filter(_IS_SLOW).with_columns(
-        table_s=pl.sum("total_s").over("table"), more=pl.len().over("table") - 1
-    )
+    slow = slow.with_columns(table_s=pl.sum("total_s").over("table"), more=pl.len().over("table") - 1)
     for row in slow.unique("table", keep="first", maintain_order=True).head(2).to_dicts():
         others = units.counted(row["more"], "other slow statement")
-        more = f"With {others} on it, that table takes {units.duration(row['table_s'])} in all."
-        yield Claim(
-            Subject("table", row["table"] or "", row["action"]),
-            Stage.WORK,
-            _title(row),
-            [_describe(row), more if row["more"] else ""],
-            case.sources("queries"),
-            parts=INSIDE,
-            at_most_s=row["table_s"] * case.inside_s / whole_s,
-            is_shown=True,
-            doubt=None if _is_scan(row) else _NO_PLAN,
-        )
-    if case.now.recording.database.captures and slow.is_empty():
-        yield Dismissal("No statement of the application is slow each time that it runs.")
-    for name, now in case.actions_now.items() if not case.now.details("statements").height else ():
-        db_s, queries = now.medians.get("db_s", 0), now.medians.get("queries")
-        if db_s >= max(LONG_DB_S, DB_SHARE * now.median_s) and db_s / (queries or 1) >= SHORTEST_S:
-            on = f" on {queries:,.0f} {'query' if queries == 1 else 'queries'}" if queries else " in the database"
-            rival = "The log does not name the query." if queries else "Many small queries would look the same."
-            yield Claim(
-                Subject("action", name),
-                Stage.WORK,
-                f"{name} waits long for the database",
-                [f"The usual request spends {units.duration(db_s)} of its {units.duration(now.median_s)}{on}."],
-                case.sources(),
-                rows=pl.col("endpoint") == name,
-                parts=("db_s",),
-                doubt=Doubt(rival, DATABASE_LOG),
-            )
+        more = f"With {others} on it, that table takes {units.duration(row['table_s'])} in all." if row["more"] else ""
+        claim = _claim_statement(case, Subject("table", row["table"] or "", row["action"]), row, more)
+        yield replace(claim, at_most_s=row["table_s"] * case.inside_s / whole_s)
 
 
-CAUSE = Cause(ID, {"requests": _in_log, "queries": _in_database}, _explain, _inspect, ("queries",), REMEDY)
+CAUSE = Cause(
+    ID,
+    {"requests": _detect_in_log, "queries": _detect_in_database},
+    explain=_explain,
+    inspect=_inspect,
+    overrules=("queries",),
+    remedy=REMEDY,
+)

@@ -7,21 +7,19 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from rubyperf_analysis.causes.base import Cause, Claim, Doubt, Stage, Subject
-from rubyperf_analysis.causes.evidence import (
-    RAILS_LOG,
-    STATEMENT_COUNTS,
-    WALL_PROFILE,
-    claim_action,
-    claim_growths,
-    describe_counts,
-    describe_growth,
-    describe_part,
-    join_widespread,
-    title_of_growth,
-)
 from rubyperf_analysis.causes.gc_pressure import describe_gc_rise
 from rubyperf_analysis.causes.n_plus_one import may_query_more
 from rubyperf_analysis.causes.request_queueing import describe_queue_rise, has_free_threads
+from rubyperf_analysis.causes.shared.claims import claim_action, claim_growths, join_widespread
+from rubyperf_analysis.causes.shared.wording import (
+    RAILS_LOG,
+    STATEMENT_COUNTS,
+    WALL_PROFILE,
+    describe_counts,
+    describe_growth,
+    describe_part,
+    write_growth_title,
+)
 from rubyperf_analysis.common import units
 
 if TYPE_CHECKING:
@@ -30,6 +28,7 @@ if TYPE_CHECKING:
 
 ID = "slower-code"
 MORE_RENDERS = 1.5
+"""From this ratio, the evidence says that a template is rendered more often."""
 MANY_RENDERS, TEMPLATE_SHARE = 20, 0.3
 """With no healthy time: one template, rendered this often in a request, takes this share of its action."""
 LONG_VIEW_S, VIEW_SHARE = 0.5, 0.6
@@ -48,27 +47,15 @@ _MIDDLEWARE_REMEDY = (
 
 
 def _explain(case: "Case") -> Iterator[Claim]:
-    claims = [claim for each in case.slowdowns if (claim := _in_action(each))]
+    claims = [claim for each in case.slowdowns if (claim := _claim_slowdown(each))]
     yield from join_widespread(case, claims, "Most actions do more work")
-    for growth, claim in claim_growths(case, "computing"):
-        yield replace(claim, title=title_of_growth(growth, growth.action, "does more work"))
+    yield from (claim for _, claim in claim_growths(case, "computing", "does more work"))
     if (rise := describe_queue_rise(case)) and has_free_threads(case):
-        yield Claim(
-            Subject("frame", "middleware"),
-            Stage.CAPACITY,
-            "Middleware takes longer",
-            [
-                rise,
-                "X-Runtime puts it in middleware."
-                if case.rows["middleware_s"].count()
-                else "Threads were free, so it was no queue.",
-            ],
-            case.sources(),
-            parts=("queue_s",),
-            follows_load=True,
-            doubt=Doubt("The logs do not show which middleware, or whether it waits or computes.", WALL_PROFILE),
-            remedy=_MIDDLEWARE_REMEDY,
-        )
+        is_timed = case.rows["middleware_s"].count()
+        evidence = [rise, "X-Runtime puts it in middleware." if is_timed else "Threads were free, so it was no queue."]
+        doubt = Doubt("The logs do not show which middleware, or whether it waits or computes.", WALL_PROFILE)
+        claim = Claim(Subject("frame", "middleware"), Stage.CAPACITY, "Middleware takes longer", evidence, doubt=doubt)
+        yield replace(claim, parts=("queue_s",), follows_load=True, remedy=_MIDDLEWARE_REMEDY)
 
 
 def _describe_template(slowdown: "Slowdown") -> str:
@@ -81,7 +68,7 @@ def _describe_template(slowdown: "Slowdown") -> str:
     return said
 
 
-def _in_action(slowdown: "Slowdown") -> Claim | None:
+def _claim_slowdown(slowdown: "Slowdown") -> Claim | None:
     case, name, growth, template = slowdown.case, slowdown.name, slowdown.growth, slowdown.slower_template
     if slowdown.share("db_s") >= 0.5 or slowdown.share("wait_s") >= 0.5:
         return None
@@ -91,12 +78,9 @@ def _in_action(slowdown: "Slowdown") -> Claim | None:
             return None
         # A profile of CPU time cannot vouch for a slowdown that is far larger than its own growth.
         is_whole = case.knows_actions or growth.added >= slowdown.total_s / case.inside_s / 2
-        doubt = (
-            None
-            if is_whole
-            else Doubt("That is too little for all of the added time, which may be waiting.", RAILS_LOG)
-        )
-        title = title_of_growth(growth, name, "does more work")
+        rival = "That is too little for all of the added time, which may be waiting."
+        doubt = None if is_whole else Doubt(rival, RAILS_LOG)
+        title = write_growth_title(growth, name, "does more work")
         return claim_action(slowdown, title, [describe_growth(growth), *evidence], is_shown=True, doubt=doubt)
     is_viewing = slowdown.share("view_s") >= 0.6 and slowdown.allocates_more is None
     if slowdown.sign_of_waiting or slowdown.share("gc_s") >= 0.5 or may_query_more(slowdown):
@@ -106,20 +90,20 @@ def _in_action(slowdown: "Slowdown") -> Claim | None:
     if not (slowdown.surely_allocates_more or is_busy or is_likely):
         return None
     doubt = None
-    if not case.knows_database or (not slowdown.counts_queries and slowdown.part_ratio("db_s") >= 1.5 * case.drift):
+    if not case.knows_database or (not slowdown.counts_queries and slowdown.has_more_database_time):
         doubt = Doubt("A query for each row would look the same, and this log does not count them.", STATEMENT_COUNTS)
     elif not slowdown.allocates_more and not slowdown.is_computing:
         doubt = Doubt("A wait for a cache, a service or a lock could look the same.", WALL_PROFILE)
     elif slowdown.allocates_more and not slowdown.is_computing and not slowdown.surely_allocates_more:
         doubt = Doubt("Rails charges a waiting request with what other threads allocate.", WALL_PROFILE)
-    computing = "The process uses that much more CPU time." if slowdown.is_computing else ""
-    computing = computing or (
-        "Other threads are slower beside it, as when it holds the GVL." if slowdown.holds_gvl else ""
-    )
+    if slowdown.is_computing:
+        evidence.append("The process uses that much more CPU time.")
+    elif slowdown.holds_gvl:
+        evidence.append("Other threads are slower beside it, as when it holds the GVL.")
     return claim_action(
         slowdown,
         f"{template.name} does more work in {name}" if template else f"{name} does more work",
-        [describe_part(slowdown, slowdown.largest_part), *evidence, computing],
+        [describe_part(slowdown, slowdown.largest_part), *evidence],
         is_shown=slowdown.surely_allocates_more and not slowdown.added_queries,
         subject=Subject("template", template.name, name) if template else None,
         doubt=doubt,
@@ -128,13 +112,11 @@ def _in_action(slowdown: "Slowdown") -> Claim | None:
 
 
 def _inspect(case: "Case") -> Iterator[Claim]:
-    templates = case.now.details("templates")
     for name, now in case.actions_now.items():
         if now.means.get("view_s", 0) < TEMPLATE_SHARE * now.mean_s or now.count * now.mean_s < case.inside_s / 10:
             continue
-        own = (
-            templates.filter(endpoint=name).with_columns(pl.col("count", "seconds") / now.count).sort("seconds", "name")
-        )
+        own = case.now.templates.filter(endpoint=name)
+        own = own.with_columns(pl.col("count", "seconds") / now.count).sort("seconds", "name")
         repeated = own.filter(pl.col("count") >= MANY_RENDERS, pl.col("seconds") >= TEMPLATE_SHARE * now.mean_s)
         if repeated.is_empty() and now.medians["view_s"] < max(LONG_VIEW_S, VIEW_SHARE * now.median_s):
             continue
@@ -144,17 +126,9 @@ def _inspect(case: "Case") -> Iterator[Claim]:
             subject = Subject("template", row["name"], name)
             title = f"{name} renders {row['name']} {row['count']:,.0f} times" if repeated.height else title
             detail = f"{row['name']} takes {units.duration(row['seconds'])}, with its queries."
-        yield Claim(
-            subject,
-            Stage.WORK,
-            title,
-            [views, detail],
-            case.sources(),
-            rows=pl.col("endpoint") == name,
-            parts=("view_s",),
-            doubt=Doubt("The log does not show what the template does in that time.", WALL_PROFILE),
-            remedy=_VIEW_REMEDY,
-        )
+        doubt = Doubt("The log does not show what the template does in that time.", WALL_PROFILE)
+        claim = Claim(subject, Stage.WORK, title, [views, detail], doubt=doubt, remedy=_VIEW_REMEDY)
+        yield replace(claim, rows=pl.col("endpoint") == name, parts=("view_s",))
 
 
-CAUSE = Cause(ID, {}, _explain, _inspect, remedy=REMEDY)
+CAUSE = Cause(ID, explain=_explain, inspect=_inspect, remedy=REMEDY)

@@ -1,16 +1,16 @@
 """A new thread is started for each small piece of work."""
 
-from rubyperf_analysis.causes import call_counts as counts
 from rubyperf_analysis.causes.base import Cause, Detection
+from rubyperf_analysis.causes.shared import calls
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Confidence, Finding
 from rubyperf_analysis.kinds.base import Summary
 
 ID = "thread-churn"
-_FEWEST_THREADS = 200
-_LEAST_SHARE = 0.002
-_ENDED_SHARE = 0.5
-_REUSED_SHARE = 0.5
+_FEWEST_THREADS, _LEAST_SHARE = 200, 0.002
+"""So many threads start, and that is this share of all system calls."""
+_ENDED_SHARE, _REUSED_SHARE = 0.5, 0.5
+"""Of those threads: so many end, as a pool's do not, or so many start with no clone, as Ruby before 3.3 has them."""
 _CLONES = "clone3?"
 _WAITS = "wait4|waitid|waitpid"
 # A thread's exit never returns and so is not counted, but just before it glibc or musl gives up the stack.
@@ -27,56 +27,55 @@ _CONFIRM_CACHED = (
 )
 
 
-def _check(summary: Summary) -> Detection:
-    found = (_native(summary) or _cached(summary)) if counts.is_system(summary) else None
-    return found or counts.blind_to(summary, _CLONES, "clone")
+def _detect(summary: Summary) -> Detection:
+    found = (_find_native_threads(summary) or _find_reused_threads(summary)) if calls.is_system(summary) else None
+    return found or calls.check_coverage(summary, _CLONES, "clone")
 
 
 def _are_many(threads: int, summary: Summary) -> bool:
-    return threads >= max(_FEWEST_THREADS, _LEAST_SHARE * counts.calls(summary))
+    return threads >= max(_FEWEST_THREADS, _LEAST_SHARE * calls.count_calls(summary))
 
 
-def _native(summary: Summary) -> Finding | None:
+def _find_native_threads(summary: Summary) -> Finding | None:
     flagged = summary.tables.get("threads")
     if flagged is None:
-        threads = counts.successes(summary, _CLONES) - counts.successes(summary, _WAITS)
+        threads = calls.count_successes(summary, _CLONES) - calls.count_successes(summary, _WAITS)
     else:
         threads = int(flagged["threads"].sum())
-    ended = counts.calls(summary, _AT_EXIT)
-    # A large pool starts many threads too, but they stay.
+    ended = calls.count_calls(summary, _AT_EXIT)
     if not _are_many(threads, summary) or ended < _ENDED_SHARE * threads:
         return None
-    total = counts.calls(summary)
+    total = calls.count_calls(summary)
     if flagged is None:
         evidence = (
             f"{threads:,} of {total:,} system calls are clones that seem to start threads, and {ended:,} give memory "
             "back, as threads do when they end. A table does not show whether a clone makes a thread or a process."
         )
-        return _finding("suspected", evidence, threads, summary, _CONFIRM)
+        return _make_finding("suspected", evidence, threads, summary, _CONFIRM)
     evidence = (
         f"{threads:,} threads were started within {total:,} system calls, and {ended:,} calls gave memory back, "
         "as threads do when they end."
     )
-    return counts.weighed(_finding("confirmed", evidence, threads, summary), summary)
+    return calls.doubt_if_idle(_make_finding("confirmed", evidence, threads, summary), summary)
 
 
-def _cached(summary: Summary) -> Finding | None:
+def _find_reused_threads(summary: Summary) -> Finding | None:
     """Ruby before 3.3 reuses native threads, but still names each Ruby thread and asks for its id and stack."""
-    threads = min(counts.calls(summary, name) for name in _AT_RUBY_START)
-    clones = counts.successes(summary, _CLONES)
+    threads = min(calls.count_calls(summary, name) for name in _AT_RUBY_START)
+    clones = calls.count_successes(summary, _CLONES)
     if not _are_many(threads, summary) or threads - clones < _REUSED_SHARE * threads:
         return None
     evidence = (
         f"prctl, sched_getaffinity and gettid, which Ruby calls as a thread starts, each occur at least {threads:,} "
         f"times, with only {units.counted(clones, 'clone')}: Ruby before 3.3 reuses native threads."
     )
-    return _finding("suspected", evidence, threads, summary, _CONFIRM_CACHED)
+    return _make_finding("suspected", evidence, threads, summary, _CONFIRM_CACHED)
 
 
-def _finding(
+def _make_finding(
     confidence: Confidence, evidence: str, threads: int, summary: Summary, confirm: str | None = None
 ) -> Finding:
-    share = sum(min(counts.calls(summary, name), threads) for name in _LIFE_CYCLE) / counts.calls(summary)
+    share = sum(min(calls.count_calls(summary, name), threads) for name in _LIFE_CYCLE) / calls.count_calls(summary)
     return Finding(
         id=ID,
         confidence=confidence,
@@ -92,4 +91,4 @@ def _finding(
     )
 
 
-CAUSE = Cause(ID, {"calls": _check})
+CAUSE = Cause(ID, {"calls": _detect})

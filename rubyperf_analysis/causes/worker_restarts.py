@@ -1,5 +1,6 @@
 """Workers die, or are killed, and boot again and again."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -7,16 +8,10 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from rubyperf_analysis.causes.base import Cause, Claim, Dismissal, Doubt, Stage, Subject
-from rubyperf_analysis.causes.evidence import (
-    commonest,
-    list_names,
-)
+from rubyperf_analysis.causes.shared.claims import find_commonest
+from rubyperf_analysis.causes.shared.wording import list_names
 from rubyperf_analysis.common import units
-from rubyperf_analysis.incidents.parts import (
-    AT,
-    END,
-    IS_TROUBLED,
-)
+from rubyperf_analysis.incidents.parts import AT, IS_TROUBLED, max_of, mean_of, min_of
 from rubyperf_analysis.kinds.messages import Topic
 
 if TYPE_CHECKING:
@@ -35,107 +30,76 @@ REMEDY = (
     "worker killer. If it is memory, run fewer workers or raise the limit, and then find what grows. If it is a "
     "timeout, find the request that hangs."
 )
+ALERT = "a host's workers boot three times in five minutes, outside a deploy"
 _DEATHS = (Topic.worker_exit, Topic.worker_timeout, Topic.out_of_memory)
 
 
 def _count_new_pids(period: "Period") -> pl.DataFrame:
-    """For each host, the workers that began in this period, beyond those that one deploy would bring."""
-    recording, role = period.recording, "jobs" if period.stream == "job" else "web"
-    listed = recording.readings.table.filter(role=role).select("host", "pid", "at")
-    seen = pl.concat(
-        [
-            recording.served(period.stream).select(pl.col("host").cast(pl.String), pl.col("pid").cast(pl.Int64), "at"),
-            listed,
-        ]
-    )
-    lives = seen.drop_nulls(["pid", "at"]).group_by("host", "pid").agg(AT.min(), end=AT.max())
-    changes = pl.concat([lives.select("host", "at", step=1), lives.select("host", at=END + 1e-3, step=-1)]).sort("at")
-    workers = changes.group_by("host").agg(workers=pl.col("step").cum_sum().max())
+    """For each host, the `count` of workers that began in this period, if that is more than one deploy would bring."""
+    recording = period.recording
+    lives = pl.concat([recording.processes, recording.readings.processes]).filter(stream=period.stream)
+    lives = lives.group_by("host", "pid").agg(AT.min(), pl.max("last"))
+    if (max_of(lives["at"]) or 0) <= (min_of(lives["last"]) or 0):  # All ran side by side.
+        return pl.DataFrame()
+    began, ended = lives.select("host", "at", step=1), lives.select("host", at=pl.col("last") + 1e-3, step=-1)
+    workers = pl.concat([began, ended]).sort("at").group_by("host").agg(workers=pl.col("step").cum_sum().max())
     # A pid is a successor only if as many workers were seen before it as ever run at once.
-    successors = lives.join(workers, on="host", nulls_equal=True).filter(
-        AT.rank("ordinal").over("host") > pl.col("workers")
-    )
-    counts = successors.filter(period.touches(AT, AT)).group_by("host").agg(pl.first("workers"), count=pl.len())
+    is_successor = AT.rank("ordinal").over("host") > pl.col("workers")
+    successors = lives.join(workers, on="host", nulls_equal=True).filter(is_successor, period.touches(AT, AT))
+    counts = successors.group_by("host").agg(pl.first("workers"), count=pl.len())
     return counts.filter(pl.col("count") > pl.col("workers")).select("host", "count")
 
 
-def _count_restarts(period: "Period") -> pl.DataFrame:
-    """`host` and `count`, by whichever capture saw most. Several programs may tell of one death."""
-    deaths = period.messages_on(*_DEATHS).group_by("host", "writer", "topic").len("count")
-    boots = (
-        period.messages_on(Topic.server_boot)
-        .drop_nulls("at")
-        .group_by("host", "writer")
-        .agg(count=pl.len().cast(pl.Int64) - 1)
-    )
-    stats = (
-        period.readings.table.drop_nulls("worker_boots")
-        .filter(pl.col("worker_boots") > 0)
-        .group_by("host")
-        .len("count")
-    )
-    counts = (
-        each.select("host", pl.col("count").cast(pl.Int64)) for each in (_count_new_pids(period), deaths, boots, stats)
-    )
-    return (
-        pl.concat(counts)
-        .group_by("host")
-        .agg(pl.max("count"))
-        .filter(pl.col("count") >= 2)
-        .sort(-pl.col("count"), "host")
-    )
+def _count_restarts(period: "Period") -> dict[str | None, int]:
+    """For each host with more than one, by whichever capture saw most. Several programs may tell of one death."""
+    deaths, boots, stats = period.messages_on(*_DEATHS), period.messages_on(Topic.server_boot), period.readings.table
+    seen = Counter(zip(deaths["host"], deaths["writer"], deaths["topic"], strict=True))
+    booted = Counter(zip(boots["host"], boots["writer"], boots["at"].is_not_null(), strict=True))
+    counts = [
+        *_count_new_pids(period).rows(),
+        *((host, count) for (host, _, _), count in seen.items()),
+        *((host, count - 1) for (host, _, is_timed), count in booted.items() if is_timed),
+        *Counter(stats["host"].filter(stats["worker_boots"] > 0)).items(),
+    ]
+    return {host: count for host, count in sorted(counts, key=lambda each: each[1]) if count >= 2}
 
 
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     restarts = _count_restarts(case.now)
-    count = int(restarts["count"].sum())
-    usual = (
-        int(_count_restarts(case.was)["count"].sum()) * (case.now.seconds or 1) / (case.was.seconds or 1)
-        if case.was
-        else 0
-    )
+    count = sum(restarts.values())
+    usual = sum(_count_restarts(case.was).values()) * case.length_ratio if case.was and count else 0
     closed = case.now.messages_on(Topic.upstream_closed).drop_nulls("at").sort("at")
-    broken = closed.select((AT.diff() > APART_S).fill_null(True).sum()).item()
-    harmed = case.rows.filter(IS_TROUBLED)
-    hosts = [host for host in restarts["host"] if host in case.rows["host"]] if restarts["host"].count() else []
-    on = f" on {list_names(sorted(hosts))}" if hosts else ""
-    lost = case.rows.filter(~pl.col("finished") | (pl.col("status") == 502))
-    evidence = [
-        f"{units.counted(harmed.height, case.noun)} failed or had to be sent again." if harmed.height else "",
-        f"The log says: {pattern}." if (pattern := commonest(case.now.messages_on(*_DEATHS), "pattern")) else "",
-        f"Most that died were in {name}."
-        if lost.height >= 3 and (lost["endpoint"] == (name := commonest(lost, "endpoint"))).mean() >= 0.7
-        else "",
-    ]
-    within = f" in {units.duration(case.now.seconds)}" if case.now.seconds else ""
-    claim = Claim(
-        Subject("host", ", ".join(sorted(hosts))),
-        Stage.PROCESS,
-        f"Workers die and boot again and again{on}",
-        [
-            f"They were replaced {count:,} times{within}.",
-            *evidence,
-        ],
-        case.sources("messages"),
-        rows=(pl.col("host").is_in(hosts) | IS_TROUBLED if hosts else pl.lit(True)) if case.was else IS_TROUBLED,
-        is_shown=True,
-        follows_load=True,
-    )
+    broken = (closed["at"].diff() > APART_S).fill_null(True).sum()
+    harmed = case.rows.select(IS_TROUBLED.sum()).item()
     if count >= max(FEWEST_RESTARTS, RISE * usual):
-        yield claim if case.rows.height else replace(claim, parts=(), share=1.0, cost="Each ends the work in progress.")
-    elif broken >= FEWEST_RESTARTS and harmed.height and closed["pattern"][0] in case.new_messages["pattern"]:
-        seen = f"nginx lost its connection to the application at {broken} separate moments."
+        within = f" in {units.duration(case.now.seconds)}" if case.now.seconds else ""
+        claim = _claim(case, restarts, harmed, f"They were replaced {count:,} times{within}.")
+        yield claim if case.rows.height else claim.stand_alone(1.0, "Each ends the work in progress.")
+    elif broken >= FEWEST_RESTARTS and harmed and closed["pattern"][0] in case.new_messages["pattern"]:
+        sign = f"nginx lost its connection to the application at {broken} separate moments."
         doubt = Doubt("The logs do not show the workers themselves.", "Add what Puma or Unicorn printed, and `dmesg`.")
-        yield replace(claim, evidence=[seen, *evidence], doubt=doubt)
-    elif processes := case.rows.drop_nulls("pid").select("host", "pid").n_unique():
+        yield replace(_claim(case, restarts, harmed, sign), doubt=doubt)
+    elif processes := case.rows.select("host", "pid").drop_nulls("pid").n_unique():
         yield Dismissal(f"{units.counted(processes, 'process')} did the work, and none was replaced again and again.")
 
 
-CAUSE = Cause(
-    ID,
-    {},
-    _explain,
-    _explain,
-    remedy=REMEDY,
-    alert="a host's workers boot three times in five minutes, outside a deploy",
-)
+def _claim(case: "Case", restarts: dict[str | None, int], harmed: int, sign: str) -> Claim:
+    hosts = sorted(host for host in restarts if host is not None and host in case.rows["host"])
+    evidence = [sign, f"{units.counted(harmed, case.noun)} failed or had to be sent again." if harmed else ""]
+    if pattern := find_commonest(case.now.messages_on(*_DEATHS), "pattern"):
+        evidence.append(f"The log says: {pattern}.")
+    lost = case.rows.filter(~pl.col("finished") | (pl.col("status") == 502))
+    if (
+        lost.height >= 3
+        and (name := find_commonest(lost, "endpoint"))
+        and (mean_of(lost["endpoint"] == name) or 0) >= 0.7
+    ):
+        evidence.append(f"Most that died were in {name}.")
+    on = f" on {list_names(hosts)}" if hosts else ""
+    subject, title = Subject("host", ", ".join(hosts)), f"Workers die and boot again and again{on}"
+    rows = (pl.col("host").is_in(hosts) | IS_TROUBLED if hosts else pl.lit(True)) if case.was else IS_TROUBLED
+    sources = case.sources("messages")
+    return Claim(subject, Stage.PROCESS, title, evidence, sources, rows=rows, is_shown=True, follows_load=True)
+
+
+CAUSE = Cause(ID, explain=_explain, inspect=_explain, remedy=REMEDY, alert=ALERT)

@@ -7,12 +7,12 @@ from functools import cached_property
 import polars as pl
 
 from rubyperf_analysis.causes import CAUSES
-from rubyperf_analysis.causes.base import doubted
-from rubyperf_analysis.causes.ranking import LEAST_SHARE
+from rubyperf_analysis.causes.base import add_doubt
 from rubyperf_analysis.common.findings import Finding, worst_first
 from rubyperf_analysis.diagnosis.accounts import Account, account_all_along, account_change, account_episodes
 from rubyperf_analysis.diagnosis.findings import is_same
 from rubyperf_analysis.diagnosis.incident import Incident, incident_of
+from rubyperf_analysis.diagnosis.ranking import LEAST_SHARE
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.incidents.breakdown import break_down
 from rubyperf_analysis.incidents.recording import Recording
@@ -42,9 +42,9 @@ class Explanation:
     def recordings(self) -> tuple[Recording | None, Recording]:
         """The earlier side, if any, and the later. A request must be measured by the same sort of log on both."""
         now, was = self.incident.captures, self.incident.before.captures if self.incident.before else ()
-        shared = {_stream(each) for each in now} & {_stream(each) for each in was} - {None}
+        shared = {_get_stream(each) for each in now} & {_get_stream(each) for each in was} - {None}
         if shared & {"application", "proxy", "jobs"}:
-            was, now = (tuple(each for each in side if _stream(each) in (*shared, None)) for side in (was, now))
+            was, now = (tuple(each for each in side if _get_stream(each) in (*shared, None)) for side in (was, now))
         return Recording(was) if was else None, Recording(now)
 
     @property
@@ -55,14 +55,11 @@ class Explanation:
     def accounts(self) -> list[Account]:
         """One for each episode, or with a before for each stream. The web's come first, the costliest first."""
         was, now = self.recordings
-        found = (
-            account_change(was, now, self.show_private, is_worse=self.is_worse)
-            if was
-            else account_episodes(now, self.show_private)
-        )
-        return sorted(
-            found, key=lambda each: (bool(was) and not each.causes, each.case.now.stream != "web", -each.harm)
-        )
+        if was is None:
+            found = account_episodes(now, self.show_private)
+            return sorted(found, key=lambda each: (each.case.now.stream != "web", -each.harm))
+        found = account_change(was, now, self.show_private, is_worse=self.is_worse)
+        return sorted(found, key=lambda each: (not each.causes, each.case.now.stream != "web", -each.harm))
 
     @property
     def episodes(self) -> list[Account]:
@@ -90,45 +87,45 @@ class Explanation:
         return _find_problems(self.incident, self.all_along)
 
     @cached_property
-    def _earlier(self) -> list[Finding]:
+    def _earlier_findings(self) -> list[Finding]:
         before, was = self.incident.before, self.recordings[0]
         return _find_problems(before, account_all_along(was, [], self.show_private)) if before and was else []
 
     def _is_old(self, finding: Finding) -> bool:
         is_about_pids = finding.id in CAUSES and CAUSES[finding.id].names_pids
-        return any(was.id == finding.id and (is_about_pids or is_same(was, finding)) for was in self._earlier)
+        return any(was.id == finding.id and (is_about_pids or is_same(was, finding)) for was in self._earlier_findings)
 
     @cached_property
     def causes(self) -> list[Finding]:
         """Likeliest first: those of the episodes or of the change, or with neither, what was wrong all along."""
-        named = _once_each(self.accounts)
+        own = _list_causes(self.accounts)
         if self.incident.before:
-            return self._with_new_findings(named) if self.is_worse else named
+            return self._add_new_findings(own) if self.is_worse else own
         if not self.accounts:
             return self.findings
         if any(each.has_own_cause for each in self.accounts):
-            return named
-        return sorted([*self._lack_of_room(), *named], key=lambda each: each.confidence != "confirmed")
+            return own
+        return sorted([*self._suspect_standing(), *own], key=lambda each: each.confidence != "confirmed")
 
-    def _with_new_findings(self, named: list[Finding]) -> list[Finding]:
+    def _add_new_findings(self, own: list[Finding]) -> list[Finding]:
         has_requests = any(each.case.rows.height for each in self.accounts)
-        if named and has_requests:
-            return named
-        new = [each for each in self.findings if not self._is_old(each) and not self._is_told(each, named)]
+        if own and has_requests:
+            return own
+        new = [each for each in self.findings if not self._is_old(each) and not self._is_repeat(each, own)]
         # With requests at hand, a cause that can judge them has had its say.
         new = [each for each in new if each.id in CAUSES and not (has_requests and CAUSES[each.id].explain)]
         # A signature, such as a time zone's stat calls, says more than the frame that grew.
         sure = [each for each in new if each.confidence == "confirmed" and not CAUSES[each.id].names_only_a_frame]
-        return [*sure, *named, *(each for each in new if each not in sure and not named)]
+        return [*sure, *own, *(each for each in new if each not in sure and not own)]
 
-    def _lack_of_room(self) -> list[Finding]:
+    def _suspect_standing(self) -> list[Finding]:
         if self.lead.episode is None or self.lead.episode.signal == "errors":
             return []
         large = [each for each in self.findings if each.share >= CAPACITY_SHARE and each.id in CAUSES]
         # Of the causes that are not code, only one that slows requests leaves less room.
         large = [each for each in large if each.added_s or not CAUSES[each.id].alert]
         why = "It was there all along, but leaves so little room that any burst of traffic makes requests wait."
-        return [doubted(each, why, "Capture again once it is fixed.") for each in large[:1]]
+        return [add_doubt(each, why, "Capture again once it is fixed.") for each in large[:1]]
 
     @cached_property
     def standing(self) -> list[Finding]:
@@ -138,12 +135,11 @@ class Explanation:
         old = [each for each in self.findings if self.incident.before is None or self._is_old(each)]
         # A finding of a whole capture may come from the episode's part of it.
         effects = {name for each in self.causes for name in each.effects or ()}
-        return [
-            each for each in old if not self._is_told(each, self.causes) and (each.added_s or each.id not in effects)
-        ]
+        old = [each for each in old if each.added_s or each.id not in effects]
+        return [each for each in old if not self._is_repeat(each, self.causes)]
 
-    def _is_told(self, finding: Finding, told: Iterable[Finding]) -> bool:
-        return _is_among(finding, told, [*self.accounts, *self.all_along])
+    def _is_repeat(self, finding: Finding, others: Iterable[Finding]) -> bool:
+        return _is_among(finding, others, [*self.accounts, *self.all_along])
 
     @cached_property
     def fixed(self) -> list[Finding]:
@@ -173,7 +169,7 @@ class Explanation:
         return [*self.incident.warnings(quoting=quoting), *strays]
 
 
-def _stream(capture: Capture) -> str | None:
+def _get_stream(capture: Capture) -> str | None:
     return (format_named(capture.summary.format).stream or "load") if capture.summary.kind == "requests" else None
 
 
@@ -192,14 +188,13 @@ def _find_problems(incident: Incident, accounts: Sequence[Account]) -> list[Find
         return not leads, finding.share < LEAST_SHARE, *worst_first(finding)
 
     alone = list(filter(stands, incident.diagnosis.findings))
-    together = [
-        each for each in _once_each(accounts) if each.confidence == "confirmed" or not _is_among(each, alone, accounts)
-    ]
+    together = _list_causes(accounts)
+    together = [each for each in together if each.confidence == "confirmed" or not _is_among(each, alone, accounts)]
     found = [*together, *(each for each in alone if not _is_among(each, together, accounts))]
     return sorted((each for each in found if each.confidence == "confirmed" or each.share >= LEAST_SHARE), key=place)
 
 
-def _once_each(accounts: Sequence[Account]) -> list[Finding]:
+def _list_causes(accounts: Sequence[Account]) -> list[Finding]:
     first: dict[tuple[str, str], Finding] = {}
     for finding in (finding for account in accounts for finding in account.causes):
         first.setdefault((finding.id, finding.subject), finding)

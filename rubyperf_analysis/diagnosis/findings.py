@@ -1,24 +1,33 @@
 """The findings of each capture, joined so that each problem of an incident is told once, with all its evidence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 from rubyperf_analysis.causes import CAUSES
+from rubyperf_analysis.causes.base import cache_by_summary
 from rubyperf_analysis.common.findings import CannotTell, Diagnosis, Finding, worst_first
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading.captures import Capture
 
 _SAME_ONSET = timedelta(minutes=5)
-_DIAGNOSED: WeakKeyDictionary[Summary, Diagnosis] = WeakKeyDictionary()
+"""Two captures that date one problem this close together show the same."""
 
 
+@cache_by_summary
 def diagnose(summary: Summary) -> Diagnosis:
     """What one capture shows, whatever the others do."""
-    if summary not in _DIAGNOSED:
-        _DIAGNOSED[summary] = _run_detectors(summary)
-    return _DIAGNOSED[summary]
+    if summary.stored_diagnoses:
+        return _join_runs([Diagnosis.from_dict(stored) for stored in summary.stored_diagnoses])
+    checks = {name: cause.checks[summary.kind] for name, cause in CAUSES.items() if summary.kind in cause.checks}
+    outcomes = {name: check(summary) for name, check in checks.items()}
+    found = (each for outcome in outcomes.values() for each in (outcome if isinstance(outcome, list) else [outcome]))
+    return Diagnosis(
+        tuple(sorted((each for each in found if isinstance(each, Finding)), key=worst_first)),
+        frozenset(name for name, outcome in outcomes.items() if not outcome),
+        {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, CannotTell)},
+    )
 
 
 def diagnosis_of(capture: Capture) -> Diagnosis:
@@ -26,25 +35,6 @@ def diagnosis_of(capture: Capture) -> Diagnosis:
     own = diagnose(capture.summary)
     kept = (replace(each, sources=(capture.name,)) for each in own.findings if each.id not in capture.dismissed)
     return replace(own, findings=tuple(kept))
-
-
-def _run_detectors(summary: Summary) -> Diagnosis:
-    if summary.stored_diagnoses:
-        return _of_saved(summary)
-    outcomes = {
-        name: each.checks[summary.kind](summary) for name, each in CAUSES.items() if summary.kind in each.checks
-    }
-    lists = [[found] if isinstance(found, Finding) else found for found in outcomes.values()]
-    return Diagnosis(
-        tuple(sorted((each for found in lists if isinstance(found, list) for each in found), key=worst_first)),
-        frozenset(name for name, outcome in outcomes.items() if not outcome),
-        {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, CannotTell)},
-    )
-
-
-def _of_saved(summary: Summary) -> Diagnosis:
-    parts = [Diagnosis.from_dict(stored) for stored in summary.stored_diagnoses]
-    return _join_runs(parts)
 
 
 def _join_runs(parts: Sequence[Diagnosis]) -> Diagnosis:
@@ -59,14 +49,12 @@ def _join_runs(parts: Sequence[Diagnosis]) -> Diagnosis:
     )
 
 
-@dataclass(frozen=True)
-class Sighting:
+class Sighting(NamedTuple):
     capture: str
     finding: Finding
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     sightings: tuple[Sighting, ...]
     """Surest and worst first."""
     absent_from: tuple[str, ...]

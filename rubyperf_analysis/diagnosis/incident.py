@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from rubyperf_analysis.common.findings import Diagnosis, Finding
 from rubyperf_analysis.comparing.policy import Policy
-from rubyperf_analysis.comparing.results import Result
 from rubyperf_analysis.diagnosis.findings import Problem, diagnose, diagnosis_of, is_same, joined
 from rubyperf_analysis.loading.captures import Capture
 
+if TYPE_CHECKING:
+    from rubyperf_analysis.comparing.results import Result
 
-@dataclass(frozen=True)
-class Fates:
+
+class Fates(NamedTuple):
     """What became of each finding between two sides."""
 
     gone: tuple[Problem, ...]
@@ -22,7 +24,7 @@ class Fates:
     """Found before, and the later captures could not have shown them."""
 
     def findings(self) -> dict[str, list[Finding]]:
-        return {fate: [cause.lead for cause in causes] for fate, causes in vars(self).items()}
+        return {fate: [cause.lead for cause in causes] for fate, causes in self._asdict().items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,7 @@ class Incident:
         return Diagnosis(tuple(cause.lead for cause in self.findings), ruled_out, not_checked)
 
     @cached_property
-    def comparison(self) -> Result | None:
+    def comparison(self) -> "Result | None":
         if self.before is None:
             return None
         from rubyperf_analysis.comparing.pairing import compare_sides  # SciPy is slow to import.
@@ -57,8 +59,8 @@ class Incident:
     @cached_property
     def fates(self) -> Fates:
         earlier = self.before.findings if self.before else []
-        remaining = [now for now in self.findings if any(_persists(was.lead, now.lead) for was in earlier)]
-        absent = [was for was in earlier if not any(_persists(was.lead, now.lead) for now in self.findings)]
+        remaining = [now for now in self.findings if any(_is_persisting(was.lead, now.lead) for was in earlier)]
+        absent = [was for was in earlier if not any(_is_persisting(was.lead, now.lead) for now in self.findings)]
         return Fates(
             gone=tuple(was for was in absent if self._could_show(was)),
             new=tuple(now for now in self.findings if now not in remaining),
@@ -98,5 +100,5 @@ def incident_of(captures: Sequence[Capture], before: Sequence[Capture] = (), pol
     return Incident(tuple(settled), incident_of(before) if before else None, policy or Policy())
 
 
-def _persists(was: Finding, now: Finding) -> bool:
+def _is_persisting(was: Finding, now: Finding) -> bool:
     return is_same(replace(was, at=None), now)

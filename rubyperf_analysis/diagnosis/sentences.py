@@ -6,7 +6,7 @@ from itertools import groupby
 
 import polars as pl
 
-from rubyperf_analysis.causes.evidence import (
+from rubyperf_analysis.causes.shared.wording import (
     DATABASE_LOG,
     HOST_METRICS,
     PUMA_STATS,
@@ -22,7 +22,8 @@ from rubyperf_analysis.incidents.case import Case
 from rubyperf_analysis.incidents.parts import INSIDE, IS_FAILURE, PART_WORDS, TIMES, WIDESPREAD, share_of_excess
 from rubyperf_analysis.incidents.slices import Slice, rows_of
 
-_NAMED = 3
+_MOST_REMARKS = 3
+"""Of unexplained actions, and of new messages."""
 _VISIBLE_RISE = 1.3
 """A figure of the whole service leads the headline only if it rose this far. Otherwise that of the slice does."""
 _GLARING_FAILURES = 0.25
@@ -35,8 +36,8 @@ _NOUNS = {"endpoint": "action", "user_agent": "user agent", "job_queue": "queue"
 def headline(explanation: Explanation) -> str:
     lead, comparison = explanation.lead, explanation.incident.comparison
     if lead.case.now.within and lead.episode:
-        told = f"{describe_when(lead)} {describe_who(lead.case)}"
-        return f"Worse. {told}" if explanation.verdict == "worse" else told
+        said = f"{describe_when(lead)} {describe_who(lead.case)}"
+        return f"Worse. {said}" if explanation.verdict == "worse" else said
     if comparison is None:
         return _describe_one_side(explanation)
     has_errors = any(each.rows.filter(metric="error_rate", verdict="worse").height for each in comparison.changes)
@@ -83,25 +84,29 @@ def lead_figure(account: Account) -> tuple[str, str, str]:
     """The figure that shows an episode best: what it is, and its value in the reference and in the episode."""
     case = account.case
     assert account.episode
-    sides = case.reference, case.rows
 
-    def of(value: pl.Expr, rows: pl.Expr | None = None) -> list[float]:
-        return [(side if rows is None else side.filter(rows)).select(value).item() or 0.0 for side in sides]
+    def measure(value: pl.Expr) -> list[float]:
+        return [side.select(value).item() or 0.0 for side in (case.reference, case.rows)]
 
-    failing = of(IS_FAILURE.mean())
+    failing = measure(IS_FAILURE.mean())
     more_failing = failing[1] - failing[0]
     if more_failing >= _GLARING_FAILURES or more_failing * case.failure_s * case.rows.height > case.excess_s:
         return f"the share of {case.noun}s that fail", units.percent(failing[0]), units.percent(failing[1])
     if share_of_excess(case.rows, ("delay_s",)) > 0.5:
-        was, now = map(units.duration, of(pl.mean("delay_s")))
+        was, now = map(units.duration, measure(pl.mean("delay_s")))
         return "the mean wait of a job in its queue", was, now
     if account.episode.signal == "throughput" and case.rates and case.rates[1] < case.rates[0] / 2:
         return f"the {case.noun}s a second", units.number(case.rates[0]), units.number(case.rates[1])
     latency, jobs = pl.col("latency_s"), " of jobs" * (case.noun == "job")
-    choices = [(f"the p95{jobs}", of(nearest_rank(latency, 0.95)))]
+    choices = [(f"the p95{jobs}", measure(nearest_rank(latency, 0.95)))]
     if outer := case.outer_slices:
-        choices.append((f"the p95 of {_name_values(case, outer)}", of(nearest_rank(latency, 0.95), rows_of(outer))))
-    choices += [(f"the mean {case.noun}", of(latency.mean())), (f"the longest {case.noun}", of(latency.max()))]
+        choices.append(
+            (f"the p95 of {_name_values(case, outer)}", measure(nearest_rank(latency.filter(rows_of(outer)), 0.95)))
+        )
+    choices += [
+        (f"the mean {case.noun}", measure(latency.mean())),
+        (f"the longest {case.noun}", measure(latency.max())),
+    ]
     visible = (each for each in choices if each[1][1] >= _VISIBLE_RISE * each[1][0] > 0)
     what, (before, during) = next(visible, choices[-2])
     return what, units.duration(before), units.duration(during)
@@ -115,7 +120,7 @@ def nearest_rank(values: pl.Expr, quantile: float) -> pl.Expr:
 def describe_when(account: Account) -> str:
     case, span = account.case, describe_span(account)
     what, was, now = lead_figure(account)
-    hit = case.rows.filter(case.hit).height
+    hit = case.hit_count
     were = f"{units.counted(hit, case.noun)} {'was' if hit == 1 else 'were'} hit"
     share = f" {were}, {hit / case.rows.height:.0%} of those in that time." if hit else ""
     return f"{span[0].upper()}{span[1:]}, {what} went from {was} to {now}.{share}"
@@ -131,7 +136,7 @@ def _name_values(case: Case, slices: list[Slice]) -> str:
 
 
 def describe_who(case: Case) -> str:
-    what = "failures" if case.excess_s < case.rows.select(case.harm.sum()).item() / 2 else "added time"
+    what = "failures" if case.is_failing else "added time"
     if not case.slices:
         nobody = "job class, queue or host" if case.noun == "job" else "action, host or client"
         return f"It was everywhere: no {nobody} has most of the {what}."
@@ -145,9 +150,8 @@ def describe_who(case: Case) -> str:
         has = f"{_name_values(case, slices)} {'have' if slices[1:] else 'has'} {min(held, 1):.0%} of the {what}"
         surge = f", up from {usual:.0%}" if traffic >= 3 * usual and traffic >= 0.05 else ""
         count = units.counted(len(slices), noun) if slices[1:] else f"one {noun}"
-        said.append(
-            f"Within that, {has}." if said else f"It was {count}: {has}, and {traffic:.0%} of the traffic{surge}."
-        )
+        first = f"It was {count}: {has}, and {traffic:.0%} of the traffic{surge}."
+        said.append(f"Within that, {has}." if said else first)
     return " ".join(said)
 
 
@@ -166,12 +170,11 @@ def describe_where(case: Case) -> str:
     outer = case.outer_slices
     rows = case.rows.filter(rows_of(outer)) if outer else case.rows
     shares = sorted(((share_of_excess(rows, (part,), TIMES), words[part[:-2]]) for part in known), reverse=True)
-    return (
-        f"Of the added time, {' and '.join(f'{share:.0%} is in {name}' for share, name in shares[:2] if share >= 0.1)}."
-    )
+    largest = " and ".join(f"{share:.0%} is in {name}" for share, name in shares[:2] if share >= 0.1)
+    return f"Of the added time, {largest}."
 
 
-def _went(explanation: Explanation, name: str) -> str:
+def _describe_action(explanation: Explanation, name: str) -> str:
     """By the breakdown, so that the headline and the table agree."""
     own = explanation.breakdown.filter(pl.col("part").is_in([part[:-2] for part in INSIDE]), endpoint=name)
     was, now = (units.duration(float(own[side].sum())) for side in ("before_s", "mean_s"))
@@ -183,13 +186,12 @@ def _describe_change(explanation: Explanation) -> str:
     if not (case.rows.height and case.reference.height):
         return ""
     slower, what = case.slowdowns, "action" if case.knows_actions else "job" if case.noun == "job" else "endpoint"
-    means = [rows.select(pl.mean("latency_s")).item() or 0 for rows in (case.reference, case.rows)]
+    means = [each or 0 for each in case.means("latency_s")]
     mean = f"the mean {case.noun} went from {units.duration(means[0])} to {units.duration(means[1])}"
     is_glaring = bool(slower and slower[0].ratio >= 2)
     if means[1] > means[0] and case.drift >= WIDESPREAD:
-        return f"nearly every {what} is slower, and {mean}." + (
-            f" Beyond that, {_went(explanation, slower[0].name)}." if is_glaring else ""
-        )
+        beyond = f" Beyond that, {_describe_action(explanation, slower[0].name)}." if is_glaring else ""
+        return f"nearly every {what} is slower, and {mean}.{beyond}"
     if means[1] > means[0] and share_of_excess(case.rows, ("queue_s", "outside_s")) > 0.5 and not is_glaring:
         return f"{mean}, and most of that is added before it reaches its action."
     awards = explanation.lead.ranking.awards
@@ -197,7 +199,7 @@ def _describe_change(explanation: Explanation) -> str:
         return f"{mean}. {describe_who(case)}"
     if not slower:
         return f"{mean}. {describe_who(case)}" if means[1] >= _VISIBLE_RISE * means[0] else ""
-    went = _went(explanation, slower[0].name)
+    went = _describe_action(explanation, slower[0].name)
     if slower[1:]:
         return f"{went}, and {units.counted(len(slower) - 1, f'other {what}')} got slower too."
     if len(case.actions_now) == 1:
@@ -231,24 +233,20 @@ def remarks(explanation: Explanation) -> Iterator[str]:
     """What follows from the causes, what they leave open, and the other episodes."""
     lead = explanation.lead
     if lead.case.was and (lead in explanation.episodes or explanation.is_worse):
-        yield from _on_account(lead, explanation)
+        yield from _remark_on_account(lead, explanation)
     for account in (each for each in explanation.episodes if each is not lead and each.case.now.within):
         causes = list_names([each.id for each in account.causes])
-        why = (
-            f"The {'causes are' if account.causes[1:] else 'cause is'} {causes}."
-            if causes
-            else "Its cause is not known."
-        )
-        yield f"Another episode: {describe_when(account)} {describe_who(account.case)} {why}"
+        why = f"The {'causes are' if account.causes[1:] else 'cause is'} {causes}." if causes else ""
+        episode = f"{describe_when(account)} {describe_who(account.case)}"
+        yield f"Another episode: {episode} {why or 'Its cause is not known.'}"
     if lead.case.was is None:
-        yield from _on_costs(lead.case)
+        yield from _remark_on_costs(lead.case)
     if explanation.incident.before is None and (span := explanation.recording.span):
         length = describe_length(span[1] - span[0])
-        yield (
-            f"Nothing else stands out in the {length}."
-            if explanation.episodes
-            else f"No stretch of the {length} is worse than the rest."
-        )
+        if explanation.episodes:
+            yield f"Nothing else stands out in the {length}."
+        else:
+            yield f"No stretch of the {length} is worse than the rest."
 
 
 def describe_length(seconds: float) -> str:
@@ -258,30 +256,27 @@ def describe_length(seconds: float) -> str:
     return units.counted(round(seconds), "second")
 
 
-def _on_account(account: Account, explanation: Explanation) -> Iterator[str]:
+def _remark_on_account(account: Account, explanation: Explanation) -> Iterator[str]:
     case, ranking = account.case, account.ranking
     if not account.causes and case.now.within and (where := describe_where(case)):
         yield where
     if ranking.following and account.causes:
         names = list_names([each.name for each in ranking.following])
         yield f"Also slower, with no sign of a cause of their own: {names}. They share the process and the host."
-    for each in ranking.unexplained[:_NAMED]:
+    for each in ranking.unexplained[:_MOST_REMARKS]:
         where = part_words(case)[each.largest_part[:-2]]
-        yield f"Not explained: {_went(explanation, each.name)}, mostly in {where}. These captures cannot tell why."
+        change = _describe_action(explanation, each.name)
+        yield f"Not explained: {change}, mostly in {where}. These captures cannot tell why."
     if not explanation.causes and not ranking.unexplained:
         yield "These captures show the change, but not its cause."
-    if case.new_messages.height:
-        said = (
-            f"{row['pattern']} ({row['writer']}, {row['count']:,}x)"
-            for row in case.new_messages.head(_NAMED).to_dicts()
-        )
-        yield f"New in the logs: {'; '.join(said)}."
+    if new := case.new_messages.head(_MOST_REMARKS).select("pattern", "writer", "count").rows():
+        yield f"New in the logs: {'; '.join(f'{pattern} ({writer}, {count:,}x)' for pattern, writer, count in new)}."
 
 
-def _on_costs(case: Case) -> Iterator[str]:
+def _remark_on_costs(case: Case) -> Iterator[str]:
     """With no healthy time: what a tuner would look at next."""
-    for table, word in (("statements", "query"), ("templates", "template")):
-        rows = case.now.details(table).group_by("name").agg(pl.sum("seconds")).sort("seconds", "name").tail(1)
+    for table, word in ((case.now.statements, "query"), (case.now.templates, "template")):
+        rows = table.group_by("name").agg(pl.sum("seconds")).sort("seconds", "name").tail(1)
         for name, seconds in rows.filter(pl.col("seconds") >= case.inside_s / 10).rows():
             shown = quote_statement(name) if word == "query" else name
             yield f"The costliest {word} is {shown}, with {min(seconds / case.inside_s, 1):.0%} of the time."
@@ -307,6 +302,6 @@ def next_capture(explanation: Explanation) -> str:
         return "Take the same captures of a time when all was well, and give them with --before."
     if share_of_excess(case.rows, ("db_s",)) >= 0.5 and not case.now.recording.database.captures:
         return DATABASE_LOG
-    if case.drift >= WIDESPREAD and not case.now.readings.machines():
+    if case.drift >= WIDESPREAD and not case.now.readings.machines:
         return HOST_METRICS
     return WALL_PROFILE if case.slowdowns or case.rows["queue_s"].count() else PUMA_STATS

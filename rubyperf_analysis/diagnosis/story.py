@@ -6,19 +6,18 @@ A private value stands as its label in every table here, unless the explanation 
 import polars as pl
 
 from rubyperf_analysis.causes import latency_shift
-from rubyperf_analysis.causes.evidence import list_names
+from rubyperf_analysis.causes.shared.wording import list_names
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.accounts import Account
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.incidents.case import Case
 from rubyperf_analysis.incidents.parts import IS_FAILURE, IS_HIT, share_of_excess
+from rubyperf_analysis.incidents.parts import WAITED as WAITED
 from rubyperf_analysis.incidents.slices import rows_of
 
 REST = "the rest"
 UNSEEN = "The captures could show it, and do not."
-WAITED = pl.col("latency_s") + pl.col("delay_s").fill_null(0)
-"""For a job, this is from its place in the queue to its end."""
 FEWEST_USUAL = 5
 """A slice with fewer requests in the reference is new, and has no usual figures."""
 
@@ -69,15 +68,11 @@ standard deviations, and a sort must have risen by this share of the largest ris
 def write_summary(explanation: Explanation) -> str:
     """What happened and when, to whom, and why. It begins with the headline, and so has that one's figures."""
     lead, headline = explanation.lead, sentences.headline(explanation)
-    is_told = lead.case.now.within or lead not in list_harmed(explanation)
+    has_who = lead.case.now.within or lead not in list_harmed(explanation)
     # The headline of a comparison names the actions itself.
-    who = (
-        ""
-        if is_told or all(each.field == "endpoint" for each in lead.case.slices)
-        else sentences.describe_who(lead.case)
-    )
-    why = _describe_why(explanation, headline)
-    return " ".join(filter(None, (headline, who, why)))
+    has_who = has_who or all(each.field == "endpoint" for each in lead.case.slices)
+    who = "" if has_who else sentences.describe_who(lead.case)
+    return " ".join(filter(None, (headline, who, _describe_why(explanation, headline))))
 
 
 def _describe_why(explanation: Explanation, headline: str) -> str:
@@ -102,7 +97,7 @@ def list_harmed(explanation: Explanation) -> list[Account]:
 
 def is_failing(account: Account) -> bool:
     """Most of the harm is failures, and not waiting."""
-    return account.case.excess_s < account.harm / 2
+    return account.case.is_failing
 
 
 def is_queued(case: Case) -> bool:
@@ -128,11 +123,8 @@ def _measure_episode(account: Account) -> dict[str, object]:
     counts = {"requests": pl.len(), "slow": is_slow.sum(), "failed": IS_FAILURE.sum()}
     for name, column in (("clients", "client"), ("accounts", field)):
         if column and case.rows[column].count():
-            values = pl.col(column)
-            counts |= {
-                name: values.drop_nulls().n_unique(),
-                f"{name}_hit": values.filter(case.hit).drop_nulls().n_unique(),
-            }
+            counts[name] = pl.col(column).drop_nulls().n_unique()
+            counts[f"{name}_hit"] = pl.col(column).filter(case.hit).drop_nulls().n_unique()
     usual = case.reference.select(usual_slow_share=is_slow.mean(), usual_failed_share=IS_FAILURE.mean())
     return {
         **(dict(zip(("start", "end"), account.times, strict=True)) if episode else {}),

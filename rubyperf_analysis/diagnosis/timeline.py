@@ -6,12 +6,13 @@ from itertools import groupby
 
 import polars as pl
 
-from rubyperf_analysis.causes.evidence import list_names
+from rubyperf_analysis.causes.shared.wording import list_names
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.accounts import Account
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.story import list_harmed, list_new_failures
-from rubyperf_analysis.incidents.parts import AT, END
+from rubyperf_analysis.incidents.hosts import Readings
+from rubyperf_analysis.incidents.parts import AT
 from rubyperf_analysis.incidents.recording import Recording
 from rubyperf_analysis.kinds.messages import Topic
 
@@ -62,7 +63,7 @@ def list_events(explanation: Explanation) -> list[Event]:
     recording = explanation.recording
     if recording.span is None:
         return []
-    of_episodes = (event for each in list_harmed(explanation) if each.episode for event in _of_episode(each))
+    of_episodes = (event for each in list_harmed(explanation) if each.episode for event in _list_episode_events(each))
     return sorted(dict.fromkeys((*of_episodes, *_find_restarts(recording))), key=lambda each: each.at)
 
 
@@ -98,29 +99,26 @@ def _merge_repeats(like: list[Event]) -> Iterator[Event]:
         )
 
 
-def _of_episode(account: Account) -> Iterator[Event]:
+def _list_episode_events(account: Account) -> Iterator[Event]:
     case, episode = account.case, account.episode
     assert episode
     if case.now.within:
         what, was, now = sentences.lead_figure(account)
         yield Event(episode.start, "onset", f"{what[0].upper()}{what[1:]} goes from {was} to {now}.")
         lasted = sentences.describe_length(episode.seconds)
-        yield (
-            Event(episode.end, "end of the logs", f"It still goes on, after {lasted}.")
-            if episode.goes_on
-            else Event(episode.end, "recovery", f"The episode ends, after {lasted}.")
-        )
+        if episode.goes_on:
+            yield Event(episode.end, "end of the logs", f"It still goes on, after {lasted}.")
+        else:
+            yield Event(episode.end, "recovery", f"The episode ends, after {lasted}.")
     for row in list_new_failures(case).drop_nulls("end").sort("end").head(1).to_dicts():
-        how = (
-            f"fails with {how}" if (how := row["error"] or row["status"]) else "fails" if row["finished"] else "is lost"
-        )
+        error = row["error"] or row["status"]
+        how = f"fails with {error}" if error else "fails" if row["finished"] else "is lost"
         yield Event(row["end"], "first error", f"{row['endpoint'] or 'A request'} {how}.", row["host"])
     yield from (Event(*moment) for award in account.ranking.awards for moment in award.claim.moments)
     is_of_process = pl.col("topic").is_in(list(_OF_PROCESSES)).fill_null(False)
-    is_telling = pl.col("topic").is_not_null() | (pl.col("count") >= _FEWEST_MESSAGES)
-    for row in (
-        case.new_messages.filter(~is_of_process, is_telling).drop_nulls("first").head(_MOST_NEW_MESSAGES).to_dicts()
-    ):
+    is_notable = pl.col("topic").is_not_null() | (pl.col("count") >= _FEWEST_MESSAGES)
+    messages = case.new_messages.filter(~is_of_process, is_notable).drop_nulls("first")
+    for row in messages.head(_MOST_NEW_MESSAGES).to_dicts():
         yield Event(row["first"], "new message", f"{row['writer']}: {row['pattern']}", count=row["count"])
 
 
@@ -129,36 +127,29 @@ def _find_restarts(recording: Recording) -> list[Event]:
     assert recording.span
     logged = recording.messages.filter(pl.col("topic").is_in(list(_OF_PROCESSES)), AT.is_between(*recording.span))
     boots = pl.col("topic") == Topic.worker_boot
-    listed = recording.readings.table.filter(pl.col("role").is_in(["web", "jobs"]), AT.is_between(*recording.span))
-    told: list[Event] = []
+    listed = Readings(recording.readings.table.filter(AT.is_between(*recording.span)))
+    events: list[Event] = []
     for found in (
-        _word_messages(logged.filter(~boots)),
-        _word_messages(logged.filter(boots)),
-        _find_successors(_list_lives(listed, "role", _FEWEST_READINGS)),
-        _find_successors(_list_lives(recording.requests, "stream", _FEWEST_OF_PROCESS)),
+        _list_logged(logged.filter(~boots)),
+        _list_logged(logged.filter(boots)),
+        _find_successors(listed.processes, _FEWEST_READINGS),
+        _find_successors(recording.processes, _FEWEST_OF_PROCESS),
     ):
         # Each restart covers the stretch of time around it, on its own host or on one that is not known.
-        covered = {(each.host, int(each.at // _SAME_RESTART_S) + step) for each in told for step in (-1, 0, 1)}
-        told += [
-            each
-            for each in found
-            if not {(host, int(each.at // _SAME_RESTART_S)) for host in (each.host, None)} & covered
-        ]
-    return told
+        covered = {(each.host, int(each.at // _SAME_RESTART_S) + step) for each in events for step in (-1, 0, 1)}
+        slots = ((each, int(each.at // _SAME_RESTART_S)) for each in found)
+        events += [each for each, slot in slots if not {(each.host, slot), (None, slot)} & covered]
+    return events
 
 
-def _word_messages(messages: pl.DataFrame) -> list[Event]:
+def _list_logged(messages: pl.DataFrame) -> list[Event]:
     """One boot or death writes several lines."""
     once = messages.sort("at").filter(pl.struct("topic", "host", AT.round()).is_first_distinct())
     return [Event(at, *_OF_PROCESSES[topic], host) for at, topic, host in once.select("at", "topic", "host").rows()]
 
 
-def _find_successors(lives: pl.DataFrame) -> list[Event]:
-    """The processes that were first seen only after another of their host and sort was last seen."""
-    successors = lives.filter(END.min().over("sort", "host") < AT).select("at", "host")
+def _find_successors(processes: pl.DataFrame, fewest: int) -> list[Event]:
+    """The processes that were first seen only after another of their host and stream was last seen."""
+    known = processes.filter(pl.col("count") >= fewest)
+    successors = known.filter(pl.min("last").over("stream", "host") < AT).sort("at").select("at", "host")
     return [Event(at, "restart", "A new process takes over.", host) for at, host in successors.rows()]
-
-
-def _list_lives(sightings: pl.DataFrame, sort: str, fewest: int) -> pl.DataFrame:
-    processes = sightings.drop_nulls(["pid", "at"]).group_by("host", "pid", sort=sort)
-    return processes.agg(AT.min(), pl.len(), end=AT.max()).filter(pl.col("len") >= fewest)

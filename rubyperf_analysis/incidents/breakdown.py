@@ -17,19 +17,18 @@ _DIGITS = 7
 
 def break_down(cases: Sequence[Case]) -> pl.DataFrame:
     """`endpoint`, `part`, `mean_s`, and with a reference `before_s`. The most changed or costliest is first."""
-    table = pl.concat([pl.DataFrame(schema=_SCHEMA), *map(_of_case, cases)]).unique(
-        ["endpoint", "part"], maintain_order=True
-    )
+    table = pl.concat([pl.DataFrame(schema=_SCHEMA), *map(_break_down_case, cases)])
+    table = table.unique(["endpoint", "part"], maintain_order=True)
     return table if any(case.was for case in cases) else table.drop("before_s")
 
 
-def _of_case(case: Case) -> pl.DataFrame:
+def _break_down_case(case: Case) -> pl.DataFrame:
     sides = [(case.now, case.rows), *([(case.was, case.reference)] if case.was else [])]
     waits = [_find_waits(period) for period, _ in sides]
     # A wait that only one side's profile shows would seem to have appeared.
     shared = set.intersection(*map(set, waits))
     now, *earlier = (
-        _mean_parts(period, rows, {name: own[name] for name in shared})
+        _average_parts(period, rows, {name: own[name] for name in shared})
         for (period, rows), own in zip(sides, waits, strict=True)
     )
     was = earlier[0] if earlier else now.clear()
@@ -40,30 +39,26 @@ def _of_case(case: Case) -> pl.DataFrame:
         pl.when(pl.col("endpoint").is_in(was["endpoint"].implode())).then(pl.col("before_s").fill_null(0)),
     )
     change = ((pl.col("mean_s") - pl.col("before_s").fill_null(0)) * pl.col("count")).sum().abs().over("endpoint")
-    place = pl.col("endpoint").replace_strict(
-        {each.name: n for n, each in enumerate(case.slowdowns)}, default=len(both)
-    )
+    places = {each.name: place for place, each in enumerate(case.slowdowns)}
+    place = pl.col("endpoint").replace_strict(places, default=len(both))
     ranked = both.sort(place, -change, "endpoint", pl.col("part").cast(pl.Enum(PARTS)))
     return ranked.select("endpoint", "part", pl.col("mean_s", "before_s").round(_DIGITS))
 
 
 def _find_waits(period: Period) -> dict[str, float]:
     profiles = pair_profiles([], period.recording.of_kind("profile"), {}) if period.is_whole else None
-    return profiles.waits() if profiles and profiles.sees_waiting else {}
+    return profiles.measure_waits() if profiles and profiles.sees_waiting else {}
 
 
-def _mean_parts(period: Period, served: pl.DataFrame, waits: dict[str, float]) -> pl.DataFrame:
+def _average_parts(period: Period, served: pl.DataFrame, waits: dict[str, float]) -> pl.DataFrame:
     columns = ("endpoint", "latency_s", *(f"{part}_s" for part in PARTS))
     rows = pl.concat([served.select(columns), period.answered_by_proxy.select(columns)]).drop_nulls(columns[:2])
-    means = rows.group_by(pl.col("endpoint").cast(pl.String)).agg(
-        **{
-            part: pl.when(pl.col(f"{part}_s").count() > 0).then(pl.col(f"{part}_s").cast(pl.Float64).sum() / pl.len())
-            for part in PARTS
-        },
-        count=pl.len(),
-    )
-    share = pl.col("endpoint").replace_strict(waits, default=None, return_dtype=pl.Float64)
-    profiled = (share * pl.sum_horizontal("view", "app")).clip(upper_bound=pl.col("app"))
-    profiled = pl.when(pl.col("wait").is_null()).then(profiled)
-    means = means.with_columns(wait=pl.coalesce("wait", profiled), app=pl.col("app") - profiled.fill_null(0))
+    times = pl.col(columns[2:])
+    mean = pl.when(times.count() > 0).then(times.cast(pl.Float64).sum() / pl.len()).name.map(lambda name: name[:-2])
+    means = rows.group_by("endpoint").agg(mean, count=pl.len()).cast({"endpoint": pl.String})
+    if waits:
+        share = pl.col("endpoint").replace_strict(waits, default=None, return_dtype=pl.Float64)
+        profiled = (share * pl.sum_horizontal("view", "app")).clip(upper_bound=pl.col("app"))
+        profiled = pl.when(pl.col("wait").is_null()).then(profiled)
+        means = means.with_columns(wait=pl.coalesce("wait", profiled), app=pl.col("app") - profiled.fill_null(0))
     return means.unpivot(PARTS, index=["endpoint", "count"], variable_name="part", value_name="mean_s")

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
+from rubyperf_analysis.incidents.parts import TIME_S
 from rubyperf_analysis.kinds.base import Schema, conform
 from rubyperf_analysis.loading.captures import Capture
 
@@ -23,6 +24,7 @@ STATEMENTS: Schema = {
 }
 _RUBY_PROGRAM = r"(?i)puma|unicorn|pitchfork|passenger|falcon|sidekiq|good_job|solid.queue|delayed.job|resque"
 _FEWEST_OWN_STATEMENTS = 3
+"""A user or a program that runs fewer different statements is no application."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +39,9 @@ class Database:
             for capture in self.captures
             if not capture.is_saved and not _is_totals(capture)
         ]
-        end = pl.col("time").dt.epoch("us") / 1e6
         is_working = (pl.col("event") != "session") | (pl.col("state") == "active")
         events = pl.concat([pl.DataFrame(schema=_EVENTS), *parts])
-        return events.with_columns(at=end - pl.when(is_working).then("duration_s").fill_null(0), end=end)
+        return events.with_columns(at=TIME_S - pl.when(is_working).then("duration_s").fill_null(0), end=TIME_S)
 
     @cached_property
     def totals(self) -> pl.DataFrame:
@@ -55,14 +56,13 @@ class Database:
         """The totals are of one snapshot, and so count from whenever they were last reset."""
         return any(each.summary.meta.get("is_cumulative") for each in self.captures if _is_totals(each))
 
-    @property
-    def has_log(self) -> bool:
-        return any(each.summary.tables["span"]["is_log"].all() for each in self.captures)
+    @cached_property
+    def logs(self) -> list[Capture]:
+        return [each for each in self.captures if each.summary.tables["span"]["is_log"].all()]
 
     @property
     def logs_every_statement(self) -> bool:
-        logs = [each.summary for each in self.captures if each.summary.tables["span"]["is_log"].all()]
-        return bool(logs) and not any(each.meta.get("is_thresholded") for each in logs)
+        return bool(self.logs) and not any(each.summary.meta.get("is_thresholded") for each in self.logs)
 
     @cached_property
     def is_foreign(self) -> pl.Expr:
@@ -70,6 +70,8 @@ class Database:
 
         The application's are those of a Ruby server, or else those that run the most different statements.
         """
+        if not self.captures:
+            return pl.lit(False)
         names = ("query", "user", "application", "action")
         seen = pl.concat([self.events.select(names), self.totals.select(names)]).unique()
         own = seen.filter(pl.col("application").str.contains(_RUBY_PROGRAM) | pl.col("action").is_not_null())
@@ -83,6 +85,8 @@ class Database:
 
 def sum_statements(events: pl.DataFrame) -> pl.DataFrame:
     """One row for each statement, as in `STATEMENTS`."""
+    if events.is_empty():
+        return pl.DataFrame(schema=STATEMENTS)
     rows = events.filter(event="statement").drop_nulls(["query", "duration_s"])
     summed = rows.group_by("query").agg(
         pl.col(*_ABOUT, "capture").drop_nulls().sort().last(),
@@ -94,31 +98,20 @@ def sum_statements(events: pl.DataFrame) -> pl.DataFrame:
     return conform(summed, STATEMENTS).select(*STATEMENTS)
 
 
-def compare_statements(
-    now: pl.DataFrame,
-    was: pl.DataFrame | None,
-    scale: float,
-    longest_request_s: float | None,
-    database: Database,
-    *,
-    is_view: bool,
-) -> pl.DataFrame:
-    """`now` with `mean_s`, `was_count`, `was_mean_s`, `added_s` and `is_foreign`. `scale` is the ratio of requests."""
+def compare_statements(now: pl.DataFrame, was: pl.DataFrame, scale: float, *, is_view: bool) -> pl.DataFrame:
+    """`now` with `mean_s`, `was_count`, `was_mean_s` and `added_s`. `scale` is the ratio of requests."""
     mean = pl.col("total_s") / pl.col("count")
-    earlier = (now.clear() if was is None else was).group_by("query").agg(pl.sum("count", "total_s"))
+    earlier = was.group_by("query").agg(pl.sum("count", "total_s"))
     earlier = earlier.select(
         "query", was_mean_s=mean, was_count=scale * pl.col("count"), was_s=scale * pl.col("total_s")
     )
     both = now.filter(pl.col("count") > 0).join(earlier, on="query", how="left").with_columns(mean_s=mean)
-    # No request can have run a statement that took longer than the longest of them.
-    is_too_long = pl.col("mean_s") > 1.1 * longest_request_s if longest_request_s else pl.lit(False)
     # People save only the costliest rows of a view, so a statement that it lacks may have cost as much as its least.
     unlisted_s = (earlier["was_s"].quantile(0.25) or 0) if is_view else 0
     unlisted = pl.min_horizontal("total_s", pl.lit(unlisted_s))
     return both.with_columns(
         pl.col("was_count").fill_null((unlisted / mean).fill_nan(0)),
         added_s=pl.col("total_s") - pl.col("was_s").fill_null(unlisted),
-        is_foreign=database.is_foreign | is_too_long,
     ).sort(-pl.col("added_s"), "query")
 
 

@@ -16,28 +16,29 @@ from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.request_table import COLUMNS, RequestTable
 
 _MOST_ROWS = 1_000_000
+"""A summary of more requests is thinned evenly, to bound memory."""
 _ALIKE_COUNTS = 1.25
 """A proxy's log and the application's are taken to hold the same requests if their counts are this close."""
 
 
-def table_of_summaries(logs: Sequence[Capture]) -> RequestTable:
+def tabulate_summaries(logs: Sequence[Capture]) -> RequestTable:
     """`logs` come largest first."""
     own = [log for log in logs if inside.is_logged(log.summary.tables, *inside.OF_APPLICATION)]
     jobs = [log for log in logs if (log.summary.tables["endpoints"]["method"] == JOB).all()]
     proxies = [log for log in logs if log not in (*own, *jobs)]
     chosen = list(dict.fromkeys((*(own or proxies[:1]), *jobs)))
-    rows = pl.concat([_rows(log, is_own=log not in proxies) for log in chosen], how="diagonal_relaxed")
+    rows = pl.concat([_invent_rows(log, is_own=log not in proxies) for log in chosen], how="diagonal_relaxed")
     if own and proxies:
-        rows = _with_queue(rows, proxies[0])
+        rows = _add_queue(rows, proxies[0])
     rows = rows.with_row_index("row")
     first = rows.group_by("endpoint").agg(pl.col("row").min())
 
-    def details(table: str, schema: dict[str, pl.Expr]) -> pl.LazyFrame:
+    def list_details(table: str, schema: dict[str, pl.Expr]) -> pl.LazyFrame:
         found = [as_shown(log.summary.tables)[table] for log in chosen if table in log.summary.tables]
         if not found:
             return pl.LazyFrame(schema={"row": pl.UInt32})
-        named = pl.concat(found).with_columns(endpoint=ACTION).join(first, on="endpoint")
-        return named.lazy().select("row", seconds=pl.col("us") / 1e6, **schema)
+        details = pl.concat(found).with_columns(endpoint=ACTION).join(first, on="endpoint")
+        return details.lazy().select("row", seconds=pl.col("us") / 1e6, **schema)
 
     count = pl.col("count")
     statements = {"query": pl.col("shape"), "caller": pl.col("caller"), "cached": pl.lit(False)}
@@ -45,13 +46,13 @@ def table_of_summaries(logs: Sequence[Capture]) -> RequestTable:
     return RequestTable(
         conform(rows, COLUMNS).select(*COLUMNS).lazy(),
         (),
-        details("templates", templates | {"is_layout": pl.col("template").str.starts_with("layouts/")}),
-        details("queries", statements | {"runs": count - pl.col("cached").fill_null(0)}),
+        list_details("templates", templates | {"is_layout": pl.col("template").str.starts_with("layouts/")}),
+        list_details("queries", statements | {"runs": count - pl.col("cached").fill_null(0)}),
         logs[0].summary.meta.get("utc_offset_s", 0),
     )
 
 
-def _rows(log: Capture, *, is_own: bool) -> pl.DataFrame:
+def _invent_rows(log: Capture, *, is_own: bool) -> pl.DataFrame:
     tables = as_shown(log.summary.tables)
     times = tables["latencies"].filter(pl.col("outcome") != UPGRADED)
     thinning = max(int(times["count"].sum()) / _MOST_ROWS, 1)
@@ -85,7 +86,7 @@ def _rows(log: Capture, *, is_own: bool) -> pl.DataFrame:
     return rows.with_columns(app_s=(pl.col("latency_s") - pl.sum_horizontal(*parts)).clip(0))
 
 
-def _with_queue(rows: pl.DataFrame, proxy: Capture) -> pl.DataFrame:
+def _add_queue(rows: pl.DataFrame, proxy: Capture) -> pl.DataFrame:
     """Give each web request the difference between the two logs' means."""
     count, upstream_us = proxy.summary.tables["endpoints"].select(pl.sum("upstream_timed", "upstream_us")).row(0)
     own, mean_s = rows.filter(stream="web").select(pl.len(), pl.mean("latency_s")).row(0)

@@ -2,26 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
 MOST_VALUES = 5
+"""More values than this are no slice that a person can act on."""
 HELD_SHARE = 0.6
 """A slice holds at least this much of the excess."""
 TRAFFIC_RATIO = 0.6
 """Its share of the traffic is at most this part of its share of the excess."""
 WORK_SHARE, COSTLY_RATIO = 0.35, 2.0
 """Or one value has this much of the added work, and its requests cost this many times what others' do."""
-_FEWEST_HITS, _FEWEST_COSTLY = 3, 8
+_FEWEST_HITS, _FEWEST_COSTLY, _COSTLY_SHARE = 3, 8, 0.7
+"""One or two slow requests make no slice. A costly value has this many, and this share are slower than others'."""
 _WORTH_ADDING = 0.08
 """Each further value must hold this much of the excess."""
 _PLAINER_MARGIN = 0.1
 """An earlier field is kept unless a later one beats it by this. One client may be all of an action's users."""
 
 
-@dataclass(frozen=True)
-class Slice:
+class Slice(NamedTuple):
     field: str
     value: str
     excess_share: float
@@ -29,7 +30,6 @@ class Slice:
     """Of the requests during the episode."""
     usual_share: float
     """Of the requests in the reference. If that is far lower, the slice sent more, and did not only suffer."""
-    requests: int
 
     @property
     def rows(self) -> pl.Expr:
@@ -44,16 +44,17 @@ def find_slices(
     now: pl.DataFrame, was: pl.DataFrame, fields: Sequence[str], harm: pl.Expr, hit: pl.Expr
 ) -> list[Slice]:
     """The values of the one field that tells most, and then of one more within those. Empty if it is everywhere."""
-    whole = _Whole(float(now.select(harm.sum()).item()), now.height, was.height)
-    outer = _best(now, was, fields, harm, hit, whole)
-    if not outer:
-        return []
-    others = [field for field in fields if field not in (outer[0].field, "user_agent")]
-    return [*outer, *_best(now.filter(rows_of(outer)), was.filter(rows_of(outer)), others, harm, hit, whole)[:1]]
-
-
-def slice_by(field: str, now: pl.DataFrame, was: pl.DataFrame, harm: pl.Expr, hit: pl.Expr) -> list[Slice]:
-    return _best(now, was, [field], harm, hit, _Whole(float(now.select(harm.sum()).item()), now.height, was.height))
+    now, was = now.select(*dict.fromkeys(fields), harm=harm, hits=hit), was.select(*dict.fromkeys(fields))
+    outer = _find_best_field(now, was, fields)
+    found = list(outer)
+    if outer and (others := [field for field in fields if field not in (outer[0].field, "user_agent")]):
+        own, usual = now.filter(rows_of(outer)), was.filter(rows_of(outer))
+        for field, value, excess, traffic, before in _find_best_field(own, usual, others)[:1]:
+            # These are shares of the outer slice, and are told as shares of the whole.
+            excess *= float(own["harm"].sum()) / float(now["harm"].sum())
+            traffic, before = traffic * own.height / now.height, before * usual.height / max(was.height, 1)
+            found.append(Slice(field, value, excess, traffic, before))
+    return [each._replace(excess_share=min(each.excess_share, 1.0)) for each in found]
 
 
 def find_costly_value(field: str, now: pl.DataFrame, was: pl.DataFrame, drift: float) -> Slice | None:
@@ -65,83 +66,62 @@ def find_costly_value(field: str, now: pl.DataFrame, was: pl.DataFrame, drift: f
         return None
     inside, scale = pl.col("inside_s"), drift * now.height / was.height
     usual = was.group_by(field).agg(usual_s=inside.sum() * scale, usual=pl.len())
-    values = now.drop_nulls(field).group_by(field).agg(work_s=inside.sum(), count=pl.len())
-    values = (
-        values.join(usual, on=field, how="left").fill_null(0).with_columns(added_s=pl.col("work_s") - pl.col("usual_s"))
-    )
-    value, count, added_s, before = values.sort("added_s").select(field, "count", "added_s", "usual").row(-1)
+    values = now.group_by(field).agg(work_s=inside.sum(), count=pl.len()).drop_nulls(field)
+    added = pl.col("work_s") - pl.col("usual_s").fill_null(0)
+    values = values.join(usual, on=field, how="left").select(field, "count", pl.col("usual").fill_null(0), added=added)
+    value, count, before, added_s = values.row(values["added"].arg_max() or 0)
     whole_s = float(now["inside_s"].sum())
     share = min(added_s / max(whole_s - float(usual["usual_s"].sum()), 0.1 * whole_s, 1e-9), 1)
-    found = Slice(field, value, share, count / now.height, before / was.height, count)
+    found = Slice(field, value, share, count / now.height, before / was.height)
     if share < max(WORK_SHARE, 2 * found.traffic_share) or count < _FEWEST_COSTLY:
         return None
-    matched = with_peers(found.rows, now, was)
+    matched = add_peer_times(found.rows, now, was)
     own_s, peer_s, slower = matched.select(
         inside.sum(), pl.sum("peer_s"), slower=(inside > pl.col("peer_s")).sum()
     ).row(0)
-    return found if own_s >= COSTLY_RATIO * peer_s and slower >= 0.7 * count else None
+    return found if own_s >= COSTLY_RATIO * peer_s and slower >= _COSTLY_SHARE * count else None
 
 
-def with_peers(chosen: pl.Expr, now: pl.DataFrame, was: pl.DataFrame) -> pl.DataFrame:
+def add_peer_times(chosen: pl.Expr, now: pl.DataFrame, was: pl.DataFrame) -> pl.DataFrame:
     """The chosen requests, with `peer_s`: the others' median at their endpoint, from the reference if they are few."""
-    later, earlier = (
-        rows.filter(~chosen).group_by("endpoint").agg(pl.len(), peer_s=pl.median("inside_s")) for rows in (now, was)
-    )
+    others = (rows.select(pl.col("endpoint", "inside_s").filter(~chosen)) for rows in (now, was))
+    later, earlier = (rows.group_by("endpoint").agg(pl.len(), peer_s=pl.median("inside_s")) for rows in others)
     peers = pl.concat([later.filter(pl.col("len") >= 2), earlier]).unique("endpoint", keep="first")
     return now.filter(chosen).join(peers.drop("len"), on="endpoint")
 
 
-@dataclass(frozen=True)
-class _Whole:
-    harm: float
-    requests: int
-    usual_requests: int
-
-
-def _best(
-    now: pl.DataFrame, was: pl.DataFrame, fields: Sequence[str], harm: pl.Expr, hit: pl.Expr, whole: _Whole
-) -> list[Slice]:
-    total, hits = now.select(harm.sum(), hits=hit.sum()).row(0)
+def _find_best_field(now: pl.DataFrame, was: pl.DataFrame, fields: Sequence[str]) -> list[Slice]:
+    """`now` has the columns `harm` and `hits`."""
+    total, all_hits = float(now["harm"].sum()), int(now["hits"].sum())
     best: list[Slice] = []
     lead = 0.0
-    for field in fields if total > 0 and whole.harm > 0 else ():
-        usual = was.group_by(field).len("usual")
-        values = now.group_by(field).agg(harm=harm.sum(), hits=hit.sum(), count=pl.len()).drop_nulls(field)
-        values = values.join(usual, on=field, how="left").with_columns(pl.col("usual").fill_null(0))
-        share = pl.col("count") / now.height
-        # Only a client's own surge is a reason to judge it by its usual traffic.
-        if field in ("client", "user_agent") and was.height:
-            share = pl.min_horizontal(share, pl.col("usual") / was.height).replace(0, 1 / was.height)
-        values = values.with_columns(held=pl.col("harm") / total, share=share).filter(
-            pl.col("held") >= _WORTH_ADDING,
-            pl.col("share") <= TRAFFIC_RATIO * pl.col("held"),
-            pl.col("hits") >= _FEWEST_HITS,
-        )
+    for field in fields if total > 0 and all_hits >= _FEWEST_HITS else ():
+        if not now[field].count():
+            continue
+        values = now.group_by(field).agg(pl.sum("harm", "hits"), pl.len()).select("harm", field, "hits", "len")
+        large = values.filter(pl.col("harm") >= _WORTH_ADDING * total, pl.col("hits") >= _FEWEST_HITS)
+        chosen: list[Slice] = []
+        held = traffic = own_hits = 0.0
         # Several user agents together only tell the pages from the API.
         most = 1 if field == "user_agent" else MOST_VALUES
-        chosen = values.sort("held", pl.col(field).cast(pl.String), descending=True).head(most)
-        held, traffic, own_hits = chosen.select(pl.sum("held", "share", "hits")).row(0)
-        if held < HELD_SHARE:
-            continue
+        for harm, value, hits, count in sorted((row for row in large.rows() if row[1] is not None), reverse=True):
+            usual = int((was[field] == value).sum()) / max(was.height, 1)
+            share = count / now.height
+            # Only a client's own surge is a reason to judge it by its usual traffic.
+            if field in ("client", "user_agent") and was.height:
+                share = min(share, usual) or 1 / was.height
+            if share <= TRAFFIC_RATIO * harm / total and len(chosen) < most:
+                chosen.append(Slice(field, value, harm / total, count / now.height, usual))
+                held, traffic, own_hits = held + harm / total, traffic + share, own_hits + hits
         # Among many values, some hold several slow requests by chance.
-        chance = chosen.height * math.log(max(now[field].n_unique(), 2)) + 1
-        if surprise(own_hits, hits, traffic) >= chance and min(held, 1) - traffic > lead + _PLAINER_MARGIN * bool(best):
-            lead = min(held, 1) - traffic
-            best = [
-                Slice(
-                    field,
-                    str(row[field]),
-                    min(row["harm"] / whole.harm, 1.0),
-                    row["count"] / whole.requests,
-                    row["usual"] / max(whole.usual_requests, 1),
-                    row["count"],
-                )
-                for row in chosen.to_dicts()
-            ]
+        chance = len(chosen) * math.log(max(values.height, 2)) + 1
+        is_slice = held >= HELD_SHARE and measure_surprise(own_hits, all_hits, traffic) >= chance
+        if is_slice and min(held, 1) - traffic > lead + _PLAINER_MARGIN * bool(best):
+            best, lead = chosen, min(held, 1) - traffic
     return best
 
 
-def surprise(hits: float, trials: float, chance: float) -> float:
+def measure_surprise(hits: float, trials: float, chance: float) -> float:
     """The log-likelihood ratio of so many hits, where each trial had this chance. Zero if they are no more than due."""
     chance = min(max(chance, 1e-9), 1 - 1e-9)
     if hits <= chance * trials:

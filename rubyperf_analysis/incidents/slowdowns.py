@@ -9,10 +9,20 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rubyperf_analysis.incidents.frames import Growth
-from rubyperf_analysis.incidents.parts import ENTERED, INSIDE, IS_FAILURE, LEFT, MORE_TRAFFIC, excess_of
+from rubyperf_analysis.incidents.parts import (
+    ENTERED,
+    INSIDE,
+    IS_FAILURE,
+    IS_TIMED,
+    LEFT,
+    MORE_ALLOCATIONS,
+    MORE_TRAFFIC,
+    median_of,
+)
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
+    from rubyperf_analysis.incidents.period import Period
 
 LEAST_RISE, LEAST_RISE_S, SURE_Z = 1.2, 0.002, 3.0
 """An action is slower if its median rose by this much beyond the drift, and by this many standard errors."""
@@ -21,16 +31,25 @@ TAIL_RATIO, TAIL_MARGIN_S, TAIL_SHARE = 5.0, 0.5, 0.15
 NEW_ACTION_RATIO, NEW_ACTION_SHARE = 5.0, 0.3
 """An action that the reference lacks counts if it takes this many mean requests, and this share of all the time."""
 MORE_QUERIES, FEWEST_MORE_QUERIES = 1.5, 5
-MORE_ALLOCATIONS, ALLOCATING_SHARE = 1.15, 0.1
-"""Allocations rose by this ratio, and by this share of the rise in time."""
+"""A request surely makes more queries if they rose by this ratio and this number. Pages vary by a few."""
+ALLOCATING_SHARE = 0.1
+"""Allocations account for a rise in time only if they rose by this share of it."""
 WAITING_CPU_SHARE, COMPUTING_CPU_SHARE = 0.25, 0.5
 """Of the added time, as CPU time."""
 GROWTH_SHARE = 0.25
 """A frame that grew by less than this part of its action's added time is a bystander."""
+DETAIL_SHARE, VIEW_SHARE = 0.3, 0.25
+"""A statement or template is named if it has this much of the added time, a template only if views have this much."""
+INNER_TEMPLATE_SHARE = 0.6
+"""A template stands for the one around it if it holds this much of that one's rise."""
 FEWEST_NEIGHBOURS, SPARED_S, DELAYED_S = 8, 0.015, 0.05
 """Other threads' requests beside a slow action take this much longer if it waits, and if it holds the GVL."""
-_FEWEST_REQUESTS, _MOST_SLOWDOWNS, _MOST_VARIANTS = 3, 20, 4
+_FEWEST_REQUESTS = 3
+"""A median of fewer says nothing."""
+_MOST_SLOWDOWNS, _MOST_ROUTES = 20, 4
+"""Limits on work: each slowdown is put to every cause, and an action with more routes is judged only as a whole."""
 _COUNTS = ("queries", "allocations")
+_ENDPOINT = pl.col("endpoint")
 
 
 @dataclass(frozen=True)
@@ -53,15 +72,29 @@ class Figures:
     own_allocations: float | None
     """These two are medians among requests that had their process to themselves. Ruby counts for the whole process."""
 
+    @property
+    def allocations(self) -> float:
+        """The best figure at hand. Zero if the log counts none."""
+        return self.own_allocations or self.medians.get("allocations", 0)
 
-def figures_by_endpoint(rows: pl.DataFrame) -> dict[str, Figures]:
-    inside, level = pl.col("inside_s").cast(pl.Float64), (pl.col("inside_s").cast(pl.Float64) + 0.002).log()
+    @property
+    def is_uneven(self) -> bool:
+        """A quarter of the requests take under a third of the time of the slowest quarter."""
+        return self.low_s < 0.3 * self.high_s
+
+
+def measure_endpoints(rows: pl.DataFrame, key: pl.Expr = _ENDPOINT, chosen: pl.Expr = IS_TIMED) -> dict[Any, Figures]:
+    """Of the chosen requests, for each value of the key. The rarest is first."""
     known = [name for name in (*INSIDE, "gc_logged_s", *_COUNTS) if rows[name].count() or name == "app_s"]
-    value = {name: pl.col(name) if name in _COUNTS else pl.col(name).fill_null(0) for name in known}
-    alone = pl.col("allocations").filter("is_alone")
+    if not rows["inside_s"].count():
+        return {}
+    inside, alone = pl.col("inside_s"), pl.col("counted").filter("is_alone")
+    values = [pl.col(name) if name in _COUNTS else pl.col(name).fill_null(0) for name in known]
+    level = (inside + 0.002).log()
+    timed = rows.select(*values, "is_alone", inside.cast(pl.Float64), key=key, counted="allocations", is_chosen=chosen)
     table = (
-        rows.drop_nulls(["inside_s", "endpoint"])
-        .group_by("endpoint")
+        timed.filter("is_chosen", inside.is_not_null(), pl.col("key").is_not_null())
+        .group_by("key")
         .agg(
             count=pl.len(),
             mean_s=inside.mean(),
@@ -70,17 +103,19 @@ def figures_by_endpoint(rows: pl.DataFrame) -> dict[str, Figures]:
             high_s=inside.quantile(0.75, "linear"),
             level=level.mean(),
             spread=level.var().fill_null(1),
-            means=pl.struct(each.cast(pl.Float64).mean() for each in value.values()),
-            medians=pl.struct(each.median() for each in value.values()),
+            means=pl.struct(pl.col(known).cast(pl.Float64).mean()),
+            medians=pl.struct(pl.col(known).median()),
             alone_s=pl.when(pl.col("is_alone").sum() >= _FEWEST_REQUESTS).then(inside.filter("is_alone").median()),
             own_allocations=pl.when(alone.count() >= _FEWEST_REQUESTS).then(alone.median()),
         )
     )
-
-    def without_unknown(row: dict[str, Any]) -> dict[str, Any]:
-        return row | {key: {k: v for k, v in row[key].items() if v is not None} for key in ("means", "medians")}
-
-    return {row.pop("endpoint"): Figures(**without_unknown(row)) for row in table.sort("count").to_dicts()}
+    found = {}
+    for row in table.sort("count").to_dicts():
+        for figure in ("means", "medians"):
+            row[figure] = {name: value for name, value in row[figure].items() if value is not None}
+        name = row.pop("key")
+        found[name] = Figures(**row)
+    return found
 
 
 @dataclass(frozen=True)
@@ -90,40 +125,31 @@ class Neighbours:
     count: int
     added_s: float
     """Of those that ran beside the chosen ones."""
-    apart_added_s: float
+    elsewhere_added_s: float
+    """Of those that ran at other times."""
     duty: float
     """The share of the time in which one of the chosen ones ran, in the mean process that ran any."""
 
+    @property
+    def are_delayed(self) -> bool:
+        return self.added_s >= max(DELAYED_S, 3 * self.elsewhere_added_s)
+
 
 def find_neighbours(rows: pl.DataFrame, chosen: pl.Expr, seconds: float) -> Neighbours | None:
-    timed = rows.drop_nulls(["at", "pid", "action_s", "inside_s"]).select(
-        "inside_s",
-        "usual_inside_s",
-        is_chosen=chosen,
-        process=pl.struct("host", "pid").hash(),
-        began=ENTERED,
-        left=LEFT,
-    )
-    runs = (
-        timed.filter("is_chosen")
-        .sort("began")
-        .select("process", start="began", until=pl.col("left").cum_max().over("process"))
-    )
+    is_known = pl.all_horizontal(pl.col("at", "pid", "action_s", "inside_s").is_not_null())
+    added, process = pl.col("inside_s") - pl.col("usual_inside_s"), pl.struct("host", "pid").hash()
+    timed = rows.select(is_known=is_known, is_chosen=chosen, added=added, process=process, began=ENTERED, left=LEFT)
+    runs = timed.filter("is_known", "is_chosen").sort("began")
     if runs.is_empty():
         return None
-    others = timed.filter(~pl.col("is_chosen")).sort("left")
+    runs = runs.select("process", start="began", until=pl.col("left").cum_max().over("process"))
+    others = timed.filter("is_known", ~pl.col("is_chosen")).sort("left")
     others = others.join_asof(runs, left_on="left", right_on="start", by="process", check_sortedness=False)
-    is_beside, added = (
-        (pl.col("until") > pl.col("began")).fill_null(False),
-        pl.col("inside_s") - pl.col("usual_inside_s"),
-    )
-    count, beside_s, apart_s = others.select(
-        is_beside.sum(), a=added.filter(is_beside).median(), b=added.filter(~is_beside).median()
-    ).row(0)
+    is_beside = (others["until"] > others["began"]).fill_null(False)
+    beside_s, elsewhere_s = (median_of(others["added"].filter(test)) or 0 for test in (is_beside, ~is_beside))
     busy = (pl.col("until") - pl.max_horizontal("start", pl.col("until").shift().over("process"))).clip(0).sum()
-    return Neighbours(
-        count, beside_s or 0, max(apart_s or 0, 0), runs.select(busy / pl.n_unique("process")).item() / seconds
-    )
+    duty = runs.select(busy / pl.n_unique("process")).item() / seconds
+    return Neighbours(int(is_beside.sum()), beside_s, max(elsewhere_s, 0), duty)
 
 
 @dataclass(frozen=True)
@@ -136,6 +162,12 @@ class Detail:
     now_count: float
     was_s: float | None
     now_s: float
+    added_s: float
+    """Net of drift."""
+
+    @property
+    def added_count(self) -> float:
+        return self.now_count - (self.was_count or 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,14 +202,16 @@ class Slowdown:
 
     def share(self, *parts: str) -> float:
         """How much of the typical request's added time lies in these parts."""
-        rises = {
-            part: max(self.now.medians.get(part, 0) - self.case.drift * self.was.medians.get(part, 0), 0)
-            for part in INSIDE
-        }
+        was, now = self.was.medians, self.now.medians
+        rises = {part: max(now.get(part, 0) - self.case.drift * was.get(part, 0), 0) for part in INSIDE}
         return sum(rises[part] for part in parts) / max(sum(rises.values()), 1e-9)
 
     def part_ratio(self, part: str) -> float:
         return (self.now.medians.get(part, 0) + 0.001) / (self.was.medians.get(part, 0) + 0.001)
+
+    @property
+    def has_more_database_time(self) -> bool:
+        return self.part_ratio("db_s") >= MORE_QUERIES * self.case.drift
 
     @property
     def largest_part(self) -> str:
@@ -220,7 +254,7 @@ class Slowdown:
     @cached_property
     def process_cpu_share(self) -> float | None:
         """The part of the added time that the application's processes spent on a CPU, if the host's tools can tell."""
-        was, now = self.case.cpu_for_each_request
+        was, now = self._reference.cpu_for_each_request, self.case.now.cpu_for_each_request
         added = self.total_s / self.case.rows.height
         if was is None or now is None or added < 0.3 * was:
             return None
@@ -230,7 +264,12 @@ class Slowdown:
     def profiled_cpu_share(self) -> float | None:
         """At most this part of the added time is CPU time, by a pair of CPU profiles."""
         profiles = self.case.profiles
-        if not profiles or not profiles.was or profiles.sees_waiting or not (ratio := profiles.ratio(self.name)):
+        if (
+            not profiles
+            or not profiles.was
+            or profiles.sees_waiting
+            or not (ratio := profiles.measure_ratio(self.name))
+        ):
             return None
         return (ratio - 1) / max(self.ratio - 1, 1e-3)
 
@@ -252,12 +291,10 @@ class Slowdown:
     @cached_property
     def holds_gvl(self) -> bool | None:
         """By how the other threads of its process fared beside it. None if the log cannot tell."""
-        beside = self.case.neighbours_of(self.rows) if self.typical_added_s >= 2 * DELAYED_S else None
+        beside = self.case.find_neighbours(self.rows) if self.typical_added_s >= 2 * DELAYED_S else None
         if beside is None or beside.count < FEWEST_NEIGHBOURS:
             return None
-        if beside.added_s >= max(DELAYED_S, 3 * beside.apart_added_s):
-            return True
-        return False if beside.added_s < SPARED_S else None
+        return beside.are_delayed or (False if beside.added_s < SPARED_S else None)
 
     @cached_property
     def growth(self) -> Growth | None:
@@ -266,91 +303,96 @@ class Slowdown:
         if profiles is None:
             return None
         if not self.case.knows_actions:
-            found = profiles.growth(None) if self is lead and (profiles.was or self.ratio >= 2) else None
+            found = profiles.find_growth(None) if self is lead and (profiles.was or self.ratio >= 2) else None
         elif profiles.was is None:
             # One profile cannot show what grew, unless most of the time that it sees is new.
             is_mostly_new = self.ratio >= 2 and (profiles.sees_waiting or self.allocates_more or self.is_computing)
-            found = profiles.growth([self.name]) if is_mostly_new else None
+            found = profiles.find_growth([self.name]) if is_mostly_new else None
         elif (share := self.profiled_cpu_share) is not None and share < WAITING_CPU_SHARE / 2:
             found = None
         elif self is lead:
             # A callback's stack holds no action, so the actions that slowed most answer for those too.
-            found = profiles.growth([self.name, None])
+            found = profiles.find_growth([self.name, None])
         else:
             is_alike = self.share("app_s") >= 0.5 and self.added_s >= lead.added_s / 2
-            found = profiles.growth([self.name]) or (profiles.growth([None]) if is_alike else None)
+            found = profiles.find_growth([self.name]) or (profiles.find_growth([None]) if is_alike else None)
         is_large = found and found.added >= GROWTH_SHARE * self.total_s / self.case.inside_s
         return found if is_large or (found and found.nature == "database") else None
 
     @property
     def nature(self) -> str | None:
-        return self.case.nature_of(self.growth, self if self.counts_queries else None) if self.growth else None
+        """What the frame that grew does. Where the log counts no more queries, it just does more work."""
+        if self.growth and self.growth.nature == "querying" and self.counts_queries:
+            return "querying" if self.added_queries else "computing"
+        return self.case.classify_growth(self.growth) if self.growth else None
 
-    def repeated_statements(self, fewest: float) -> list[Detail]:
+    def list_repeated_statements(self, fewest: float) -> list[Detail]:
         """Those that a request runs at least this many more times than it did, most first."""
-        return _details(self._changes("statements").filter(pl.col("more") >= fewest).sort(-pl.col("more"), "name"))
+        found = (each for each in self._statements if each.added_count >= fewest)
+        return sorted(found, key=lambda each: (-each.added_count, each.name))
 
-    @cached_property
+    @property
     def slower_statement(self) -> Detail | None:
-        rows = self._changes("statements").filter(pl.col("longer") >= 0.3 * self.share("db_s") * self._mean_added_s)
-        return next(iter(_details(rows.sort(-pl.col("longer"), "name"))), None)
+        least_s = DETAIL_SHARE * self.share("db_s") * self._mean_added_s
+        found = (each for each in self._statements if each.added_s >= least_s)
+        return min(found, key=lambda each: (-each.added_s, each.name), default=None)
 
     @cached_property
     def slower_template(self) -> Detail | None:
         """A template's time includes those within it, so the innermost that holds most of the rise is the smallest."""
-        longer = pl.col("longer")
-        rows = self._changes("templates").filter(longer >= 0.6 * longer.max(), longer >= 0.3 * self._mean_added_s)
-        return next(iter(_details(rows.sort("now_s", "name"))), None) if self.share("view_s") >= 0.25 else None
+        if self.share("view_s") < VIEW_SHARE:
+            return None
+        templates = self._compare_details(self._reference.templates, self.case.now.templates)
+        least_s = max([DETAIL_SHARE * self._mean_added_s, *(INNER_TEMPLATE_SHARE * each.added_s for each in templates)])
+        found = (each for each in templates if each.added_s >= least_s)
+        return min(found, key=lambda each: (each.now_s, each.name), default=None)
+
+    @cached_property
+    def _statements(self) -> list[Detail]:
+        return self._compare_details(self._reference.statements, self.case.now.statements)
+
+    @property
+    def _reference(self) -> "Period":
+        assert self.case.was
+        return self.case.was
 
     @property
     def _mean_added_s(self) -> float:
         return self.total_s / self.case.actions_now[self.name].count
 
-    def _changes(self, table: str) -> pl.DataFrame:
-        assert self.case.was
-        earlier, later = (period.details(table) for period in (self.case.was, self.case.now))
-
-        def means(rows: pl.DataFrame, requests: int, side: str) -> pl.DataFrame:
-            figures = {f"{side}_count": pl.col("count") / requests, f"{side}_s": pl.col("seconds") / requests}
-            own = rows.filter(pl.col("endpoint").replace(self.case.renamed) == self.name)
-            return own.select("name", "caller", **figures)
-
-        both = means(later, self.case.actions_now[self.name].count, "now").join(
-            means(earlier, self.was.count, "was").drop("caller"), on="name", how="left"
-        )
-        both = both.with_columns(pl.col("was_count", "was_s").fill_null(0)) if earlier.height else both
-        return both.with_columns(
-            more=pl.col("now_count") - pl.col("was_count").fill_null(0),
-            longer=pl.col("now_s") - self.case.drift * pl.col("was_s").fill_null(0),
-        )
-
-
-def _details(rows: pl.DataFrame) -> list[Detail]:
-    return [Detail(*row) for row in rows.select("name", "caller", "was_count", "now_count", "was_s", "now_s").rows()]
+    def _compare_details(self, earlier: pl.DataFrame, later: pl.DataFrame) -> list[Detail]:
+        if later.is_empty():
+            return []
+        is_own = _ENDPOINT.replace(self.case.renamed) == self.name
+        usual = {
+            name: (count / self.was.count, seconds / self.was.count)
+            for _, name, _, count, seconds in earlier.filter(is_own).rows()
+        }
+        requests, found = self.case.actions_now[self.name].count, []
+        for _, name, caller, count, seconds in later.filter(is_own).rows():
+            was_count, was_s = usual.get(name, (0.0, 0.0)) if earlier.height else (None, None)
+            added_s = seconds / requests - self.case.drift * (was_s or 0)
+            found.append(Detail(name, caller, was_count, count / requests, was_s, seconds / requests, added_s))
+        return found
 
 
 def find_slowdowns(case: "Case") -> list[Slowdown]:
     """Those that added most time come first."""
-    found = {each.name: each for each in (*_new_actions(case), *_tails(case), *_shifts(case))}
+    found = {each.name: each for each in (*_find_new_actions(case), *_find_tails(case), *_find_shifts(case))}
     return sorted(found.values(), key=lambda each: (-each.total_s, each.name))[:_MOST_SLOWDOWNS]
 
 
-def _of(name: str) -> pl.Expr:
-    return pl.col("endpoint") == name
-
-
-def _shifts(case: "Case") -> Iterator[Slowdown]:
+def _find_shifts(case: "Case") -> Iterator[Slowdown]:
     """An action is judged whole, and then in each of its routes, since a page may be slower while its JSON is not."""
-    variants = [figures_by_endpoint(_by_variant(case.timed(rows))) for rows in (case.reference, case.rows)]
-    pairs: list[tuple[Any, ...]] = [
-        (name, None, case.actions_before.get(name), now) for name, now in case.actions_now.items()
-    ]
-    pairs += [(*key.split("\n"), variants[0].get(key), now) for key, now in variants[1].items()]
+    candidates = [(name, "", case.actions_before.get(name), now) for name, now in case.actions_now.items()]
+    if routes := _measure_routes(case.rows):
+        usual = _measure_routes(case.reference)
+        candidates += [(*key, usual.get(key), now) for key, now in routes.items()]
     found: dict[str, Slowdown] = {}
-    for name, route, was, now in pairs:
+    for name, route, was, now in candidates:
         if was is None or min(was.count, now.count) < _FEWEST_REQUESTS:
             continue
-        slowdown = Slowdown(case, name, was, now, _of(name) & (pl.col("route") == route if route else True))
+        slowdown = Slowdown(case, name, was, now, (_ENDPOINT == name) & (pl.col("route") == route if route else True))
         whole = found.get(name)
         is_sharper = not whole or (slowdown.ratio >= 1.5 * whole.ratio and slowdown.total_s >= 0.7 * whole.total_s)
         if is_sharper and _is_slower(slowdown):
@@ -358,11 +400,15 @@ def _shifts(case: "Case") -> Iterator[Slowdown]:
     yield from found.values()
 
 
-def _by_variant(rows: pl.DataFrame) -> pl.DataFrame:
-    counts = rows.group_by("endpoint", "route").len().drop_nulls().filter(pl.col("len") >= _FEWEST_REQUESTS)
-    varied = counts.filter(pl.len().over("endpoint").is_between(2, _MOST_VARIANTS))
-    names = varied.select("endpoint", "route", name=pl.concat_str("endpoint", "route", separator="\n"))
-    return rows.join(names, on=["endpoint", "route"]).with_columns(endpoint="name")
+def _measure_routes(rows: pl.DataFrame) -> dict[tuple[str, str], Figures]:
+    """By endpoint and route, for the endpoints that have several routes."""
+    key = ["endpoint", "route"]
+    counts = rows.group_by(key).agg(count=IS_TIMED.sum()).drop_nulls().filter(pl.col("count") >= _FEWEST_REQUESTS)
+    varied = counts.filter(pl.len().over("endpoint").is_between(2, _MOST_ROUTES)).select(key).with_row_index("number")
+    if varied.is_empty():
+        return {}
+    numbers = rows.select(key).join(varied, on=key, how="left", maintain_order="left")["number"]
+    return {varied.row(number)[1:]: each for number, each in measure_endpoints(rows, pl.lit(numbers)).items()}
 
 
 def _is_slower(slowdown: Slowdown) -> bool:
@@ -379,7 +425,7 @@ def _is_slower(slowdown: Slowdown) -> bool:
         # If it is as quick as ever when it has the process to itself, other threads took the time.
         return now.alone_s >= 1.1 * case.drift * was.alone_s
     # More traffic slows every action, and in a proxy's log so does any queue. One must stand out from that crowd.
-    crowd = case.median_moves
+    crowd = case.ratios("inside_s", 0.5)
     if crowd.height < 3 or (case.knows_queue and (case.traffic or 1) < MORE_TRAFFIC):
         return True
     added_s, ratio = crowd.select((pl.col("now") - pl.col("was")).quantile(0.25), pl.median("ratio")).row(0)
@@ -387,24 +433,26 @@ def _is_slower(slowdown: Slowdown) -> bool:
     return bool(slowdown.typical_added_s >= 2 * added_s and is_beyond)
 
 
-def _tails(case: "Case") -> Iterator[Slowdown]:
+def _find_tails(case: "Case") -> Iterator[Slowdown]:
     is_extreme = pl.col("inside_s") > TAIL_RATIO * max(case.drift, 1) * pl.col("usual_inside_s") + TAIL_MARGIN_S
+    extremes = case.rows.filter(is_extreme)
+    if extremes.height < _FEWEST_REQUESTS:
+        return
     rates = dict(case.reference.group_by("endpoint").agg(is_extreme.mean()).rows())
-    whole_s = float(case.rows.select(excess_of(*INSIDE).clip(0).sum()).item())
-    for name, now in figures_by_endpoint(case.rows.filter(is_extreme)).items():
+    whole_s = case.rows.select(pl.sum_horizontal(f"excess {part}" for part in INSIDE).clip(0).sum()).item()
+    for name, now in measure_endpoints(extremes, chosen=pl.lit(True)).items():
         was = case.actions_before.get(name)
         if was is None or now.count < _FEWEST_REQUESTS or name not in case.actions_now:
             continue
-        slowdown = Slowdown(case, name, was, now, _of(name) & is_extreme, is_tail=True)
+        slowdown = Slowdown(case, name, was, now, (_ENDPOINT == name) & is_extreme, is_tail=True)
         if now.count > 4 * rates[name] * case.actions_now[name].count and slowdown.total_s >= TAIL_SHARE * whole_s:
             yield slowdown
 
 
-def _new_actions(case: "Case") -> Iterator[Slowdown]:
-    new = {name: now for name, now in case.actions_now.items() if name not in case.actions_before}
-    large = {name: now for name, now in new.items() if now.count * now.mean_s >= NEW_ACTION_SHARE * case.inside_s}
-    everything = case.reference.filter(~IS_FAILURE).with_columns(endpoint=pl.lit("")) if large else case.reference[:0]
-    for was in figures_by_endpoint(everything).values():
-        for name, now in large.items():
-            if now.count >= _FEWEST_REQUESTS and now.median_s >= NEW_ACTION_RATIO * was.mean_s:
-                yield Slowdown(case, name, was, now, _of(name), is_new=True)
+def _find_new_actions(case: "Case") -> Iterator[Slowdown]:
+    for name, now in case.actions_now.items():
+        is_large = now.count >= _FEWEST_REQUESTS and now.count * now.mean_s >= NEW_ACTION_SHARE * case.inside_s
+        if is_large and name not in case.actions_before:
+            usual = measure_endpoints(case.reference, pl.lit("all"), ~IS_FAILURE).get("all")
+            if usual and now.median_s >= NEW_ACTION_RATIO * usual.mean_s:
+                yield Slowdown(case, name, usual, now, _ENDPOINT == name, is_new=True)

@@ -1,9 +1,10 @@
-"""What the findings on requests share."""
+"""What the findings on a summary of requests share."""
 
 from typing import Any
 
 import polars as pl
 
+from rubyperf_analysis.causes.base import cache_by_summary
 from rubyperf_analysis.common.findings import CannotTell
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests import inside
@@ -11,24 +12,27 @@ from rubyperf_analysis.kinds.requests.folding import as_shown
 from rubyperf_analysis.kinds.requests.tables import KEY
 
 FEWEST_REQUESTS = 50
+"""A smaller log shows no habit of a service."""
+_MOST_NAMES = 3
 TOO_FEW = CannotTell(f"this needs at least {FEWEST_REQUESTS} requests")
 NO_SQL = CannotTell("this needs a Rails log with its SQL, such as log/test.log")
 
 
-def sums(summary: Summary) -> dict[str, Any]:
+@cache_by_summary
+def sum_counters(summary: Summary) -> dict[str, Any]:
     """Every counter of the `endpoints` table, over all endpoints."""
     return summary.tables["endpoints"].select(pl.selectors.integer().sum()).row(0, named=True)
 
 
-def leading(summary: Summary, counter: str, count: int = 3) -> str:
+def name_leading(summary: Summary, counter: str) -> str:
     """Name the endpoints with the most of a counter."""
     rows = as_shown(summary.tables)["endpoints"].filter(pl.col(counter) > 0)
-    first = rows.sort(counter, descending=True, maintain_order=True).head(count)
+    first = rows.sort(counter, descending=True, maintain_order=True).head(_MOST_NAMES)
     names = ", ".join(f"{method} {endpoint}" for method, endpoint in first.select("method", "endpoint").rows())
-    return names + (f" and {rows.height - count:,} more" if rows.height > count else "")
+    return names + (f" and {rows.height - first.height:,} more" if rows.height > first.height else "")
 
 
-def lacking(summary: Summary, fields: str) -> CannotTell:
+def ask_for_fields(summary: Summary, fields: str) -> CannotTell:
     """Advise on a missing field, unless the requests are a load tool's, which cannot log it."""
     if summary.format == "nginx":
         return CannotTell(f"add {fields} to nginx's log_format", tell_user=True)
@@ -37,7 +41,7 @@ def lacking(summary: Summary, fields: str) -> CannotTell:
     return CannotTell("only the server's own log can show it")
 
 
-def logged_statements(summary: Summary) -> pl.DataFrame | None:
+def list_logged_statements(summary: Summary) -> pl.DataFrame | None:
     """`inside.queries`, with each one's share of its action's time (`of_action`) and of all the time (`of_all`).
 
     `runs` leaves out hits in the query cache, which never reach the database.

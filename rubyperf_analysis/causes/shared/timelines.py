@@ -6,11 +6,11 @@ from dataclasses import replace
 import polars as pl
 
 from rubyperf_analysis.causes.base import Detection
+from rubyperf_analysis.causes.shared import kinds
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding, worst_first
 from rubyperf_analysis.common.printable import shortened
 from rubyperf_analysis.kinds.base import Summary, Tables
-from rubyperf_analysis.kinds.timeline.reducing import SEVERAL_LOCKS
 
 SHORTEST_NS = 500_000_000
 """Five default timeslices. Less than this, of a trace or of a symptom, may be chance."""
@@ -20,21 +20,21 @@ TOO_BRIEF = CannotTell("threads do wait for the GVL, but so briefly that it may 
 HELD_NS = pl.sum_horizontal("running_ns", "gc_ns")
 
 
-def time(ns: float) -> str:
+def format_ns(ns: float) -> str:
     return units.duration(ns / 1e9)
 
 
-def thread_label(tables: Tables, tid: int) -> str:
+def name_thread(tables: Tables, tid: int) -> str:
     name = tables["threads"].filter(tid=tid)["thread_name"].item()
     return f"thread {tid}" if name is None else f'"{shortened(name, 60)}" (tid {tid})'
 
 
-def worst_trace(summary: Summary, judge: Callable[[Tables], Detection]) -> Detection:
+def judge_traces(summary: Summary, judge: Callable[[Tables], Detection]) -> Detection:
     """One bad trace is a finding. The problem is ruled out only if every trace rules it out."""
     count = summary.tables["traces"].height
     parts = {name: table.partition_by("trace", as_dict=True) for name, table in summary.tables.items()}
     outcomes = [
-        _judged({name: parts[name].get((trace,), table.clear()) for name, table in summary.tables.items()}, judge)
+        _judge_if_fit({name: parts[name].get((trace,), table.clear()) for name, table in summary.tables.items()}, judge)
         for trace in range(count)
     ]
     found = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
@@ -48,12 +48,12 @@ def worst_trace(summary: Summary, judge: Callable[[Tables], Detection]) -> Detec
     return replace(worst, evidence=f"{which} {worst.evidence}")
 
 
-def _judged(tables: Tables, judge: Callable[[Tables], Detection]) -> Detection:
+def _judge_if_fit(tables: Tables, judge: Callable[[Tables], Detection]) -> Detection:
     no_blame, duration_ns = tables["traces"].select("no_blame", "duration_ns").row(0)
-    if no_blame not in (None, SEVERAL_LOCKS):
+    if no_blame not in (None, kinds.timeline.reducing.SEVERAL_LOCKS):
         return CannotTell(no_blame[0].lower() + no_blame[1:].rstrip("."))
     if duration_ns < SHORTEST_NS:
-        return CannotTell(f"the trace lasts under {time(SHORTEST_NS)}")
+        return CannotTell(f"the trace lasts under {format_ns(SHORTEST_NS)}")
     outcome = judge(tables)
     # Where nobody waits, it does not matter how many locks there are.
     if outcome and no_blame:

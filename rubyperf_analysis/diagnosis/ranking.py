@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rubyperf_analysis.causes.base import Cause, Claim, Doubt, Stage
-from rubyperf_analysis.causes.evidence import WALL_PROFILE, list_names
+from rubyperf_analysis.causes.shared.wording import WALL_PROFILE, list_names
 from rubyperf_analysis.incidents.case import Case
 from rubyperf_analysis.incidents.parts import EVERY_PART, FAILURES, INSIDE, NETWORK, WAITING
 from rubyperf_analysis.incidents.slowdowns import Slowdown
@@ -96,6 +96,8 @@ class _Ledger:
 
 
 def rank(case: Case, claims: Sequence[tuple[Cause, Claim]]) -> Ranking:
+    if not claims and not case.slowdowns:
+        return Ranking([], [], [])
     claims = _join_alike(claims)
     ledger, everyone = _Ledger(case), np.ones(case.rows.height, dtype=bool)
     whole, usual_s = ledger.harm(everyone, EVERY_PART), float(case.rows["expected_s"].sum())
@@ -112,7 +114,7 @@ def rank(case: Case, claims: Sequence[tuple[Cause, Claim]]) -> Ranking:
         is_spread = load_s >= LEAST_SHARE * usual_s and (case.traffic or 1) < 1 + KNOCK_ON_LOAD
         return max(load_s, whole.inside_s * is_spread) >= KNOCK_ON_LOAD * usual_s
 
-    for cause, claim, rows, covered in _in_turn(ledger, claims, late):
+    for cause, claim, rows, covered in _put_in_turn(ledger, claims, late):
         left = ledger.harm(rows, claim.parts)
         is_taken = left.total < covered / 2
         if claim.at_most_s is not None:
@@ -123,7 +125,7 @@ def rank(case: Case, claims: Sequence[tuple[Cause, Claim]]) -> Ranking:
         if not claim.parts:
             awards.append(award)
         elif leaders and (is_taken or claim in late or (is_victim and is_loaded())):
-            _add_effect(max(leaders, key=lambda each: each.harm), award, is_told=covered >= LEAST_SHARE * whole.total)
+            _add_effect(max(leaders, key=lambda each: each.harm), award, is_large=covered >= LEAST_SHARE * whole.total)
             ledger.take(rows, claim.parts)
         elif is_large(award.harm, left.inside_s + claim.load_s):
             awards.append(award)
@@ -139,7 +141,7 @@ def rank(case: Case, claims: Sequence[tuple[Cause, Claim]]) -> Ranking:
     following = [each for each in unclaimed if is_loaded() and each.total_s < load_s]
     unexplained = [each for each in unclaimed if each not in following]
     has_unexplained_load = sum(each.total_s for each in unexplained) >= KNOCK_ON_LOAD * usual_s > 0
-    return Ranking(_in_order(awards, has_unexplained_load), unexplained, following)
+    return Ranking(_order_awards(awards, has_unexplained_load), unexplained, following)
 
 
 def _join_alike(claims: Sequence[tuple[Cause, Claim]]) -> list[tuple[Cause, Claim]]:
@@ -156,7 +158,7 @@ def _join_alike(claims: Sequence[tuple[Cause, Claim]]) -> list[tuple[Cause, Clai
     return joined
 
 
-def _in_turn(
+def _put_in_turn(
     ledger: _Ledger, claims: Sequence[tuple[Cause, Claim]], late: set[Claim]
 ) -> list[tuple[Cause, Claim, NDArray[np.bool_], float]]:
     """Each claim with its rows and the harm that it covers. A narrow claim is one with much harm in each row."""
@@ -176,31 +178,24 @@ def _find_late(case: Case, claims: Sequence[Claim]) -> set[Claim]:
         return set()
     too_late = episode.start + max(LATE_SHARE * episode.seconds, LATE_S)
     faults = [each.since + LATER_S for each in claims if each.since and each.is_shown and not each.follows_load]
-    return {
-        each for each in claims if each.since and each.since > min([too_late, *(faults if each.follows_load else ())])
-    }
+    limits = {False: too_late, True: min([too_late, *faults])}
+    return {each for each in claims if each.since and each.since > limits[each.follows_load]}
 
 
-def _add_effect(leader: Award, effect: Award, *, is_told: bool) -> None:
+def _add_effect(leader: Award, effect: Award, *, is_large: bool) -> None:
     leader.harm += effect.harm - effect.claim.load_s
     leader.seconds += effect.seconds
     leader.failures += effect.failures
     # A guess that was left with nothing is just dropped, and so is a second account of the same requests.
     is_fact = effect.claim.is_shown and effect.claim.stage >= Stage.CAPACITY
-    if is_told and is_fact and effect.cause.id not in (leader.cause.id, *leader.effects):
+    if is_large and is_fact and effect.cause.id not in (leader.cause.id, *leader.effects):
         leader.effects.append(effect.cause.id)
 
 
-def _in_order(awards: list[Award], has_unexplained_load: bool) -> list[Award]:
+def _order_awards(awards: list[Award], has_unexplained_load: bool) -> list[Award]:
     """By harm, but a guess about the whole service comes last. Only the first may be sure on times alone."""
     lone = [each for each in awards if not each.harm]
-    others = sorted(
-        (each for each in awards if each.harm),
-        key=lambda each: (
-            each.claim.stage >= Stage.CAPACITY and not each.claim.is_shown and bool(each.claim.doubt),
-            -each.harm,
-        ),
-    )
+    others = sorted((each for each in awards if each.harm), key=lambda each: (_is_guess(each.claim), -each.harm))
     for place, award in enumerate(others):
         claim = award.claim
         if not claim.doubt and claim.follows_load and has_unexplained_load and claim.stage >= Stage.CAPACITY:
@@ -208,3 +203,7 @@ def _in_order(awards: list[Award], has_unexplained_load: bool) -> list[Award]:
         elif not claim.doubt and place and (not claim.is_shown or claim.follows_load):
             award.claim = replace(claim, doubt=_SECOND_CAUSE)
     return [*others[:1], *sorted(lone, key=lambda each: -each.share), *others[1:]]
+
+
+def _is_guess(claim: Claim) -> bool:
+    return claim.stage >= Stage.CAPACITY and not claim.is_shown and bool(claim.doubt)
