@@ -24,6 +24,7 @@ from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 _TIME = r"\d{1,5}\.\d{6}"
 # From 100 seconds on, the first column touches the label.
 _RESULT = Regex(rf"((?<!\S){_TIME}|\d{{3}}\.\d{{6}})\s++({_TIME})\s++{_TIME}\s++\(\s*+({_TIME})\)$")
+_ENDING = Regex(r"\.\d{6}\)")
 _HEADER = Regex(r"user\s++system\s++total\s++real")
 _REHEARSAL = Regex(r"Rehearsal -+")
 _REHEARSAL_END = Regex(rf"-+ total: {_TIME}sec")
@@ -63,7 +64,8 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
 
 def _sniff(head: Head) -> Match:
     """Never sure, because a traced program may print such lines. Amid long output, a tracer's table may yet follow."""
-    results = sum(1 for line in shared.find_head_lines(head, "(") if line.endswith(")") and _RESULT.search(line[-80:]))
+    lines = shared.find_head_lines(head, "(") if _ENDING.search(head.text) else ()
+    results = sum(1 for line in lines if line.endswith(")") and _RESULT.search(line[-80:]))
     enough = head.text.count("\n") // 4 if len(head.data) == HEAD_BYTES else 0
     return Match.PLAUSIBLE if results > enough else Match.NO
 

@@ -31,11 +31,11 @@ _LINE = pl.col("line")
 
 
 def sniff(head: Head) -> Match:
-    if re.search(rf"^\s*{_QUERY_TIME}", head.text, re.MULTILINE):
+    if "# Query_time: " in head.text and re.search(rf"^\s*{_QUERY_TIME}", head.text, re.MULTILINE):
         return Match.SURE
     # The general log has the same banner, but never stays empty.
-    lines = [line for line in head.text.splitlines() if re.match(r"\s*[\w/]", line)]
-    return Match.SURE if lines and all(re.match(_BANNER, line) for line in lines) else Match.NO
+    is_banner = (re.match(_BANNER, line) for line in head.text.splitlines() if re.match(r"\s*[\w/]", line))
+    return Match.SURE if next(is_banner, None) and all(is_banner) else Match.NO
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:

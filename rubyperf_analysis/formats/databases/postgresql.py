@@ -46,6 +46,7 @@ _CSV_FIELDS = (
     *("statement_at", "location", "application"),
 )
 _CSV_OPENING = rf'^\s*"?{TIME}[^,]*,[^,]*,[^,]*,"?[0-9]+"?,[^,]*,"?[0-9a-f]+\.[0-9a-f]+"?,'
+_CSV_RECORD = Regex(_CSV_OPENING.replace("[^,]", "[^,\n]"), re.MULTILINE)
 # Each field's key in jsonlog, and under `record` in the log of the CloudNativePG operator.
 _JSON_KEYS = {
     "time": ("timestamp", "log_time"),
@@ -94,7 +95,8 @@ _END_S = pl.col("time").dt.epoch("us") / 1e6
 
 
 def sniff_text(head: Head) -> Match:
-    if not _TELLING_LINE.search(head.text):
+    has_level = any(level in head.text for level in ("LOG: ", "ERROR:  ", "FATAL:  ", "STATEMENT:  "))
+    if not has_level or not _TELLING_LINE.search(head.text):
         return Match.NO
     lines = [line for line in head.text.splitlines()[:_SNIFFED_LINES] if line.strip()]
     own = sum(bool(_OWN_LINE.match(line)) for line in lines)
@@ -102,7 +104,7 @@ def sniff_text(head: Head) -> Match:
 
 
 def sniff_csv(head: Head) -> Match:
-    return Match.SURE if re.search(_CSV_OPENING.replace("[^,]", "[^,\n]"), head.text, re.MULTILINE) else Match.NO
+    return Match.SURE if "," in head.text and _CSV_RECORD.search(head.text) else Match.NO
 
 
 def sniff_json(head: Head) -> Match:

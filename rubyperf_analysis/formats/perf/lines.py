@@ -181,7 +181,7 @@ class Coder:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._known = pl.DataFrame(schema={"hash": pl.UInt64, "code": pl.Int32})
+        self._known = pl.DataFrame(schema={"line": pl.String, "code": pl.Int32})
         self._ids: dict[tuple[str, str | None], int] = {}
         self._taken = 0
 
@@ -194,40 +194,41 @@ class Coder:
         """Return a code for each line, and the distinct headers, in which `leaf` is a frame's id."""
         if self._known.height > _REMEMBERED_LINES:
             self._known = self._known.clear()
-        # Joining on 64-bit hashes is twice as fast as on text. Two of a million lines collide once in 10^7 files.
-        raw_hashes = lines.hash().rechunk()
-        codes = _look_up_codes(raw_hashes, self._known)
-        is_unknown = codes.is_null()
-        unknown = raw_hashes.filter(is_unknown)
-        is_first = unknown.is_first_distinct()
-        texts = lines.filter(is_unknown).filter(is_first)
-        if self._layout.is_timed:
-            texts = texts.str.replace(TIME, "0.000000:")  # leaves few distinct headers
-        hashes = texts.hash()
-        distinct = pl.DataFrame({"line": texts, "hash": hashes}).filter(hashes.is_first_distinct())
-        parsed, headers = self._parse(distinct)
-        found = pl.DataFrame({"hash": unknown.filter(is_first), "code": _look_up_codes(hashes, parsed)})
-        self._known = pl.concat([self._known, found.filter(pl.col("code") >= BLANK)], rechunk=True)
-        return codes.scatter(is_unknown.arg_true(), _look_up_codes(unknown, found)), headers
+        if lines.dtype == pl.String:
+            lines = lines.cast(pl.Categorical(pl.Categories.random()))
+        keys = lines.to_physical().rechunk()
+        firsts = keys.arg_unique()
+        distinct = pl.DataFrame({"key": keys.gather(firsts), "line": lines.gather(firsts).cast(pl.String)})
+        distinct = distinct.join(self._known, on="line", how="left", maintain_order="left")
+        new = distinct.filter(pl.col("code").is_null())
+        # Without their times, few headers differ.
+        texts = new["line"].str.replace(TIME, "0.000000:") if self._layout.is_timed else new["line"]
+        parsed, headers = self._parse(texts.unique(maintain_order=True))
+        new = new.with_columns(texts.to_frame("text").join(parsed, on="text", maintain_order="left")["code"])
+        self._known = pl.concat([self._known, new.filter(pl.col("code") >= BLANK).drop("key")], rechunk=True)
+        coded = pl.concat([distinct.drop_nulls("code"), new])
+        size = coded.select(pl.col("key").max() + 1).item() or 0
+        by_key = pl.zeros(size, pl.Int32, eager=True).scatter(coded["key"], coded["code"])
+        return by_key.gather(keys), headers
 
-    def _parse(self, lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        lines = lines.with_columns(
+    def _parse(self, texts: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
+        lines = pl.DataFrame({"text": texts, "line": texts}).with_columns(
             _LINE.str.replace_all("\t", " ", literal=True).str.replace(TRAILING_FIELDS, "").str.strip_chars(),
             is_tabbed=_LINE.str.contains("^ *\t"),
         )
         headers = self._parse_headers(lines)
-        others = lines.join(headers, on="hash", how="anti", maintain_order="left")
+        others = lines.join(headers, on="text", how="anti", maintain_order="left")
         is_frame = others.select(self._is_frame()).to_series()
         frames, rest = others.filter(is_frame), others.filter(~is_frame)
         code = pl.when(_LINE == "").then(BLANK).when(_LINE.str.contains(_COMMENT_OR_SOURCE)).then(_IGNORED)
         parts = [
-            headers.select("hash", code=HEADER - pl.int_range(pl.len(), dtype=pl.Int32)),
-            frames.select("hash", code=self._number_frames(frames["line"])),
-            rest.select("hash", code=code.otherwise(JUNK).cast(pl.Int32)),
+            headers.select("text", code=HEADER - pl.int_range(pl.len(), dtype=pl.Int32)),
+            frames.select("text", code=self._number_frames(frames["line"])),
+            rest.select("text", code=code.otherwise(JUNK).cast(pl.Int32)),
         ]
         leaves = headers["leaf"].drop_nulls().unique(maintain_order=True)
         leaf = pl.col("leaf").replace_strict(leaves, self._number_frames(leaves), default=None, return_dtype=pl.Int32)
-        return pl.concat(parts), headers.with_columns(leaf).drop("hash", "rest")
+        return pl.concat(parts), headers.with_columns(leaf).drop("text", "rest")
 
     def _parse_headers(self, lines: pl.DataFrame) -> pl.DataFrame:
         layout = self._layout
@@ -236,7 +237,7 @@ class Coder:
             lines = lines.filter(_LINE.str.contains("0.000000:", literal=True))
         elif "<leaf>" not in layout.header and layout.is_bare:
             lines = lines.filter(~self._is_frame(), ~_LINE.str.contains(_COMMENT_OR_SOURCE), _LINE != "")
-        fields = lines.select("hash", (_LINE + " ").str.extract_groups(f"(?P<whole>{layout.header})")).unnest("line")
+        fields = lines.select("text", (_LINE + " ").str.extract_groups(f"(?P<whole>{layout.header})")).unnest("line")
         fields = conform(fields.drop_nulls("whole").drop("whole"), _HEADER_FIELDS)
         rest = pl.coalesce("rest", "leaf")
         # With `-F addr` and no event, the data address stands where a period would. It is mostly 0.
@@ -263,10 +264,6 @@ class Coder:
             return pl.Series("id", dtype=pl.Int32)
         ids = [self._ids.setdefault(key, len(self._ids)) for key in _parse_frames(lines).iter_rows()]
         return pl.Series("id", ids, pl.Int32)
-
-
-def _look_up_codes(hashes: pl.Series, known: pl.DataFrame) -> pl.Series:
-    return hashes.replace_strict(known["hash"], known["code"], default=None)
 
 
 def _parse_frames(lines: pl.Series) -> pl.DataFrame:

@@ -8,7 +8,6 @@ It groups lines into samples, whatever the batches' boundaries. `lines.py` shows
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import polars as pl
 
@@ -29,27 +28,17 @@ from rubyperf_analysis.formats.perf.lines import (
 from rubyperf_analysis.kinds.profile.reducing import too_deep_error
 from rubyperf_analysis.kinds.profile.tables import slice_lists
 from rubyperf_analysis.source.ahead import ahead
-from rubyperf_analysis.source.reading import FRAMING, Reading
+from rubyperf_analysis.source.reading import FRAMING, Lines, Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
 _EVENT = pl.col("event").fill_null("")
 
-_CODE = pl.col("code")
+_CODE, _TEXT = pl.col("code"), pl.col("line").cast(pl.String)
 _LARGEST_CHUNK = 12 * limits.MIB
-"""Three chunks are in flight at once. Twice this size is no faster, and takes 80 MB more."""
+_CHUNKS_IN_A_BATCH = 4
+"""Encoded lines take little room, and each batch costs 12 ms whatever its size."""
 _LOOK_BACK = 2000
 """The last sample nearly always begins within this many lines of a batch's end."""
-
-
-class _Coded(NamedTuple):
-    """Lines that hold whole samples, with what `Coder` gives for them."""
-
-    lines: pl.DataFrame
-    codes: pl.Series
-    headers: pl.DataFrame
-    names: pl.DataFrame
-    is_cut: bool = False
-    """It is the file's last line, and is not whole."""
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
@@ -58,22 +47,17 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     layout = infer_layout(start)
     if layout.is_headless and is_double_spaced(start):
         raise reading.error("has no header lines, and blank lines within samples", "Run `perf script` without -F.")
+    coder = Coder(layout)
     # Chosen from a fixed length of the file, so that the choice does not depend on how it is read.
     shown = events.choose(_count_first_events(start, layout, reading), reading)
     counts: Counter[str] = Counter()
     has_periods, has_frames = None, False
-    # One thread reads, one tells what the lines are, and this one groups them.
-    for coded in ahead(_code_batches(reading, layout)):
-        if coded.is_cut:
-            reading.warn("Ends in the middle of a line, so the capture was cut short.", partial=True)
-            reading.skip(coded.lines)
-            continue
-        batch = _group_samples(coded, reading, layout)
+    for batch in _read_samples(reading, layout, coder):
         names = {event: _name_event(event, reading) for event in batch["event"].drop_nulls().unique()}
         batch = batch.with_columns(pl.col("event").replace(names))
         counts.update(dict(batch.group_by(_EVENT).len().iter_rows()))
         shown = events.choose(counts, reading) if shown is None else shown
-        yield coded.names
+        yield coder.take_names()
         if shown is None or (batch := batch.filter(_EVENT.eq(shown))).is_empty():
             continue
         if has_periods is None:
@@ -139,35 +123,47 @@ def _select_stacks(batch: pl.DataFrame, *, full: bool) -> pl.DataFrame:
     return batch.select("stack", *details, samples=pl.lit(1, pl.Int64), weight="period")
 
 
-def _code_batches(reading: Reading, layout: Layout) -> Iterator[_Coded]:
-    coder, seen_events = Coder(layout), set[str | None]()
+def _encode_lines(reading: Reading) -> Iterator[Lines]:
+    """Yield batches whose `line` is categorical. Few lines differ, so only those few are ever held as text."""
+    parts: list[pl.DataFrame] = []
+    for batch in reading.lines(split=False):
+        if parts and (batch.unterminated or len(parts) == _CHUNKS_IN_A_BATCH):
+            yield Lines(pl.concat(parts), unterminated=False)
+            parts = []
+        encoded = pl.col("line").cast(parts[0]["line"].dtype if parts else pl.Categorical(pl.Categories.random()))
+        lines = pl.scan_lines(batch.data) if batch.data and "line" not in batch.frame.columns else batch.frame.lazy()
+        parts.append(batch.frame.with_columns(lines.select(encoded).collect()))
+    if parts:
+        yield Lines(pl.concat(parts), batch.unterminated)
+
+
+def _read_samples(reading: Reading, layout: Layout, coder: Coder) -> Iterator[pl.DataFrame]:
+    """Yield `number`, `line` and the fields of each header, with `stack`."""
     held = pl.DataFrame([(0, "")] * layout.is_headless, schema={"number": pl.UInt32, "line": pl.String}, orient="row")
-
-    def code(lines: pl.DataFrame) -> _Coded:
-        codes, headers = coder.code(lines["line"])
-        seen_events.update(headers["event"].unique())
-        return _Coded(lines, codes, headers, coder.take_names())
-
-    for batch in reading.lines():
+    seen_events: set[str | None] = set()
+    for batch in ahead(_encode_lines(reading)):
         if batch.unterminated and _is_cut(batch.frame["line"], layout, seen_events | _find_event(held, layout)):
-            yield _Coded(batch.frame, pl.Series(), pl.DataFrame(), pl.DataFrame(), is_cut=True)
+            reading.warn("Ends in the middle of a line, so the capture was cut short.", partial=True)
+            reading.skip(batch.frame.with_columns(_TEXT))
             continue
-        lines = pl.concat([held, batch.frame])
+        lines = pl.concat([held.cast(batch.frame.schema), batch.frame])
         end = _find_last_start(lines, layout)
-        held = lines[end:]
-        if held.height > 4 * limits.STACK_FRAMES:  # a frame can come with a source line, and blank lines
-            end, held = lines.height, lines.clear()
+        if lines.height - end > 4 * limits.STACK_FRAMES:  # a frame can come with a source line, and blank lines
+            end = lines.height
+        held = lines[end:].with_columns(_TEXT)
         if end:
-            yield code(lines[:end])
+            found = _group_samples(lines[:end], reading, layout, coder)
+            seen_events.update(found["event"].unique())
+            yield found
     if held.height:
-        yield code(held)
+        yield _group_samples(held, reading, layout, coder)
 
 
 def _find_last_start(lines: pl.DataFrame, layout: Layout) -> int:
     """Where the last sample begins, which the next batch may continue."""
     for tail in (lines.tail(_LOOK_BACK), lines):
         if layout.is_timed:  # spares parsing the tail twice
-            is_start = tail["line"].str.contains(rf"(?:^|\s){TIME}")
+            is_start = tail["line"].cast(pl.String).str.contains(rf"(?:^|\s){TIME}")
         else:
             codes, _ = Coder(layout).code(tail["line"])
             is_start = codes == BLANK if layout.is_headless else codes <= HEADER
@@ -190,13 +186,12 @@ def _is_cut(line: pl.Series, layout: Layout, seen_events: set[str | None]) -> bo
         is_whole = is_closed if leaf is not None else event is not None
         return not is_whole or (bool(seen_events) and event not in seen_events and leaf is None)
     if codes.item() == JUNK:
-        return not line.str.contains(FRAMING).item()
+        return not line.cast(pl.String).str.contains(FRAMING).item()
     return codes.item() >= 0 and not is_closed
 
 
-def _group_samples(coded: _Coded, reading: Reading, layout: Layout) -> pl.DataFrame:
-    """`number`, `line` and the fields of each header, with `stack`."""
-    lines, codes, headers = coded.lines, coded.codes.rechunk(), coded.headers
+def _group_samples(lines: pl.DataFrame, reading: Reading, layout: Layout, coder: Coder) -> pl.DataFrame:
+    codes, headers = coder.code(lines["line"])
     is_frame, is_junk = codes >= 0, codes == JUNK
     is_header = codes == BLANK if layout.is_headless else codes <= HEADER
     # Junk where a header belongs is a damaged header: its frames must not lengthen the stack before it.
@@ -208,7 +203,7 @@ def _group_samples(coded: _Coded, reading: Reading, layout: Layout) -> pl.DataFr
     if (depths > limits.STACK_FRAMES).any() or (places.is_empty() and len(frames) > limits.STACK_FRAMES):
         raise too_deep_error(reading)
 
-    found = lines[places].with_columns(code=codes.gather(places), depth=depths)
+    found = lines[places].with_columns(_TEXT, code=codes.gather(places), depth=depths)
     # Reversed as a whole, so that each stack is a slice with its root first.
     stacks = slice_lists(frames.reverse(), len(frames) - frames_before - depths, depths)
     found = found.with_columns(stack=stacks)
@@ -219,7 +214,7 @@ def _group_samples(coded: _Coded, reading: Reading, layout: Layout) -> pl.DataFr
 
     if is_junk.any() or not kept.all() or places.is_empty() or places[0] > 0:
         in_sample = pl.concat([pl.Series([False]), kept]).gather(starts.cum_sum())
-        _skip_lines(lines.filter(is_junk | ((is_frame | is_header) & ~in_sample)), reading)
+        _skip_lines(lines.filter(is_junk | ((is_frame | is_header) & ~in_sample)).with_columns(_TEXT), reading)
     one_line = (pl.col("depth") == 0) & pl.col("leaf").is_not_null()
     if found["leaf"].count():
         leaf_alone = pl.concat_list(pl.col("leaf").cast(pl.UInt32))

@@ -162,8 +162,8 @@ def count_frames(stacks: pl.DataFrame) -> pl.DataFrame:
     stack = pl.col("stack")
 
     def sum_totals(part: pl.DataFrame) -> pl.DataFrame:
-        once_each = part.select(*AMOUNTS, frame=stack.list.unique()).explode("frame", empty_as_null=False)
-        return _sum_amounts(once_each, "", "frame")
+        once_each = part.lazy().select(*AMOUNTS, frame=stack.list.unique()).explode("frame", empty_as_null=False)
+        return once_each.group_by("frame").sum().collect()
 
     totals = side_by_side(sum_totals, _slice_stacks(stacks))  # 60 ms of CPU for 3 million frames, shared by two cores
     leaves = stacks.select(*AMOUNTS, frame=stack.list.last())

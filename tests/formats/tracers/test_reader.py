@@ -88,6 +88,21 @@ def test_merging_repeats_keeps_odd_widths_and_paths_apart(written, monkeypatch):
     assert {each["path"]: each["calls"] for each in got["paths"]} == {"/a": 10, "/b": 10, "/c": 10}
 
 
+def test_reads_and_writes_merge_by_name_and_result_whatever_their_data(written, monkeypatch):
+    monkeypatch.setattr(repeats, "FEWEST_LINES", 1)
+    calls = [
+        'read(5, "{}", 9) = 1',
+        'write(5, "{}", 1) = 1',
+        'write(5, "{}) = 1", 6) = -1 EPIPE (Broken pipe)',
+        'recvfrom(5, "{}", 9, 0, NULL, NULL) = 1',
+        'write(6</log>, "{}", 1) = 1',
+    ]
+    got = summarize(written(*(f"7 {call.format(data)} <0.000001>" for data in range(10) for call in calls)))
+    counts = {each["name"]: (each["calls"], each["errors"]) for each in got["rows"]}
+    assert counts == {"write": (30, 10), "read": (10, 0), "recvfrom": (10, 0)}
+    assert [(each["path"], each["calls"]) for each in got["paths"]] == [("/log", 10)]
+
+
 @pytest.mark.parametrize("capture", INTERLEAVED, ids=name_of)
 def test_pasting_changes_nothing(capture):
     text = text_of(capture)
