@@ -15,7 +15,8 @@ from rubyperf_analysis.outputs import writing
 from tests.helpers import DATA
 from tests.synthetic.logs import line
 
-COMMAND = [sys.executable, "-m", "rubyperf_analysis"]
+# Under a cap on the size of files, Python would leave cut bytecode behind, which breaks every later import.
+COMMAND = [sys.executable, "-B", "-m", "rubyperf_analysis"]
 LOG = DATA / "nginx/combined-rt-urt.log"
 MEMORY_CAP = 3 << 30
 CPU_CAP_S = 30
