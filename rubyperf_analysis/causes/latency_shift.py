@@ -9,7 +9,7 @@ and a step within the first or last few bins.
 import math
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
@@ -32,50 +32,28 @@ LEAST_STEP, LEAST_STEP_US = 1000 * math.log(1.4), 3000
 """A step counts from this ratio. It must also matter on the clock, since logarithms make much of 1 ms becoming 2."""
 LEAST_SHARE = 0.02
 """Of the request time while it lasted."""
-_BLOCKS, _MOST_SPLITS, _MOST_ENDPOINTS, _MOST_DESCRIBED = 4, 3, 30, 4
-_SUMS = ("count", "us", "level", "level2")
-
-
-class _Bins(NamedTuple):
-    """A stretch of a series. Each of `sums` runs from the series' start, so any total is one subtraction."""
-
-    seconds: list[int]
-    sums: dict[str, list[float]]
-    first: int
-    stop: int
-
-    def total(self, column: str) -> float:
-        return self.sums[column][self.stop] - self.sums[column][self.first]
-
-    def mean(self, column: str) -> float:
-        return self.total(column) / self.total("count")
-
-    def cut(self, first: int, stop: int) -> "_Bins":
-        return self._replace(first=first, stop=stop)
-
-    @property
-    def block_levels(self) -> list[float]:
-        edges = (self.first + (self.stop - self.first) * index // _BLOCKS for index in range(_BLOCKS + 1))
-        return [self.cut(*bounds).mean("level") for bounds in pairwise(edges)]
+_BLOCKS = 4
+_MOST_SPLITS, _MOST_ENDPOINTS, _MOST_DESCRIBED = 3, 30, 4
+"""Limits on work and on words."""
 
 
 class _Step(NamedTuple):
     name: str
-    before: _Bins
-    after: _Bins
+    before: pl.DataFrame
+    after: pl.DataFrame
 
     @property
     def second(self) -> int:
-        return self.after.seconds[self.after.first]
+        return int(self.after["second"][0])
 
     @property
     def added_us(self) -> float:
-        return self.after.mean("us") - self.before.mean("us")
+        return _average(self.after, "us") - _average(self.before, "us")
 
     @property
     def extra_us(self) -> float:
         """The time spent beyond the earlier pace."""
-        return self.added_us * self.after.total("count")
+        return self.added_us * float(self.after["count"].sum())
 
 
 def _detect_in_log(summary: Summary) -> Detection:
@@ -87,7 +65,7 @@ def _detect_in_log(summary: Summary) -> Detection:
     if not steps:
         return None
     lead, width = min(steps, key=lambda step: (-step.extra_us, step.name)), summary.tables["span"]["bin_s"][0]
-    first, last = lead.before.seconds[lead.before.first], lead.after.seconds[lead.after.stop - 1]
+    first, last = lead.before["second"][0], lead.after["second"][-1]
     together = [step for step in steps if abs(step.second - lead.second) <= max(5 * width, (last - first) / 20)]
     together.sort(key=lambda step: (-step.extra_us, step.name))
     extra_us = sum(step.extra_us for step in together)
@@ -116,52 +94,58 @@ def _detect_in_log(summary: Summary) -> Detection:
 
 def _list_series(trend: pl.DataFrame) -> dict[str, pl.DataFrame]:
     """The costliest endpoints one by one, and the others pooled."""
-    usual = trend.group_by(KEY).agg(pl.sum(*_SUMS))
-    main = usual.filter(pl.col("count") >= FEWEST_REQUESTS / 2).top_k(_MOST_ENDPOINTS, by=["us", *KEY]).select(KEY)
-    parts = trend.join(main, on=KEY, how="semi").sort("second").partition_by(KEY, as_dict=True)
-    # Each is measured against its own usual level, so that a change in their mix is no step.
-    count, centre = pl.col("count"), pl.col("centre")
-    centres = usual.join(main, on=KEY, how="anti").select(*KEY, centre=pl.col("level") / count)
-    rest = trend.join(centres, on=KEY).with_columns(
-        level=pl.col("level") - count * centre,
-        level2=pl.col("level2") - 2 * centre * pl.col("level") + count * centre**2,
-    )
-    by_name = {f"{method} {endpoint}": bins for (method, endpoint), bins in parts.items()}
-    return by_name | {"(smaller endpoints)": rest.group_by("second").agg(pl.sum(*_SUMS)).sort("second")}
+    count, level, centre = pl.col("count"), pl.col("level"), pl.col("centre")
+    usual = trend.group_by(KEY).agg(pl.sum("count", "us", "level")).with_row_index("number")
+    main = usual.filter(count >= FEWEST_REQUESTS / 2).top_k(_MOST_ENDPOINTS, by=["us", *KEY])
+    names = {number: f"{method} {endpoint}" for number, method, endpoint in main.select("number", *KEY).rows()}
+    numbers = usual.select(*KEY, pl.when(pl.col("number").is_in(list(names))).then("number"), centre=level / count)
+    parts = trend.join(numbers, on=KEY).drop(KEY).partition_by("number", as_dict=True)
+    if (rest := parts.get((None,))) is not None:
+        # Each is measured against its own usual level, so that a change in their mix is no step.
+        squares = pl.col("level2") - 2 * centre * level + count * centre**2
+        rest = rest.with_columns(level=level - count * centre, level2=squares)
+        parts[None,] = rest.group_by("second").agg(pl.sum("count", "us", "level", "level2"))
+    return {names.get(number, "(smaller endpoints)"): bins.sort("second") for (number,), bins in parts.items()}
 
 
-def _find_costliest_step(name: str, series: pl.DataFrame) -> _Step | None:
-    sums = {column: list(accumulate(series[column].to_list(), initial=0)) for column in _SUMS}
+def _find_costliest_step(name: str, bins: pl.DataFrame) -> _Step | None:
     steps = (
         _Step(name, before, after)
-        for before, after in pairwise(_split(_Bins(series["second"].to_list(), sums, 0, series.height), _MOST_SPLITS))
-        if after.mean("level") - before.mean("level") >= LEAST_STEP
-        and min(after.block_levels) > max(before.block_levels)
+        for before, after in pairwise(_split(bins, _MOST_SPLITS))
+        if _average(after, "level") - _average(before, "level") >= LEAST_STEP
+        and min(_average_blocks(after)) > max(_average_blocks(before))
     )
     return max(steps, key=lambda step: step.extra_us, default=None)
 
 
-def _split(bins: _Bins, depth: int) -> list[_Bins]:
-    """In plain Python, which on a few hundred bins is several times as fast as a query."""
-    if not depth or bins.stop - bins.first < 2 * _BLOCKS:
+def _average(bins: pl.DataFrame, column: str) -> float:
+    return float(bins[column].sum()) / float(bins["count"].sum())
+
+
+def _average_blocks(bins: pl.DataFrame) -> list[float]:
+    edges = [bins.height * index // _BLOCKS for index in range(_BLOCKS + 1)]
+    return [_average(bins[start:end], "level") for start, end in pairwise(edges)]
+
+
+def _split(bins: pl.DataFrame, depth: int) -> list[pl.DataFrame]:
+    count, level = float(bins["count"].sum()), float(bins["level"].sum())
+    if not depth or bins.height < 2 * _BLOCKS or count < 2 * FEWEST_EACH_SIDE:
         return [bins]
-    counts, levels, count, level = bins.sums["count"], bins.sums["level"], bins.total("count"), bins.total("level")
-    variance = max(bins.mean("level2") - bins.mean("level") ** 2, 1.0)
-    best_z, best_step, best_place = 0.0, 0.0, 0
-    for place in range(bins.first + _BLOCKS, bins.stop - _BLOCKS + 1):
-        left, left_level = counts[place] - counts[bins.first], levels[place] - levels[bins.first]
-        if FEWEST_EACH_SIDE <= left <= count - FEWEST_EACH_SIDE:
-            step = abs((level - left_level) / (count - left) - left_level / left)
-            if (z := step * math.sqrt(left * (count - left) / count / variance)) > best_z:
-                best_z, best_step, best_place = z, step, place
-    if best_z < SPLIT_Z or best_step < SPLIT_STEP:
+    variance = max(_average(bins, "level2") - (level / count) ** 2, 1.0)
+    # For each place at which the series may be split: the count and the level of all before it.
+    left, left_level = (bins[name].cum_sum()[_BLOCKS - 1 : -_BLOCKS].cast(pl.Float64) for name in ("count", "level"))
+    right = count - left
+    step = ((level - left_level) / right - left_level / left).abs()
+    weight = step * step * left * right * left.is_between(FEWEST_EACH_SIDE, count - FEWEST_EACH_SIDE)
+    best = weight.arg_max() or 0
+    if math.sqrt(weight[best] / count / variance) < SPLIT_Z or step[best] < SPLIT_STEP:
         return [bins]
-    return _split(bins.cut(bins.first, best_place), depth - 1) + _split(bins.cut(best_place, bins.stop), depth - 1)
+    return _split(bins[: _BLOCKS + best], depth - 1) + _split(bins[_BLOCKS + best :], depth - 1)
 
 
 def _describe_step(step: _Step) -> str:
-    was, now = (units.duration(side.mean("us") / 1e6) for side in (step.before, step.after))
-    counts = f"{step.before.total('count'):,} and {step.after.total('count'):,} requests"
+    was, now = (units.duration(_average(side, "us") / 1e6) for side in (step.before, step.after))
+    counts = f"{step.before['count'].sum():,} and {step.after['count'].sum():,} requests"
     return f"{step.name} went from {was} to {now} ({counts})"
 
 
