@@ -12,7 +12,7 @@ from rubyperf_analysis.api.incident import Incident
 from rubyperf_analysis.api.trace import Trace, read_events
 from rubyperf_analysis.common.errors import RubyperfWarning, UsageError
 from rubyperf_analysis.comparing.policy import parse_policy
-from rubyperf_analysis.diagnosis.incident import incident_of
+from rubyperf_analysis.diagnosis.incident import build_incident
 from rubyperf_analysis.formats import list_formats, streams
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.loading import fleet, narrowing
@@ -46,7 +46,7 @@ def load(paths: Paths, *, client: Any = None, **options: Unpack[Options]) -> Tra
 
 def load_all(paths: Paths, *, client: Any = None, **options: Unpack[Options]) -> list[Trace]:
     """Read captures of mixed formats, into one trace for each."""
-    return list(map(Trace, incident_of(read_captures(paths, read_options(options), client)).captures))
+    return list(map(Trace, build_incident(read_captures(paths, read_options(options), client)).captures))
 
 
 def compare(
@@ -75,7 +75,7 @@ def compare(
         old, new = narrowing.split_at_time(
             lambda each: gather(log, each, _choose_reducer(client)), _combine_options(before, options), at
         )
-    return Comparison(incident_of(new, old, policy))
+    return Comparison(build_incident(new, old, policy))
 
 
 def incident(
@@ -100,7 +100,7 @@ def incident(
         old, new = list[Capture](), _read_side(paths, options, client, keeps_requests=True)
     else:
         old, new = _read_sides(before, paths, options, client, keeps_requests=True)
-    return Incident(incident_of(new, old, policy), show_private=show_private)
+    return Incident(build_incident(new, old, policy), show_private=show_private)
 
 
 def _read_sides(

@@ -51,7 +51,7 @@ class Incident(Displayed):
 
     @property
     def sentence(self) -> str:
-        return sentences.headline(self._explanation)
+        return sentences.write_headline(self._explanation)
 
     @property
     def summary(self) -> str:
@@ -216,7 +216,7 @@ class Incident(Displayed):
         earlier = whole.before.captures if whole.before else ()
         later = narrowed(whole.captures, now) if now.aspects else whole.captures
         before = narrowed(earlier, was) if earlier and was.aspects else earlier
-        return Incident(incident.incident_of(later, before, whole.policy), show_private=self._show_private)
+        return Incident(incident.build_incident(later, before, whole.policy), show_private=self._show_private)
 
     def plot(
         self, chart: str | None = None, *, interactive: bool = False, top: int | None = None, **others: Any

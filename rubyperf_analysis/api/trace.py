@@ -8,7 +8,7 @@ from rubyperf_analysis.api.dataframes import batches_to_pandas, to_pandas
 from rubyperf_analysis.api.display import Displayed, Finding, Findings
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
-from rubyperf_analysis.diagnosis.findings import diagnosis_of
+from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.kinds import profile
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading.captures import Capture
@@ -58,7 +58,7 @@ class Trace(Displayed):
     @property
     def findings(self) -> list[Finding]:
         """Worst first."""
-        return Findings(diagnosis_of(self._capture).findings)
+        return Findings(diagnose_capture(self._capture).findings)
 
     @property
     def warnings(self) -> list[str]:

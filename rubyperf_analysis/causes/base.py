@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Detection = Finding | list[Finding] | CannotTell | None
 """Nothing means that the capture could have shown the problem, and does not."""
+_K = TypeVar("_K")
 _T = TypeVar("_T")
 
 
@@ -135,14 +136,14 @@ def add_doubt(finding: Finding, why: str, confirm: str) -> Finding:
     return replace(finding, confidence="suspected", evidence=evidence, confirm=finding.confirm or confirm)
 
 
-def cache_by_summary(function: Callable[[Summary], _T]) -> Callable[[Summary], _T]:
-    """As `functools.cache`, but it keeps no summary alive."""
-    results: WeakKeyDictionary[Summary, _T] = WeakKeyDictionary()
+def cache_weakly(function: Callable[[_K], _T]) -> Callable[[_K], _T]:
+    """As `functools.cache`, but it does not keep its argument, such as a summary, alive."""
+    results: WeakKeyDictionary[_K, _T] = WeakKeyDictionary()
 
     @wraps(function)
-    def look_up(summary: Summary) -> _T:
-        if summary not in results:
-            results[summary] = function(summary)
-        return results[summary]
+    def look_up(key: _K) -> _T:
+        if key not in results:
+            results[key] = function(key)
+        return results[key]
 
     return look_up

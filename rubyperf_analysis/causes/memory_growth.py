@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from rubyperf_analysis.causes.base import Cause, Claim, Detection, Doubt, Stage, Subject, add_doubt, cache_by_summary
+from rubyperf_analysis.causes.base import Cause, Claim, Detection, Doubt, Stage, Subject, add_doubt, cache_weakly
 from rubyperf_analysis.causes.gc_pressure import describe_gc_rise
 from rubyperf_analysis.causes.shared import kinds
 from rubyperf_analysis.causes.shared.claims import OWN_RATIO
@@ -49,7 +49,7 @@ def _detect_in_readings(summary: Summary) -> Detection:
     return found
 
 
-@cache_by_summary
+@cache_weakly
 def _find_growth(summary: Summary) -> Detection:
     steps = summary.tables["steps"].filter(pl.col("pid").is_not_null(), metric="rss_bytes")
     steps = steps.filter(pl.col("readings").sum().over("capture", "pid") >= _FEWEST_READINGS)

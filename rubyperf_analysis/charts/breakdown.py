@@ -11,11 +11,11 @@ from rubyperf_analysis.charts.rows import Unit, describe_top, draw_bar_groups, d
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.results import CHANGED
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.sentences import headline, part_words, side_names
-from rubyperf_analysis.diagnosis.story import WAITED, compare_slices, is_failing, is_queued
+from rubyperf_analysis.diagnosis.sentences import name_parts, name_sides, write_headline
+from rubyperf_analysis.diagnosis.story import compare_slices
 from rubyperf_analysis.incidents.breakdown import PARTS
 from rubyperf_analysis.incidents.case import Case
-from rubyperf_analysis.incidents.parts import INSIDE
+from rubyperf_analysis.incidents.parts import INSIDE, WAITED
 
 _DEFAULT_ACTIONS, _DEFAULT_METHODS = 5, 6
 _PARTS = ("delay", *PARTS)
@@ -33,14 +33,14 @@ def draw_slices(explanation: Explanation, view: View) -> Drawing:
     lead, table = explanation.lead, compare_slices(explanation).rename({"slice": "name"})
     rows = take_top_rows(table, view, "no action, host, client or tag was hit more than the rest")
     unit: Unit = "seconds"
-    if is_failing(lead):
+    if lead.case.is_failing:
         column, measure, unit = "failed_share", f"share of {lead.case.noun}s that fail", "share"
     else:
-        column, measure = ("delay_s", "mean wait in the queue") if is_queued(lead.case) else ("p95_s", "p95")
+        column, measure = ("delay_s", "mean wait in the queue") if lead.case.is_queued else ("p95_s", "p95")
     name, was, now = rows.select("name", f"usual_{column}", column).row(0)
     moved = "is" if was is None else f"went from {units.human(column, was)} to"
     title = f"For {fit_name(name, 70)}, the {measure} {moved} {units.human(column, now)}"
-    sides = zip((f"usual_{column}", column), palette.SIDES.values(), side_names(explanation).values(), strict=True)
+    sides = zip((f"usual_{column}", column), palette.SIDES.values(), name_sides(explanation).values(), strict=True)
     return draw_bar_groups(title, [], measure, rows, list(sides), "{}: {}".format, unit)
 
 
@@ -48,10 +48,10 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
     case, table = explanation.lead.case, explanation.breakdown
     words, names = _name_parts(case), table.select("endpoint").unique(maintain_order=True)
     # The action that the headline names comes first, so that the title has the headline's figures.
-    said = f" {headline(explanation)}"
+    said = f" {write_headline(explanation)}"
     names = names.sort(~pl.lit(said).str.contains(" " + pl.col("endpoint") + " ", literal=True), maintain_order=True)
     shown = take_top_rows(names, view, "it takes a log of requests with their times", top=_DEFAULT_ACTIONS)["endpoint"]
-    sides = side_names(explanation) if "before_s" in table.columns else {"mean_s": ""}
+    sides = name_sides(explanation) if "before_s" in table.columns else {"mean_s": ""}
     bars = [
         {"action": name, "side": side, **dict(own.select("part", column).rows())}
         for name in shown
@@ -68,7 +68,7 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
         own = case.rows if bar["side"] == sides["mean_s"] else case.reference
         own = own.filter(endpoint=bar["action"]) if bar["action"] in shown else own
         # Where the wait in the queue is not the harm, it would only dwarf the other parts.
-        bar["delay"] = own["delay_s"].mean() if is_queued(case) else None
+        bar["delay"] = own["delay_s"].mean() if case.is_queued else None
     known = [part for part in _PARTS if any(bar.get(part) for bar in bars)]
     rows = pl.DataFrame(bars, dict.fromkeys(("action", "side"), pl.String) | dict.fromkeys(_PARTS, pl.Float64))
     labels = [fit_name(bar["action"], 38) + (f": {bar['side']}" if bar["side"] else "") for bar in bars]
@@ -105,7 +105,7 @@ def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -
         return f"Where the time of the mean {case.noun} goes, in each {_name_rows(case)}", False
     was = earlier[0]
     inside, total = ([units.duration(side[each]) for side in (was, now)] for each in ("inside", "total"))
-    is_of_inside = inside != total and " to ".join(inside) in headline(explanation)
+    is_of_inside = inside != total and " to ".join(inside) in write_headline(explanation)
     change = now["inside"] - was["inside"] if is_of_inside else now["total"] - was["total"]
     moves = [(now[part] - was[part], part) for part in (_INSIDE if is_of_inside else _PARTS)]
     moves.sort(key=lambda each: -abs(each[0]))
@@ -125,11 +125,11 @@ def _is_split(bar: dict[str, Any]) -> bool:
 
 
 def _name_time(case: Case) -> str:
-    return "mean run time of a job" if case.noun == "job" and not is_queued(case) else f"mean time of a {case.noun}"
+    return "mean run time of a job" if case.noun == "job" and not case.is_queued else f"mean time of a {case.noun}"
 
 
 def _name_parts(case: Case) -> dict[str, str]:
-    return part_words(case) | {"delay": "the job's queue"}
+    return name_parts(case) | {"delay": "the job's queue"}
 
 
 def _name_rows(case: Case) -> str:
@@ -141,7 +141,7 @@ def _has_moved(explanation: Explanation, name: str | None) -> bool:
     case = explanation.lead.case
     if not (case.now.within or explanation.causes or explanation.verdict in CHANGED):
         return False
-    seconds = WAITED if is_queued(case) else pl.col("latency_s")
+    seconds = WAITED if case.is_queued else pl.col("latency_s")
     seconds = seconds.filter(pl.col("endpoint") == name) if name else seconds
     (was, was_error), (now, error) = (
         rows.select(seconds.mean(), error=seconds.var() / seconds.count()).fill_null(0).row(0)

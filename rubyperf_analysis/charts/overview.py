@@ -33,10 +33,10 @@ from rubyperf_analysis.charts.drawing import (
 from rubyperf_analysis.common import units
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.story import FEWEST_USUAL, REST, WAITED, group_slices, is_failing, is_queued
+from rubyperf_analysis.diagnosis.story import FEWEST_USUAL, REST, group_slices
 from rubyperf_analysis.diagnosis.timeline import list_events
 from rubyperf_analysis.incidents.case import Case
-from rubyperf_analysis.incidents.parts import AT, IS_FAILURE
+from rubyperf_analysis.incidents.parts import AT, IS_FAILURE, WAITED
 from rubyperf_analysis.incidents.recording import Recording
 
 _MOST_STEPS, _FEWEST_STEPS = 300, 50
@@ -53,7 +53,7 @@ _LEAST_FAILING_TOP = 0.05
 _LAYERS = {False: (palette.BLUE, "", 0.3), True: (palette.VERMILION, "slow or failed in an episode", 0.65)}
 """By whether requests were hit: colour, name and least opacity. A handful that were hit must stand out."""
 _Place = float | datetime
-_P95 = sentences.nearest_rank(pl.col("latency_s"), 0.95)
+_P95 = sentences.take_percentile(pl.col("latency_s"), 0.95)
 _BUSY_SHARE = 1 - pl.sum_horizontal("idle_share", "iowait_share", "steal_share")
 _EVENT_MARKS: dict[str, tuple[str, Shape]] = {
     "deploy": (palette.GREEN, "diamond"),
@@ -136,15 +136,15 @@ def draw_overview(explanation: Explanation, _: View) -> Drawing:
     stack.marks += [Span(start, end, palette.ORANGE, "episode") for start, end in spans]
     _add_events(stack, explanation, now)
     hit = [row for each in episodes for row in each.case.rows.filter(each.case.hit)["row"]]
-    has_figures = bool(case.now.within) and not (is_queued(case) or is_failing(lead))
+    has_figures = bool(case.now.within) and not (case.is_queued or lead.case.is_failing)
     lanes = list(_list_lanes(explanation, sides, with_figures=has_figures))
-    _add_heatmaps(stack, lanes, WAITED if is_queued(case) else pl.col("latency_s"), pl.col("row").is_in(hit), x.low)
+    _add_heatmaps(stack, lanes, WAITED if case.is_queued else pl.col("latency_s"), pl.col("row").is_in(hit), x.low)
     shares = (units.percent(rows.select(IS_FAILURE.mean()).item()) for rows in (case.reference, case.rows))
-    failing = "share that fail" + (f": {' → '.join(shares)}" if is_failing(lead) and case.now.within else "")
+    failing = "share that fail" + (f": {' → '.join(shares)}" if lead.case.is_failing and case.now.within else "")
     _add_curves(stack, {side: _measure_curves(side, case, failing) for side in sides}, x.low)
     starts = (f"{each.name} at {each.recording.moment(each.start):%F %T %Z}" for each in sides)
     is_unplaced = now.recording.of_kind("series") and not now.recording.readings.table["at"].count()
-    with_wait = ", with their wait in the queue" if is_queued(case) else ""
+    with_wait = ", with their wait in the queue" if case.is_queued else ""
     notes = [
         f"That was {sentences.describe_span(lead)}." if case.now.within else "",
         f"The stronger a cell's colour, the more {case.noun}s began then and took that long"
@@ -160,7 +160,7 @@ def draw_overview(explanation: Explanation, _: View) -> Drawing:
 def _write_title(explanation: Explanation) -> str:
     lead, span = explanation.lead, explanation.recording.span
     if lead.case.now.within:
-        what, was, now = sentences.lead_figure(lead)
+        what, was, now = sentences.choose_lead_figure(lead)
         return f"{what[0].upper()}{what[1:]} went from {was} to {now}"
     if explanation.incident.before or not span:
         return f"The {lead.case.noun}s as the logs go on"

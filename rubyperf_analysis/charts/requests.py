@@ -28,7 +28,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import did_you_mean
 from rubyperf_analysis.comparing.results import Change
-from rubyperf_analysis.diagnosis.findings import diagnosis_of
+from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests import PERCENTILES
 from rubyperf_analysis.kinds.requests.folding import as_shown
@@ -248,7 +248,7 @@ def _draw_split(title: str, notes: list[str], rows: pl.DataFrame) -> Drawing:
 
 
 def draw_percentiles(capture: Capture, view: View) -> Drawing:
-    shift = next((finding for finding in diagnosis_of(capture).findings if finding.at), None)
+    shift = next((finding for finding in diagnose_capture(capture).findings if finding.at), None)
     is_named = shift and not view.endpoint and shift.subject in capture.rows.select(_ENDPOINT).to_series()
     shifted = View(endpoint=shift.subject) if shift and is_named else view
     requests = _read_times(capture, _match_endpoint(shifted, capture), view)

@@ -10,7 +10,7 @@ from rubyperf_analysis.charts.drawing import Drawing, Unavailable, View
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
 from rubyperf_analysis.comparing.results import CHANGED, sort_by_verdict
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.sentences import headline
+from rubyperf_analysis.diagnosis.sentences import write_headline
 
 _CHARTS_BY_CAUSE = {memory_growth.ID: "memory", cpu_starvation.ID: "cpu"}
 """The causes that a capture's own chart shows best, each with the name of that chart."""
@@ -88,7 +88,7 @@ def _choose_lead(explanation: Explanation) -> str:
         return "overview"
     if not case.rows.height:
         return "cause"
-    is_verdict = comparison and comparison.verdict in CHANGED and headline(explanation) == comparison.sentence
+    is_verdict = comparison and comparison.verdict in CHANGED and write_headline(explanation) == comparison.sentence
     return "change" if is_verdict else "breakdown"
 
 

@@ -10,7 +10,7 @@ from rubyperf_analysis.cli.incident import policy_options, read_incident
 from rubyperf_analysis.cli.reading import inputs, read, read_options, scheduler_option, warn, working
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.policy import Policy
-from rubyperf_analysis.diagnosis.incident import incident_of
+from rubyperf_analysis.diagnosis.incident import build_incident
 from rubyperf_analysis.loading import narrowing
 from rubyperf_analysis.outputs import comparison_page, json_documents, summary_page, terminal
 from rubyperf_analysis.outputs.markdown import as_markdown
@@ -68,7 +68,7 @@ def command(
             if split_at is None
             else narrowing.split_at_time(read_files, options, split_at)
         )
-        incident = incident_of(new, old, policy)
+        incident = build_incident(new, old, policy)
     shown = incident.shareable() if json_line or markdown else incident
     with working("Comparing"):
         warnings = shown.warnings(quoting=True)  # which makes the comparison

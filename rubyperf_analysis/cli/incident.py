@@ -11,7 +11,7 @@ import click
 from rubyperf_analysis.cli.reading import read
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.policy import Policy, parse_policy
-from rubyperf_analysis.diagnosis.incident import Incident, incident_of
+from rubyperf_analysis.diagnosis.incident import Incident, build_incident
 from rubyperf_analysis.loading.gathering import apart
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
@@ -68,4 +68,4 @@ def read_incident(
         raise UsageError("--min-effect, --min-delta, --noise, --per and --operation need a comparison. Add --before.")
     before, after = apart(before, after)
     earlier = read(before, options, scheduler) if before else []
-    return incident_of(read(after, options, scheduler), earlier, policy)
+    return build_incident(read(after, options, scheduler), earlier, policy)

@@ -10,7 +10,7 @@ import polars as pl
 from rubyperf_analysis.cli.reading import force_option, read, read_options, scheduler_option, warn
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.diagnosis.findings import diagnose
-from rubyperf_analysis.diagnosis.incident import incident_of
+from rubyperf_analysis.diagnosis.incident import build_incident
 from rubyperf_analysis.loading import saved
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs import json_documents, summary_page, writing
@@ -65,7 +65,7 @@ def command(
     if save:
         writing.check_writable(save, _SAVED, (each.address for each in locations), force=force)
     options = replace(options, keeps_sample=False)
-    incident = incident_of(read(locations, options, scheduler, keep_runs=bool(save or by)))
+    incident = build_incident(read(locations, options, scheduler, keep_runs=bool(save or by)))
     if not options.format and not any(capture.kind.is_compared for capture in incident.captures):
         raise UsageError(
             f"{incident.captures[0].name}: this is an error log, or other messages, and times no requests. Name the "

@@ -11,7 +11,7 @@ from rubyperf_analysis.causes.base import add_doubt
 from rubyperf_analysis.common.findings import Finding, worst_first
 from rubyperf_analysis.diagnosis.accounts import Account, account_all_along, account_change, account_episodes
 from rubyperf_analysis.diagnosis.findings import is_same
-from rubyperf_analysis.diagnosis.incident import Incident, incident_of
+from rubyperf_analysis.diagnosis.incident import Incident, build_incident
 from rubyperf_analysis.diagnosis.ranking import LEAST_SHARE
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.incidents.breakdown import break_down
@@ -148,7 +148,7 @@ class Explanation:
             return []
         policy = self.incident.policy
         backwards = replace(policy, per=(policy.per[1], policy.per[0]) if policy.per else None)
-        swapped = incident_of(self.incident.before.captures, self.incident.captures, backwards)
+        swapped = build_incident(self.incident.before.captures, self.incident.captures, backwards)
         return Explanation(swapped, self.show_private).causes
 
     @cached_property

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from rubyperf_analysis.causes import CAUSES
-from rubyperf_analysis.causes.base import cache_by_summary
+from rubyperf_analysis.causes.base import cache_weakly
 from rubyperf_analysis.common.findings import CannotTell, Diagnosis, Finding, worst_first
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading.captures import Capture
@@ -15,7 +15,7 @@ _SAME_ONSET = timedelta(minutes=5)
 """Two captures that date one problem this close together show the same."""
 
 
-@cache_by_summary
+@cache_weakly
 def diagnose(summary: Summary) -> Diagnosis:
     """What one capture shows, whatever the others do."""
     if summary.stored_diagnoses:
@@ -30,7 +30,7 @@ def diagnose(summary: Summary) -> Diagnosis:
     )
 
 
-def diagnosis_of(capture: Capture) -> Diagnosis:
+def diagnose_capture(capture: Capture) -> Diagnosis:
     """Less the suspicions that another capture of its incident rules out."""
     own = diagnose(capture.summary)
     kept = (replace(each, sources=(capture.name,)) for each in own.findings if each.id not in capture.dismissed)
@@ -87,7 +87,7 @@ class Problem(NamedTuple):
         return " ".join(said)
 
 
-def joined(diagnoses: Sequence[tuple[str, Diagnosis]]) -> list[Problem]:
+def join_diagnoses(diagnoses: Sequence[tuple[str, Diagnosis]]) -> list[Problem]:
     """Worst first, from each capture's name and diagnosis. The captures are taken to be of one service at one time."""
     sightings = [Sighting(name, finding) for name, diagnosis in diagnoses for finding in diagnosis.findings]
     groups: list[list[Sighting]] = []

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rubyperf_analysis.common.findings import Diagnosis, Finding
 from rubyperf_analysis.comparing.policy import Policy
-from rubyperf_analysis.diagnosis.findings import Problem, diagnose, diagnosis_of, is_same, joined
+from rubyperf_analysis.diagnosis.findings import Problem, diagnose, diagnose_capture, is_same, join_diagnoses
 from rubyperf_analysis.loading.captures import Capture
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Fates(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Incident:
-    """Made by `incident_of`, which settles what its captures disagree on."""
+    """Made by `build_incident`, which settles what its captures disagree on."""
 
     captures: tuple[Capture, ...]
     before: "Incident | None" = None
@@ -38,11 +38,14 @@ class Incident:
     @cached_property
     def findings(self) -> list[Problem]:
         """Each problem once, worst first."""
-        return joined([(capture.name, diagnosis_of(capture)) for capture in self.captures])
+        return join_diagnoses([(capture.name, diagnose_capture(capture)) for capture in self.captures])
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        parts, found = [diagnosis_of(capture) for capture in self.captures], {cause.lead.id for cause in self.findings}
+        parts, found = (
+            [diagnose_capture(capture) for capture in self.captures],
+            {cause.lead.id for cause in self.findings},
+        )
         ruled_out = frozenset(name for part in parts for name in part.ruled_out) - found
         unsettled = {name: why for part in parts for name, why in part.not_checked.items()}
         not_checked = {name: why for name, why in unsettled.items() if name not in found | ruled_out}
@@ -72,7 +75,7 @@ class Incident:
         """Only a capture like one that showed a finding can clear it."""
         name, shown_by = earlier.lead.id, self.before.captures if self.before else ()
         kinds = {each.summary.kind for each in shown_by if each.name in earlier.lead.sources}
-        later = (diagnosis_of(each) for each in self.captures if each.summary.kind in kinds)
+        later = (diagnose_capture(each) for each in self.captures if each.summary.kind in kinds)
         return any(name in each.ruled_out or name in (found.id for found in each.findings) for each in later)
 
     def warnings(self, *, quoting: bool = False) -> list[str]:
@@ -86,9 +89,11 @@ class Incident:
         return self if captures == self.captures and before is self.before else Incident(captures, before, self.policy)
 
 
-def incident_of(captures: Sequence[Capture], before: Sequence[Capture] = (), policy: Policy | None = None) -> Incident:
+def build_incident(
+    captures: Sequence[Capture], before: Sequence[Capture] = (), policy: Policy | None = None
+) -> Incident:
     """The one rule for captures that disagree: a mere suspicion falls where another capture rules it out."""
-    causes = joined([(capture.name, diagnose(capture.summary)) for capture in captures]) if captures[1:] else []
+    causes = join_diagnoses([(capture.name, diagnose(capture.summary)) for capture in captures]) if captures[1:] else []
     dismissed = frozenset(cause.lead.id for cause in causes if cause.is_doubtful)
     dismissed -= {cause.lead.id for cause in causes if not cause.is_doubtful}
     settled = (
@@ -97,7 +102,7 @@ def incident_of(captures: Sequence[Capture], before: Sequence[Capture] = (), pol
         else capture
         for capture in captures
     )
-    return Incident(tuple(settled), incident_of(before) if before else None, policy or Policy())
+    return Incident(tuple(settled), build_incident(before) if before else None, policy or Policy())
 
 
 def _is_persisting(was: Finding, now: Finding) -> bool:

@@ -33,7 +33,7 @@ _MINUTES_FROM_S = 1800
 _NOUNS = {"endpoint": "action", "user_agent": "user agent", "job_queue": "queue"}
 
 
-def headline(explanation: Explanation) -> str:
+def write_headline(explanation: Explanation) -> str:
     lead, comparison = explanation.lead, explanation.incident.comparison
     if lead.case.now.within and lead.episode:
         said = f"{describe_when(lead)} {describe_who(lead.case)}"
@@ -43,20 +43,26 @@ def headline(explanation: Explanation) -> str:
     has_errors = any(each.rows.filter(metric="error_rate", verdict="worse").height for each in comparison.changes)
     if comparison.verdict == "worse" and not has_errors and (change := _describe_change(explanation)):
         return f"Worse: {change}"
-    if explanation.causes and not explanation.is_worse:
+    if is_led_by_cause(explanation):
         cause = explanation.causes[0]
         times = "Requests got faster" if comparison.verdict == "better" else "The times prove no change"
         return f"{cause.title}{'' if cause.confidence == 'confirmed' else ', it seems'}. {times}."
     return comparison.sentence
 
 
-def standing_title(explanation: Explanation) -> str:
+def is_led_by_cause(explanation: Explanation) -> bool:
+    """Whether the headline is the first cause's title, as it is where the times show no change for the worse."""
+    is_compared = explanation.verdict is not None and not explanation.lead.case.now.within
+    return is_compared and not explanation.is_worse and bool(explanation.causes)
+
+
+def write_standing_title(explanation: Explanation) -> str:
     if explanation.incident.before:
         return "On both sides, and so no cause of the change"
     return "There all along, and so no cause of the episode"
 
 
-def side_names(explanation: Explanation) -> dict[str, str]:
+def name_sides(explanation: Explanation) -> dict[str, str]:
     """What the columns of the breakdown are called."""
     was, now = ("usual", "during") if explanation.lead.case.now.within else ("before", "after")
     return {"before_s": was, "mean_s": now}
@@ -80,7 +86,7 @@ def describe_span(account: Account) -> str:
     return f"from {clock(start)} to {clock(end)} {end:%Z}"
 
 
-def lead_figure(account: Account) -> tuple[str, str, str]:
+def choose_lead_figure(account: Account) -> tuple[str, str, str]:
     """The figure that shows an episode best: what it is, and its value in the reference and in the episode."""
     case = account.case
     assert account.episode
@@ -92,16 +98,16 @@ def lead_figure(account: Account) -> tuple[str, str, str]:
     more_failing = failing[1] - failing[0]
     if more_failing >= _GLARING_FAILURES or more_failing * case.failure_s * case.rows.height > case.excess_s:
         return f"the share of {case.noun}s that fail", units.percent(failing[0]), units.percent(failing[1])
-    if share_of_excess(case.rows, ("delay_s",)) > 0.5:
+    if case.is_queued:
         was, now = map(units.duration, measure(pl.mean("delay_s")))
         return "the mean wait of a job in its queue", was, now
     if account.episode.signal == "throughput" and case.rates and case.rates[1] < case.rates[0] / 2:
         return f"the {case.noun}s a second", units.number(case.rates[0]), units.number(case.rates[1])
     latency, jobs = pl.col("latency_s"), " of jobs" * (case.noun == "job")
-    choices = [(f"the p95{jobs}", measure(nearest_rank(latency, 0.95)))]
+    choices = [(f"the p95{jobs}", measure(take_percentile(latency, 0.95)))]
     if outer := case.outer_slices:
         choices.append(
-            (f"the p95 of {_name_values(case, outer)}", measure(nearest_rank(latency.filter(rows_of(outer)), 0.95)))
+            (f"the p95 of {_name_values(case, outer)}", measure(take_percentile(latency.filter(rows_of(outer)), 0.95)))
         )
     choices += [
         (f"the mean {case.noun}", measure(latency.mean())),
@@ -112,14 +118,14 @@ def lead_figure(account: Account) -> tuple[str, str, str]:
     return what, units.duration(before), units.duration(during)
 
 
-def nearest_rank(values: pl.Expr, quantile: float) -> pl.Expr:
+def take_percentile(values: pl.Expr, quantile: float) -> pl.Expr:
     """The percentile as summaries give it."""
     return values.quantile(quantile, "equiprobable")
 
 
 def describe_when(account: Account) -> str:
     case, span = account.case, describe_span(account)
-    what, was, now = lead_figure(account)
+    what, was, now = choose_lead_figure(account)
     hit = case.hit_count
     were = f"{units.counted(hit, case.noun)} {'was' if hit == 1 else 'were'} hit"
     share = f" {were}, {hit / case.rows.height:.0%} of those in that time." if hit else ""
@@ -155,7 +161,7 @@ def describe_who(case: Case) -> str:
     return " ".join(said)
 
 
-def part_words(case: Case) -> dict[str, str]:
+def name_parts(case: Case) -> dict[str, str]:
     if case.knows_database:
         return PART_WORDS
     return PART_WORDS | {"app": "the application" if case.knows_queue else "the application or its queue"}
@@ -166,7 +172,7 @@ def describe_where(case: Case) -> str:
     known = [part for part in TIMES if case.rows[part].count()]
     if len(known) < 2 or case.excess_s <= 0:
         return ""
-    words = part_words(case) | {"delay": "the job's queue"}
+    words = name_parts(case) | {"delay": "the job's queue"}
     outer = case.outer_slices
     rows = case.rows.filter(rows_of(outer)) if outer else case.rows
     shares = sorted(((share_of_excess(rows, (part,), TIMES), words[part[:-2]]) for part in known), reverse=True)
@@ -222,14 +228,14 @@ def _describe_one_side(explanation: Explanation) -> str:
     name = explanation.breakdown["endpoint"][0]
     parts = explanation.breakdown.filter(endpoint=name).sort("mean_s", "part")
     share = float(case.rows.filter(endpoint=name)["latency_s"].sum()) / whole_s
-    largest = f", of which {units.duration(parts['mean_s'][-1])} is in {part_words(case)[parts['part'][-1]]}"
+    largest = f", of which {units.duration(parts['mean_s'][-1])} is in {name_parts(case)[parts['part'][-1]]}"
     if parts["mean_s"][-1] >= 0.95 * float(parts["mean_s"].sum()):
-        largest = f", nearly all of it in {part_words(case)[parts['part'][-1]]}"
+        largest = f", nearly all of it in {name_parts(case)[parts['part'][-1]]}"
     each = f"{units.duration(float(parts['mean_s'].sum()))} a {case.noun}{largest if parts.height > 1 else ''}"
     return f"{found} {name} takes {share:.0%} of the time, at {each}." if share else f"{found} {name} takes {each}."
 
 
-def remarks(explanation: Explanation) -> Iterator[str]:
+def list_remarks(explanation: Explanation) -> Iterator[str]:
     """What follows from the causes, what they leave open, and the other episodes."""
     lead = explanation.lead
     if lead.case.was and (lead in explanation.episodes or explanation.is_worse):
@@ -264,7 +270,7 @@ def _remark_on_account(account: Account, explanation: Explanation) -> Iterator[s
         names = list_names([each.name for each in ranking.following])
         yield f"Also slower, with no sign of a cause of their own: {names}. They share the process and the host."
     for each in ranking.unexplained[:_MOST_REMARKS]:
-        where = part_words(case)[each.largest_part[:-2]]
+        where = name_parts(case)[each.largest_part[:-2]]
         change = _describe_action(explanation, each.name)
         yield f"Not explained: {change}, mostly in {where}. These captures cannot tell why."
     if not explanation.causes and not ranking.unexplained:
@@ -288,7 +294,7 @@ def _remark_on_costs(case: Case) -> Iterator[str]:
             yield f"{count} began and never ended, in {names}."
 
 
-def next_capture(explanation: Explanation) -> str:
+def suggest_capture(explanation: Explanation) -> str:
     """The one capture that would tell most. Empty if nothing is left open."""
     causes, lead = explanation.causes, explanation.lead
     case = lead.case

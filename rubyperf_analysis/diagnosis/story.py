@@ -12,8 +12,7 @@ from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.accounts import Account
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.incidents.case import Case
-from rubyperf_analysis.incidents.parts import IS_FAILURE, IS_HIT, share_of_excess
-from rubyperf_analysis.incidents.parts import WAITED as WAITED
+from rubyperf_analysis.incidents.parts import IS_FAILURE, IS_HIT, WAITED
 from rubyperf_analysis.incidents.slices import rows_of
 
 REST = "the rest"
@@ -34,7 +33,7 @@ _IMPACT = pl.Schema(
     }
 )
 _SLICE_FIGURES = {
-    "p95_s": sentences.nearest_rank(pl.col("latency_s"), 0.95),
+    "p95_s": sentences.take_percentile(pl.col("latency_s"), 0.95),
     "delay_s": pl.mean("delay_s"),
     "slow_share": (IS_HIT & ~IS_FAILURE).mean(),
     "failed_share": IS_FAILURE.mean(),
@@ -67,21 +66,21 @@ standard deviations, and a sort must have risen by this share of the largest ris
 
 def write_summary(explanation: Explanation) -> str:
     """What happened and when, to whom, and why. It begins with the headline, and so has that one's figures."""
-    lead, headline = explanation.lead, sentences.headline(explanation)
+    lead, headline = explanation.lead, sentences.write_headline(explanation)
     has_who = lead.case.now.within or lead not in list_harmed(explanation)
     # The headline of a comparison names the actions itself.
     has_who = has_who or all(each.field == "endpoint" for each in lead.case.slices)
     who = "" if has_who else sentences.describe_who(lead.case)
-    return " ".join(filter(None, (headline, who, _describe_why(explanation, headline))))
+    return " ".join(filter(None, (headline, who, _describe_why(explanation))))
 
 
-def _describe_why(explanation: Explanation, headline: str) -> str:
+def _describe_why(explanation: Explanation) -> str:
     causes = explanation.causes
     if explanation.fixed and not causes:
         return f"Fixed: {explanation.fixed[0].title}."
     if not causes:
         return "These captures do not show the cause." if list_harmed(explanation) else ""
-    if causes[0].title in headline:
+    if sentences.is_led_by_cause(explanation):
         return ""
     is_sure = causes[0].confidence == "confirmed"
     if explanation.accounts or explanation.verdict:
@@ -93,16 +92,6 @@ def list_harmed(explanation: Explanation) -> list[Account]:
     """The episodes. Logs without a clock have none, and their later side stands for one if it is worse."""
     lead = explanation.lead
     return explanation.episodes or ([lead] if explanation.is_worse and lead.case.was and lead.case.rows.height else [])
-
-
-def is_failing(account: Account) -> bool:
-    """Most of the harm is failures, and not waiting."""
-    return account.case.is_failing
-
-
-def is_queued(case: Case) -> bool:
-    """Most of the added time is jobs' wait in their queue."""
-    return share_of_excess(case.rows, ("delay_s",)) > 0.5
 
 
 def has_single_requests(explanation: Explanation) -> bool:
@@ -192,7 +181,7 @@ def pick_examples(explanation: Explanation) -> pl.DataFrame:
     for narrower in (*(each.claim.rows for each in lead.ranking.awards[:1]), outer):
         rows = narrowed if (narrowed := rows.filter(narrower)).height else rows
     slow, failed = rows.filter(~IS_FAILURE).sort(WAITED, "row"), list_new_failures(case)
-    if failed.height and is_failing(lead):
+    if failed.height and lead.case.is_failing:
         slow = slow.clear()
     chosen = {"first failure": failed.head(1), "last failure": failed.tail(1), "slowest": slow.tail(1)}
     chosen["typical"] = slow.slice(slow.height // 2, 1)

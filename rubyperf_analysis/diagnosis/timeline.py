@@ -6,6 +6,7 @@ from itertools import groupby
 
 import polars as pl
 
+from rubyperf_analysis.causes.base import cache_weakly
 from rubyperf_analysis.causes.shared.wording import list_names
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.accounts import Account
@@ -58,6 +59,7 @@ class Event:
     """Of several, the last."""
 
 
+@cache_weakly
 def list_events(explanation: Explanation) -> list[Event]:
     """Every event of the later side by itself, in order of time."""
     recording = explanation.recording
@@ -103,7 +105,7 @@ def _list_episode_events(account: Account) -> Iterator[Event]:
     case, episode = account.case, account.episode
     assert episode
     if case.now.within:
-        what, was, now = sentences.lead_figure(account)
+        what, was, now = sentences.choose_lead_figure(account)
         yield Event(episode.start, "onset", f"{what[0].upper()}{what[1:]} goes from {was} to {now}.")
         lasted = sentences.describe_length(episode.seconds)
         if episode.goes_on:

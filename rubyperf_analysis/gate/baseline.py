@@ -11,7 +11,7 @@ from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.secrets import masked
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.comparing.results import Change
-from rubyperf_analysis.diagnosis.incident import Incident, incident_of
+from rubyperf_analysis.diagnosis.incident import Incident, build_incident
 from rubyperf_analysis.gate.check import Check, spell_flags_as_keys
 from rubyperf_analysis.gate.outcome import Ruling, Status
 from rubyperf_analysis.gate.sources import is_side_stream
@@ -24,7 +24,7 @@ _MOST_VANISHED = 0.1
 
 
 def compare_with(before: Sequence[Capture], after: Sequence[Capture], check: Check) -> Incident:
-    incident = incident_of(after, before, _adapt_policy(before[0], check.policy))
+    incident = build_incident(after, before, _adapt_policy(before[0], check.policy))
     assert incident.before and incident.comparison
     paired = [capture for change in incident.comparison.changes for capture in change.sides.values()]
     # A log of requests may gain lines of jobs. The baseline's own streams must all be there.

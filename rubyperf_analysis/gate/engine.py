@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
 from rubyperf_analysis.diagnosis.findings import diagnose
-from rubyperf_analysis.diagnosis.incident import Incident, incident_of
+from rubyperf_analysis.diagnosis.incident import Incident, build_incident
 from rubyperf_analysis.gate import baseline, budgets, forbidden, sources
 from rubyperf_analysis.gate.check import Check
 from rubyperf_analysis.gate.outcome import Outcome, Ruling
@@ -17,7 +17,7 @@ def run_check(check: Check) -> Outcome:
     """Raise if a capture is unfit to judge. A fault in one budget is a ruling, so that all are seen at once."""
     captures = sources.read_trace(check)
     before = sources.read_baseline(check) if check.baseline else []
-    incident = baseline.compare_with(before, captures, check) if before else incident_of(captures)
+    incident = baseline.compare_with(before, captures, check) if before else build_incident(captures)
     outcome = Outcome(
         check.name, (*_judge_trace(incident, check), *baseline.judge_comparison(incident, check)), incident
     )
@@ -31,7 +31,7 @@ def run_check(check: Check) -> Outcome:
 def record_baseline(check: Check) -> tuple[Outcome, str]:
     """Run all of a check but its comparison, and return the text of the baseline that its trace would make."""
     captures = sources.read_trace(check)
-    incident = incident_of(captures)
+    incident = build_incident(captures)
     rulings = (*_judge_trace(incident, check), Ruling("passed", "The capture is fit to be a baseline."))
     outcome = Outcome(check.name, rulings, incident)
     if outcome.status == "passed":

@@ -6,15 +6,15 @@ from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.causes.base import Cause
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.findings import diagnosis_of
-from rubyperf_analysis.diagnosis.incident import Incident, incident_of
+from rubyperf_analysis.diagnosis.findings import diagnose_capture
+from rubyperf_analysis.diagnosis.incident import Incident, build_incident
 from rubyperf_analysis.gate.outcome import Ruling
 from rubyperf_analysis.incidents.episodes import can_hold_episodes
 
 
 def judge_findings(names: Sequence[str], incident: Incident) -> Iterator[Ruling]:
     """What the trace shows by itself decides, so the baseline is left out."""
-    explanation = Explanation(incident_of(incident.captures) if incident.before else incident)
+    explanation = Explanation(build_incident(incident.captures) if incident.before else incident)
     return (_judge_cause(CAUSES[name], explanation) for name in names)
 
 
@@ -52,8 +52,8 @@ def _is_ruled_out_together(cause: Cause, explanation: Explanation) -> bool:
 
 def _explain_silence(cause: Cause, incident: Incident) -> Ruling:
     captures = incident.captures
-    capture = next((each for each in captures if cause.id in diagnosis_of(each).not_checked), captures[0])
-    diagnosis = diagnosis_of(capture)
+    capture = next((each for each in captures if cause.id in diagnose_capture(each).not_checked), captures[0])
+    diagnosis = diagnose_capture(capture)
     if why := diagnosis.not_checked.get(cause.id):
         reason = f"{why.reason}. Use a capture that could, or take it out of forbid"
     elif not cause.checks and any(each.summary.kind == "requests" for each in captures):

@@ -9,7 +9,7 @@ from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.common.errors import RubyperfError
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.comparing.policy import Policy
-from rubyperf_analysis.diagnosis.findings import diagnosis_of
+from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.gate import engine
 from rubyperf_analysis.gate.check import parse_check
 from rubyperf_analysis.gate.outcome import Status
@@ -88,14 +88,14 @@ def _draft_forbids(plan: Prevention) -> Iterator[list[_Draft]]:
         yield from (list(_draft_ways_to_forbid(each, plan.faulty, plan)) for each in visible)
     elif plan.healthy:
         for capture in dict.fromkeys(each.capture for each in plan.budgets) or plan.healthy.incident.captures:
-            if ids := sorted(diagnosis_of(capture).ruled_out):
+            if ids := sorted(diagnose_capture(capture).ruled_out):
                 yield [_Draft(f"{capture.title}: no known problem", [capture], {"forbid": ids})]
 
 
 def _draft_ways_to_forbid(cause: Finding, faulty: Side, plan: Prevention) -> Iterator[_Draft]:
     """Everywhere, or else in the one action, since others may have had the same problem all along."""
     captures = faulty.incident.captures
-    showing = [each for each in captures if cause.id in (seen.id for seen in diagnosis_of(each).findings)]
+    showing = [each for each in captures if cause.id in (seen.id for seen in diagnose_capture(each).findings)]
     sources = showing or captures
     yield _Draft(f"no {cause.id}", sources, {"forbid": [cause.id]})
     if plan.case and (action := cause.subject.partition(", ")[0]) in plan.case.actions_now:

@@ -10,7 +10,17 @@ from rubyperf_analysis.common.secrets import private_label
 from rubyperf_analysis.incidents import excess
 from rubyperf_analysis.incidents.database import compare_statements
 from rubyperf_analysis.incidents.frames import Growth, Profiles, pair_profiles
-from rubyperf_analysis.incidents.parts import AT, FAILURES, IS_FAILURE, IS_HIT, WIDESPREAD, max_of, mean_of, slice_runs
+from rubyperf_analysis.incidents.parts import (
+    AT,
+    FAILURES,
+    IS_FAILURE,
+    IS_HIT,
+    WIDESPREAD,
+    max_of,
+    mean_of,
+    share_of_excess,
+    slice_runs,
+)
 from rubyperf_analysis.incidents.period import Period
 from rubyperf_analysis.incidents.slices import Slice, find_costly_value, find_slices, rows_of
 from rubyperf_analysis.incidents.slowdowns import (
@@ -128,6 +138,11 @@ class Case:
     def is_failing(self) -> bool:
         """Most of the harm is failures, and not waiting."""
         return self.excess_s < self.total_harm / 2
+
+    @property
+    def is_queued(self) -> bool:
+        """Most of the added time is jobs' wait in their queue."""
+        return share_of_excess(self.rows, ("delay_s",)) > 0.5
 
     def share_of_harm(self, rows: pl.Expr) -> float:
         own = float(self.rows.select(self.harm.filter(rows).sum()).item())

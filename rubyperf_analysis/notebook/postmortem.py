@@ -21,7 +21,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import RubyperfError
 from rubyperf_analysis.common.secrets import masked
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.findings import diagnosis_of
+from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.formats.detect import format_named
 from rubyperf_analysis.gate import suggestion
@@ -192,7 +192,7 @@ def _write_appendix(explanation: Explanation, tables: Sequence[str], drawn: set[
     if explanation.verdict and not explanation.lead.case.rows.height:
         yield from ("What else differs between the sides?", _Code("incident.comparison"))
     yield from (f"What are the largest rows of `{name}`?", _Code(f"{name}.table.iloc[:5, :8]"))
-    if any(finding.id == hot_frame.ID for finding in diagnosis_of(capture).findings):
+    if any(finding.id == hot_frame.ID for finding in diagnose_capture(capture).findings):
         yield from _write_hot_frame_calls(capture, name)
     charts_each = max(_MOST_CHARTS // len(ranked), 1)
     charts = (

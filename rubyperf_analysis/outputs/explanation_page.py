@@ -18,14 +18,14 @@ _LEAST_SHOWN_S = 5e-5
 
 def build_page(explanation: Explanation) -> list[Block]:
     causes = explanation.causes
-    blocks: list[Block] = [Paragraph(sentences.headline(explanation), explanation.verdict or "plain")]
+    blocks: list[Block] = [Paragraph(sentences.write_headline(explanation), explanation.verdict or "plain")]
     blocks += causes[:_CAUSES_IN_FULL]
     blocks += list_findings("Less likely" if explanation.verdict else "Also found", causes[_CAUSES_IN_FULL:])
     blocks += list_findings("Fixed", explanation.fixed)
-    blocks += map(Paragraph, sentences.remarks(explanation))
-    blocks += list_findings(sentences.standing_title(explanation), explanation.standing)
+    blocks += map(Paragraph, sentences.list_remarks(explanation))
+    blocks += list_findings(sentences.write_standing_title(explanation), explanation.standing)
     blocks += build_breakdown(explanation)
-    return [*blocks, Paragraph(f"Next: {step}")] if (step := sentences.next_capture(explanation)) else blocks
+    return [*blocks, Paragraph(f"Next: {step}")] if (step := sentences.suggest_capture(explanation)) else blocks
 
 
 def list_findings(heading: str, findings: list[Finding]) -> list[Block]:
@@ -54,7 +54,7 @@ def build_breakdown(explanation: Explanation, top: int = _ACTIONS_SHOWN) -> list
     cells, values = [], []
     for name in names[:top]:
         rows = table.filter(endpoint=name)
-        for column, side in sentences.side_names(explanation).items():
+        for column, side in sentences.name_sides(explanation).items():
             if column in rows.columns and rows[column].count():
                 known = dict(rows.select("part", column).rows())
                 figures = [rows[column].sum(), *(known.get(part) for part in parts)]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rubyperf_analysis.diagnosis.findings import diagnosis_of
+from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.kinds.base import Extra
 from rubyperf_analysis.loading.captures import Capture
@@ -30,7 +30,7 @@ def format_line(document: dict[str, Any]) -> str:
 
 
 def build_summary(capture: Capture, rows: pl.DataFrame, more: Sequence[Extra] = ()) -> dict[str, Any]:
-    whole, diagnosis = capture.summary, diagnosis_of(capture)
+    whole, diagnosis = capture.summary, diagnose_capture(capture)
     return {
         "schema": SCHEMA,
         "kind": whole.kind,
@@ -85,13 +85,13 @@ def build_explanation(explanation: "Explanation") -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "verdict": explanation.verdict,
-        "sentence": sentences.headline(explanation),
+        "sentence": sentences.write_headline(explanation),
         "episodes": [_build_episode(each) for each in explanation.episodes],
         "causes": [{"added_s": None, "until": None, "effects": []} | each.to_dict() for each in explanation.causes],
         **{name: [each.to_dict() for each in getattr(explanation, name)] for name in ("standing", "fixed")},
         "breakdown": list_records(explanation.breakdown),
-        "remarks": list(sentences.remarks(explanation)),
-        "next_capture": sentences.next_capture(explanation) or None,
+        "remarks": list(sentences.list_remarks(explanation)),
+        "next_capture": sentences.suggest_capture(explanation) or None,
         "warnings": explanation.warnings(quoting=False),
     }
 

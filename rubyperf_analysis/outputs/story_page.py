@@ -170,14 +170,14 @@ def _write_slices(explanation: Explanation) -> Iterator[Block]:
         cells.append([printable(row["slice"]), f"{row['requests']:,}", *moves])
     if cells:
         labels = ["who", f"{explanation.lead.case.noun}s", *(_SLICE_FIGURES[name] for name in shown)]
-        title = " → ".join(sentences.side_names(explanation).values()).capitalize()
+        title = " → ".join(sentences.name_sides(explanation).values()).capitalize()
         values = table.select("slice", "requests", *shown).rows()
         yield Grid(title, labels, [False] + [True] * (len(labels) - 1), cells, values)
 
 
 def _write_where(explanation: Explanation) -> list[Block]:
     lead = explanation.lead
-    is_slower = lead in story.list_harmed(explanation) and not story.is_failing(lead)
+    is_slower = lead in story.list_harmed(explanation) and not lead.case.is_failing
     return [Paragraph(text)] if is_slower and (text := sentences.describe_where(lead.case)) else []
 
 
@@ -191,9 +191,9 @@ def _write_causes(explanation: Explanation, summary: str) -> tuple[list[Block], 
     rest = [block for each in sections[1:] for block in each]
     rest += explanation_page.list_findings("Also found", explanation.causes[_CAUSES_IN_FULL:])
     where = sentences.describe_where(explanation.lead.case)
-    rest += [Paragraph(text) for text in sentences.remarks(explanation) if text != where and text not in summary]
+    rest += [Paragraph(text) for text in sentences.list_remarks(explanation) if text != where and text not in summary]
     if explanation.standing:
-        rest.append(Paragraph(f"{sentences.standing_title(explanation)}:"))
+        rest.append(Paragraph(f"{sentences.write_standing_title(explanation)}:"))
         rest += [
             block for each in explanation.standing for block in _write_finding(each, explanation, with_remedy=True)
         ]
@@ -240,7 +240,7 @@ def _write_remedies(explanation: Explanation) -> Iterator[Block]:
     remedies = {each.remedy: each.title for each in reversed(explanation.causes[:_CAUSES_IN_FULL])}
     for remedy, title in reversed(remedies.items()):
         yield Paragraph(f"{title}. {remedy}" if len(remedies) > 1 else remedy)
-    if step := sentences.next_capture(explanation):
+    if step := sentences.suggest_capture(explanation):
         yield Paragraph(f"Next: {step}")
 
 

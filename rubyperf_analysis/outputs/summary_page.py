@@ -3,7 +3,7 @@
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.diagnosis.findings import diagnosis_of
+from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs.blocks import Block, Facts, Heading, Paragraph, label_column, make_grid
 
@@ -23,7 +23,7 @@ def build_heading(capture: Capture) -> list[Block]:
 
 
 def _list_findings(capture: Capture) -> list[Block]:
-    diagnosis = diagnosis_of(capture)
+    diagnosis = diagnose_capture(capture)
     if diagnosis.findings:
         return list(diagnosis.findings)
     if diagnosis.ruled_out:
@@ -49,7 +49,7 @@ def build_tables(
 
 
 def list_notes(capture: Capture) -> list[Block]:
-    unchecked = diagnosis_of(capture).not_checked.items()
+    unchecked = diagnose_capture(capture).not_checked.items()
     hints = [f"{name} was not checked: {why.reason}." for name, why in unchecked if why.tell_user]
     return [Paragraph(text, "quiet") for text in (*capture.notes, *hints)]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rubyperf_analysis.diagnosis.findings import diagnosis_of
+from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.loading.gathering import gather
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
@@ -81,4 +81,4 @@ def test_what_a_dominant_leaf_means(leaf, found):
 )
 def test_a_blind_capture_rules_nothing_out(capture, finding):
     (read,) = gather(locate([str(DATA / capture)]), ReadOptions())
-    assert finding in diagnosis_of(read).not_checked
+    assert finding in diagnose_capture(read).not_checked

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.diagnosis.incident import incident_of
+from rubyperf_analysis.diagnosis.incident import build_incident
 from rubyperf_analysis.outputs.blocks import Paragraph
 from rubyperf_analysis.outputs.report import Section, render_report
 from tests.helpers import DATA, refusal, run
@@ -93,8 +93,8 @@ def test_several_sections_share_one_file_and_outlive_their_captures(tmp_path):
     gone = rp.load(shutil.copy(STARVED, tmp_path))._capture
     (tmp_path / STARVED.name).unlink()
     sections = [
-        Section("test_a", incident_of([gone]), lead=[Paragraph("Over budget")]),
-        Section("test_b", incident_of([rp.load(STRACE)._capture])),
+        Section("test_a", build_incident([gone]), lead=[Paragraph("Over budget")]),
+        Section("test_b", build_incident([rp.load(STRACE)._capture])),
     ]
     page = render_report("Failed checks", sections)
     assert page.count("* plotly.js v") == 1

@@ -1,7 +1,7 @@
 """The findings here are synthetic. tests/cli/test_report.py joins those of real captures."""
 
 from rubyperf_analysis.common.findings import Diagnosis, Finding
-from rubyperf_analysis.diagnosis.findings import joined as causes
+from rubyperf_analysis.diagnosis.findings import join_diagnoses as causes
 
 
 def found(id, confidence="confirmed", title="title", share=0.5, at=None):

@@ -9,7 +9,7 @@ import pytest
 
 import rubyperf_analysis as rp
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.incident import incident_of
+from rubyperf_analysis.diagnosis.incident import build_incident
 from rubyperf_analysis.outputs.json_documents import build_explanation
 from tests.helpers import DATA, run, run_json
 
@@ -31,13 +31,13 @@ def sides(name):
 
 
 def explained(name):
-    return build_explanation(Explanation(incident_of(*sides(name)), show_private=True))
+    return build_explanation(Explanation(build_incident(*sides(name)), show_private=True))
 
 
 def wrongly_confirmed(name, without=None):
     ids, _, _, also, *_ = STAGED[name]
     now, was = ([each for each in side if each.summary.format != without] for side in sides(name))
-    got = Explanation(incident_of(now, was))
+    got = Explanation(build_incident(now, was))
     true = {*ids.split("|"), *also.split("|"), *SET_UP, *(KNOCK_ON if ids != "none" else ())}
     true |= ALL_ALONG if not was and not got.episodes else set()
     return [each.id for each in got.causes if each.confidence == "confirmed" and each.id not in true]
@@ -69,7 +69,7 @@ def test_the_staged_cause_comes_first_and_no_missing_capture_makes_it_wrong(name
 
 @pytest.mark.parametrize(("one", "other"), list(itertools.permutations(["pg-01", "pg-09", "pg-16"], 2)))
 def test_healthy_recordings_of_a_busy_machine_confirm_nothing_of_each_other(one, other):
-    causes = Explanation(incident_of(sides(one)[1], sides(other)[1])).causes
+    causes = Explanation(build_incident(sides(one)[1], sides(other)[1])).causes
     assert [each.id for each in causes if each.confidence == "confirmed" and each.id != "request-queueing"] == []
 
 

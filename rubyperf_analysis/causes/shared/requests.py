@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from rubyperf_analysis.causes.base import cache_by_summary
+from rubyperf_analysis.causes.base import cache_weakly
 from rubyperf_analysis.common.findings import CannotTell
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests import inside
@@ -18,7 +18,7 @@ TOO_FEW = CannotTell(f"this needs at least {FEWEST_REQUESTS} requests")
 NO_SQL = CannotTell("this needs a Rails log with its SQL, such as log/test.log")
 
 
-@cache_by_summary
+@cache_weakly
 def sum_counters(summary: Summary) -> dict[str, Any]:
     """Every counter of the `endpoints` table, over all endpoints."""
     return summary.tables["endpoints"].select(pl.selectors.integer().sum()).row(0, named=True)
