@@ -1,14 +1,17 @@
 """A summary, and the tables that it is made of."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import polars as pl
 
 from rubyperf_analysis.source.meta import Meta
 from rubyperf_analysis.source.reading import Caveat, Reading
 
+T = TypeVar("T")
 Schema = Mapping[str, pl.DataType | type[pl.DataType]]
 Tables = dict[str, pl.DataFrame]
 Totals = dict[str, int | float | None]
@@ -40,6 +43,19 @@ class Summary:
     """Of one log among several: see `source.overlap`."""
     kept: Any = None
     """Of one log of requests, until it is gathered with the others: see `loading.request_logs.Kept`."""
+
+
+def once_per_summary(compute: Callable[[Summary], T]) -> Callable[[Summary], T]:
+    """Findings, comparisons and outputs all ask the same questions of one summary."""
+    known: WeakKeyDictionary[Summary, T] = WeakKeyDictionary()
+
+    @functools.wraps(compute)
+    def recall(summary: Summary) -> T:
+        if summary not in known:
+            known[summary] = compute(summary)
+        return known[summary]
+
+    return recall
 
 
 def integers(*names: str) -> Schema:

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Summary, Tables, conform
+from rubyperf_analysis.kinds.base import Summary, Tables, conform, once_per_summary
 from rubyperf_analysis.kinds.profile import roles
-from rubyperf_analysis.kinds.profile.frames import UNNAMED_C_FUNCTIONS, once_per_summary, place, placed_frames
+from rubyperf_analysis.kinds.profile.frames import UNNAMED_C_FUNCTIONS, place, placed_frames
 from rubyperf_analysis.kinds.profile.tables import AMOUNTS, APP, STACKS, flatten_lines, split_at
 
 SCRIPT, WORKER = "(script)", "(worker)"

@@ -3,16 +3,14 @@
 The owner is the application, a gem or Ruby. It is told from the frame's file, or else from its name.
 """
 
-import functools
 import re
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.base import Summary, once_per_summary
 
 _ORIGIN = {"path": pl.String, "gem": pl.String, "is_app": pl.Boolean, "is_builtin": pl.Boolean}
 _ADDRESS = Regex(r":?0x[0-9a-fA-F]{6,}")
@@ -24,8 +22,6 @@ _COMPILED_TEMPLATE = Regex(r"(?:^|[#. ])_(\w+?)_{1,3}\d{6,}_+\d+$")
 _TEMPLATE_NAME = Regex(
     r"(?:\w*_)?app_views_(\w+?)_(?:(_\w+?)|(index|show|new|edit|application))((?:_(?:html|json|js|text|xml))?_[a-z]+)"
 )
-
-T = TypeVar("T")
 
 RUBY = "ruby"
 UNNAMED_C_FUNCTIONS = ["(unknown) [c function]", "<c function>"]
@@ -84,19 +80,6 @@ class _Origin(NamedTuple):
     is_app: bool = False
     is_builtin: bool = False
     """It is a C function, or other code without a source file of its own. Its cost is charged to its caller."""
-
-
-def once_per_summary(compute: Callable[[Summary], T]) -> Callable[[Summary], T]:
-    """Findings, comparisons and outputs all ask the same questions of one profile."""
-    known: WeakKeyDictionary[Summary, T] = WeakKeyDictionary()
-
-    @functools.wraps(compute)
-    def remembered(summary: Summary) -> T:
-        if summary not in known:
-            known[summary] = compute(summary)
-        return known[summary]
-
-    return remembered
 
 
 @once_per_summary

@@ -5,10 +5,10 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
-from rubyperf_analysis.kinds.base import Summary, sum_known
+from rubyperf_analysis.kinds.base import Summary, once_per_summary, sum_known
 from rubyperf_analysis.kinds.profile import roles
 from rubyperf_analysis.kinds.profile.application import SCRIPT, WORKER, cut_stacks, describe_frames, knows_callers
-from rubyperf_analysis.kinds.profile.frames import once_per_summary, place, placed_frames
+from rubyperf_analysis.kinds.profile.frames import place, placed_frames
 from rubyperf_analysis.kinds.profile.tables import AMOUNTS, ID, find_ids, sample_count, share_of
 
 _GROUPINGS = ("app", "gem", "layer")
