@@ -278,7 +278,8 @@ import signal, nbformat
 from rubyperf_analysis.cli import main
 from rubyperf_analysis.notebook import postmortem
 signal.signal(signal.SIGINT, signal.default_int_handler)
-postmortem.postmortem = lambda *_, **__: postmortem.notebook_of([nbformat.v4.new_code_cell({cell!r})])
+notebook = postmortem.assemble_notebook([nbformat.v4.new_code_cell({cell!r})])
+postmortem.build_postmortem = lambda *_, **__: notebook
 main()
 """
     done = subprocess.run([sys.executable, "-c", script, "notebook", CALM, "--execute"], capture_output=True, text=True)
