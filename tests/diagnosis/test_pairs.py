@@ -1,6 +1,5 @@
 """`rubyperf explain` on real incidents, each of which was staged with one known fault."""
 
-import functools
 import json
 import re
 import shutil
@@ -27,10 +26,9 @@ STAGED = {
 }
 
 
-@functools.cache
-def explain(name, only="*", after="after", before="before"):
-    new, old = (sorted((INCIDENTS / name / side).glob(only)) for side in (after, before))
-    return rp.incident(new, before=old)
+def explain(name, only="", after="after", before="before"):
+    """`only` is a glob for some of the files."""
+    return rp.incident(INCIDENTS / name / after / only, before=INCIDENTS / name / before / only)
 
 
 def words(cause):

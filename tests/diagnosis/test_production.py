@@ -1,6 +1,5 @@
 """`explain` on real incidents of several hosts and a database. causes.tsv says what was staged in each."""
 
-import functools
 import itertools
 import json
 from datetime import datetime
@@ -22,7 +21,6 @@ ALL_ALONG = {"slow-query", "n-plus-one", "external-wait"}
 SLACK_S = 8
 
 
-@functools.cache
 def sides(name):
     folder = PRODUCTION / name
     paired = (folder / "before").exists()
@@ -37,7 +35,7 @@ def explained(name):
 def wrongly_confirmed(name, without=None):
     ids, _, _, also, *_ = STAGED[name]
     now, was = ([each for each in side if each.summary.format != without] for side in sides(name))
-    got = Explanation(build_incident(now, was))
+    got = Explanation(build_incident(now, was), show_private=True)
     true = {*ids.split("|"), *also.split("|"), *SET_UP, *(KNOCK_ON if ids != "none" else ())}
     true |= ALL_ALONG if not was and not got.episodes else set()
     return [each.id for each in got.causes if each.confidence == "confirmed" and each.id not in true]

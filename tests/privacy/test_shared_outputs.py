@@ -1,11 +1,10 @@
 """No user's value reaches an output that is made to be shared. Set PLANTING_SEED to try other markers."""
 
+import contextlib
 import os
-from dataclasses import replace
 
 import pytest
 
-from rubyperf_analysis.loading import gathering
 from tests.helpers import run
 from tests.privacy.planted import plant
 
@@ -58,19 +57,9 @@ def planted(tmp_path_factory):
     return folder, plant(folder / "before", SEED, is_slow=False) | plant(folder / "after", SEED, is_slow=True)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def read_each_file_once():
-    """Reading is most of each command's time, and gives the same summaries to all."""
-    result_of, results = gathering.result_of, {}
-
-    def remembered(location, options, progress):
-        key = location.name, location.stream, options.format, options.keeps_requests
-        if key not in results:
-            results[key] = result_of(location, replace(options, keeps_sample=True), progress)
-        return results[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gathering, "result_of", remembered)
+@pytest.fixture(autouse=True)
+def in_planted_folder(planted):
+    with contextlib.chdir(planted[0]):
         yield
 
 
@@ -80,9 +69,8 @@ def places_shown(text, places):
 
 
 @pytest.mark.parametrize(("command", "files"), COMMANDS, ids=[command for command, _ in COMMANDS])
-def test_no_marker_is_shared(planted, monkeypatch, command, files):
+def test_no_marker_is_shared(planted, command, files):
     folder, places = planted
-    monkeypatch.chdir(folder)
     result = run(*command.split())
     is_gate = command.startswith("check")
     assert result.exit_code == (2 if is_gate else 0), result.stderr
@@ -93,8 +81,7 @@ def test_no_marker_is_shared(planted, monkeypatch, command, files):
     assert places_shown("\n".join(shared), places) == []
 
 
-def test_the_markers_are_read_and_would_be_seen(planted, monkeypatch):
-    folder, places = planted
-    monkeypatch.chdir(folder)
+def test_the_markers_are_read_and_would_be_seen(planted):
+    _, places = planted
     shown = places_shown(run("requests", WEB, "--by", "user_agent", "--json", "--show-private").stdout, places)
     assert "web1/access.log: word as agent" in shown
