@@ -48,15 +48,11 @@ COLUMNS: Schema = {
     "result": pl.String,
 }
 
-_CALLS = Table(
-    keys={"name": pl.String}, sums={"calls": pl.Int64, "errors": pl.Int64, "ns": pl.Int64}, required=("name",)
-)
+_CALLS = Table(keys={"name": pl.String}, sums=integers("calls", "errors", "ns"), required=("name",))
 # Not saved: temporary names differ from run to run, and a path can name a customer.
 _PATHS = Table(keys={"name": pl.String, "path": pl.String, "errno": pl.String}, sums={"calls": pl.Int64}, saved=False)
 # The same calls by their path's extension, which stays exact when rare paths are dropped.
-_SUFFIXES = Table(
-    keys={"name": pl.String, "suffix": pl.String, "errno": pl.String}, sums={"calls": pl.Int64}, saved=False
-)
+_SUFFIXES = Table(keys=dict.fromkeys(("name", "suffix", "errno"), pl.String), sums=integers("calls"), saved=False)
 _MARKED = {name: Table(keys={}, sums=integers(name), saved=False) for name in MARKS}
 _WAITS = Table(
     keys={"peer": pl.String, "name": pl.String}, sums=integers("calls", "ns"), highs=integers("longest_ns"), saved=False
@@ -65,10 +61,13 @@ TABLES = {"calls": _CALLS, "paths": _PATHS, "suffixes": _SUFFIXES, "waits": _WAI
 
 # Rounded, because Polars divides by multiplying and can miss the nearest float.
 _SECONDS = (pl.col("ns") / 1e9).round(9)
-_PATH_ROWS = 100
+_LISTED_ROWS = 100
+"""Of paths, and of peers."""
 _PENDING_ROWS = 100_000
-_TIME_WORTH_A_NOTE = 0.25
-_ROWS_IN_PLAIN_SIGHT = 5
+"""Batches are added up once this many rows are waiting, which bounds the memory."""
+_NOTED_TIME_SHARE = 0.25
+"""A smaller share of the time may be no more than the cost of tracing."""
+_PROMINENT_ROWS = 5
 """Rows go by count, so a slow call below these is easy to miss, and gets a note."""
 _WAITING = (
     r"^(?:SYS_)?(?:futex\w*|p?poll\w*|p?select\w*|_newselect|epoll_p?wait\w*|wait(?:4|id|pid)|(?:clock_)?nanosleep\w*"
@@ -125,14 +124,14 @@ def _merge(summaries: Sequence[Summary]) -> Tables:
     return _add_up({name: [summary.tables[name] for summary in summaries] for name in shared})
 
 
-def _events(batches: Iterator[pl.DataFrame], _: Reading) -> Iterator[pl.DataFrame]:
+def _convert_events(batches: Iterator[pl.DataFrame], _: Reading) -> Iterator[pl.DataFrame]:
     for batch in batches:
         if RECOUNT not in batch.columns:
             timed = conform(batch, {"ns": pl.Int64}).with_columns(seconds=_SECONDS)
             yield conform(timed, COLUMNS).select(*COLUMNS)
 
 
-def _totals(summary: Summary) -> Totals:
+def _compute_totals(summary: Summary) -> Totals:
     calls, errors, ns = summary.tables["calls"].select(map(sum_known, _CALLS.sums)).row(0)
     return {
         "calls": calls,
@@ -141,50 +140,56 @@ def _totals(summary: Summary) -> Totals:
     }
 
 
-def _share(column: str) -> pl.Expr:
+def _compute_share(column: str) -> pl.Expr:
     whole = sum_known(column)
     return pl.when(whole > 0).then(pl.col(column) / whole)
 
 
-def _rows(summary: Summary) -> pl.DataFrame:
+def _rank_calls(summary: Summary) -> pl.DataFrame:
     """By count: tracing distorts times, and by time one sleeping thread would head every table."""
     ordered = summary.tables["calls"].sort("calls", "ns", "name", descending=[True, True, False], nulls_last=True)
     return ordered.select(
-        "name", "calls", "errors", seconds=_SECONDS, calls_share=_share("calls"), time_share=_share("ns")
+        "name",
+        "calls",
+        "errors",
+        seconds=_SECONDS,
+        calls_share=_compute_share("calls"),
+        time_share=_compute_share("ns"),
     )
 
 
-def waits(summary: Summary) -> pl.DataFrame | None:
+def _rank_waits(summary: Summary) -> pl.DataFrame | None:
     """The peers behind the long waits, longest total first. Only a raw strace with durations tells them."""
     if (table := summary.tables.get("waits")) is None:
         return None
-    ordered = table.sort("ns", descending=True, maintain_order=True).head(_PATH_ROWS)
+    ordered = table.sort("ns", descending=True, maintain_order=True).head(_LISTED_ROWS)
     return ordered.select(
         "peer", "name", waits="calls", seconds=_SECONDS, longest_s=(pl.col("longest_ns") / 1e9).round(9)
     )
 
 
-def _extras(summary: Summary) -> list[Extra]:
+def _list_extras(summary: Summary) -> list[Extra]:
     rows = summary.tables.get("paths")
     if rows is not None:
         order = ["calls", "name", "path", "errno"]
-        rows = rows.sort(order, descending=[True, False, False, False]).head(_PATH_ROWS)
+        rows = rows.sort(order, descending=[True, False, False, False]).head(_LISTED_ROWS)
+    waits = _rank_waits(summary)
     return [
         Extra("paths", "Paths behind the busiest calls", rows, ("name", "path", "errno", "calls")),
         Extra(
             "waits",
             "What the waits of 10 ms or more were for",
-            waits(summary),
+            waits,
             ("peer", "name", "waits", "seconds", "longest_s"),
         ),
     ]
 
 
-def _notes(summary: Summary) -> list[str]:
-    rows = _rows(summary)
+def _write_notes(summary: Summary) -> list[str]:
+    rows = _rank_calls(summary)
     if rows.is_empty():
         return []
-    notes = [*_notes_on_time(summary, rows)]
+    notes = [*_describe_time(summary, rows)]
     paths, suffixes = summary.tables.get("paths"), summary.tables.get("suffixes")
     if paths is None or suffixes is None:
         notes.append("Paths are known only from a raw trace, not from a table or a saved summary.")
@@ -193,7 +198,7 @@ def _notes(summary: Summary) -> list[str]:
     return notes
 
 
-def _notes_on_time(summary: Summary, rows: pl.DataFrame) -> Iterator[str]:
+def _describe_time(summary: Summary, rows: pl.DataFrame) -> Iterator[str]:
     if rows["seconds"].has_nulls():
         if summary.meta.get("clock") == "wall":
             yield "Time is unknown: trace with -T to record it."
@@ -207,19 +212,15 @@ def _notes_on_time(summary: Summary, rows: pl.DataFrame) -> Iterator[str]:
     timed = rows.filter(pl.col("time_share") > 0).sort("time_share", descending=True, maintain_order=True)
     waits = pl.col("name").str.contains(_WAITING)
     waiting, working = timed.filter(waits), timed.filter(~waits)
-    if (share := float(waiting["time_share"].sum())) >= _TIME_WORTH_A_NOTE:
+    if (share := float(waiting["time_share"].sum())) >= _NOTED_TIME_SHARE:
         yield f"{units.percent(share)} of the time is in calls that wait, such as {waiting['name'][0]}."
-    if (
-        working.height
-        and working["name"][0] not in rows["name"].head(_ROWS_IN_PLAIN_SIGHT)
-        and working["time_share"][0] >= _TIME_WORTH_A_NOTE
-    ):
-        name, calls, share = working.select("name", "calls", "time_share").row(0)
-        yield f"{name} takes {units.percent(share)} of the time in {units.counted(calls, 'call')}."
+    for name, calls, share in working.select("name", "calls", "time_share").head(1).rows():
+        if share >= _NOTED_TIME_SHARE and name not in rows["name"].head(_PROMINENT_ROWS):
+            yield f"{name} takes {units.percent(share)} of the time in {units.counted(calls, 'call')}."
 
 
-def _behind(summary: Summary, column: str, rows: pl.DataFrame) -> list[Extra]:
-    extra = _extras(summary)[0]
+def _explain_breach(summary: Summary, column: str, rows: pl.DataFrame) -> list[Extra]:
+    extra = _list_extras(summary)[0]
     if extra.rows is None:
         return []
     paths = extra.rows.filter(pl.col("name").is_in(rows["name"].to_list()))
@@ -237,14 +238,14 @@ def _select(read: Reader, reading: Reading) -> Iterator[pl.DataFrame]:
         elif has_dates and "is_of_day" in batch.columns and batch["is_of_day"].any():
             reading.honoured.add("time")
             reading.warn(_BY_TIME_OF_DAY)
-            since, until = _seconds_of_day(selection.since, 0), _seconds_of_day(selection.until, float("inf"))
+            since, until = _convert_to_day_s(selection.since, 0), _convert_to_day_s(selection.until, float("inf"))
             batch = batch.filter(pl.col("clock_s").is_between(since, until + _DAY_S * (until < since), closed="left"))
         elif "clock_s" in batch.columns:
             batch = window.within(batch, (pl.col("clock_s") * 1e6).cast(pl.Int64), dated=False)
         yield of_process(batch, reading)
 
 
-def _seconds_of_day(moment: Moment | None, default: float) -> float:
+def _convert_to_day_s(moment: Moment | None, default: float) -> float:
     if not isinstance(moment, datetime):
         return default
     return moment.hour * 3600 + moment.minute * 60 + moment.second + moment.microsecond / 1e6
@@ -258,15 +259,15 @@ KIND = Kind(
     tables=TABLES,
     reduce=_reduce,
     merge=_merge,
-    totals=_totals,
-    rows=_rows,
-    events=_events,
-    extras=_extras,
-    notes=_notes,
+    totals=_compute_totals,
+    rows=_rank_calls,
+    events=_convert_events,
+    extras=_list_extras,
+    notes=_write_notes,
     size=lambda summary: int(summary.tables["calls"]["calls"].sum()),
     select=_select,
     is_printed_amid_output=lambda summary: summary.basis == "table",
     by_file=FileView(("calls", "errors", "seconds"), {"calls": 100, "errors": 100}),
-    headline=Headline(first_known(_totals, "calls"), is_steady=True),
-    behind=_behind,
+    headline=Headline(first_known(_compute_totals, "calls"), is_steady=True),
+    behind=_explain_breach,
 )

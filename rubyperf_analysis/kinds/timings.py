@@ -24,7 +24,16 @@ from collections.abc import Callable, Iterator
 import polars as pl
 
 from rubyperf_analysis.common.secrets import masked, without_credentials
-from rubyperf_analysis.kinds.base import Schema, Summary, Table, Tables, combine_tables, conform
+from rubyperf_analysis.kinds.base import (
+    Schema,
+    Summary,
+    Table,
+    Tables,
+    combine_tables,
+    conform,
+    once_per_summary,
+    sum_known,
+)
 from rubyperf_analysis.kinds.kind import Headline, Kind, Metric
 from rubyperf_analysis.source.reading import Reading
 
@@ -58,12 +67,12 @@ _TABLES = {"measurements": _MEASUREMENTS, "halves": _HALVES}
 _HEADLINE_ROWS = 3
 
 
+@once_per_summary
 def measurements(summary: Summary) -> pl.DataFrame:
     """One row for each measurement, in sorted order, with the columns of `COLUMNS`."""
     table = summary.tables["measurements"]
-    return table.select(
-        pl.exclude("repeats").gather(pl.int_range(pl.len()).repeat_by("repeats").explode().drop_nulls())
-    )
+    rows = pl.int_range(pl.len()).repeat_by("repeats").explode(empty_as_null=False)
+    return table.select(pl.exclude("repeats").gather(rows))
 
 
 def _rename(table: pl.DataFrame, change: Callable[[str], str]) -> pl.DataFrame:
@@ -79,7 +88,7 @@ def _reduce(batches: Iterator[pl.DataFrame], _: Reading) -> Tables:
     }
 
 
-def _halves(summary: Summary) -> tuple[Tables, Tables] | None:
+def _split_halves(summary: Summary) -> tuple[Tables, Tables] | None:
     both = summary.tables.get("halves")
     if both is None or both["side"].n_unique() < 2:
         return None
@@ -91,17 +100,13 @@ def _if_all_known(value: pl.Expr, *inputs: pl.Expr) -> pl.Expr:
     return pl.when(pl.all_horizontal(each.null_count() == 0 for each in inputs)).then(value)
 
 
-def _sum(column: str) -> pl.Expr:
-    return _if_all_known(pl.col(column).sum(), pl.col(column))
-
-
-def _mean(values: pl.Expr) -> pl.Expr:
+def _average(values: pl.Expr) -> pl.Expr:
     """Over all iterations, so that a long measurement counts for more than a short one."""
     weights = pl.when(pl.col("iterations").null_count() == 0).then("iterations").otherwise(1).cast(pl.Float64)
     return _if_all_known((values * weights).sum() / weights.sum(), values)
 
 
-def _pooled_stddev() -> pl.Expr:
+def _pool_stddev() -> pl.Expr:
     """The spread of all samples together: that within each measurement, and that between their means."""
     counts, means = pl.coalesce("samples", "iterations").cast(pl.Float64), pl.col("mean_s")
     within = pl.when(counts == 1).then(0.0).otherwise((counts - 1) * pl.col("stddev_s") ** 2)
@@ -111,75 +116,65 @@ def _pooled_stddev() -> pl.Expr:
     return _if_all_known(pl.when(differ).then(((within + between).sum() / (counts.sum() - 1)).sqrt()), within, between)
 
 
-def _rows(summary: Summary) -> pl.DataFrame:
+def _rank_measurements(summary: Summary) -> pl.DataFrame:
     unknown = pl.lit(None, pl.Float64)
     merged = {
-        "mean_s": _mean(pl.col("mean_s")),
-        "iterations": _sum("iterations"),
-        "total_s": _sum("total_s"),
-        "stddev_s": _pooled_stddev(),
-        "per_second": 1 / _mean(1 / pl.col("per_second")),
+        "mean_s": _average(pl.col("mean_s")),
+        "iterations": sum_known("iterations"),
+        "total_s": sum_known("total_s"),
+        "stddev_s": _pool_stddev(),
+        "per_second": 1 / _average(1 / pl.col("per_second")),
         **dict.fromkeys(PERCENTILES, unknown),
         "max_s": _if_all_known(pl.col("max_s").max(), pl.col("max_s")),
-        "errors": _sum("errors"),
-        "user_s": _mean(pl.col("user_s")),
-        "system_s": _mean(pl.col("system_s")),
-        "calls": _sum("calls"),
+        "errors": sum_known("errors"),
+        "user_s": _average(pl.col("user_s")),
+        "system_s": _average(pl.col("system_s")),
+        "calls": sum_known("calls"),
     }
-    rows = (
-        measurements(summary)
-        .group_by("name")
-        .agg(
-            *(
-                pl.when(pl.len() == 1).then(pl.col(name).first()).otherwise(value).alias(name)
-                for name, value in merged.items()
-            ),
-            measurements=pl.len().cast(pl.Int64),
-            source=pl.col("code").min(),
-        )
-    )
+    figures = {name: pl.when(pl.len() == 1).then(pl.col(name).first()).otherwise(each) for name, each in merged.items()}
+    by_name = measurements(summary).group_by("name")
+    rows = by_name.agg(**figures, measurements=pl.len().cast(pl.Int64), source=pl.col("code").min())
     cost = pl.when(pl.col("source").is_not_null()).then("total_s").otherwise(pl.coalesce("mean_s", "p50_s"))
     return rows.sort(cost, "name", descending=[True, False], nulls_last=True)
 
 
-def _notes(summary: Summary) -> list[str]:
+def _write_notes(summary: Summary) -> Iterator[str]:
     each = measurements(summary)
     repeated = each.filter(pl.col("name").is_duplicated())
-    notes = {
-        "A line's time includes what it calls, so rows overlap and must not be added up. Its iterations are the "
-        "requests that showed it, and its calls are those made from it.": each["code"].count(),
-        "This gives percentiles alone, with no count or mean.": each.filter(pl.col("mean_s").is_null())[
-            "p50_s"
-        ].count(),
-        "A name measured several times shows the mean and the spread over all its iterations.": repeated.height,
-        "This seems to hold a before and an after. To compare them, run `rubyperf compare` on this file alone.": bool(
-            _halves(summary)
-        ),
-        "Percentiles of separate measurements cannot be merged, and are left out.": repeated["p50_s"].count(),
-        "Where no spread is shown, the tool gave none, or rounded it to zero.": (
-            not repeated.height and each.filter(pl.col("iterations") > 1, pl.col("mean_s") > 0)["stddev_s"].has_nulls()
-        ),
-    }
-    return [note for note, applies in notes.items() if applies]
+    if each["code"].count():
+        yield (
+            "A line's time includes what it calls, so rows overlap and must not be added up. Its iterations are the "
+            "requests that showed it, and its calls are those made from it."
+        )
+    if each.filter(pl.col("mean_s").is_null())["p50_s"].count():
+        yield "This gives percentiles alone, with no count or mean."
+    if repeated.height:
+        yield "A name measured several times shows the mean and the spread over all its iterations."
+    if _split_halves(summary):
+        yield "This seems to hold a before and an after. To compare them, run `rubyperf compare` on this file alone."
+    if repeated["p50_s"].count():
+        yield "Percentiles of separate measurements cannot be merged, and are left out."
+    if not repeated.height and each.filter(pl.col("iterations") > 1, pl.col("mean_s") > 0)["stddev_s"].has_nulls():
+        yield "Where no spread is shown, the tool gave none, or rounded it to zero."
 
 
-def _for_sharing(summary: Summary) -> Tables:
+def _mask_for_sharing(summary: Summary) -> Tables:
     return {"measurements": _rename(summary.tables["measurements"], lambda name: masked(name, keep_paging=True))}
 
 
-def _for_saving(summary: Summary) -> Tables:
+def _mask_for_saving(summary: Summary) -> Tables:
     return {"measurements": _rename(summary.tables["measurements"], masked)}
 
 
-def _metric(column: str) -> Metric:
+def _describe_metric(column: str) -> Metric:
     """Each row is a benchmark of its own, so rows are never added up."""
     if column in ("mean_s", "user_s", "system_s"):
         return Metric(adds_up=False, over_runs="mean")
     return Metric(adds_up=False, over_runs="sum" if column in ("total_s", "calls", "errors") else None)
 
 
-def _headline(summary: Summary) -> dict[str, float]:
-    rows = _rows(summary).drop_nulls("mean_s").head(_HEADLINE_ROWS)
+def _list_headline_means(summary: Summary) -> dict[str, float]:
+    rows = _rank_measurements(summary).drop_nulls("mean_s").head(_HEADLINE_ROWS)
     return {f"{name}.mean_s": mean for name, mean in rows.select("name", "mean_s").rows()}
 
 
@@ -197,14 +192,14 @@ KIND = Kind(
     merge=lambda summaries: combine_tables(_TABLES, summaries),
     # Measurements of different things add up to nothing.
     totals=lambda _: {},
-    rows=_rows,
-    notes=_notes,
+    rows=_rank_measurements,
+    notes=lambda summary: list(_write_notes(summary)),
     size=lambda summary: int(summary.tables["measurements"]["repeats"].sum()),
     is_printed_amid_output=lambda _: True,
     events=lambda batches, _: (batch.drop(*SIDES, strict=False) for batch in batches),
-    halves=_halves,
-    for_sharing=_for_sharing,
-    for_saving=_for_saving,
-    metric=_metric,
-    headline=Headline(_headline),
+    halves=_split_halves,
+    for_sharing=_mask_for_sharing,
+    for_saving=_mask_for_saving,
+    metric=_describe_metric,
+    headline=Headline(_list_headline_means),
 )

@@ -1,90 +1,42 @@
 """What PostgreSQL, MySQL and MariaDB record of their own work."""
 
-from collections.abc import Callable
 from pathlib import PurePath
 
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.databases import mysql, postgresql, snapshots
+from rubyperf_analysis.formats.databases import mysql, snapshots
+from rubyperf_analysis.formats.databases import postgresql as pg
 from rubyperf_analysis.formats.databases.grids import IsWanted, has_grid
+from rubyperf_analysis.kinds.base import Reader
 from rubyperf_analysis.source.stream import Head
 
+_LOG = "log_min_duration_statement = 100ms and log_lock_waits = on, in postgresql.conf"
+_LOG_AS = "the same, with log_destination = "
+_SLOW_LOG = "slow_query_log = 1 and long_query_time = 0.1, in my.cnf"
+_VIEW_CAPTURES = {
+    "pg-stat-statements": "psql --csv -c 'SELECT * FROM pg_stat_statements' > start.csv, and later > end.csv",
+    "pg-stat-activity": "psql --csv -c 'SELECT now(), pg_blocking_pids(pid), * FROM pg_stat_activity' >> activity.csv",
+    "mysql-digests": "mysql -e 'SELECT * FROM performance_schema.events_statements_summary_by_digest' > start.tsv",
+    "mysql-processlist": "(date -u; mysql -e 'SHOW FULL PROCESSLIST') >> processlist.txt",
+}
 
-def _sniff_columns(is_wanted: IsWanted) -> Callable[[Head], Match]:
-    return lambda head: Match.SURE if has_grid(head.data, is_wanted) else Match.NO
 
+def _declare_view(name: str, title: str, is_wanted: IsWanted, read: Reader) -> Format:
+    def sniff(head: Head) -> Match:
+        return Match.SURE if has_grid(head.data, is_wanted) else Match.NO
 
-def _folder_of(path: str) -> str:
-    """The snapshots at the start and the end of a run lie side by side, under any names."""
-    return str(PurePath(path).parent)
+    # The snapshots at the start and the end of a run lie in one folder, under any names.
+    return Format(
+        name, "queries", title, _VIEW_CAPTURES[name], sniff, read, run_of=lambda path: str(PurePath(path).parent)
+    )
 
 
 FORMATS = (
-    Format(
-        name="postgresql",
-        kind="queries",
-        title="PostgreSQL log",
-        capture="log_min_duration_statement = 100ms and log_lock_waits = on, in postgresql.conf",
-        sniff=postgresql.sniff_text,
-        read=postgresql.read_text,
-    ),
-    Format(
-        name="postgresql-csv",
-        kind="queries",
-        title="PostgreSQL csvlog",
-        capture="the same, with log_destination = csvlog",
-        sniff=postgresql.sniff_csv,
-        read=postgresql.read_csv,
-    ),
-    Format(
-        name="postgresql-json",
-        kind="queries",
-        title="PostgreSQL jsonlog",
-        capture="the same, with log_destination = jsonlog",
-        sniff=postgresql.sniff_json,
-        read=postgresql.read_json,
-    ),
-    Format(
-        name="pg-stat-statements",
-        kind="queries",
-        title="pg_stat_statements",
-        capture="psql --csv -c 'SELECT * FROM pg_stat_statements' > start.csv, and later > end.csv",
-        sniff=_sniff_columns(snapshots.is_pg_stat_statements),
-        read=snapshots.read_pg_stat_statements,
-        run_of=_folder_of,
-    ),
-    Format(
-        name="pg-stat-activity",
-        kind="queries",
-        title="pg_stat_activity",
-        capture="psql --csv -c 'SELECT now(), pg_blocking_pids(pid), * FROM pg_stat_activity' >> activity.csv",
-        sniff=_sniff_columns(snapshots.is_pg_stat_activity),
-        read=snapshots.read_pg_stat_activity,
-        run_of=_folder_of,
-    ),
-    Format(
-        name="mysql-slow",
-        kind="queries",
-        title="MySQL slow log",
-        capture="slow_query_log = 1 and long_query_time = 0.1, in my.cnf",
-        sniff=mysql.sniff,
-        read=mysql.read,
-    ),
-    Format(
-        name="mysql-digests",
-        kind="queries",
-        title="MySQL statement digests",
-        capture="mysql -e 'SELECT * FROM performance_schema.events_statements_summary_by_digest' > start.tsv",
-        sniff=_sniff_columns(snapshots.is_digests),
-        read=snapshots.read_digests,
-        run_of=_folder_of,
-    ),
-    Format(
-        name="mysql-processlist",
-        kind="queries",
-        title="MySQL process list",
-        capture="(date -u; mysql -e 'SHOW FULL PROCESSLIST') >> processlist.txt",
-        sniff=_sniff_columns(snapshots.is_process_list),
-        read=snapshots.read_process_list,
-        run_of=_folder_of,
-    ),
+    Format("postgresql", "queries", "PostgreSQL log", _LOG, pg.sniff_text, pg.read_text),
+    Format("postgresql-csv", "queries", "PostgreSQL csvlog", f"{_LOG_AS}csvlog", pg.sniff_csv, pg.read_csv),
+    Format("postgresql-json", "queries", "PostgreSQL jsonlog", f"{_LOG_AS}jsonlog", pg.sniff_json, pg.read_json),
+    _declare_view("pg-stat-statements", "pg_stat_statements", snapshots.is_statements, snapshots.read_statements),
+    _declare_view("pg-stat-activity", "pg_stat_activity", snapshots.is_activity, snapshots.read_activity),
+    Format("mysql-slow", "queries", "MySQL slow log", _SLOW_LOG, mysql.sniff, mysql.read),
+    _declare_view("mysql-digests", "MySQL statement digests", snapshots.is_digests, snapshots.read_digests),
+    _declare_view("mysql-processlist", "MySQL process list", snapshots.is_process_list, snapshots.read_process_list),
 )

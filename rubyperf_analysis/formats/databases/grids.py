@@ -45,7 +45,7 @@ class Grid:
     """Numbered lines within it that are no whole row."""
 
 
-def grids_in(data: bytes, is_wanted: IsWanted) -> Iterator[Grid]:
+def parse_grids(data: bytes, is_wanted: IsWanted) -> Iterator[Grid]:
     """Wrappers are not taken off, since a first cell and its bar look like Docker Compose's prefix."""
     lines = cleaned(data).decode().translate(_PLAIN_BORDERS).split("\n")
     starts = [index for index, line in enumerate(lines) if _opens_grid(line, is_wanted)]
@@ -62,27 +62,27 @@ def has_grid(data: bytes, is_wanted: IsWanted) -> bool:
     text = cleaned(data[:_OPENING_BYTES]).decode()
     for line in text.split("\n", _OPENING_LINES)[:_OPENING_LINES]:
         if _opens_grid(line.translate(_PLAIN_BORDERS), is_wanted):
-            return not _RECORD.fullmatch(line) or any(grid.rows for grid in grids_in(data, is_wanted))
+            return not _RECORD.fullmatch(line) or any(grid.rows for grid in parse_grids(data, is_wanted))
     return False
 
 
 def _opens_grid(line: str, is_wanted: IsWanted) -> bool:
     if record := _RECORD.fullmatch(line):
         return "1" in record.groups()
-    return bool(_HEADER.fullmatch(line)) and is_wanted(_names_in(line))
+    return bool(_HEADER.fullmatch(line)) and is_wanted(_parse_names(line))
 
 
-def _names_in(header: str) -> list[str]:
-    return [name.strip(' "').lower() for name in header.strip().strip("|").split(_separator_in(header))]
+def _parse_names(header: str) -> list[str]:
+    return [name.strip(' "').lower() for name in header.strip().strip("|").split(_find_separator(header))]
 
 
-def _separator_in(header: str) -> str:
+def _find_separator(header: str) -> str:
     return next((sign for sign in "|\t;" if sign in header.strip()), ",")
 
 
 def _read_rows(lines: list[tuple[int, str]], grid: Grid) -> None:
     header = lines[0][1].strip()
-    names, separator = _names_in(header), _separator_in(header)
+    names, separator = _parse_names(header), _find_separator(header)
     if separator != "|":
         _read_delimited(lines[1:], names, separator, grid)
         return
@@ -121,13 +121,13 @@ def _read_delimited(lines: list[tuple[int, str]], names: list[str], separator: s
     reader, done = csv.reader((f"{line}\n" for _, line in lines), delimiter=separator, skipinitialspace=True), 0
     for cells in reader:
         if len(cells) >= len(names) and not any(cells[len(names) :]):
-            grid.rows.append({name: _plain(cell, separator) for name, cell in zip(names, cells, strict=False)})
+            grid.rows.append({name: _unescape_cell(cell, separator) for name, cell in zip(names, cells, strict=False)})
         elif not (_FOOTER.fullmatch(lines[done][1]) or _CLOCK.fullmatch(lines[done][1][:100])):
             grid.lost.append(lines[done])
         done = reader.line_num
 
 
-def _plain(cell: str, separator: str) -> str:
+def _unescape_cell(cell: str, separator: str) -> str:
     if separator == "\t":  # mysql escapes line ends and tabs
         return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), cell).strip()
     # A spreadsheet that writes semicolons also writes decimal commas.

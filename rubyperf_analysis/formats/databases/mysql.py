@@ -17,7 +17,7 @@ import polars as pl
 
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.databases import sql
-from rubyperf_analysis.formats.databases.records import ZONED_TIME, parse_times, whole_records
+from rubyperf_analysis.formats.databases.records import ZONED_TIME, keep_records_whole, parse_times
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -41,23 +41,23 @@ def sniff(head: Head) -> Match:
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
     database = None
     batches = (batch.frame.filter(~_LINE.str.contains(_BANNER)) for batch in reading.lines())
-    for lines in whole_records(batches, _with_owners):
+    for lines in keep_records_whole(batches, _add_owners):
         entries = lines.drop_nulls("owner").group_by(number="owner", maintain_order=True).agg(_LINE.str.join("\n"))
         is_timed = _LINE.str.contains(_QUERY_TIME)
         reading.skip(lines.filter(pl.col("owner").is_null()))
         reading.skip(entries.filter(~is_timed).with_columns(_LINE.str.extract(r"^.*", 0)))
-        events = _statements(entries.filter(is_timed), database, reading)
+        events = _parse_statements(entries.filter(is_timed), database, reading)
         database = events["database"].last() if events.height else database
         yield events
 
 
-def _with_owners(lines: pl.DataFrame) -> pl.DataFrame:
+def _add_owners(lines: pl.DataFrame) -> pl.DataFrame:
     rank = pl.coalesce(pl.when(_LINE.str.contains(rf"^\s*{mark}")).then(rank) for rank, mark in enumerate(_LANDMARKS))
     opens = pl.col("rank") <= pl.col("rank").forward_fill().shift().fill_null(len(_LANDMARKS))
     return lines.with_columns(rank=rank).with_columns(owner=pl.when(opens).then("number").forward_fill())
 
 
-def _statements(entries: pl.DataFrame, database: object, reading: Reading) -> pl.DataFrame:
+def _parse_statements(entries: pl.DataFrame, database: object, reading: Reading) -> pl.DataFrame:
     header, preamble = pl.col("header"), pl.col("preamble")
 
     def field(label: str, value: str = "[0-9.]+") -> pl.Expr:
@@ -76,8 +76,8 @@ def _statements(entries: pl.DataFrame, database: object, reading: Reading) -> pl
     end_s = pl.when(header.str.contains("QC_hit:", literal=True)).then(stamp_s + duration).otherwise(stamp_s)
     stated = parse_times(parts.select(field("Time", ZONED_TIME)).to_series(), reading)
     command = header.str.extract(r"# administrator command: [A-Za-z ]+", 0).str.strip_prefix("# ")
-    scan = sql.full_scan(pl.col("query"), pl.col("table"))
-    return parts.hstack(sql.described(parts["line"], is_mysql=True)).select(
+    scan = sql.name_full_scan(pl.col("query"), pl.col("table"))
+    return parts.hstack(sql.describe_statements(parts["line"], is_mysql=True)).select(
         "number",
         "table",
         "action",

@@ -9,7 +9,8 @@
 ... CONTEXT:  while updating tuple (6014,1) in relation "issues"
 ... STATEMENT:  UPDATE "issues" SET ...
 
-Each layout is first read into records with csvlog's fields, and the records then into events.
+Each layout is first read into records with csvlog's fields, and the records then into events. Rows that belong
+together, as the lines of a record or the steps of a statement do, share an `owner`: the first one's line number.
 """
 
 import re
@@ -20,7 +21,8 @@ import polars as pl
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.databases import sql
-from rubyperf_analysis.formats.databases.records import TIME, ZONED_TIME, parse_times, whole_records
+from rubyperf_analysis.formats.databases.records import TIME, ZONED_TIME, keep_records_whole, parse_times
+from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -30,7 +32,7 @@ _LEVELS = "|".join(("LOG", "ERROR", "FATAL", "PANIC", "WARNING", "NOTICE", "INFO
 _OPENING = rf"^(?:[^\t].*?)??(?-u:\b)(?:{_LEVELS}): "
 # Heroku puts the database's name before it.
 _SYSLOG_PART = r"^(?:\[[A-Z_]+\] )?\[[0-9]+-(?:[2-9]|[1-9][0-9]+)\] ?"
-_TELLING_LINE = Regex(
+_TYPICAL_LINE = Regex(
     r"^[^\"{\n]{0,300}?\b(?:LOG: +(?:duration: [\d.]+ ms|process \d+ (?:still waiting|acquired)|statement: |execute "
     r"|checkpoint |database system |connection (?:received|authorized)|automatic (?:vacuum|analyze))|STATEMENT:  )"
     rf"|^[ \t]*{TIME}[^\"\n]{{0,200}}?\b(?:LOG|ERROR|FATAL):  \S",
@@ -85,7 +87,7 @@ _STEPS = {"parse": 0, "bind": 1, "execute": 2, "statement": 2, "fastpath": 2, "f
 _STEP = r"^(?:duration: [0-9.]+ ms +)?(?:statement|plan|(?:parse|bind|execute|fastpath) [^:\n]*):\s*"
 _LONGEST_PAUSE_S = 1.1
 """Between two steps of one statement. Many prefixes give whole seconds."""
-_SAME_DURATION, _PLAN_SLACK_S = 0.1, 0.001
+_PLAN_SLACK_SHARE, _PLAN_SLACK_S = 0.1, 0.001
 """auto_explain's time leaves out little of the execute step's."""
 _HOLDER_REACH_S = 60
 """A holder's statement that ended longer before a wait may well belong to an earlier transaction."""
@@ -96,7 +98,7 @@ _END_S = pl.col("time").dt.epoch("us") / 1e6
 
 def sniff_text(head: Head) -> Match:
     has_level = any(level in head.text for level in ("LOG: ", "ERROR:  ", "FATAL:  ", "STATEMENT:  "))
-    if not has_level or not _TELLING_LINE.search(head.text):
+    if not has_level or not _TYPICAL_LINE.search(head.text):
         return Match.NO
     lines = [line for line in head.text.splitlines()[:_SNIFFED_LINES] if line.strip()]
     own = sum(bool(_OWN_LINE.match(line)) for line in lines)
@@ -112,29 +114,27 @@ def sniff_json(head: Head) -> Match:
 
 
 def read_text(reading: Reading) -> Iterator[pl.DataFrame]:
-    entries = (_entries(lines, reading) for lines in whole_records(_text_lines(reading), _with_line_owners))
-    return _events(map(_with_parts, whole_records(entries, _with_part_owners)), reading)
+    entries = (
+        _join_entries(lines, reading) for lines in keep_records_whole(_read_text_lines(reading), _add_line_owners)
+    )
+    return _convert_records(map(_join_parts, keep_records_whole(entries, _add_part_owners)), reading)
 
 
-def _text_lines(reading: Reading) -> Iterator[pl.DataFrame]:
+def _read_text_lines(reading: Reading) -> Iterator[pl.DataFrame]:
     for batch in reading.lines(origins=True):
-        lines = batch.frame
-        if "origin" not in lines.columns:
-            lines = lines.with_columns(
-                pl.lit(None, pl.String).alias(name) for name in ("stamp", "guessed_stamp", "origin")
-            )
+        lines = conform(batch.frame, dict.fromkeys(("stamp", "guessed_stamp", "origin"), pl.String))
         goes_on = _LINE.str.contains(_SYSLOG_PART)
         line = pl.when(goes_on).then(_LINE.str.replace(_SYSLOG_PART, "")).otherwise(_LINE)
         lines = lines.with_columns(line=line, goes_on=goes_on)
         yield lines.with_columns(opening=_LINE.str.extract(_OPENING, 0))
 
 
-def _with_line_owners(lines: pl.DataFrame) -> pl.DataFrame:
+def _add_line_owners(lines: pl.DataFrame) -> pl.DataFrame:
     continues = pl.col("opening").is_null() & (pl.col("goes_on") | _LINE.str.contains(r"^(?:\s|$)"))
     return lines.with_columns(owner=pl.when(~continues).then("number").forward_fill().over("origin"))
 
 
-def _entries(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def _join_entries(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     """One row for each line with a prefix, with the lines that continue it."""
     is_first = pl.col("owner") == pl.col("number")
     firsts = lines.filter(pl.col("opening").is_not_null())
@@ -159,14 +159,14 @@ def _entries(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if entries.select((pl.col("time").is_null() & pl.col("guessed").is_not_null()).any()).item():
         reading.warn("Syslog's times have no year or zone, and were taken as UTC. Put %m in log_line_prefix.")
     times = parse_times(entries["time"].fill_null(entries["guessed"]), reading)
-    sessions = entries.select(pl.col("prefix").unique()).with_columns(**_prefix_fields(pl.col("prefix")))
+    sessions = entries.select(pl.col("prefix").unique()).with_columns(**_parse_prefix(pl.col("prefix")))
     from_epoch = (pl.col("epoch") * 1e3).round().cast(pl.Int64).cast(pl.Datetime("ms", "UTC")).dt.cast_time_unit("us")
     return entries.join(sessions, on="prefix", how="left", maintain_order="left").with_columns(
         time=pl.coalesce(from_epoch, times), pid=pl.coalesce("pid", "wrapper_pid")
     )
 
 
-def _prefix_fields(prefix: pl.Expr) -> dict[str, pl.Expr]:
+def _parse_prefix(prefix: pl.Expr) -> dict[str, pl.Expr]:
     def labelled(labels: str) -> pl.Expr:
         return prefix.str.extract(rf"\b(?:{labels}) ?= ?\x22?(.*?)\x22?(?:,| +\w+ ?=|\]? *(?:{_LEVELS}): $)")
 
@@ -186,13 +186,13 @@ def _prefix_fields(prefix: pl.Expr) -> dict[str, pl.Expr]:
     }
 
 
-def _with_part_owners(entries: pl.DataFrame) -> pl.DataFrame:
+def _add_part_owners(entries: pl.DataFrame) -> pl.DataFrame:
     return entries.with_columns(
         owner=pl.when(~pl.col("level").is_in(_PART_LEVELS)).then("number").forward_fill().over("pid")
     )
 
 
-def _with_parts(entries: pl.DataFrame) -> pl.DataFrame:
+def _join_parts(entries: pl.DataFrame) -> pl.DataFrame:
     records = entries.filter(pl.col("owner") == pl.col("number"))
     for level, name in _PARTS.items():
         parts = entries.filter(level=level).select(_MESSAGE.alias(name), number="owner").unique("number", keep="first")
@@ -201,14 +201,14 @@ def _with_parts(entries: pl.DataFrame) -> pl.DataFrame:
 
 
 def read_csv(reading: Reading) -> Iterator[pl.DataFrame]:
-    def with_owners(lines: pl.DataFrame) -> pl.DataFrame:
+    def add_owners(lines: pl.DataFrame) -> pl.DataFrame:
         return lines.with_columns(owner=pl.when(_LINE.str.contains(_CSV_OPENING)).then("number").forward_fill())
 
-    batches = whole_records((batch.frame for batch in reading.lines()), with_owners)
-    return _events((_csv_records(lines, reading) for lines in batches), reading)
+    batches = keep_records_whole((batch.frame for batch in reading.lines()), add_owners)
+    return _convert_records((_parse_csv(lines, reading) for lines in batches), reading)
 
 
-def _csv_records(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def _parse_csv(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     # A line after the one that closes a record's last quote is no part of it.
     quotes = _LINE.str.count_matches('"', literal=True)
     closes = quotes.cum_sum().over("owner") % 2 == 0
@@ -220,35 +220,28 @@ def _csv_records(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     texts = lines.filter("is_inside").group_by(number="owner", maintain_order=True).agg(_LINE.str.join("\n"))
     text = "\n".join([",".join(_CSV_FIELDS), *texts["line"].str.strip_chars()])
     records = pl.read_csv(text.encode(), infer_schema=False, truncate_ragged_lines=True)
-    return _typed(records.with_columns(texts["number"]), reading)
+    return _cast_fields(records.with_columns(texts["number"]), reading)
 
 
 def read_json(reading: Reading) -> Iterator[pl.DataFrame]:
-    return _events((_json_records(batch.frame, reading) for batch in reading.lines()), reading)
+    return _convert_records((_parse_json(batch.frame, reading) for batch in reading.lines()), reading)
 
 
-def _json_records(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def _parse_json(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     # Decoding fails on a line that is cut, where this gives null.
     lines = lines.with_columns(is_json=_LINE.str.contains(r"^\s*\{") & _LINE.str.json_path_match("$").is_not_null())
     reading.skip(lines.filter(~pl.col("is_json")))
     own, nested = (dict.fromkeys(keys, pl.String) for keys in zip(*_JSON_KEYS.values(), strict=True))
     found = _LINE.str.json_decode(pl.Struct({**own, "record": pl.Struct(nested)}))
     fields = pl.col("line").struct
-    records = (
-        lines.filter("is_json")
-        .with_columns(found)
-        .select(
-            "number",
-            **{
-                name: pl.coalesce(fields[key], fields["record"].struct[inner])
-                for name, (key, inner) in _JSON_KEYS.items()
-            },
-        )
-    )
-    return _typed(records.drop_nulls("level"), reading)
+    named = {
+        name: pl.coalesce(fields[key], fields["record"].struct[inner]) for name, (key, inner) in _JSON_KEYS.items()
+    }
+    records = lines.filter("is_json").with_columns(found).select("number", **named)
+    return _cast_fields(records.drop_nulls("level"), reading)
 
 
-def _typed(records: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def _cast_fields(records: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     return records.select(_FIELDS).with_columns(
         pl.col("user", "database", "application").replace(["", "[unknown]"], None),
         _PID.cast(pl.Int64, strict=False),
@@ -256,22 +249,21 @@ def _typed(records: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     )
 
 
-def _events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
-    for records in whole_records(map(_with_steps, batches), _with_statement_owners):
-        statements = _statements(records.filter(pl.col("step").is_not_null()), reading)
-        waits = _lock_waits(records, statements)
-        events = [_with_lock_times(statements, waits), waits, _errors(records)]
+def _convert_records(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+    for records in keep_records_whole(map(_add_steps, batches), _add_statement_owners):
+        statements = _parse_statements(records.filter(pl.col("step").is_not_null()), reading)
+        waits = _parse_lock_waits(records, statements)
+        events = [_add_lock_times(statements, waits), waits, _parse_errors(records)]
         yield pl.concat(events, how="diagonal_relaxed").sort("number")
 
 
-def _with_steps(records: pl.DataFrame) -> pl.DataFrame:
+def _add_steps(records: pl.DataFrame) -> pl.DataFrame:
     """Add the `step`, `duration_s` and `sql` of the records that tell of a statement."""
     opening = pl.when(level="LOG").then(_MESSAGE.str.extract(rf"{_STEP}|^duration: [0-9.]+ ms\s*$", 0))
     label = pl.col("opening")
     step = label.str.extract("fetch from |statement:|plan:|parse |bind |execute |fastpath ", 0)
-    step = (
-        pl.when(label.str.contains("execute fetch from ")).then(pl.lit("fetch")).otherwise(step.str.strip_chars(": "))
-    )
+    is_fetch = label.str.contains("execute fetch from ")
+    step = pl.when(is_fetch).then(pl.lit("fetch")).otherwise(step.str.strip_chars(": "))
     records = records.with_columns(opening=opening).with_columns(
         step=pl.when(label.is_not_null()).then(step.fill_null("bare")),
         duration_s=label.str.extract(r"^duration: [0-9.]+", 0).str.slice(10).cast(pl.Float64, strict=False) / 1000,
@@ -280,7 +272,7 @@ def _with_steps(records: pl.DataFrame) -> pl.DataFrame:
     return records.drop("opening")
 
 
-def _with_statement_owners(records: pl.DataFrame) -> pl.DataFrame:
+def _add_statement_owners(records: pl.DataFrame) -> pl.DataFrame:
     """The parse, bind and execute records of one statement follow one another in their session."""
 
     def earlier(value: pl.Expr) -> pl.Expr:
@@ -302,7 +294,7 @@ def _with_statement_owners(records: pl.DataFrame) -> pl.DataFrame:
     return owned.with_columns(owner=pl.coalesce("owner", "number"))
 
 
-def _statements(steps: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def _parse_statements(steps: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     step, duration = pl.col("step"), pl.col("duration_s")
     is_plan = step == "plan"
     # A plan with a context is of a statement within a function, whose time the outer statement has.
@@ -311,9 +303,9 @@ def _statements(steps: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     has_plans = bool(steps.select(is_plan.any()).item())
     if has_plans:
         steps = pl.concat([steps.filter(~is_plan), _read_plans(steps.filter(is_plan))]).sort("number")
-    steps = steps.hstack(sql.described(steps.select(pl.when(step != "bare").then("sql")).to_series()))
+    steps = steps.hstack(sql.describe_statements(steps.select(pl.when(step != "bare").then("sql")).to_series()))
     if has_plans:
-        steps = _with_plan_owners(steps)
+        steps = _add_plan_owners(steps)
     statements = steps.group_by("owner").agg(
         pl.col("number", "time").max(),
         pl.col("pid", "user", "application", "database", "query", "table", "action", "caller").first(),
@@ -335,11 +327,11 @@ def _read_plans(plans: pl.DataFrame) -> pl.DataFrame:
     after_statement = r"(?s)\n\s*Query Parameters: .*|\n[^\n]*  \((?:cost=|actual ).*"
     in_text = text.str.extract(r"(?s)^Query Text: (.*)").str.replace(after_statement, "")
     in_json = pl.when(text.str.starts_with("{")).then(text).str.json_path_match("$['Query Text']")
-    scans = pl.Series([_costliest_scan(plan) for plan in plans["sql"]], dtype=pl.String)
+    scans = pl.Series([_find_costliest_scan(plan) for plan in plans["sql"]], dtype=pl.String)
     return plans.with_columns(sql=pl.coalesce(in_text, in_json, pl.lit("")), scan=scans)
 
 
-def _costliest_scan(plan: str) -> str | None:
+def _find_costliest_scan(plan: str) -> str | None:
     in_text = (
         r'^\s*(?:->  )?(?:Parallel )?([A-Za-z ]+ Scan)(?: Backward)?(?: using \S+)? on (?:\w+\.)?"?(\w+)(.*  \(.*)'
     )
@@ -354,7 +346,7 @@ def _costliest_scan(plan: str) -> str | None:
     return max(scans)[1] if scans else None
 
 
-def _with_plan_owners(steps: pl.DataFrame) -> pl.DataFrame:
+def _add_plan_owners(steps: pl.DataFrame) -> pl.DataFrame:
     """A plan repeats the call of its statement that is logged before or after it. Otherwise it is a call itself."""
     is_plan, duration = pl.col("step") == "plan", pl.col("duration_s")
 
@@ -370,7 +362,7 @@ def _with_plan_owners(steps: pl.DataFrame) -> pl.DataFrame:
     fits_later = (gaps[1] <= _LONGEST_PAUSE_S) & neighbour(pl.col("is_run"), later=True)
     ends_step = ~neighbour(pl.col("is_run"), later=False) & (gaps[0] - duration <= _LONGEST_PAUSE_S)
     # Within a transaction, a SELECT's plan is logged only when the session binds its next statement.
-    fits_earlier = ends_step | (misfits[0] <= _SAME_DURATION * duration + _PLAN_SLACK_S)
+    fits_earlier = ends_step | (misfits[0] <= _PLAN_SLACK_SHARE * duration + _PLAN_SLACK_S)
     is_later = fits_later & ~(fits_earlier & (misfits[0] < misfits[1])).fill_null(False)
     owner = (
         pl.when(is_plan & is_later)
@@ -385,14 +377,12 @@ def _with_plan_owners(steps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_queries(records: pl.DataFrame) -> pl.DataFrame:
-    statements = records["statement"].replace("", None)
-    return records.drop("message", "detail", "context", "statement", "level", "step", "sql", "owner").hstack(
-        sql.described(statements)
-    )
+def _add_queries(records: pl.DataFrame) -> pl.DataFrame:
+    described = sql.describe_statements(records["statement"].replace("", None))
+    return records.drop("message", "detail", "context", "statement", "level", "step", "sql", "owner").hstack(described)
 
 
-def _lock_waits(records: pl.DataFrame, statements: pl.DataFrame) -> pl.DataFrame:
+def _parse_lock_waits(records: pl.DataFrame, statements: pl.DataFrame) -> pl.DataFrame:
     waits = records.filter(_MESSAGE.str.contains(r"^process [0-9]+ (?:still waiting for|acquired) "))
     detail = pl.col("detail")
     is_over = _MESSAGE.str.contains(r"^process [0-9]+ acquired ")
@@ -405,7 +395,7 @@ def _lock_waits(records: pl.DataFrame, statements: pl.DataFrame) -> pl.DataFrame
         holder_pid=detail.str.extract(r"holding the lock: ([0-9]+)").cast(pl.Int64, strict=False),
         first_waiter_pid=detail.str.extract(r"Wait queue: ([0-9]+)").cast(pl.Int64, strict=False),
     ).with_columns(pl.col("holder_pid", "first_waiter_pid").forward_fill().over("pid"))
-    waits = _with_queries(waits).with_columns(table=pl.coalesce("relation", "table")).drop("relation")
+    waits = _add_queries(waits).with_columns(table=pl.coalesce("relation", "table")).drop("relation")
     # The holder's statement is logged only if it was slow too. A plain SELECT holds no row.
     held = statements.select(holder_pid="pid", holder_query="query", held_s=_END_S, held_for_s="duration_s")
     pairs = waits.select("number", "holder_pid", "lock", "time", "duration_s").join(held, on="holder_pid")
@@ -418,7 +408,7 @@ def _lock_waits(records: pl.DataFrame, statements: pl.DataFrame) -> pl.DataFrame
     return waits.join(holders.select("number", "holder_query"), on="number", how="left", maintain_order="left")
 
 
-def _with_lock_times(statements: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
+def _add_lock_times(statements: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
     """A wait is a part of its session's next statement, if that is the one that waited."""
     ended = waits.filter(event="lock_acquired").select("number", "pid", waiter="query", lock_s="duration_s")
     later = statements.select("number", "pid", "query", "duration_s", statement="number")
@@ -428,7 +418,7 @@ def _with_lock_times(statements: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFr
     return statements.join(sums, on="number", how="left", maintain_order="left")
 
 
-def _errors(records: pl.DataFrame) -> pl.DataFrame:
+def _parse_errors(records: pl.DataFrame) -> pl.DataFrame:
     sorts = (pl.when(_MESSAGE.str.contains(pattern)).then(pl.lit(name)) for name, pattern in _ERRORS.items())
     errors = records.filter(pl.col("level").is_in(["ERROR", "FATAL", "PANIC"])).with_columns(
         error=pl.coalesce(*sorts, pl.lit("other"))
@@ -444,4 +434,4 @@ def _errors(records: pl.DataFrame) -> pl.DataFrame:
     # A deadlock lists each process's statement, the victim's first and then its blocker's.
     listed = pl.when(is_deadlock).then(pl.col("detail").str.extract(r"(?s)Process \d+: .*?\n\s*Process \d+: (.*)"))
     blocking = errors.select(listed.str.replace(r"(?s)\n\s*Process \d+: .*", "")).to_series()
-    return _with_queries(errors).with_columns(holder_query=sql.fingerprints(blocking))
+    return _add_queries(errors).with_columns(holder_query=sql.fingerprints(blocking))

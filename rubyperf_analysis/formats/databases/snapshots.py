@@ -11,8 +11,8 @@ import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.formats.databases import sql
-from rubyperf_analysis.formats.databases.grids import STATEMENT_COLUMNS, IsWanted, grids_in
-from rubyperf_analysis.formats.databases.records import ZONED_TIME, ZONES_H, parse_times
+from rubyperf_analysis.formats.databases.grids import STATEMENT_COLUMNS, IsWanted, parse_grids
+from rubyperf_analysis.formats.databases.records import ZONE_OFFSETS_S, ZONED_TIME, parse_times
 from rubyperf_analysis.source.reading import Reading
 
 _CALLS = ("calls", "ncalls")
@@ -25,7 +25,7 @@ _PICOSECONDS = 1e12
 _OWN_STATEMENT = r"(?i)pg_stat_activity|processlist"
 
 
-def is_pg_stat_statements(names: Collection[str]) -> bool:
+def is_statements(names: Collection[str]) -> bool:
     return all(any(name in names for name in each) for each in (STATEMENT_COLUMNS, _CALLS, _TOTALS_MS + _MEANS_MS))
 
 
@@ -33,7 +33,7 @@ def is_digests(names: Collection[str]) -> bool:
     return {"digest_text", "count_star"} <= {*names} and bool({"sum_timer_wait", "avg_timer_wait"} & {*names})
 
 
-def is_pg_stat_activity(names: Collection[str]) -> bool:
+def is_activity(names: Collection[str]) -> bool:
     signs = ("state", "query_start", "xact_start", "wait_event", *_AGES)
     return all(any(name in names for name in each) for each in (("pid",), STATEMENT_COLUMNS, signs))
 
@@ -43,15 +43,18 @@ def is_process_list(names: Collection[str]) -> bool:
 
 
 class _Cells:
-    """The rows of all of a file's snapshots, with the `snapshot` and the `printed` time of each."""
+    """The rows of all of a file's snapshots, with the `snapshot`, `printed` time and `described` statement of each.
 
-    def __init__(self, reading: Reading, is_wanted: IsWanted) -> None:
+    Each method reads the first of the named columns that the file has, as that type.
+    """
+
+    def __init__(self, reading: Reading, is_wanted: IsWanted, *, is_mysql: bool = False) -> None:
         # Not by `reading.lines`: snapshots share many lines, which must not be taken for an overlap of two logs.
         data = reading.source.document()
         reading.lines_read = data.count(b"\n")
         frames = []
-        for number, grid in enumerate(grids_in(data, is_wanted)):
-            printed = pl.lit(_printed_time(grid.clock), pl.Datetime("us", "UTC"))
+        for number, grid in enumerate(parse_grids(data, is_wanted)):
+            printed = pl.lit(_parse_printed_time(grid.clock), pl.Datetime("us", "UTC"))
             if grid.rows:  # the columns of a pasted query can look like a header
                 reading.skip(grid.lost)
                 frame = pl.DataFrame(grid.rows, infer_schema_length=None)
@@ -59,6 +62,8 @@ class _Cells:
         if not frames:
             raise NoEventsError(reading.source.name, "the result has no rows", "Run the query again under load.")
         self.frame = pl.concat(frames, how="diagonal").with_columns(missing=pl.lit(None, pl.String))
+        described = sql.describe_statements(self.series(self.text(*STATEMENT_COLUMNS)), is_mysql=is_mysql)
+        self.frame = self.frame.with_columns(described=described.to_struct())
 
     def text(self, *names: str) -> pl.Expr:
         present = [pl.col(name).replace(["", "NULL"], None) for name in names if name in self.frame.columns]
@@ -82,31 +87,24 @@ class _Cells:
     def series(self, value: pl.Expr) -> pl.Series:
         return self.frame.with_columns(value=value)["value"]
 
-    def with_queries(self, *, is_mysql: bool) -> pl.DataFrame:
-        described = sql.described(self.series(self.text(*STATEMENT_COLUMNS)), is_mysql=is_mysql)
-        return self.frame.with_columns(described=described.to_struct())
 
-
-def _printed_time(clock: str | None) -> datetime | None:
+def _parse_printed_time(clock: str | None) -> datetime | None:
     from dateutil import parser  # slow to import, and only snapshots need it
 
     if clock is None or re.fullmatch(r"[\d.]+", clock):
         return datetime.fromtimestamp(float(clock), UTC) if clock else None
-    zones = {name: hours * 3600 for name, hours in ZONES_H.items()}
     try:
-        moment = parser.parse(clock, default=datetime.min, tzinfos=lambda name, offset: zones.get(name, offset))
+        moment = parser.parse(clock, default=datetime.min, tzinfos=ZONE_OFFSETS_S.get)
     except (ValueError, OverflowError):
         return None
     return moment.astimezone(UTC) if moment.tzinfo and moment.year > datetime.min.year else None
 
 
-def _counters(
-    cells: _Cells, reading: Reading, ids: tuple[str, ...], *, is_mysql: bool, **figures: pl.Expr
-) -> pl.DataFrame:
+def _select_counters(cells: _Cells, reading: Reading, ids: tuple[str, ...], **figures: pl.Expr) -> pl.DataFrame:
     """The text is that of a statement's first call, so its comment does not tell which action makes the others."""
     described = pl.col("described").struct
     own_id = pl.coalesce(cells.text(ids[-1]), cells.text(*STATEMENT_COLUMNS))
-    counters = cells.with_queries(is_mysql=is_mysql).select(
+    counters = cells.frame.select(
         "snapshot",
         event=pl.lit("counter"),
         time="printed",
@@ -125,37 +123,33 @@ def _counters(
     return whole.filter(~is_total)
 
 
-def read_pg_stat_statements(reading: Reading) -> Iterator[pl.DataFrame]:
-    cells = _Cells(reading, is_pg_stat_statements)
+def read_statements(reading: Reading) -> Iterator[pl.DataFrame]:
+    cells = _Cells(reading, is_statements)
     total_ms = pl.coalesce(cells.number(*_TOTALS_MS), cells.number(*_MEANS_MS) * cells.number(*_CALLS))
-    yield (
-        _counters(
-            cells,
-            reading,
-            ("userid", "dbid", "toplevel", "queryid"),
-            is_mysql=False,
-            count=cells.integer(*_CALLS),
-            # `heroku pg:outliers` prints an interval.
-            duration_s=pl.coalesce(cells.interval_s(*_TOTALS_MS), total_ms / 1000),
-            max_s=cells.number("max_exec_time", "max_time") / 1000,
-            rows_sent=cells.integer("rows"),
-            user=cells.text("usename", "rolname"),
-            database=cells.text("datname"),
-            is_nested=cells.text("toplevel").is_in(["f", "false"]).fill_null(False),
-        )
-        .filter(~pl.col("is_nested"))
-        .drop("is_nested")
-    )  # the statement that called a function has its time too
+    counters = _select_counters(
+        cells,
+        reading,
+        ("userid", "dbid", "toplevel", "queryid"),
+        count=cells.integer(*_CALLS),
+        # `heroku pg:outliers` prints an interval.
+        duration_s=pl.coalesce(cells.interval_s(*_TOTALS_MS), total_ms / 1000),
+        max_s=cells.number("max_exec_time", "max_time") / 1000,
+        rows_sent=cells.integer("rows"),
+        user=cells.text("usename", "rolname"),
+        database=cells.text("datname"),
+        is_nested=cells.text("toplevel").is_in(["f", "false"]).fill_null(False),
+    )
+    # The statement that called a function has the time of those nested in it too.
+    yield counters.filter(~pl.col("is_nested")).drop("is_nested")
 
 
 def read_digests(reading: Reading) -> Iterator[pl.DataFrame]:
-    cells = _Cells(reading, is_digests)
+    cells = _Cells(reading, is_digests, is_mysql=True)
     calls, described = cells.integer("count_star"), pl.col("described").struct
-    yield _counters(
+    yield _select_counters(
         cells,
         reading,
         ("schema_name", "digest"),
-        is_mysql=True,
         count=calls,
         duration_s=pl.coalesce(cells.number("sum_timer_wait"), cells.number("avg_timer_wait") * calls) / _PICOSECONDS,
         max_s=cells.number("max_timer_wait") / _PICOSECONDS,
@@ -164,19 +158,18 @@ def read_digests(reading: Reading) -> Iterator[pl.DataFrame]:
         rows_examined=cells.integer("sum_rows_examined"),
         database=cells.text("schema_name"),
         scan=pl.when(2 * cells.integer("sum_no_index_used") > calls).then(
-            sql.full_scan(described["query"], described["table"])
+            sql.name_full_scan(described["query"], described["table"])
         ),
     )
 
 
-def read_pg_stat_activity(reading: Reading) -> Iterator[pl.DataFrame]:
-    cells = _Cells(reading, is_pg_stat_activity)
-
+def read_activity(reading: Reading) -> Iterator[pl.DataFrame]:
+    cells = _Cells(reading, is_activity)
     for name, columns in (("stated", _CLOCKS), ("query_start", ("query_start",)), ("xact_start", ("xact_start",))):
         texts = cells.series(cells.text(*columns)).str.extract(ZONED_TIME, 0)
         cells.frame = cells.frame.with_columns(parse_times(texts, reading).alias(name))
 
-    def since(start: pl.Expr) -> pl.Expr:
+    def measure_age_s(start: pl.Expr) -> pl.Expr:
         return ((now - start).dt.total_microseconds() / 1e6).clip(0).round(6)
 
     is_own = cells.text(*STATEMENT_COLUMNS).str.contains(_OWN_STATEMENT).fill_null(False)
@@ -186,8 +179,8 @@ def read_pg_stat_activity(reading: Reading) -> Iterator[pl.DataFrame]:
     now = pl.coalesce("stated", own_start, "printed")
     blockers = cells.text("blocked_by", "pg_blocking_pids", "blocking_pids", "blockers")
     holder = blockers.str.extract("[0-9]+", 0).cast(pl.Int64, strict=False)
-    tells_waits = "wait_event_type" in cells.frame.columns or bool(cells.series(blockers).count())
-    sessions = cells.with_queries(is_mysql=False).select(
+    shows_waits = "wait_event_type" in cells.frame.columns or bool(cells.series(blockers).count())
+    sessions = cells.frame.select(
         "snapshot",
         pl.col("described").struct.unnest(),
         time=now,
@@ -196,9 +189,9 @@ def read_pg_stat_activity(reading: Reading) -> Iterator[pl.DataFrame]:
         application=cells.text("application_name", "application", "source"),
         database=cells.text("datname"),
         state=state.str.extract(r"^(?:active|idle in transaction|idle)", 0),
-        duration_s=pl.coalesce(since(pl.col("query_start")), cells.interval_s(*_AGES)),
-        transaction_s=pl.coalesce(since(pl.col("xact_start")), cells.interval_s("xact_age", "transaction_age")),
-        waits_for_lock=pl.when(tells_waits).then(wait_type.eq_missing("Lock") | holder.is_not_null()),
+        duration_s=pl.coalesce(measure_age_s(pl.col("query_start")), cells.interval_s(*_AGES)),
+        transaction_s=pl.coalesce(measure_age_s(pl.col("xact_start")), cells.interval_s("xact_age", "transaction_age")),
+        waits_for_lock=pl.when(shows_waits).then(wait_type.eq_missing("Lock") | holder.is_not_null()),
         wait_event=pl.concat_str(wait_type, cells.text("wait_event"), separator=": ").str.extract(r"^[\w: ]+$", 0),
         holder_pid=holder,
         is_client=~is_own
@@ -213,7 +206,7 @@ def read_pg_stat_activity(reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def read_process_list(reading: Reading) -> Iterator[pl.DataFrame]:
-    cells = _Cells(reading, is_process_list)
+    cells = _Cells(reading, is_process_list, is_mysql=True)
     command, state = cells.text("command"), cells.text("state")
     is_own = cells.text("info").str.contains(_OWN_STATEMENT).fill_null(False)
     is_client = command.is_in(["Sleep", "Query", "Execute", "Prepare", "Fetch", "Killed"]) & ~is_own
@@ -222,20 +215,16 @@ def read_process_list(reading: Reading) -> Iterator[pl.DataFrame]:
         r"(?i)^\s*(?:UPDATE|DELETE|INSERT|REPLACE)\b|FOR UPDATE"
     )
     waits = state.str.contains(r"^(?:Waiting for .*(?:lock|flush)|User lock|Locked)")
-    yield (
-        cells.with_queries(is_mysql=True)
-        .filter(is_client)
-        .select(
-            "snapshot",
-            pl.col("described").struct.unnest(),
-            event=pl.lit("session"),
-            time="printed",
-            pid=cells.integer("id"),
-            user=cells.text("user"),
-            database=cells.text("db"),
-            state=pl.when(command == "Sleep").then(pl.lit("idle")).otherwise(pl.lit("active")),
-            duration_s=pl.coalesce(cells.number("time_ms") / 1000, cells.number("time")),
-            waits_for_lock=pl.when(waits).then(True).when(~may_wait.fill_null(False)).then(False),
-            wait_event=state.str.extract(r"^[A-Za-z ]+$", 0),
-        )
+    yield cells.frame.filter(is_client).select(
+        "snapshot",
+        pl.col("described").struct.unnest(),
+        event=pl.lit("session"),
+        time="printed",
+        pid=cells.integer("id"),
+        user=cells.text("user"),
+        database=cells.text("db"),
+        state=pl.when(command == "Sleep").then(pl.lit("idle")).otherwise(pl.lit("active")),
+        duration_s=pl.coalesce(cells.number("time_ms") / 1000, cells.number("time")),
+        waits_for_lock=pl.when(waits).then(True).when(~may_wait.fill_null(False)).then(False),
+        wait_event=state.str.extract(r"^[A-Za-z ]+$", 0),
     )

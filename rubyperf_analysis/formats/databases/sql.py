@@ -21,7 +21,7 @@ import polars as pl
 from rubyperf_analysis.common.regex import Regex
 
 UNKNOWN = "(unknown statement)"
-_LONGEST = 4000
+_LONGEST_FINGERPRINT = 4000
 
 # Literals and comments go in one pass, since a comment may hold a quote and a string may hold `--`. Group 1 is what
 # may be a name, and group 2 opens a comment. A literal whose end is in doubt takes all that follows it.
@@ -54,33 +54,33 @@ _TOKEN = Regex(
 )
 
 
-def _words(text: str) -> frozenset[str]:
+def _split_words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_DATA_VERBS = _words("SELECT INSERT UPDATE DELETE WITH REPLACE MERGE CALL VALUES TABLE EXPLAIN DECLARE")
-_SCHEMA_VERBS = _words("CREATE ALTER DROP TRUNCATE REFRESH LOCK VACUUM ANALYZE REINDEX CLUSTER OPTIMIZE COPY")
-_OTHER_VERBS = _words(
+_DATA_VERBS = _split_words("SELECT INSERT UPDATE DELETE WITH REPLACE MERGE CALL VALUES TABLE EXPLAIN DECLARE")
+_SCHEMA_VERBS = _split_words("CREATE ALTER DROP TRUNCATE REFRESH LOCK VACUUM ANALYZE REINDEX CLUSTER OPTIMIZE COPY")
+_OTHER_VERBS = _split_words(
     """BEGIN START COMMIT END ROLLBACK SAVEPOINT RELEASE SET RESET SHOW USE PRAGMA EXEC EXECUTE PREPARE DEALLOCATE
     DISCARD FETCH MOVE CLOSE LISTEN UNLISTEN NOTIFY DO GRANT REVOKE COMMENT CHECKPOINT UNLOCK FLUSH KILL LOAD
     RENAME DESCRIBE ABORT"""
 )
 """A bare word after these may be a value, as a tenant is in `SET search_path TO acme`."""
 _VERBS = _DATA_VERBS | _SCHEMA_VERBS | _OTHER_VERBS
-_KEYWORDS = (_VERBS - {"COMMENT", "START", "CLUSTER", "RELEASE", "LOAD", "CLOSE", "MOVE", "RESET"}) | _words(
+_KEYWORDS = (_VERBS - {"COMMENT", "START", "CLUSTER", "RELEASE", "LOAD", "CLOSE", "MOVE", "RESET"}) | _split_words(
     """ADD ALL AND ANY ARRAY AS ASC BETWEEN BY CASE COLUMN CONCURRENTLY CONFLICT CROSS CURRENT_DATE CURRENT_TIMESTAMP
     DEFAULT DESC DISTINCT DUPLICATE ELSE ESCAPE EXCEPT EXISTS FALSE FILTER FOR FORCE FROM FULL GROUP HAVING IF
     IGNORE ILIKE IN INDEX INNER INTERSECT INTERVAL INTO IS JOIN LATERAL LEFT LIKE LIMIT LOCKED MATERIALIZED NOT
     NOTHING NOWAIT NULL NULLS OFFSET ON ONLY OR ORDER OUTER OVER PARTITION RECURSIVE REGEXP RETURNING RIGHT SKIP
     STRAIGHT_JOIN THEN TO TRUE UNION UNIQUE USING WHEN WHERE"""
 )
-_UTILITY_WORDS = _words(
+_UTILITY_WORDS = _split_words(
     """TRANSACTION WORK ISOLATION LEVEL READ WRITE COMMITTED REPEATABLE SERIALIZABLE SESSION LOCAL GLOBAL NAMES TIME
     ZONE TABLES FIELDS COLUMNS KEYS STATUS VARIABLES PROCESSLIST CONSTRAINTS ROLE DATA IMMEDIATE"""
 )
 _ACCOUNT_WORDS = frozenset({"USER", "ROLE", "SCHEMA", "DATABASE", "SERVER", "SUBSCRIPTION"})
-_CLAUSES = _words("SELECT FROM JOIN WHERE ON SET INTO VALUES BY HAVING LIMIT RETURNING CONFLICT UPDATE")
-_BEFORE_NAMES = _words("FROM JOIN INTO UPDATE TABLE AS ONLY INDEX COLUMN TRUNCATE EXISTS WITH")
+_CLAUSES = _split_words("SELECT FROM JOIN WHERE ON SET INTO VALUES BY HAVING LIMIT RETURNING CONFLICT UPDATE")
+_BEFORE_NAMES = _split_words("FROM JOIN INTO UPDATE TABLE AS ONLY INDEX COLUMN TRUNCATE EXISTS WITH")
 _BEFORE_CONDITIONS = frozenset({"WHERE", "AND", "OR", "ON", "NOT", "("})
 _TIDYING = tuple(
     (Regex(pattern), replacement)
@@ -96,6 +96,9 @@ _TIDYING = tuple(
     )
 )
 _TABLE = Regex(r'\b(?:FROM|INTO|UPDATE|TABLE|TRUNCATE|LOCK|ON) (?:[A-Z]+ )*+(?:[\w"]+\.)?"?([a-z_A-Z][\w$]*)(?![\w(])')
+# marginalia writes `controller:users`, and sqlcommenter `controller='users'` with percent escapes.
+_ACTION_TAG = r"[*, ](?:namespaced_controller|controller_with_namespace|controller|action|job)(?::|=')[\w:/%]+"
+_CALLER_TAG = r"[*, ](?:source_location|line|file)(?::|=')[\w./%-]+(?::|%3A)[0-9]+"
 
 
 def fingerprints(statements: pl.Series, *, is_mysql: bool = False) -> pl.Series:
@@ -143,7 +146,7 @@ def _rebuild(stripped: str) -> str:
     text = "; ".join(dict.fromkeys(known))
     for pattern, replacement in _TIDYING:
         text = pattern.sub(replacement, text)
-    return text[:_LONGEST] or UNKNOWN
+    return text[:_LONGEST_FINGERPRINT] or UNKNOWN
 
 
 def _keep_structure(tokens: list[str]) -> list[str]:
@@ -157,7 +160,7 @@ def _keep_structure(tokens: list[str]) -> list[str]:
         names_setting = verb in ("SET", "SHOW", "PRAGMA", "RESET") and words[count - 1] in (verb, "SESSION", "LOCAL")
         setting = [token.lower().strip("`") for token in tokens[count : count + names_setting] if token[0] not in '"?']
         return [*words[:count], *setting, *["?"][: len(words) - count - len(setting)]]
-    return list(_without_rows(list(_name_tokens(tokens, words))))
+    return list(_collapse_rows(list(_name_tokens(tokens, words))))
 
 
 def _name_tokens(tokens: list[str], words: list[str]) -> Iterator[str]:
@@ -194,7 +197,7 @@ def _is_column(clause: str, before: str, after: str, later: str) -> bool:
     return before in _BEFORE_CONDITIONS and (after == "IS" or (after in ("=", "<", ">", "<=", ">=") and later == "?"))
 
 
-def _without_rows(tokens: list[str]) -> Iterator[str]:
+def _collapse_rows(tokens: list[str]) -> Iterator[str]:
     """However many rows follow VALUES, and whatever they hold, they are one `(?)`."""
     depth, in_rows = 0, False
     for index, token in enumerate(tokens):
@@ -225,13 +228,13 @@ def table_of(fingerprint: str) -> str | None:
     return min(found)[2] if found else None
 
 
-def full_scan(query: pl.Expr, table: pl.Expr) -> pl.Expr:
+def name_full_scan(query: pl.Expr, table: pl.Expr) -> pl.Expr:
     """MySQL says that a statement read a whole table, but not which of several."""
     has_several = query.str.contains(r"JOIN |FROM .*FROM |FROM [\w ]+,") | table.is_null()
     return pl.when(has_several).then(pl.lit("Full scan")).otherwise("Full scan on " + table)
 
 
-def described(statements: pl.Series, *, is_mysql: bool = False) -> pl.DataFrame:
+def describe_statements(statements: pl.Series, *, is_mysql: bool = False) -> pl.DataFrame:
     """For each statement its `query` and `table`, and the `action` and `caller` that Rails' query comment names."""
     query = fingerprints(statements, is_mysql=is_mysql)
     # Rails puts its comment at either end. One in the middle could be within a user's string.
@@ -242,18 +245,13 @@ def described(statements: pl.Series, *, is_mysql: bool = False) -> pl.DataFrame:
         {
             "query": query,
             "table": _map_distinct(query, table_of),
-            "action": _map_distinct(comment.str.extract_all(_ACTION_TAG).list.join(","), _action_in),
-            "caller": _map_distinct(comment.str.extract(_CALLER_TAG, 0), _caller_in),
+            "action": _map_distinct(comment.str.extract_all(_ACTION_TAG).list.join(","), _parse_action),
+            "caller": _map_distinct(comment.str.extract(_CALLER_TAG, 0), _parse_caller),
         }
     )
 
 
-# marginalia writes `controller:users`, and sqlcommenter `controller='users'` with percent escapes.
-_ACTION_TAG = r"[*, ](?:namespaced_controller|controller_with_namespace|controller|action|job)(?::|=')[\w:/%]+"
-_CALLER_TAG = r"[*, ](?:source_location|line|file)(?::|=')[\w./%-]+(?::|%3A)[0-9]+"
-
-
-def _action_in(text: str) -> str | None:
+def _parse_action(text: str) -> str | None:
     tags = {key: unquote(value) for key, value in re.findall(r"(\w+)(?::|=')([^,]+)", text)}
     controller = tags.get("namespaced_controller") or tags.get("controller_with_namespace") or tags.get("controller")
     if not (controller and "action" in tags):
@@ -262,5 +260,5 @@ def _action_in(text: str) -> str | None:
     return f"{name.removesuffix('Controller')}Controller#{tags['action']}"
 
 
-def _caller_in(tag: str) -> str:
+def _parse_caller(tag: str) -> str:
     return unquote(re.sub(r"^.\w+(?::|=')/?", "", tag))

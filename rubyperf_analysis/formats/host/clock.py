@@ -4,16 +4,13 @@
 """
 
 import re
-from collections.abc import Callable, Iterator
 from datetime import date
 from functools import lru_cache
 
 import polars as pl
 
-from rubyperf_analysis.common.errors import NoEventsError
-from rubyperf_analysis.formats.databases.records import ZONES_H
-from rubyperf_analysis.kinds.base import Reader, conform
-from rubyperf_analysis.kinds.series.tables import DAY_S, METRICS
+from rubyperf_analysis.formats.databases.records import ZONE_OFFSETS_S, parse_offset_s
+from rubyperf_analysis.kinds.series.tables import DAY_S
 from rubyperf_analysis.source.reading import Reading
 
 EPOCH = r"\b1[0-9]{9}(?:[0-9]{3}|[.,][0-9]+)?\b"
@@ -31,7 +28,7 @@ _END_OF_SUMMER_TIME_S = (-3600, -2400)
 
 
 @lru_cache(maxsize=256)
-def _days(text: str) -> int | None:
+def _count_days(text: str) -> int | None:
     """Since 1970, from a stamp less its time. None where day and month could be swapped, as in 01/02/26."""
     numbers = [int(each) for each in re.findall(r"[0-9]+", text)[:3]]
     if (month := re.search("|".join(_MONTHS), text)) and len(numbers) > 1:
@@ -52,24 +49,22 @@ def _days(text: str) -> int | None:
     return (dates[0] - date(1970, 1, 1)).days if len(dates) == 1 and 1970 <= dates[0].year < 2200 else None
 
 
-def _offset_s(text: str) -> int | None:
-    if found := re.search(r"@ ?([+-])([0-9]{2}):?([0-9]{2})?\b", text):
-        return int(found[1] + "1") * (int(found[2]) * 3600 + int(found[3] or 0) * 60)
-    return next(
-        (ZONES_H[word] * 3600 for word in re.findall(r"[A-Z]+", text.partition("@")[2]) if word in ZONES_H), None
-    )
+def _find_offset_s(text: str) -> int | None:
+    """From a stamp whose time was replaced by `@`."""
+    if found := re.search(r"@ ?([+-][0-9]{2}:?(?:[0-9]{2})?)\b", text):
+        return parse_offset_s(found[1])
+    words = re.findall(r"[A-Z]+", text.partition("@")[2])
+    return next((ZONE_OFFSETS_S[word] for word in words if word in ZONE_OFFSETS_S), None)
 
 
-def _parsed(stamps: pl.Series) -> pl.DataFrame:
+def _parse_stamps(stamps: pl.Series) -> pl.DataFrame:
     """For each stamp: `day_s` since midnight, and the `days` and `offset_s` that it names."""
     stamp = pl.col("stamp")
-    epoch = stamp.str.extract(f"({EPOCH})").str.replace(",", ".").cast(pl.Float64)
+    epoch, time = (stamp.str.extract(pattern, 0).str.replace(",", ".") for pattern in (EPOCH, TIME))
+    epoch = epoch.cast(pl.Float64)
     table = pl.DataFrame({"stamp": stamps.unique().drop_nulls()}).with_columns(
         epoch=pl.when(epoch > 1e11).then(epoch / 1000).otherwise(epoch),
-        parts=stamp.str.extract(f"({TIME})")
-        .str.replace(",", ".")
-        .str.extract_all(r"[0-9.]+")
-        .cast(pl.List(pl.Float64)),
+        parts=time.str.extract_all(r"[0-9.]+").cast(pl.List(pl.Float64)),
         half=stamp.str.extract(r"(?i)[0-9] ?([ap])m\b").str.to_lowercase(),
         rest=stamp.str.replace(TIME, "@"),
     )
@@ -77,7 +72,7 @@ def _parsed(stamps: pl.Series) -> pl.DataFrame:
     rests = table.filter(pl.col("epoch").is_null())["rest"].unique().to_list()
     days, offsets = (
         pl.col("rest").replace_strict(rests, pl.Series([read(each) for each in rests], dtype=pl.Int64), default=None)
-        for read in (lambda rest: _days(re.sub(r"@ ?[+-][0-9:]+", "", rest)), _offset_s)
+        for read in (lambda rest: _count_days(re.sub(r"@ ?[+-][0-9:]+", "", rest)), _find_offset_s)
     )
     hour, minute, second = (pl.col("parts").list.get(index, null_on_oob=True) for index in range(3))
     hour = pl.when(half="p").then(hour % 12 + 12).when(half="a").then(hour % 12).otherwise(hour)
@@ -100,15 +95,13 @@ class Clock:
         self._set_back_s = 0
 
     def place(self, events: pl.DataFrame) -> pl.DataFrame:
-        events = events.join(_parsed(events["stamp"]), on="stamp", how="left", maintain_order="left")
+        events = events.join(_parse_stamps(events["stamp"]), on="stamp", how="left", maintain_order="left")
         # A banner's date is that of the first row, and top prints none.
         passed = (pl.col("day_s").forward_fill().diff() < -DAY_S / 2).fill_null(False)
         both = pl.concat([self._latest, events], how="diagonal")
         both = both.with_columns(midnights=(passed + pl.col("midnights").fill_null(0)).cum_sum().over("days"))
-        events, self._latest = (
-            both.slice(self._latest.height),
-            both.drop_nulls("day_s").select(self._latest.columns).tail(1),
-        )
+        events = both.slice(self._latest.height)
+        self._latest = both.drop_nulls("day_s").select(self._latest.columns).tail(1)
         local_s = (pl.col("days").fill_null(0) + pl.col("midnights")) * DAY_S + pl.col("day_s")
         events = events.with_columns(at_s=local_s - pl.col("offset_s").fill_null(0))
         events = self._undo_steps_back(events)
@@ -117,12 +110,10 @@ class Clock:
             self._origin_s = first["at_s"] - first["day_s"]
             if first["offset_s"] is not None:
                 self._reading.meta["utc_offset_s"] = first["offset_s"]
+        at_us = ((pl.col("at_s") * 1e3).round() * 1e3).cast(pl.Int64)
         is_dated = pl.col("days").is_not_null() & pl.col("day_s").is_not_null()
         return events.with_columns(
-            time=pl.when(is_dated)
-            .then((pl.col("at_s") * 1e3).round() * 1e3)
-            .cast(pl.Int64)
-            .cast(pl.Datetime("us", "UTC")),
+            time=pl.when(is_dated).then(at_us).cast(pl.Datetime("us", "UTC")),
             clock_s=(pl.col("steady_s") - (self._origin_s or 0)).round(3),
             zone_known=is_dated & pl.col("offset_s").is_not_null(),
         ).drop("stamp", "day_s", "days", "midnights", "offset_s", "at_s", "steady_s")
@@ -138,23 +129,3 @@ class Clock:
         if (timed := events["steady_s"].drop_nulls()).len():
             self._latest_s, self._set_back_s = timed[-1], self._set_back_s + hours[-1] * _HOUR_S
         return events
-
-
-def reader(read: Callable[[Reading], Iterator[pl.DataFrame]], capture: str) -> Reader:
-    """Complete a reader whose events have a rising `sample`, and a `stamp` unless it has placed them itself."""
-
-    def events(reading: Reading) -> Iterator[pl.DataFrame]:
-        clock, samples = Clock(reading), 0
-        for batch in read(reading):
-            batch = conform(batch, {"sample": pl.Int64, "pid": pl.Int64})
-            if not any(batch[name].count() for name in METRICS if name in batch.columns):
-                continue
-            batch = batch.sort("sample", "pid", maintain_order=True)
-            batch = batch.with_columns(sample=pl.col("sample").rle_id().cast(pl.Int64) + samples)
-            samples = batch["sample"][-1] + 1
-            yield clock.place(batch) if "stamp" in batch.columns else batch
-        if not samples:
-            cause = "this holds no sample, apart from any averages since boot"
-            raise NoEventsError(reading.source.name, cause, f"Capture with `{capture}`.")
-
-    return events

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from rubyperf_analysis.formats.base import HEROKU_METRICS_SIGN, Match
-from rubyperf_analysis.formats.host.lines import LINE, NUMBER, number
+from rubyperf_analysis.formats.host.lines import LINE, NUMBER, parse_number
 from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
@@ -24,13 +24,13 @@ def sniff(head: Head) -> Match:
     return Match.PLAUSIBLE if HEROKU_METRICS_SIGN in head.text and not has_requests else Match.NO
 
 
-def _sampled_bytes(name: str) -> pl.Expr:
+def _extract_bytes(name: str) -> pl.Expr:
     """Heroku's MB are MiB."""
-    return (number(LINE.str.extract(f"sample#memory_{name}=({NUMBER})MB")) * 2**20).round()
+    return (parse_number(LINE.str.extract(f"sample#memory_{name}=({NUMBER})MB")) * 2**20).round()
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
-    total, quota = _sampled_bytes("total"), _sampled_bytes("quota")
+    total, quota = _extract_bytes("total"), _extract_bytes("quota")
     for batch in reading.lines(origins=True):
         lines = conform(
             batch.frame.filter(LINE.str.contains(f"{_DYNO}.*{HEROKU_METRICS_SIGN}")),
@@ -42,6 +42,6 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
             host=LINE.str.extract(_DYNO),
             used_bytes=total,
             free_bytes=(quota - total).clip(0),
-            swap_used_bytes=_sampled_bytes("swap"),
+            swap_used_bytes=_extract_bytes("swap"),
             memory_limit_bytes=quota,
         )

@@ -24,12 +24,12 @@ from rubyperf_analysis.source.stream import Head
 
 _Row = dict[str, str | float | None]
 
-_OF_QUEUE = {
+_QUEUE_KEYS = {
     "queue_size": ("size", "queue_size", "length", "depth"),
     "queue_latency_s": ("latency", "queue_latency", "latency_s", "latency_seconds"),
 }
-_OF_ALL_QUEUES = {"queue_size": ("enqueued",), "queue_latency_s": ("default_queue_latency", "default_latency")}
-_OF_WORKERS = {
+_ALL_QUEUES_KEYS = {"queue_size": ("enqueued",), "queue_latency_s": ("default_queue_latency", "default_latency")}
+_WORKER_KEYS = {
     "retry_size": ("retry_size", "retries", "retry"),
     "busy_workers": ("workers_size", "busy", "busy_workers"),
     "max_workers": ("total_concurrency", "concurrency", "max_workers"),
@@ -37,7 +37,7 @@ _OF_WORKERS = {
 _NAME_KEYS = ("queue", "queue_name", "name")
 _TIME_KEYS = ("time", "timestamp", "ts", "at", "t", "date", "now")
 _SCHEMA = pl.Schema(
-    {"sample": pl.Int64, "stamp": pl.String, "queue": pl.String} | dict.fromkeys(_OF_QUEUE | _OF_WORKERS, pl.Float64)
+    {"sample": pl.Int64, "stamp": pl.String, "queue": pl.String} | dict.fromkeys(_QUEUE_KEYS | _WORKER_KEYS, pl.Float64)
 )
 
 _KEY = r"""(?<![\w.-])([\w.-]+)"?\s*(?:=>|=|:)\s*"""
@@ -57,7 +57,7 @@ def sniff(head: Head) -> Match:
     lines = enumerate(head.text.split("\n", _SNIFFED_LINES)[:_SNIFFED_LINES])
     if not re.search(r'latency|queue|\[\["default"', head.text[:_LONGEST_RECORD]):
         return Match.NO
-    records = [text for _, text in itertools.islice(_records(lines), 20) if not _DATE_LINE.match(text)]
+    records = [text for _, text in itertools.islice(_split_records(lines), 20) if not _DATE_LINE.match(text)]
     return Match.SURE if sum(bool(_parse_record(text)) for text in records) * 2 > len(records) else Match.NO
 
 
@@ -66,7 +66,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     skipped: list[tuple[int, str]] = []
     seen: set[object] = set()
     sample, date, latest = 0, None, None
-    for number, text in _records(reading.numbered_lines()):
+    for number, text in _split_records(reading.numbered_lines()):
         if _DATE_LINE.match(text):
             date = text
             continue
@@ -87,7 +87,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     yield pl.DataFrame(rows, _SCHEMA)
 
 
-def _records(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+def _split_records(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """Join the lines of a pretty printer, and part what follows a record that curl ended with no line end."""
     held, first = "", 0
     for number, line in lines:
@@ -122,13 +122,13 @@ def _parse_record(text: str) -> list[_Row]:
     ]
     for key, block in _INNERMOST.findall(text) or [("", text)]:
         pairs = _parse_pairs(block)
-        figures = _pick_figures(pairs, _OF_QUEUE)
+        figures = _pick_figures(pairs, _QUEUE_KEYS)
         name = next((pairs[each] for each in _NAME_KEYS if each in pairs), key)
         if key == "queues":
             queues += [{"queue": each, "queue_size": float(size)} for each, size in pairs.items() if size.isdecimal()]
-        elif name and (len(figures) == len(_OF_QUEUE) or (figures and "queue" in text)):
+        elif name and (len(figures) == len(_QUEUE_KEYS) or (figures and "queue" in text)):
             queues.append({"queue": name, **figures})
-    workers, of_all = _pick_figures(whole, _OF_WORKERS), _pick_figures(whole, _OF_ALL_QUEUES)
+    workers, of_all = _pick_figures(whole, _WORKER_KEYS), _pick_figures(whole, _ALL_QUEUES_KEYS)
     if not queues and len(of_all) + len(workers) > 1 and of_all:
         queues = [{"queue": None, **of_all}]
     return [each | workers for each in queues]

@@ -9,10 +9,12 @@ from rubyperf_analysis.source.reading import Reading
 LINE = pl.col("line")
 NUMBER = r"[0-9]{1,15}(?:[.,][0-9]+)?"
 SIZE = rf"{NUMBER}(?:[BkKmMgGtTpP]i?)?"
+TEXT = ".+?"
+"""The pattern of a last column that may hold spaces."""
 _WORD = r"[^ \t]+"
 
 
-def in_samples(reading: Reading, context: Mapping[str, pl.Expr], starts: pl.Expr) -> Iterator[pl.DataFrame]:
+def read_samples(reading: Reading, context: Mapping[str, pl.Expr], starts: pl.Expr) -> Iterator[pl.DataFrame]:
     """Yield the lines that are not blank, stripped, in batches of whole samples.
 
     Each line gets a `sample`, which rises where `starts` is true, and the latest value of each expression in `context`.
@@ -20,10 +22,8 @@ def in_samples(reading: Reading, context: Mapping[str, pl.Expr], starts: pl.Expr
     """
     held = pl.DataFrame()
     for lines in reading.lines():
-        new = lines.frame.with_columns(
-            LINE.str.strip_chars(), may_be_cut=lines.unterminated, width=LINE.str.len_chars()
-        )
-        new = new.filter(LINE != "").with_columns(**context)
+        new = lines.frame.with_columns(LINE.str.strip_chars(), width=LINE.str.len_chars()).filter(LINE != "")
+        new = new.with_columns(may_be_cut=lines.unterminated, **context)
         frame = pl.concat([held, new], how="diagonal").with_columns(pl.col(*context).forward_fill())
         is_start = starts.fill_null(False) | (pl.int_range(pl.len()) == 0)
         frame = frame.with_columns(sample=pl.when(is_start).then("number").forward_fill())
@@ -35,11 +35,12 @@ def in_samples(reading: Reading, context: Mapping[str, pl.Expr], starts: pl.Expr
         yield held.with_columns(is_last=True)
 
 
-def where(pattern: str, value: pl.Expr = LINE) -> pl.Expr:
+def keep_if(pattern: str, value: pl.Expr = LINE) -> pl.Expr:
+    """Null on the lines that do not match."""
     return pl.when(LINE.str.contains(pattern)).then(value)
 
 
-def under_headers(
+def split_rows(
     lines: pl.DataFrame, reading: Reading, cell: Callable[[str], str | None], *, prefix: str = ""
 ) -> pl.DataFrame:
     """Give each line a column for each word of its `header`, named `.WORD`. Lines that do not fit are skipped.
@@ -61,29 +62,26 @@ def under_headers(
     return pl.concat(tables, how="diagonal").sort("number")
 
 
-TEXT = ".+?"
-
-
-def column(table: pl.DataFrame, *words: str) -> pl.Expr:
+def pick(table: pl.DataFrame, *words: str) -> pl.Expr:
     """The first of these columns that a row has."""
     return pl.coalesce(*(pl.col(f".{word}") for word in words if f".{word}" in table.columns), pl.lit(None, pl.String))
 
 
-def number(text: pl.Expr) -> pl.Expr:
+def parse_number(text: pl.Expr) -> pl.Expr:
     return text.str.strip_chars_end("%").str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
 
 
-def hundredths(text: pl.Expr) -> pl.Expr:
-    return (number(text) / 100).round(6)
+def parse_percent(text: pl.Expr) -> pl.Expr:
+    return (parse_number(text) / 100).round(6)
 
 
-def size_bytes(text: pl.Expr) -> pl.Expr:
+def parse_size(text: pl.Expr) -> pl.Expr:
     """KiB, unless a letter says otherwise."""
     lower = text.str.to_lowercase().str.strip_suffix("i")
     factor = lower.str.tail(1).replace_strict({unit: 1024.0**n for n, unit in enumerate("bkmgtp")}, default=1024.0)
-    return (number(lower.str.strip_chars_end("bkmgtp")) * factor).round().cast(pl.Int64, strict=False)
+    return (parse_number(lower.str.strip_chars_end("bkmgtp")) * factor).round().cast(pl.Int64, strict=False)
 
 
-def resident_bytes(text: pl.Expr) -> pl.Expr:
+def parse_rss(text: pl.Expr) -> pl.Expr:
     """Null for 0, which kernel threads and processes that are ending show."""
-    return size_bytes(text).replace(0, None)
+    return parse_size(text).replace(0, None)

@@ -16,16 +16,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from rubyperf_analysis.formats.host.clock import DATE_LINE
-from rubyperf_analysis.formats.host.lines import (
-    LINE,
-    NUMBER,
-    SIZE,
-    TEXT,
-    column,
-    in_samples,
-    resident_bytes,
-    under_headers,
-)
+from rubyperf_analysis.formats.host.lines import LINE, NUMBER, SIZE, TEXT, parse_rss, pick, read_samples, split_rows
 from rubyperf_analysis.source.reading import Reading
 
 _WORDS = r"(?:[A-Z%][A-Z+]*[ \t]+)*"
@@ -35,7 +26,7 @@ _AUX_HEADER = "USER PID %CPU %MEM VSZ RSS TTY STAT START TIME COMMAND"
 _COMMANDS = ("COMMAND", "CMD", "ARGS", "COMM")
 
 
-def _cell(word: str) -> str | None:
+def _choose_pattern(word: str) -> str | None:
     if word in ("START", "STARTED"):
         return r"\w{3} \w{3} +[0-9]+ [0-9:]{8} [0-9]{4}|[A-Za-z]{3} +[0-9]{1,2}|\S+"
     return TEXT if word in _COMMANDS else {"PID": "[0-9]{1,9}", "RSS": SIZE, "RSZ": SIZE}.get(word)
@@ -48,14 +39,14 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     is_bare = pl.col("stamp").is_null() & pl.col("header").is_null()
     pid = pl.when(is_bare).then(LINE).str.extract(f"^{AUX_ROW}").cast(pl.Int64, strict=False)
     begins = is_date | (is_header & pl.col("stamp").is_null()) | (pid <= pid.forward_fill().shift())
-    for lines in in_samples(reading, context, begins):
+    for lines in read_samples(reading, context, begins):
         figures = lines.filter(~is_header & ~is_date).with_columns(pl.col("header").fill_null(_AUX_HEADER))
-        rows = under_headers(figures, reading, _cell)
+        rows = split_rows(figures, reading, _choose_pattern)
         events = rows.select(
             *("sample", "stamp"),
-            pid=column(rows, "PID").cast(pl.Int64),
-            command=column(rows, *_COMMANDS),
-            rss_bytes=resident_bytes(column(rows, "RSS", "RSZ")),
+            pid=pick(rows, "PID").cast(pl.Int64),
+            command=pick(rows, *_COMMANDS),
+            rss_bytes=parse_rss(pick(rows, "RSS", "RSZ")),
         )
         # With -L, each thread repeats its process.
         yield events.drop_nulls("rss_bytes").unique(["sample", "pid"], keep="first", maintain_order=True)

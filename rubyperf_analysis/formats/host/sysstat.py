@@ -20,14 +20,14 @@ from rubyperf_analysis.formats.host.lines import (
     NUMBER,
     SIZE,
     TEXT,
-    column,
-    hundredths,
-    in_samples,
-    number,
-    resident_bytes,
-    size_bytes,
-    under_headers,
-    where,
+    keep_if,
+    parse_number,
+    parse_percent,
+    parse_rss,
+    parse_size,
+    pick,
+    read_samples,
+    split_rows,
 )
 from rubyperf_analysis.source.reading import Reading
 
@@ -56,30 +56,30 @@ _SHARES = {
 }
 
 
-def _cell(word: str) -> str | None:
+def _choose_pattern(word: str) -> str | None:
     if word.startswith("%") or word.endswith(("/s", "-sz")):
         return f"-?{NUMBER}[%kMG]?"  # With -d, another user's process has -1.00 for its I/O.
     return {"Command": TEXT, "RSS": SIZE, "PID": "[0-9]{1,9}"}.get(word)
 
 
-def _rows(reading: Reading) -> Iterator[pl.DataFrame]:
+def _read_rows(reading: Reading) -> Iterator[pl.DataFrame]:
     is_header = LINE.str.contains(_HEADER) & ~LINE.str.contains(rf"^{STAMP}\s+LINUX RESTART")
     time = LINE.str.extract(rf"^({STAMP})\s")
     context = {
         "header": pl.when(is_header).then(LINE.str.extract(_HEADER).str.replace_all(r"\s+", " ")),
         "header_time": pl.when(is_header).then(time.fill_null("")),
-        "host": where("^Linux ", LINE.str.extract(_BANNER, 1)),
-        "date": where("^Linux ", LINE.str.extract(_BANNER, 2)),
-        "cpus": where("^Linux ", LINE.str.extract(_BANNER, 3).cast(pl.Int64, strict=False)),
+        "host": keep_if("^Linux ", LINE.str.extract(_BANNER, 1)),
+        "date": keep_if("^Linux ", LINE.str.extract(_BANNER, 2)),
+        "cpus": keep_if("^Linux ", LINE.str.extract(_BANNER, 3).cast(pl.Int64, strict=False)),
         "time": pl.when(~is_header).then(time),
-        "report": where(_AVERAGE, pl.col("number")),
+        "report": keep_if(_AVERAGE, pl.col("number")),
     }
-    for lines in in_samples(reading, context, pl.col("time").ne_missing(pl.col("time").shift())):
+    for lines in read_samples(reading, context, pl.col("time").ne_missing(pl.col("time").shift())):
         lines = lines.filter(~is_header & ~LINE.str.contains(f"{_BANNER}|{_AVERAGE}|LINUX RESTART"))
         is_used = pl.col("header").str.contains(_USED_WORDS).fill_null(True)
         if lines.filter(~is_used).height:
             reading.warn("Only CPU, memory, the run queue and swapping are read. Other reports were left out.")
-        rows = under_headers(lines.filter(is_used), reading, _cell, prefix=rf"{STAMP}[ \t]+")
+        rows = split_rows(lines.filter(is_used), reading, _choose_pattern, prefix=rf"{STAMP}[ \t]+")
         yield rows.with_columns(
             stamp=pl.concat_str("date", "time", separator=" ", ignore_nulls=True),
             # Without an interval, the one report is of the time since boot, and ends when it begins.
@@ -87,74 +87,70 @@ def _rows(reading: Reading) -> Iterator[pl.DataFrame]:
         )
 
 
-def _by_sample(events: pl.DataFrame, *keys: str) -> pl.DataFrame:
+def _merge_reports(events: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """Each report prints a block of its own."""
     return events.group_by("sample", *keys, maintain_order=True).agg(pl.all().drop_nulls().first())
 
 
 def read_pidstat(reading: Reading) -> Iterator[pl.DataFrame]:
-    for rows in _rows(reading):
+    for rows in _read_rows(reading):
         if ".%CPU" in rows.columns and not rows["is_interval"].all():
             reading.warn("Without an interval, pidstat's CPU figures are averages since boot. They were left out.")
-        own_pid = column(rows, "PID", "TGID").cast(pl.Int64, strict=False).replace(0, None)
+        own_pid = pick(rows, "PID", "TGID").cast(pl.Int64, strict=False).replace(0, None)
         user, system, guest, wait = (
-            pl.when("is_interval").then(hundredths(column(rows, word)))
+            pl.when("is_interval").then(parse_percent(pick(rows, word)))
             for word in ("%usr", "%system", "%guest", "%wait")
         )
         events = rows.select(
             *("sample", "stamp", "host", "cpus"),
             pid=own_pid.forward_fill(),
             is_thread=own_pid.is_null(),
-            command=column(rows, "Command"),
+            command=pick(rows, "Command"),
             # Not %CPU, which -I divides by the number of CPUs and some versions cap at 100.
             cpu_cores=(user + system + guest.fill_null(0)).round(6),
             system_cores=system,
             wait_cores=wait,
-            rss_bytes=resident_bytes(column(rows, "RSS")),
-            major_faults=pl.when("is_interval").then(number(column(rows, "majflt/s"))),
+            rss_bytes=parse_rss(pick(rows, "RSS")),
+            major_faults=pl.when("is_interval").then(parse_number(pick(rows, "majflt/s"))),
         ).drop_nulls("pid")
         # A process's own row has the wait of its main thread alone.
         threads = events.filter("is_thread").drop_nulls("wait_cores")
         waits = threads.group_by("sample", "pid").agg(pl.col("wait_cores").sum())
-        processes = _by_sample(events.filter(~pl.col("is_thread")).drop("is_thread"), "pid")
+        processes = _merge_reports(events.filter(~pl.col("is_thread")).drop("is_thread"), "pid")
         yield processes.update(waits, on=["sample", "pid"])
 
 
-def _of_host(reading: Reading) -> Iterator[pl.DataFrame]:
-    for rows in _rows(reading):
+def _read_host(reading: Reading) -> Iterator[pl.DataFrame]:
+    for rows in _read_rows(reading):
         rows = rows.filter("is_interval")
         # "all" may be translated. Rows of single CPUs count only where a sample has no other.
-        is_one_cpu = column(rows, "CPU").str.contains("^[0-9]+$").fill_null(False)
+        is_one_cpu = pick(rows, "CPU").str.contains("^[0-9]+$").fill_null(False)
         rows = rows.filter(~is_one_cpu | is_one_cpu.all().over("sample", "header"))
-        free, buffers, cached = (size_bytes(column(rows, word)) for word in ("kbmemfree", "kbbuffers", "kbcached"))
+        free, buffers, cached = (parse_size(pick(rows, word)) for word in ("kbmemfree", "kbbuffers", "kbcached"))
         figures = {
-            **{name: hundredths(column(rows, *words)) for name, words in _SHARES.items()},
-            "run_queue": number(column(rows, "runq-sz")),
-            "swapping": number(column(rows, "pswpin/s")) + number(column(rows, "pswpout/s")),
-            "swap_in_bytes": number(column(rows, "pswpin/s")) * _PAGE_BYTES,
-            "swap_out_bytes": number(column(rows, "pswpout/s")) * _PAGE_BYTES,
-            "major_faults": number(column(rows, "majflt/s")),
-            "swap_used_bytes": size_bytes(column(rows, "kbswpused")),
-            "free_bytes": pl.coalesce(size_bytes(column(rows, "kbavail")), free + buffers + cached),
+            **{name: parse_percent(pick(rows, *words)) for name, words in _SHARES.items()},
+            "run_queue": parse_number(pick(rows, "runq-sz")),
+            "swapping": parse_number(pick(rows, "pswpin/s")) + parse_number(pick(rows, "pswpout/s")),
+            "swap_in_bytes": parse_number(pick(rows, "pswpin/s")) * _PAGE_BYTES,
+            "swap_out_bytes": parse_number(pick(rows, "pswpout/s")) * _PAGE_BYTES,
+            "major_faults": parse_number(pick(rows, "majflt/s")),
+            "swap_used_bytes": parse_size(pick(rows, "kbswpused")),
+            "free_bytes": pl.coalesce(parse_size(pick(rows, "kbavail")), free + buffers + cached),
         }
-        yield (
-            rows.with_columns(**figures)
-            .group_by("sample", "report", maintain_order=True)
-            .agg(pl.col("stamp", "host", "cpus").first(), pl.col(*figures).mean())
-        )
+        samples = rows.with_columns(**figures).group_by("sample", "report", maintain_order=True)
+        yield samples.agg(pl.col("stamp", "host", "cpus").first(), pl.col(*figures).mean())
 
 
 def read_mpstat(reading: Reading) -> Iterator[pl.DataFrame]:
-    return (events.drop("report") for events in _of_host(reading))
+    return (events.drop("report") for events in _read_host(reading))
 
 
 def read_sar(reading: Reading) -> Iterator[pl.DataFrame]:
     """From its daily file, sar prints one report after another, and each goes through the same times."""
-    events = pl.concat(batches) if (batches := list(_of_host(reading))) else pl.DataFrame()
-    if events.height:
+    if (batches := list(_read_host(reading))) and (events := pl.concat(batches)).height:
         reports = [Clock(reading).place(report) for report in events.partition_by("report", include_key=False)]
         instant = pl.coalesce(pl.col("time").dt.epoch("s"), "clock_s")
         placed = pl.concat(reports).with_columns(
             sample=instant.rank("dense"), clock_s=instant - instant.first() + pl.col("clock_s").first()
         )
-        yield _by_sample(placed)
+        yield _merge_reports(placed)

@@ -18,14 +18,14 @@ from rubyperf_analysis.formats.host.lines import (
     NUMBER,
     SIZE,
     TEXT,
-    column,
-    hundredths,
-    in_samples,
-    number,
-    resident_bytes,
-    size_bytes,
-    under_headers,
-    where,
+    keep_if,
+    parse_number,
+    parse_percent,
+    parse_rss,
+    parse_size,
+    pick,
+    read_samples,
+    split_rows,
 )
 from rubyperf_analysis.source.reading import Reading
 
@@ -40,9 +40,10 @@ _IS_HEADER = r"^(?:[A-Z%]\S*\s+)*PID(?:\s+[^\s0-9]+)+$"
 _TASKS = r"^[^\s:]+ ?: +[0-9]+ \w+, +([0-9]+) \w+,"
 _MEMORY = r"^(?:[KMGTPE]iB [^:]{1,12}|Mem|Swap) ?:"
 _COMMANDS = ("COMMAND", "BEFEHL", "COM.", "ORDEN", "COMANDO")
+_OF_THREADS = "top -H does not say whose a thread is. Threads that show the same memory count as one process."
 
 
-def _cell(word: str) -> str | None:
+def _choose_pattern(word: str) -> str | None:
     return TEXT if word in _COMMANDS else {"PID": "[0-9]{1,9}", "RES": SIZE, "%CPU": NUMBER}.get(word)
 
 
@@ -51,21 +52,19 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     context = {
         "header": pl.when(is_header).then(LINE),
         "stamp": pl.when(is_screen).then(LINE.str.extract(SCREEN)),
-        "of_threads": where(_TASKS, LINE.str.starts_with("Threads")),
+        "of_threads": keep_if(_TASKS, LINE.str.starts_with("Threads")),
     }
     owners = pl.DataFrame(schema={"tid": pl.Int64, "pid": pl.Int64})
     is_first = True
     # What is left of `top -b | grep Cpu` has no line to begin a screen.
     begins = is_screen | (pl.col("stamp").is_null() & LINE.str.contains(r"^%?(?:Cpu|CPU)\(s\)"))
-    for lines in in_samples(reading, context, begins):
+    for lines in read_samples(reading, context, begins):
         is_summary = is_screen | is_header | LINE.str.contains(f"^{CPU}|{_TASKS}|{_MEMORY}")
-        rows = under_headers(lines.filter(~is_summary), reading, _cell)
+        rows = split_rows(lines.filter(~is_summary), reading, _choose_pattern)
         if rows["of_threads"].any():
-            reading.warn(
-                "top -H does not say whose a thread is. Threads that show the same memory count as one process."
-            )
-            owners = pl.concat([owners, _owners(rows)]).unique("tid", keep="first")
-        events = pl.concat([_of_host(lines, reading), _of_processes(rows, owners)], how="diagonal")
+            reading.warn(_OF_THREADS)
+            owners = pl.concat([owners, _guess_owners(rows)]).unique("tid", keep="first")
+        events = pl.concat([_parse_host(lines, reading), _parse_processes(rows, owners)], how="diagonal")
         if is_first and events.height and not lines["is_last"][0]:
             # The first screen covers no full interval.
             is_later = pl.col("sample") > pl.col("sample").min()
@@ -74,63 +73,57 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         yield events
 
 
-def _of_host(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def _parse_host(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     parts = pl.col("cpu").str.extract_groups(CPU).struct.rename_fields(["cpu", *_SHARES]).struct.unnest()
     cpus = lines.select("sample", cpu=LINE.str.extract_all(CPU)).explode("cpu").drop_nulls().with_columns(parts)
     index = pl.col("cpu").cast(pl.Int64, strict=False)
     shares = cpus.group_by("sample").agg(
-        hundredths(pl.col(*_SHARES)).mean(), cpus=pl.when((index.max() + 1 == pl.len()) & (pl.len() > 1)).then(pl.len())
+        parse_percent(pl.col(*_SHARES)).mean(),
+        cpus=pl.when((index.max() + 1 == pl.len()) & (pl.len() > 1)).then(pl.len()),
     )
     if (cpus["cpu"] != "(s)").any() and not shares["cpus"].count():
         reading.warn("top -1 drops every second CPU from a narrow screen, so some may be missing. Add -w 200.")
-    load = where(f"^{SCREEN}", number(LINE.str.extract(rf": +({NUMBER}),? +{NUMBER},? +{NUMBER}$")))
+    load = keep_if(f"^{SCREEN}", parse_number(LINE.str.extract(rf": +({NUMBER}),? +{NUMBER},? +{NUMBER}$")))
     screens = lines.group_by("sample").agg(
-        pl.col("stamp").last(), run_queue=pl.max_horizontal(load, number(LINE.str.extract(_TASKS))).max()
+        pl.col("stamp").last(), run_queue=pl.max_horizontal(load, parse_number(LINE.str.extract(_TASKS))).max()
     )
-    events = screens.join(shares, on="sample", how="left").join(_of_memory(lines), on="sample", how="left")
+    events = screens.join(shares, on="sample", how="left").join(_parse_memory(lines), on="sample", how="left")
     return events.filter(pl.any_horizontal(pl.col("stamp", "idle_share").is_not_null()))
 
 
-def _of_memory(lines: pl.DataFrame) -> pl.DataFrame:
+def _parse_memory(lines: pl.DataFrame) -> pl.DataFrame:
     """By the English labels. A figure that was too wide ends in `+` in place of its last digits, and is unknown."""
 
     def amount(row: str, label: str) -> pl.Expr:
-        text = where(rf"^(?:.iB )?{row} ?:", LINE.str.extract(rf"({SIZE}) {label}"))
-        return size_bytes(text + LINE.str.extract("^(.)iB ").fill_null("")).max()
+        text = keep_if(rf"^(?:.iB )?{row} ?:", LINE.str.extract(rf"({SIZE}) {label}"))
+        return parse_size(text + LINE.str.extract("^(.)iB ").fill_null("")).max()
 
     reclaimable = amount("Mem", "free") + amount("Mem", "buffers") + amount("Swap", "cached")
-    return (
-        lines.filter(LINE.str.contains(_MEMORY))
-        .group_by("sample")
-        .agg(
-            memory_limit_bytes=amount("Mem", "total"),
-            free_bytes=pl.coalesce(amount("Swap", "avail"), reclaimable),
-            swap_used_bytes=amount("Swap", "used"),
-        )
-    )
+    figures = {
+        "memory_limit_bytes": amount("Mem", "total"),
+        "free_bytes": pl.coalesce(amount("Swap", "avail"), reclaimable),
+        "swap_used_bytes": amount("Swap", "used"),
+    }
+    return lines.filter(LINE.str.contains(_MEMORY)).group_by("sample").agg(**figures)
 
 
-def _owners(threads: pl.DataFrame) -> pl.DataFrame:
+def _guess_owners(threads: pl.DataFrame) -> pl.DataFrame:
     """Memory can change while top reads it, so each thread goes to the process that it matches most often."""
-    tid = column(threads, "PID").cast(pl.Int64)
-    memory = [column(threads, word).alias(word) for word in ("USER", "VIRT", "RES", "SHR")]
+    tid = pick(threads, "PID").cast(pl.Int64)
+    memory = [pick(threads, word).alias(word) for word in ("USER", "VIRT", "RES", "SHR")]
     matches = threads.select(tid=tid, pid=tid.min().over("sample", *memory))
     return matches.group_by("tid").agg(pl.col("pid").mode().min())
 
 
-def _of_processes(rows: pl.DataFrame, owners: pl.DataFrame) -> pl.DataFrame:
+def _parse_processes(rows: pl.DataFrame, owners: pl.DataFrame) -> pl.DataFrame:
     events = rows.select(
         *("sample", "stamp"),
-        tid=column(rows, "PID").cast(pl.Int64),
-        command=column(rows, *_COMMANDS),
-        cpu_cores=hundredths(column(rows, "%CPU")),
-        rss_bytes=resident_bytes(column(rows, "RES")),
+        tid=pick(rows, "PID").cast(pl.Int64),
+        command=pick(rows, *_COMMANDS),
+        cpu_cores=parse_percent(pick(rows, "%CPU")),
+        rss_bytes=parse_rss(pick(rows, "RES")),
     )
     if owners.is_empty():
         return events.rename({"tid": "pid"})
-    return (
-        events.join(owners, on="tid")
-        .sort("tid")
-        .group_by("sample", "pid")
-        .agg(pl.col("stamp", "command", "rss_bytes").first(), pl.col("cpu_cores").sum())
-    )
+    processes = events.join(owners, on="tid").sort("tid").group_by("sample", "pid")
+    return processes.agg(pl.col("stamp", "command", "rss_bytes").first(), pl.col("cpu_cores").sum())

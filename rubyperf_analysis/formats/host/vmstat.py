@@ -11,7 +11,15 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rubyperf_analysis.formats.host.lines import LINE, column, hundredths, in_samples, number, under_headers, where
+from rubyperf_analysis.formats.host.lines import (
+    LINE,
+    keep_if,
+    parse_number,
+    parse_percent,
+    pick,
+    read_samples,
+    split_rows,
+)
 from rubyperf_analysis.source.reading import Reading
 
 HEADER = r"r +b +swpd +free +\w+ +\w+ +si +so +bi +bo +in +cs +us +sy +id\b"
@@ -24,42 +32,42 @@ _MOST_MIB = 500_000
 """-S M changes the unit, and nothing says so. Counts of KiB are of whole pages, and seldom all under this."""
 
 
-def _cell(word: str) -> str:
+def _choose_pattern(word: str) -> str:
     return r"[0-9-]{10} [0-9:]{8}" if word == "time" else "[0-9]{1,15}"
 
 
 def _guess_unit_bytes(rows: pl.DataFrame) -> int:
-    amounts = rows.select(number(column(rows, word)).alias(word) for word in _MEMORY).unpivot()["value"]
+    amounts = rows.select(parse_number(pick(rows, word)).alias(word) for word in _MEMORY).unpivot()["value"]
     return 2**20 if (amounts % 4 != 0).any() and (amounts < _MOST_MIB).all() else 2**10
 
 
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
     is_header = f"^{HEADER}"
-    header_number = where(is_header, pl.col("number").cast(pl.Int64))
+    header_number = keep_if(is_header, pl.col("number").cast(pl.Int64))
     context = {
-        "header": where(is_header, LINE.str.replace_all(r"\s+", " ").str.replace(_ZONE, " time")),
-        "zone": where(is_header, LINE.str.extract(_ZONE)),
+        "header": keep_if(is_header, LINE.str.replace_all(r"\s+", " ").str.replace(_ZONE, " time")),
+        "zone": keep_if(is_header, LINE.str.extract(_ZONE)),
         "header_number": header_number,
     }
     latest, unit_bytes = -1, 0
-    for lines in in_samples(reading, context, pl.lit(True)):
+    for lines in read_samples(reading, context, pl.lit(True)):
         figures = lines.filter(~LINE.str.contains(rf"{is_header}|^-*\w+[ -]+-\w+-+ +-+\w+-"))
-        rows = under_headers(figures, reading, _cell)
+        rows = split_rows(figures, reading, _choose_pattern)
         if rows.is_empty():
             continue
         before = pl.col("header_number").shift(fill_value=latest)
         begins_run = (before < 0) | (pl.col("header_number") - before).is_between(1, _FEWEST_LINES_A_PAGE - 1)
         latest = rows["header_number"][-1]
         unit_bytes = unit_bytes or _guess_unit_bytes(rows)
-        amounts = {word: number(column(rows, word)) * unit_bytes for word in (*_MEMORY, "si", "so")}
+        amounts = {word: parse_number(pick(rows, word)) * unit_bytes for word in (*_MEMORY, "si", "so")}
         yield rows.filter(~begins_run).select(
             "sample",
-            stamp=column(rows, "time") + " " + pl.col("zone"),
-            run_queue=number(column(rows, "r")),
-            swapping=number(column(rows, "si")) + number(column(rows, "so")),
+            stamp=pick(rows, "time") + " " + pl.col("zone"),
+            run_queue=parse_number(pick(rows, "r")),
+            swapping=parse_number(pick(rows, "si")) + parse_number(pick(rows, "so")),
             swap_in_bytes=amounts["si"],
             swap_out_bytes=amounts["so"],
             swap_used_bytes=amounts["swpd"],
             free_bytes=amounts["free"] + pl.coalesce(amounts["buff"] + amounts["cache"], amounts["inact"]),
-            **{name: hundredths(column(rows, word)) for name, word in _SHARES.items()},
+            **{name: parse_percent(pick(rows, word)) for name, word in _SHARES.items()},
         )

@@ -4,7 +4,7 @@ A reader's batches have `event`, and those of the other columns that its capture
 id under which the database adds them up.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import polars as pl
 
@@ -21,10 +21,11 @@ from rubyperf_analysis.kinds.base import (
     combine_tables,
     conform,
     integers,
+    once_per_summary,
     sum_known,
 )
 from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, first_known
-from rubyperf_analysis.kinds.queries.counters import AMOUNTS, SNAPSHOTS, as_snapshots, growth_of
+from rubyperf_analysis.kinds.queries.counters import AMOUNTS, SNAPSHOTS, build_snapshots, growth_of
 from rubyperf_analysis.kinds.selecting import Window, of_process
 from rubyperf_analysis.source.meta import Meta
 from rubyperf_analysis.source.reading import Reading
@@ -93,11 +94,11 @@ _SAME_WAIT_US = 1_500_000
 """Two records of one wait give the same start, to within a clock of whole seconds."""
 
 
-def _us(seconds: str) -> pl.Expr:
+def _to_us(seconds: str) -> pl.Expr:
     return (pl.col(seconds) * 1e6).round().cast(pl.Int64)
 
 
-def _seconds(microseconds: pl.Expr) -> pl.Expr:
+def _to_seconds(microseconds: pl.Expr) -> pl.Expr:
     """Rounded, because Polars divides by multiplying and can miss the nearest float."""
     return (microseconds / 1e6).round(9)
 
@@ -108,27 +109,27 @@ def _reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     for batch in batches:
         is_log &= "snapshot" not in batch.columns
         events = conform(batch, {**COLUMNS, "counter": pl.String}).with_columns(
-            us=_us("duration_s"), lock_us=_us("lock_s"), transaction_us=_us("transaction_s")
+            us=_to_us("duration_s"), lock_us=_to_us("lock_s"), transaction_us=_to_us("transaction_s")
         )
         waits.append(events.filter(pl.col("event").is_in(["lock_wait", "lock_acquired"])))
-        for name, part in _tables_of(events).items():
+        for name, part in _split_events(events).items():
             tables[name] = TABLES[name].combine([tables[name], part], ordered=False)
     if waits:
         tables["locks"] = _count_waits(pl.concat(waits, how="diagonal_relaxed"))
     tables["span"] = tables["span"].with_columns(is_log=is_log)
     tables = {name: TABLES[name].combine([table]) for name, table in tables.items()}
-    reading.meta.update(facts_of(tables))
+    reading.meta.update(_find_facts(tables))
     return tables
 
 
-def _tables_of(events: pl.DataFrame) -> Tables:
+def _split_events(events: pl.DataFrame) -> Tables:
     one, instant = pl.lit(1, pl.Int64), pl.col("time").dt.epoch("us")
     statements = events.filter(event="statement").drop_nulls("us").with_columns(count=one, max_us="us")
     return {
-        # A wait that PostgreSQL did not log was short or none. `_rows` makes a sum of no known parts unknown again.
+        # A wait that PostgreSQL did not log was short or none. In the rows, a sum of zero is unknown again.
         "statements": statements.with_columns(pl.col("lock_us").fill_null(0)),
         "latencies": statements,
-        "snapshots": as_snapshots(events.filter(event="counter").with_columns(max_us=_us("max_s"))),
+        "snapshots": build_snapshots(events.filter(event="counter").with_columns(max_us=_to_us("max_s"))),
         "errors": events.drop_nulls("error").with_columns(count=one),
         "sessions": events.filter(event="session").with_columns(count=one, max_us="us"),
         "span": events.select(first_us=instant.min(), last_us=instant.max()),
@@ -150,19 +151,16 @@ def _count_waits(records: pl.DataFrame) -> pl.DataFrame:
     return waits.with_columns(waits=1, max_us="us")
 
 
-def facts_of(tables: Tables) -> Meta:
+def _find_facts(tables: Tables) -> Meta:
     """What the numbers cover. It follows from the tables, and so holds for merged files too."""
     if not tables["span"]["is_log"].item():
         return Meta(is_thresholded=False, is_cumulative=growth_of(tables["snapshots"]).alone > 0)
-    lowest_s = tables["latencies"].select(_seconds(pl.col("us").min())).item()
+    lowest_s = tables["latencies"].select(_to_seconds(pl.col("us").min())).item()
     facts = Meta(is_thresholded=lowest_s is None or lowest_s >= _LOWEST_THRESHOLD_S, is_cumulative=False)
     return facts if lowest_s is None else facts | Meta(threshold_s=lowest_s)
 
 
-def _merge(summaries: Sequence[Summary]) -> Tables:
-    return combine_tables(TABLES, summaries)
-
-
+@once_per_summary
 def statements_of(summary: Summary) -> pl.DataFrame:
     """A log's statements, or the growth of counters, by query and by who sent it."""
     if summary.tables["snapshots"].is_empty():
@@ -175,65 +173,51 @@ def counts_statements(summary: Summary) -> bool:
     return bool(summary.tables["span"]["is_log"].item() or summary.tables["snapshots"].height)
 
 
-def _max_known() -> pl.Expr:
-    return _seconds(pl.when(pl.col("max_us").null_count() == 0).then(pl.col("max_us").max()))
+_MAX_S = _to_seconds(pl.when(pl.col("max_us").null_count() == 0).then(pl.col("max_us").max()))
 
 
-def _totals(summary: Summary) -> Totals:
+def _compute_totals(summary: Summary) -> Totals:
     if not counts_statements(summary):
         sessions = summary.tables["sessions"]
-        seen = {
-            "sessions": sessions["count"].sum(),
-            "blocked_sessions": sessions.filter("waits_for_lock")["count"].sum(),
-        }
-        return {"queries": None, "total_s": None, "max_s": None, **{name: int(count) for name, count in seen.items()}}
+        seen, blocked = (int(rows["count"].sum()) for rows in (sessions, sessions.filter("waits_for_lock")))
+        return {"queries": None, "total_s": None, "max_s": None, "sessions": seen, "blocked_sessions": blocked}
     sums = statements_of(summary).select(
-        queries=pl.col("count").sum(), total_s=_seconds(pl.col("us").sum()), max_s=_max_known()
+        queries=pl.col("count").sum(), total_s=_to_seconds(pl.col("us").sum()), max_s=_MAX_S
     )
     # A log that has none may not record them at all.
     troubles = {"lock_waits": summary.tables["locks"]["waits"].sum(), "errors": summary.tables["errors"]["count"].sum()}
     return {**sums.row(0, named=True), **{name: int(count) for name, count in troubles.items() if count}}
 
 
-def _rows(summary: Summary) -> pl.DataFrame:
+@once_per_summary
+def _rank_queries(summary: Summary) -> pl.DataFrame:
     statements, us = statements_of(summary), pl.col("us")
-    rows = statements.group_by("query").agg(*map(sum_known, AMOUNTS), max_s=_max_known())
+    rows = statements.group_by("query").agg(*map(sum_known, AMOUNTS), max_s=_MAX_S)
     for trait in _TRAITS:
         # Where several send a statement, the one that takes most of its time stands for them.
         shares = statements.drop_nulls(trait).group_by("query", trait).agg(us.sum())
         leading = shares.sort("us", trait, descending=[True, False]).unique("query", keep="first")
         rows = rows.join(leading.drop("us"), on="query", how="left")
     reached = 100 * pl.col("count").cum_sum()
-    percentiles = (
-        summary.tables["latencies"]
-        .sort("us")
-        .group_by("query")
-        .agg(_seconds(us.filter(reached >= p * pl.col("count").sum()).first()).alias(f"p{p}_s") for p in _PERCENTILES)
-    )
-    lock_us = pl.col("lock_us")
-    return (
-        rows.join(percentiles, on="query", how="left")
-        .sort("us", "query", descending=[True, False])
-        .select(
-            "query",
-            "count",
-            _seconds(us).alias("total_s"),
-            pl.when(us.sum() > 0).then(us / us.sum()).alias("time_share"),
-            _seconds(us / pl.col("count")).alias("mean_s"),
-            *(f"p{p}_s" for p in _PERCENTILES),
-            "max_s",
-            pl.when(lock_us.sum() > 0).then(_seconds(lock_us)).alias("lock_s"),
-            "rows_sent",
-            "rows_examined",
-            *_TRAITS,
-        )
+    ranks = {f"p{p}_s": _to_seconds(us.filter(reached >= p * pl.col("count").sum()).first()) for p in _PERCENTILES}
+    rows = rows.join(summary.tables["latencies"].sort("us").group_by("query").agg(**ranks), on="query", how="left")
+    return rows.sort("us", "query", descending=[True, False]).select(
+        "query",
+        "count",
+        _to_seconds(us).alias("total_s"),
+        pl.when(us.sum() > 0).then(us / us.sum()).alias("time_share"),
+        _to_seconds(us / pl.col("count")).alias("mean_s"),
+        *ranks,
+        "max_s",
+        pl.when(pl.col("lock_us").sum() > 0).then(_to_seconds(pl.col("lock_us"))).alias("lock_s"),
+        *("rows_sent", "rows_examined", *_TRAITS),
     )
 
 
-def _extras(summary: Summary) -> list[Extra]:
-    longest = _seconds(pl.col("max_us")).alias("max_s")
+def _list_extras(summary: Summary) -> list[Extra]:
+    longest = _to_seconds(pl.col("max_us")).alias("max_s")
     locks = summary.tables["locks"].sort("us", descending=True, maintain_order=True)
-    locks = locks.select("query", "table", "waits", _seconds(pl.col("us")).alias("total_s"), longest, "holder_query")
+    locks = locks.select("query", "table", "waits", _to_seconds(pl.col("us")).alias("total_s"), longest, "holder_query")
     errors = summary.tables["errors"].sort("count", descending=True, maintain_order=True)
     sessions = summary.tables["sessions"].filter(pl.col("state").ne_missing("idle"))
     sessions = sessions.sort("transaction_us", "max_us", descending=True, nulls_last=True, maintain_order=True).select(
@@ -243,10 +227,10 @@ def _extras(summary: Summary) -> list[Extra]:
         "application",
         pl.col("count").alias("seen"),
         longest,
-        _seconds(pl.col("transaction_us")).alias("max_transaction_s"),
+        _to_seconds(pl.col("transaction_us")).alias("max_transaction_s"),
     )
     known = statements_of(summary).drop_nulls("action").group_by("query", "action", "caller")
-    senders = known.agg(pl.col("count").sum(), total_s=_seconds(pl.col("us").sum()))
+    senders = known.agg(pl.col("count").sum(), total_s=_to_seconds(pl.col("us").sum()))
     senders = senders.sort("total_s", "query", "action", "caller", descending=[True, False, False, False])
     extras = (
         ("senders", "Who sent them, by Rails' query comments", senders),
@@ -257,7 +241,7 @@ def _extras(summary: Summary) -> list[Extra]:
     return [Extra(name, title, rows, tuple(rows.columns)) for name, title, rows in extras if rows.height]
 
 
-def _threshold_note(summary: Summary) -> str | None:
+def _describe_threshold(summary: Summary) -> str | None:
     if not summary.meta.get("is_thresholded"):
         return None
     if (lowest_s := summary.meta.get("threshold_s")) is None:
@@ -268,7 +252,7 @@ def _threshold_note(summary: Summary) -> str | None:
     )
 
 
-def _counter_notes(summary: Summary) -> Iterator[str]:
+def _describe_counters(summary: Summary) -> Iterator[str]:
     growth = growth_of(summary.tables["snapshots"])
     if growth.subtracted:
         yield "The figures are the growth from the first snapshot to the last. Unfinished statements are not counted."
@@ -286,21 +270,21 @@ def _counter_notes(summary: Summary) -> Iterator[str]:
         )
 
 
-def _notes(summary: Summary) -> list[str]:
+def _write_notes(summary: Summary) -> list[str]:
     if not counts_statements(summary):
         return ["Snapshots show what ran at their moments, and count no queries. A session counts once in each."]
-    return [*filter(None, [_threshold_note(summary)]), *_counter_notes(summary)]
+    return [*filter(None, [_describe_threshold(summary)]), *_describe_counters(summary)]
 
 
-def _doubt(summary: Summary, column: str, rows: pl.DataFrame | None, limit: float) -> Doubt | None:
+def _find_doubt(summary: Summary, column: str, rows: pl.DataFrame | None, limit: float) -> Doubt | None:
     """Calls under a log's threshold are missing, which only a limit on single calls above that threshold can bear."""
-    if not (note := _threshold_note(summary)) or column in ("errors", "lock_waits"):
+    if not (note := _describe_threshold(summary)) or column in ("errors", "lock_waits"):
         return None
     is_of_one_call = column in ("max_s", "mean_s", *(f"p{p}_s" for p in _PERCENTILES))
     return None if is_of_one_call and summary.meta.get("threshold_s") else Doubt(note, is_partial=True)
 
 
-def _span(summary: Summary) -> Span | None:
+def _find_span(summary: Summary) -> Span | None:
     first, last = summary.tables["span"].select("first_us", "last_us").row(0)
     return None if first is None or summary.tables["snapshots"].height else (first, last)
 
@@ -314,30 +298,26 @@ def _select(read: Reader, reading: Reading) -> Iterator[pl.DataFrame]:
             yield of_process(window.within(batch, pl.col("time").dt.epoch("us"), dated=True), reading)
 
 
-def _events(batches: Iterator[pl.DataFrame], _: Reading) -> Iterator[pl.DataFrame]:
-    return (conform(batch, COLUMNS).select(*COLUMNS) for batch in batches)
-
-
 KIND = Kind(
     name="queries",
-    facts=facts_of,
+    facts=_find_facts,
     columns=COLUMNS,
     key=("query",),
     shown=("query", "count", "total_s", "time_share", "mean_s", "p95_s", "max_s", "rows_sent", "rows_examined", "scan"),
     tables=TABLES,
     reduce=_reduce,
-    merge=_merge,
-    totals=_totals,
-    rows=_rows,
+    merge=lambda summaries: combine_tables(TABLES, summaries),
+    totals=_compute_totals,
+    rows=_rank_queries,
     size=lambda summary: int(statements_of(summary)["count"].sum()) + int(summary.tables["sessions"]["count"].sum()),
-    events=_events,
+    events=lambda batches, _: (conform(batch, COLUMNS).select(*COLUMNS) for batch in batches),
     select=_select,
-    span=_span,
-    extras=_extras,
-    notes=_notes,
+    span=_find_span,
+    extras=_list_extras,
+    notes=_write_notes,
     by_file=FileView(("queries", "total_s", "max_s")),
-    headline=Headline(first_known(_totals, "total_s"), shortest_limit_s=0.05),
-    hides_rows=_threshold_note,
-    doubt=_doubt,
+    headline=Headline(first_known(_compute_totals, "total_s"), shortest_limit_s=0.05),
+    hides_rows=_describe_threshold,
+    doubt=_find_doubt,
     drivers={"queries": "count"},
 )

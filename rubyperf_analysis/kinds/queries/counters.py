@@ -36,7 +36,7 @@ class Growth:
     """Rows of top-N lists whose growth is unknown."""
 
 
-def as_snapshots(counters: pl.DataFrame) -> pl.DataFrame:
+def build_snapshots(counters: pl.DataFrame) -> pl.DataFrame:
     """Name each snapshot by its content, and each counter by a hash, since its id may be a statement's raw text."""
     parts = []
     for rows in counters.partition_by("snapshot"):
@@ -59,7 +59,7 @@ def _hash_text(text: str) -> str:
 def growth_of(snapshots: pl.DataFrame) -> Growth:
     servers: list[list[pl.DataFrame]] = []
     for snapshot in sorted(snapshots.partition_by("snapshot"), key=lambda rows: rows["us"].sum()):
-        if server := next((each for each in servers if _continues(each[-1], snapshot)), None):
+        if server := next((each for each in servers if _is_continued(each[-1], snapshot)), None):
             server.append(snapshot)
         else:
             servers.append([snapshot])
@@ -69,20 +69,20 @@ def growth_of(snapshots: pl.DataFrame) -> Growth:
     return Growth(statements, len(servers) - alone, alone, sum(left_out for _, left_out in parts))
 
 
-def _paired(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
+def _pair_counters(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
     pairs = later.join(earlier.select("counter", *AMOUNTS, "max_us"), on="counter", how="left", suffix="_then")
     grown = {name: pl.col(name) - pl.col(f"{name}_then") for name in ("count", "us", "max_us")}
     fell = pl.any_horizontal(each < 0 for each in grown.values()) | ((grown["count"] == 0) & (grown["us"] != 0))
     return pairs.with_columns(restarted=fell.fill_null(False))
 
 
-def _continues(earlier: pl.DataFrame, later: pl.DataFrame) -> bool:
-    shared = _paired(earlier, later).drop_nulls("count_then")
+def _is_continued(earlier: pl.DataFrame, later: pl.DataFrame) -> bool:
+    shared = _pair_counters(earlier, later).drop_nulls("count_then")
     return bool(shared.height) and shared["restarted"].sum() <= _RESTARTED_SHARE * shared.height
 
 
 def _subtract(earlier: pl.DataFrame, later: pl.DataFrame) -> tuple[pl.DataFrame, int]:
-    pairs = _paired(earlier, later)
+    pairs = _pair_counters(earlier, later)
     is_new = pl.col("count_then").is_null() | pl.col("restarted")
     # Rows vanish from a top-N list. One that enters it may have had up to the time of the earlier list's last row.
     vanished = earlier.join(later, on="counter", how="anti").height

@@ -1,9 +1,8 @@
 """The events of a series, and the tables that they are reduced to.
 
-An event is what one sample says of the host (its `pid` is null), of one process, or of one job queue.
-The table `steps` holds each
-metric of each of them over time. A step is one sample, until a metric has too many, and then 2, 4, 8 or more samples.
-Sums, extremes and ends stay exact whatever the width.
+An event is what one sample says of the host (its `pid` is null), of one process, or of one job queue. The table
+`steps` holds each metric of each of them over time. A step is one sample, until a metric has too many, and then 2, 4, 8
+or more samples. Sums, extremes and ends stay exact whatever the width.
 """
 
 import polars as pl
@@ -89,11 +88,12 @@ QUEUES = Table(
 )
 TABLES = {"captures": CAPTURES, "processes": PROCESSES, "steps": STEPS, "sources": SOURCES, "queues": QUEUES}
 
-MEAN = pl.col("total").sum() / pl.col("readings").sum()
+QUEUE_FIGURES = (pl.col("size_first").first(), pl.col("size_last").last(), pl.col("size_max", "latency_max_s").max())
+"""Of one queue, from its rows in order of time."""
 SAMPLES_SPANNED = pl.col("last_sample").max() - pl.col("sample").min() + 1
 
 
-def coarsened(steps: pl.DataFrame, most: int | pl.Expr) -> pl.DataFrame:
+def coarsen_steps(steps: pl.DataFrame, most: int | pl.Expr) -> pl.DataFrame:
     """Join the steps of each metric until about `most` are left. Widths are powers of two, so steps always nest."""
     series = [name for name in STEPS.packed_by if name in steps.columns]
     width = 2 ** (SAMPLES_SPANNED.over(series) / most).log(2).ceil().clip(0).cast(pl.Int64)

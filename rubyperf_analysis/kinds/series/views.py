@@ -7,9 +7,9 @@ from pathlib import Path
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Summary, conform
-from rubyperf_analysis.kinds.series import commands
-from rubyperf_analysis.kinds.series.tables import CORES, COUNTERS, MEAN, MEMORY, PAGING, QUEUES, SAMPLES_SPANNED, SHARES
+from rubyperf_analysis.kinds.base import Summary, conform, once_per_summary
+from rubyperf_analysis.kinds.series import commands, tables
+from rubyperf_analysis.kinds.series.tables import CORES, MEMORY, PAGING, SHARES
 
 _PROCESS = ["capture", "pid"]
 
@@ -62,18 +62,15 @@ class Pool:
     """The readings that told something new. A cluster's workers check in only once in five seconds."""
 
 
+@once_per_summary
 def each_capture(summary: Summary) -> list[Summary]:
     """One summary for each file, or each dyno in a file, since each may be of another host than the next."""
-    parts = (
-        {name: table.filter(capture=capture) for name, table in summary.tables.items()}
-        for capture in _captures(summary)["capture"]
-    )
-    return [
-        replace(
-            summary, tables=tables, files=tuple(tables["sources"]["file"]) if "sources" in tables else summary.files
-        )
-        for tables in parts
-    ]
+    parts = []
+    for capture in _order_captures(summary)["capture"]:
+        own = {name: table.filter(capture=capture) for name, table in summary.tables.items()}
+        files = tuple(own["sources"]["file"]) if "sources" in own else summary.files
+        parts.append(replace(summary, tables=own, files=files))
+    return parts
 
 
 def name_sources(parts: Sequence[Summary]) -> list[str]:
@@ -87,33 +84,37 @@ def name_sources(parts: Sequence[Summary]) -> list[str]:
     return files if len(set(files)) == len(parts) else [host or f"file {n}" for n, host in enumerate(hosts, 1)]
 
 
-def _spans(summary: Summary) -> pl.DataFrame:
+@once_per_summary
+def _list_spans(summary: Summary) -> pl.DataFrame:
     """Each capture's `start` and `end`, and the `reach` of those that began before it."""
     start = pl.coalesce(pl.col("start_us") / 1e6, "start_s")
-    spans = _captures(summary).select(start=start, end=start + pl.col("end_s") - pl.col("start_s"))
+    spans = _order_captures(summary).select(start=start, end=start + pl.col("end_s") - pl.col("start_s"))
     return spans.sort("start").with_columns(reach=pl.col("end").cum_max().shift())
 
 
-def duration_s(summary: Summary) -> float | None:
+def measure_duration_s(summary: Summary) -> float | None:
     """Time that several hosts' captures cover counts once."""
-    lengths = _spans(summary).select((pl.col("end") - pl.max_horizontal("start", "reach")).clip(0)).to_series()
+    lengths = _list_spans(summary).select((pl.col("end") - pl.max_horizontal("start", "reach")).clip(0)).to_series()
     return None if lengths.has_nulls() else round(float(lengths.sum()), 3)
 
 
 def are_side_by_side(summary: Summary) -> bool:
     """Two captures cover the same time, so they are of two hosts, whose pids have nothing to do with each other."""
-    return _spans(summary).filter(pl.col("start") < pl.col("reach")).height > 0
+    return _list_spans(summary).filter(pl.col("start") < pl.col("reach")).height > 0
 
 
-def _captures(summary: Summary) -> pl.DataFrame:
+@once_per_summary
+def _order_captures(summary: Summary) -> pl.DataFrame:
     return summary.tables["captures"].sort("start_us", "start_s", "capture").with_row_index("order")
 
 
-def _of_host(summary: Summary) -> dict[str, dict[str, float]]:
+@once_per_summary
+def _sum_up_host(summary: Summary) -> dict[str, dict[str, float]]:
+    """The `mean`, `high`, `low` and `total` of each metric that is of no one process."""
     steps = summary.tables["steps"].filter(pl.col("pid").is_null())
-    figures = steps.group_by("metric").agg(
-        mean=MEAN.round(9), high=pl.col("high").max(), low=pl.col("low").min(), total=pl.col("total").sum()
-    )
+    total = pl.col("total").sum()
+    mean = (total / pl.col("readings").sum()).round(9)
+    figures = steps.group_by("metric").agg(total, pl.col("high").max(), pl.col("low").min(), mean=mean)
     return {row["metric"]: row for row in figures.to_dicts()}
 
 
@@ -125,7 +126,7 @@ def cpus(summary: Summary) -> int | None:
 
 def host(summary: Summary) -> Host | None:
     """None if the capture has no figures of the host as a whole."""
-    known = _of_host(summary)
+    known = _sum_up_host(summary)
     taken = {
         **dict.fromkeys((*SHARES, "run_queue", *PAGING), "mean"),
         **dict.fromkeys(("swap_used_bytes", "used_bytes", "memory_limit_bytes"), "high"),
@@ -136,7 +137,7 @@ def host(summary: Summary) -> Host | None:
 
 
 def pool(summary: Summary) -> Pool | None:
-    known = _of_host(summary)
+    known = _sum_up_host(summary)
     if "saturated" not in known:
         return None
     return Pool(
@@ -148,20 +149,19 @@ def pool(summary: Summary) -> Pool | None:
     )
 
 
-def highest(summary: Summary, metric: str) -> float | None:
+def find_highest(summary: Summary, metric: str) -> float | None:
     """Of a figure that is of no one process."""
-    return _of_host(summary).get(metric, {}).get("high")
+    return _sum_up_host(summary).get(metric, {}).get("high")
 
 
 def queues(summary: Summary) -> pl.DataFrame:
     """One row for each job queue, the slowest first. A null `queue` stands for all of them together."""
-    table = summary.tables.get("queues", pl.DataFrame(schema=QUEUES.schema)).join(_captures(summary), on="capture")
-    rows = table.sort("order").group_by("queue")
-    return rows.agg(
-        pl.col("size_first").first(), pl.col("size_last").last(), pl.col("size_max", "latency_max_s").max()
-    ).sort("latency_max_s", "size_max", "queue", descending=[True, True, False], nulls_last=True)
+    table = summary.tables.get("queues", pl.DataFrame(schema=tables.QUEUES.schema))
+    rows = table.join(_order_captures(summary), on="capture").sort("order").group_by("queue").agg(tables.QUEUE_FIGURES)
+    return rows.sort("latency_max_s", "size_max", "queue", descending=[True, True, False], nulls_last=True)
 
 
+@once_per_summary
 def processes(summary: Summary) -> pl.DataFrame:
     """One row for each pid: Ruby's first, and then by memory and CPU.
 
@@ -186,7 +186,7 @@ def processes(summary: Summary) -> pl.DataFrame:
 
 
 def _sum_up_processes(summary: Summary) -> pl.DataFrame:
-    steps = summary.tables["steps"].drop_nulls("pid").join(_captures(summary), on="capture", suffix="_of_capture")
+    steps = summary.tables["steps"].drop_nulls("pid").join(_order_captures(summary), on="capture", suffix="_of_capture")
     whole = steps.sort("order", "sample").group_by(*_PROCESS, "metric", maintain_order=True)
     lives = whole.agg(
         pl.col("first", "start_s").first(),
@@ -194,17 +194,17 @@ def _sum_up_processes(summary: Summary) -> pl.DataFrame:
         pl.col("high").max(),
         pl.col("total").sum(),
         # pidstat leaves a process out of the samples in which it was idle.
-        spanned=pl.max_horizontal(SAMPLES_SPANNED, pl.col("readings").sum()),
+        spanned=pl.max_horizontal(tables.SAMPLES_SPANNED, pl.col("readings").sum()),
     )
 
-    def of(metric: str, column: str) -> pl.Expr:
+    def pick(metric: str, column: str) -> pl.Expr:
         return pl.col(column).filter(pl.col("metric") == metric)
 
     figures = lives.group_by("pid").agg(
-        **{name: (of(name, "total").sum() / of(name, "spanned").sum()).fill_nan(None).round(6) for name in CORES},
-        rss_first_bytes=of("rss_bytes", "first").first().cast(pl.Int64),
-        rss_last_bytes=of("rss_bytes", "last").last().cast(pl.Int64),
-        rss_max_bytes=of("rss_bytes", "high").max().cast(pl.Int64),
+        **{name: (pick(name, "total").sum() / pick(name, "spanned").sum()).fill_nan(None).round(6) for name in CORES},
+        rss_first_bytes=pick("rss_bytes", "first").first().cast(pl.Int64),
+        rss_last_bytes=pick("rss_bytes", "last").last().cast(pl.Int64),
+        rss_max_bytes=pick("rss_bytes", "high").max().cast(pl.Int64),
     )
     seen = lives.group_by(_PROCESS).agg(pl.col("spanned").max(), s=pl.col("end_s").max() - pl.col("start_s").min())
     seen = seen.group_by("pid").agg(
@@ -231,9 +231,9 @@ def cores_used(rows: pl.DataFrame, column: str = "cpu_cores") -> float | None:
     return float((rows[column] * rows["seen_share"]).sum()) if rows[column].count() else None
 
 
-def increases(summary: Summary) -> dict[str, float]:
+def sum_counter_gains(summary: Summary) -> dict[str, float]:
     """What GC.stat's counters gained. A counter that falls belongs to a new process, and that gap is left out."""
-    steps = summary.tables["steps"].filter(pl.col("metric").is_in(COUNTERS))
+    steps = summary.tables["steps"].filter(pl.col("metric").is_in(tables.COUNTERS))
     between = (pl.col("first") - pl.col("last").shift()).over(*_PROCESS, "metric").fill_null(0)
     gains = steps.select("metric", gain=(pl.col("last") - pl.col("first")).clip(0) + between.clip(0))
     return dict(gains.group_by("metric").agg(pl.col("gain").sum().round(6)).rows())
@@ -254,7 +254,9 @@ def over_time(summary: Summary) -> pl.DataFrame:
         (*SHARES, "run_queue", *CORES, "rss_bytes", "busy_threads", "max_threads", *PAGING, *MEMORY), pl.Float64
     )
     index = [*_PROCESS, "sample", "last_sample", "clock_s"]
-    wide = conform(steps.pivot("metric", index=index, values="value"), metrics).join(_captures(summary), on="capture")
+    wide = conform(steps.pivot("metric", index=index, values="value"), metrics).join(
+        _order_captures(summary), on="capture"
+    )
     second = pl.col("clock_s") - pl.col("start_s")
     return wide.select(
         pl.col("order").cast(pl.Int64).alias("capture"),

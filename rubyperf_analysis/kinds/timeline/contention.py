@@ -5,7 +5,7 @@ There are two reasons for waiting: waking up behind a thread that has to be pree
 
 import polars as pl
 
-from rubyperf_analysis.kinds.timeline.tables import IS_HOLD, IS_WAIT, LENGTH_NS, keep_main_holders, two_digits_us
+from rubyperf_analysis.kinds.timeline.tables import IS_HOLD, IS_WAIT, LENGTH_NS, keep_main_holders, round_to_us
 
 NAMED_HOLDERS = 64
 """The most holders named for one victim. Every pair of 1,000 threads would be a million rows."""
@@ -58,7 +58,7 @@ def has_several_locks(holds: pl.DataFrame, waits: pl.DataFrame) -> bool:
     return len(lengths) >= _FEWEST_OVERLAPS and bool(lengths.sum() >= _LEAST_OVERLAP_SHARE * held_ns)
 
 
-def held_during(spans: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
+def sum_holding(spans: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
     """Add up how long each thread held the lock during the spans of each `key`: key, holder_tid, held_ns.
 
     Pairing each span with the holds in it costs as much as the queue for the lock is long. Where that is too much,
@@ -68,13 +68,13 @@ def held_during(spans: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
     beyond = holds["start_ns"].search_sorted(spans["end_ns"], side="left").cast(pl.Int64)
     spans = spans.with_columns(first=first, pairs=beyond - first).filter(pl.col("pairs") > 0)
     affordable = spans["pairs"].sum() <= _PAIRS_IN_ANY_CASE + _PAIRS_PER_SLICE * (spans.height + holds.height)
-    parts = _held_by_pairing(spans, holds) if affordable else _held_by_running_totals(spans, holds)
+    parts = _sum_by_pairing(spans, holds) if affordable else _sum_by_running_totals(spans, holds)
     empty = pl.DataFrame(schema={"key": pl.Int64, "holder_tid": pl.Int64, "held_ns": pl.Int64})
     totals = pl.concat([empty, *parts]).group_by("key", "holder_tid").agg(pl.col("held_ns").sum())
     return keep_main_holders(totals.filter(pl.col("held_ns") > 0), NAMED_HOLDERS, ("key",))
 
 
-def _held_by_pairing(spans: pl.DataFrame, holds: pl.DataFrame) -> list[pl.DataFrame]:
+def _sum_by_pairing(spans: pl.DataFrame, holds: pl.DataFrame) -> list[pl.DataFrame]:
     parts, done = [], 0
     for count in (spans["pairs"].cum_sum() // _PAIRS_AT_ONCE).rle().struct.field("len"):
         batch = spans.slice(done, count)
@@ -88,7 +88,7 @@ def _held_by_pairing(spans: pl.DataFrame, holds: pl.DataFrame) -> list[pl.DataFr
     return parts
 
 
-def _held_by_running_totals(spans: pl.DataFrame, holds: pl.DataFrame) -> list[pl.DataFrame]:
+def _sum_by_running_totals(spans: pl.DataFrame, holds: pl.DataFrame) -> list[pl.DataFrame]:
     """A holder's part in a span is its running total of holding at the span's end, less that at the start."""
     import numpy as np
 
@@ -122,20 +122,20 @@ def main_holders(events: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     in_ns = [(pl.col(f"{edge}_s") * 1e9).round().cast(pl.Int64).alias(f"{edge}_ns") for edge in ("start", "end")]
     holds, waits = order_holds(events.filter(IS_HOLD).select("tid", *in_ns)), events.filter(IS_WAIT).select(in_ns)
     keyed = spans.select(pl.int_range(pl.len()).alias("key"), *in_ns)
-    held = held_during(keyed, holds.clear() if has_several_locks(holds, waits) else holds).drop_nulls("holder_tid")
+    held = sum_holding(keyed, holds.clear() if has_several_locks(holds, waits) else holds).drop_nulls("holder_tid")
     main = held.sort(-pl.col("held_ns"), "holder_tid").unique("key", keep="first")
     names = events.group_by(holder_tid="tid").agg(holder_name=pl.col("thread_name").first().cast(pl.String))
     found = keyed.join(main.join(names, on="holder_tid"), on="key", how="left", maintain_order="left")
     return spans.with_columns(found.select("holder_tid", "holder_name", held_s=pl.col("held_ns") / 1e9))
 
 
-def stalls(waits: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
+def find_stalls(waits: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
     """The waits spent mostly behind threads that ran until preempted, for a turn much shorter than theirs.
 
     `holder_tid` is the last of those threads, and `slice_us` how long it ran during the wait. Both inputs are in
     order of start.
     """
-    turns = _long_turns(holds)
+    turns = _find_long_turns(holds)
     requeued = waits.filter(_TID.is_in(turns["tid"].unique().implode())).select("tid", requeued_ns=_START)
     preempted = (
         turns.filter(LENGTH_NS >= SHORTEST_TIMESLICE_NS)
@@ -147,7 +147,7 @@ def stalls(waits: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
         .sort("start_ns")
     )
     long = waits.filter(LENGTH_NS >= SHORTEST_TIMESLICE_NS).sort("end_ns")
-    behind_ns = _time_before(preempted, long["end_ns"]) - _time_before(preempted, long["start_ns"])
+    behind_ns = _sum_time_before(preempted, long["end_ns"]) - _sum_time_before(preempted, long["start_ns"])
     holder = preempted.select(holder_tid="tid", from_ns="start_ns", to_ns="end_ns")
     own_turn = turns.select("tid", end_ns="start_ns", turn_ns=LENGTH_NS)
     found = (
@@ -156,7 +156,7 @@ def stalls(waits: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
         .with_columns(slice_ns=pl.min_horizontal("end_ns", "to_ns") - pl.max_horizontal("start_ns", "from_ns"))
         .join(own_turn, on=("tid", "end_ns"), how="left")
         .filter(2 * pl.col("turn_ns").fill_null(0) < pl.col("slice_ns"))
-        .select("tid", "start_ns", "end_ns", "holder_tid", slice_us=two_digits_us(pl.col("slice_ns")))
+        .select("tid", "start_ns", "end_ns", "holder_tid", slice_us=round_to_us(pl.col("slice_ns")))
     )
     # A thread that writes to a socket wants the lock straight back too, but not after the same time again and again.
     _, share = timeslice(found.with_columns(count=1))
@@ -171,14 +171,14 @@ def timeslice(stalled: pl.DataFrame) -> tuple[int, float]:
     return usual_us, near_us / sum(us for _, us in times) if most_us else 0.0
 
 
-def _long_turns(holds: pl.DataFrame) -> pl.DataFrame:
+def _find_long_turns(holds: pl.DataFrame) -> pl.DataFrame:
     """A turn is all that a thread does with the lock at one go, GC included."""
     begins = holds.select(((_TID.shift() != _TID) | (_END.shift() != _START)).fill_null(True)).to_series()
     turns = holds.select(_TID.filter(begins), _START.filter(begins), _END.filter(begins.shift(-1, fill_value=True)))
     return turns.filter(2 * LENGTH_NS >= SHORTEST_TIMESLICE_NS)
 
 
-def saturation(
+def measure_saturation(
     waits: pl.DataFrame, stalled: pl.DataFrame, holds: pl.DataFrame, start_ns: int, end_ns: int
 ) -> pl.DataFrame:
     """Add up the windows in which the lock was busy and threads queued for it. Stalls do not count as queueing."""
@@ -186,15 +186,15 @@ def saturation(
     edges = pl.Series([start_ns + (end_ns - start_ns) * index // count for index in range(count + 1)], dtype=pl.Int64)
     so_far = {
         "saturated_ns": edges,
-        "held_ns": _time_before(holds, edges),
-        "queued_ns": _time_before(waits, edges) - _time_before(stalled, edges),
+        "held_ns": _sum_time_before(holds, edges),
+        "queued_ns": _sum_time_before(waits, edges) - _sum_time_before(stalled, edges),
     }
     windows = pl.DataFrame(so_far).select(pl.all().diff(null_behavior="drop")).filter(pl.col("saturated_ns") > 0)
     held, queue = (pl.col(name) / pl.col("saturated_ns") for name in ("held_ns", "queued_ns"))
     return windows.filter(pl.any_horizontal((held >= share) & (queue >= length) for share, length in SATURATED)).sum()
 
 
-def _time_before(slices: pl.DataFrame, moments: pl.Series) -> pl.Series:
+def _sum_time_before(slices: pl.DataFrame, moments: pl.Series) -> pl.Series:
     """For each moment, how much of the slices' time lies before it.
 
     Sums of many late times may wrap around 64 bits, but the difference of the two comes out right.

@@ -16,7 +16,7 @@ LENGTH_NS = pl.col("end_ns") - pl.col("start_ns")
 IS_WAIT = pl.col("state") == "wants_gvl"
 IS_HOLD = (pl.col("state") == "running") | (pl.col("state") == "gc")
 
-SAVED_HOLDERS = 8
+_SAVED_HOLDERS = 8
 
 
 def seconds(name: str, ns: pl.Expr | None = None) -> pl.Expr:
@@ -24,7 +24,8 @@ def seconds(name: str, ns: pl.Expr | None = None) -> pl.Expr:
     return ((pl.col(f"{name}_ns") if ns is None else ns) / 1e9).round(9).alias(f"{name}_s")
 
 
-def two_digits_us(ns: pl.Expr) -> pl.Expr:
+def round_to_us(ns: pl.Expr) -> pl.Expr:
+    """To two significant digits, so that few values differ."""
     return (ns / 1000).round_sig_figs(2).round().cast(pl.Int64)
 
 
@@ -92,5 +93,5 @@ def keep_main_holders(blame: pl.DataFrame, count: int, by: Sequence[str]) -> pl.
 
 
 def for_saving(summary: Summary) -> Tables:
-    blame = keep_main_holders(summary.tables["blame"], SAVED_HOLDERS, ("trace", "victim_tid"))
+    blame = keep_main_holders(summary.tables["blame"], _SAVED_HOLDERS, ("trace", "victim_tid"))
     return {**summary.tables, "blame": blame}

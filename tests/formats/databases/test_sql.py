@@ -135,7 +135,7 @@ def test_the_table_of_a_statement(statement, table):
     ],
 )
 def test_query_comments_give_the_action_and_the_caller(statement, action, caller):
-    assert sql.described(pl.Series([statement])).select("action", "caller").row(0) == (action, caller)
+    assert sql.describe_statements(pl.Series([statement])).select("action", "caller").row(0) == (action, caller)
 
 
 @pytest.mark.parametrize(

@@ -13,50 +13,55 @@ from collections.abc import Iterator
 import polars as pl
 
 from rubyperf_analysis.formats.host.clock import EPOCH, TIME
-from rubyperf_analysis.formats.host.lines import LINE, in_samples
+from rubyperf_analysis.formats.host.lines import LINE, read_samples
 from rubyperf_analysis.source.reading import Reading
 
 _TEXT = pl.col("text")
 
 
-def key(name: str) -> str:
+def _spell_key(name: str) -> str:
+    """The pattern of a key up to its value, in JSON or in Ruby."""
     return rf"""[{{,]\s*[":]?{name}"?\s*(?::|=>)\s*"""
 
 
-def signs(name: str) -> tuple[str, str]:
+def _build_signs(name: str) -> tuple[str, str]:
     """How a line with this key begins: surely a record's, and perhaps one, since another log may quote it."""
-    return rf"""(?:\{{.*)?{key(name)}[0-9]|[":]?{name}"?\s*(?::|=>)\s*[0-9]+,?$""", rf".*{key(name)}[0-9]"
+    return rf"""(?:\{{.*)?{_spell_key(name)}[0-9]|[":]?{name}"?\s*(?::|=>)\s*[0-9]+,?$""", rf".*{_spell_key(name)}[0-9]"
 
 
-def _integer(name: str) -> pl.Expr:
-    return _TEXT.str.extract(rf"{key(name)}([0-9]{{1,18}})\s*[,}}]").cast(pl.Int64)
+PUMA_SIGNS, GC_SIGNS = _build_signs("pool_capacity"), _build_signs("heap_live_slots")
 
 
-def _each(name: str) -> pl.Expr:
-    found = _TEXT.str.extract_all(f"{key(name)}[0-9]{{1,9}}")
+def _extract_integer(name: str) -> pl.Expr:
+    return _TEXT.str.extract(rf"{_spell_key(name)}([0-9]{{1,18}})\s*[,}}]").cast(pl.Int64)
+
+
+def _extract_integers(name: str) -> pl.Expr:
+    found = _TEXT.str.extract_all(f"{_spell_key(name)}[0-9]{{1,9}}")
     return found.list.eval(pl.element().str.extract(r"([0-9]+)$").cast(pl.Int64))
 
 
-def _records(reading: Reading, needed: str) -> Iterator[pl.DataFrame]:
+def _read_records(reading: Reading, needed: str) -> Iterator[pl.DataFrame]:
     """Yield each whole record's `text`, with its `stamp`."""
     # A record goes on in the lines of a pretty printer.
     goes_on = LINE.str.contains(r"""^(?:["}\]]|:?\w+(?:: |=>)\S+$)""") | LINE.shift().str.contains(r"[\[,]$")
     follows_date = LINE.shift().str.contains(rf"^[^{{]*(?:{TIME}|{EPOCH})[^{{]*$") & LINE.str.contains(r"^\{|^Command ")
+    begins = ~(goes_on | follows_date | LINE.str.contains(r"^\{.*\}[^}]+$").shift())
     done = 0
-    for lines in in_samples(
-        reading, {"at": pl.col("number")}, ~(goes_on | follows_date | LINE.str.contains(r"^\{.*\}[^}]+$").shift())
-    ):
+    for lines in read_samples(reading, {"at": pl.col("number")}, begins):
         joined = lines.group_by("sample", maintain_order=True).agg(pl.col("number").first(), LINE.str.join(" "))
         # curl ends no line, so the next date or record follows at once.
         texts = LINE.str.replace_all(r"\}\s*([^\s,\]}])", "}\n${1}").str.split("\n")
         records = joined.select("number", text=texts).explode("text")
         is_whole = _TEXT.str.count_matches("{", literal=True) == _TEXT.str.count_matches("}", literal=True)
-        is_record = is_whole & _TEXT.str.contains(key(needed))
+        is_record = is_whole & _TEXT.str.contains(_spell_key(needed))
         is_chatter = _TEXT.str.contains(r'^Command stats sent success$|"last_status":\s*\{\s*\}') & is_whole
         reading.skip(records.filter(~is_record & ~is_chatter).select("number", line="text"))
         records = records.filter(is_record).with_row_index("sample", done)
         done += records.height
-        own = _TEXT.str.extract(rf"""{key("(?:time|@?timestamp|ts|at|t|date|now)")}"?({EPOCH}|[0-9]{{4}}-[^",}}]+)""")
+        own = _TEXT.str.extract(
+            rf"""{_spell_key("(?:time|@?timestamp|ts|at|t|date|now)")}"?({EPOCH}|[0-9]{{4}}-[^",}}]+)"""
+        )
         before = _TEXT.str.extract(r"^([^{]+)")
         dated = before.str.extract(rf"((?:[0-9]{{4}}-[0-9-]+[T ]){TIME}(?: ?(?:Z|UTC|[+-][0-9:]+))?)")
         yield records.with_columns(stamp=pl.coalesce(own, dated, before))
@@ -69,23 +74,27 @@ def _count_new(pattern: str) -> pl.Expr:
 
 
 def read_puma(reading: Reading) -> Iterator[pl.DataFrame]:
-    free, threads = _each("pool_capacity").list.sum(), _each("max_threads").list.sum()
+    free, threads = _extract_integers("pool_capacity").list.sum(), _extract_integers("max_threads").list.sum()
     # A request that a worker has accepted cannot move to another worker's free thread.
     status = pl.element()
-    is_stuck = status.str.contains(f"{key('backlog')}[1-9]") & status.str.contains(f"{key('pool_capacity')}0")
+    is_stuck = status.str.contains(f"{_spell_key('backlog')}[1-9]") & status.str.contains(
+        f"{_spell_key('pool_capacity')}0"
+    )
     has_stuck_worker = _TEXT.str.extract_all(r"\{[^{}]*\}").list.eval(is_stuck).list.any()
-    check_in = rf'{key("pid")}[0-9]+[^{{}}]*?{key("last_checkin")}"[^"]+'
+    check_in = rf'{_spell_key("pid")}[0-9]+[^{{}}]*?{_spell_key("last_checkin")}"[^"]+'
     workers = _TEXT.str.count_matches(check_in)
-    start = rf'{key("started_at")}"[^"]+"(?:{key("pid")}[0-9]+)?'
+    start = rf'{_spell_key("started_at")}"[^"]+"(?:{_spell_key("pid")}[0-9]+)?'
     previous = pl.DataFrame()
-    for batch in _records(reading, "pool_capacity"):
+    for batch in _read_records(reading, "pool_capacity"):
         records = pl.concat([previous, batch.filter(threads > 0)], how="diagonal")
         events = records.select(
             *("sample", "stamp"),
             max_threads=threads,
             busy_threads=(threads - free).clip(0),
             saturated=(free == 0) | has_stuck_worker,
-            backlog=pl.max_horizontal(_each("backlog").list.sum(), _each("backlog_max").list.max()),
+            backlog=pl.max_horizontal(
+                _extract_integers("backlog").list.sum(), _extract_integers("backlog_max").list.max()
+            ),
             observations=pl.when(workers > 0).then(_count_new(check_in) / workers).fill_null(1.0),
             worker_boots=_count_new(start),
         )
@@ -94,16 +103,18 @@ def read_puma(reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def read_gc(reading: Reading) -> Iterator[pl.DataFrame]:
-    for records in _records(reading, "heap_live_slots"):
+    for records in _read_records(reading, "heap_live_slots"):
         # GC.stat's own `time`, in milliseconds, follows its `count`. Another may be a timestamp.
-        gc_ms = _TEXT.str.extract(rf"{key('count')}[0-9]+\s*{key('time')}([0-9]{{1,9}})\s*[,}}]").cast(pl.Int64)
+        gc_ms = _TEXT.str.extract(rf"{_spell_key('count')}[0-9]+\s*{_spell_key('time')}([0-9]{{1,9}})\s*[,}}]").cast(
+            pl.Int64
+        )
         yield records.select(
             *("sample", "stamp"),
-            pid=_integer("pid"),
-            command=pl.when(_integer("pid").is_not_null()).then(pl.lit("ruby")),
-            gc_count=_integer("count"),
-            major_gc_count=_integer("major_gc_count"),
+            pid=_extract_integer("pid"),
+            command=pl.when(_extract_integer("pid").is_not_null()).then(pl.lit("ruby")),
+            gc_count=_extract_integer("count"),
+            major_gc_count=_extract_integer("major_gc_count"),
             gc_s=gc_ms / 1000,
-            allocations=_integer("total_allocated_objects"),
-            live_slots=_integer("heap_live_slots"),
+            allocations=_extract_integer("total_allocated_objects"),
+            live_slots=_extract_integer("heap_live_slots"),
         )

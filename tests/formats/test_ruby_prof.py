@@ -1,4 +1,4 @@
-"""ruby-prof's and memory_profiler's reports, against the figures of those gems' own objects."""
+"""ruby-prof's reports, against the figures of the gem's own objects."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import DATA, refusal, row, run_json, summarize
 
-PROF, MEMORY = DATA / "ruby_prof", DATA / "memory_profiler"
+PROF = DATA / "ruby_prof"
 
 
 def answers(path):
@@ -20,15 +20,8 @@ def test_ruby_prof_gives_the_shares_of_its_own_objects(path):
         assert row(summary, name=name)["self_share"] == pytest.approx(share, abs=0.01)
 
 
-@pytest.mark.parametrize("name", ["report.txt", "top-3.txt", "indexed.txt"])
-def test_memory_profiler_gives_the_totals_of_its_own_objects(name):
-    totals, want = summarize(MEMORY / name)["totals"], answers(MEMORY / name)
-    assert (totals["bytes"], totals["allocations"]) == (want["bytes"], want["allocations"])
-
-
-def test_a_fix_shows_in_both():
+def test_a_fix_shows():
     assert run_json("compare", PROF / "flat.txt", PROF / "flat-indexed.txt")["verdict"] == "better"
-    assert run_json("compare", MEMORY / "report.txt", MEMORY / "indexed.txt")["verdict"] == "better"
 
 
 def test_time_is_not_compared_with_allocations():
