@@ -167,42 +167,27 @@ def read_nginx(paths: Paths, *, columns: Sequence[str] | None = None, **options:
 
 
 def read_strace(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each call of a raw strace, or for each row of a `-c` table.
-
-    The columns are those of `Trace.events`.
-    """
+    """One row for each call of a raw strace, or for each row of a `-c` table. See `Trace.events`."""
     return _read_formats(paths, columns, options, "strace")
 
 
 def read_ltrace(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each call of a raw ltrace, or for each row of a `-c` table.
-
-    The columns are those of `Trace.events`.
-    """
+    """One row for each call of a raw ltrace, or for each row of a `-c` table. See `Trace.events`."""
     return _read_formats(paths, columns, options, "ltrace")
 
 
 def read_perf(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each sample of `perf script`, or for each symbol of `perf report`.
-
-    The columns are those of `Trace.events`.
-    """
+    """One row for each sample of `perf script`, or for each symbol of `perf report`. See `Trace.events`."""
     return _read_formats(paths, columns, options, "perf", "perf-report")
 
 
 def read_stackprof(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each stack of a raw stackprof dump, or for each frame of one without stacks.
-
-    The columns are those of `Trace.events`.
-    """
+    """One row for each stack of a raw stackprof dump, or for each frame of one without stacks. See `Trace.events`."""
     return _read_formats(paths, columns, options, "stackprof", "stackprof-report")
 
 
 def read_gvl(paths: Paths, *, columns: Sequence[str] | None = None, **options: Unpack[Options]) -> "pd.DataFrame":
-    """One row for each stretch that a thread spent in one state.
-
-    The columns are those of `Trace.events`.
-    """
+    """One row for each stretch that a thread spent in one state. See `Trace.events`."""
     return _read_formats(paths, columns, options, "gvl-tracing")
 
 

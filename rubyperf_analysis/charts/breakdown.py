@@ -41,7 +41,7 @@ def draw_slices(explanation: Explanation, view: View) -> Drawing:
     moved = "is" if was is None else f"went from {units.human(column, was)} to"
     title = f"For {fit_name(name, 70)}, the {measure} {moved} {units.human(column, now)}"
     sides = zip((f"usual_{column}", column), palette.SIDES.values(), name_sides(explanation).values(), strict=True)
-    return draw_bar_groups(title, [], measure, rows, list(sides), "{}: {}".format, unit)
+    return draw_bar_groups(title, [], measure, rows, list(sides), "{side}: {figure}", unit)
 
 
 def draw_parts(explanation: Explanation, view: View) -> Drawing:
@@ -52,23 +52,7 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
     names = names.sort(~pl.lit(said).str.contains(" " + pl.col("endpoint") + " ", literal=True), maintain_order=True)
     shown = take_top_rows(names, view, "it takes a log of requests with their times", top=_DEFAULT_ACTIONS)["endpoint"]
     sides = name_sides(explanation) if "before_s" in table.columns else {"mean_s": ""}
-    bars = [
-        {"action": name, "side": side, **dict(own.select("part", column).rows())}
-        for name in shown
-        for column, side in sides.items()
-        if (own := table.filter(endpoint=name))[column].count()
-    ]
-    if case.reference.height and len(case.actions_now) > 1:
-        means = {part: pl.col(f"{part}_s").cast(pl.Float64).sum() / pl.count("latency_s") for part in _PARTS}
-        bars += [
-            {"action": f"all {case.noun}s", "side": side, **rows.select(**means).fill_nan(0).row(0, named=True)}
-            for side, rows in zip(sides.values(), (case.reference, case.rows), strict=True)
-        ]
-    for bar in bars:
-        own = case.rows if bar["side"] == sides["mean_s"] else case.reference
-        own = own.filter(endpoint=bar["action"]) if bar["action"] in shown else own
-        # Where the wait in the queue is not the harm, it would only dwarf the other parts.
-        bar["delay"] = own["delay_s"].mean() if case.is_queued else None
+    bars = _measure_bars(explanation, shown, sides)
     known = [part for part in _PARTS if any(bar.get(part) for bar in bars)]
     rows = pl.DataFrame(bars, dict.fromkeys(("action", "side"), pl.String) | dict.fromkeys(_PARTS, pl.Float64))
     labels = [fit_name(bar["action"], 38) + (f": {bar['side']}" if bar["side"] else "") for bar in bars]
@@ -87,6 +71,29 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
     parts = [(part, palette.PARTS[part], words[part]) for part in known]
     drawn = draw_bars(title, notes, _name_time(case), rows, parts, figures, hover)
     return replace(drawn, is_dull=not known or (len(known) < 2 and len(sides) < 2 and names.height < 2))
+
+
+def _measure_bars(explanation: Explanation, actions: pl.Series, sides: dict[str, str]) -> list[dict[str, Any]]:
+    """The `action`, `side` and seconds in each part of a bar for each action and side, and then for all requests."""
+    case, table = explanation.lead.case, explanation.breakdown
+    bars = [
+        {"action": name, "side": side, **dict(own.select("part", column).rows())}
+        for name in actions
+        for column, side in sides.items()
+        if (own := table.filter(endpoint=name))[column].count()
+    ]
+    if case.reference.height and len(case.actions_now) > 1:
+        means = {part: pl.col(f"{part}_s").cast(pl.Float64).sum() / pl.count("latency_s") for part in _PARTS}
+        bars += [
+            {"action": f"all {case.noun}s", "side": side, **rows.select(**means).fill_nan(0).row(0, named=True)}
+            for side, rows in zip(sides.values(), (case.reference, case.rows), strict=True)
+        ]
+    for bar in bars:
+        own = case.rows if bar["side"] == sides["mean_s"] else case.reference
+        own = own.filter(endpoint=bar["action"]) if bar["action"] in actions else own
+        # Where the wait in the queue is not the harm, it would only dwarf the other parts.
+        bar["delay"] = own["delay_s"].mean() if case.is_queued else None
+    return bars
 
 
 def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -> tuple[str, bool]:
@@ -167,4 +174,4 @@ def draw_methods(explanation: Explanation, view: View) -> Drawing:
     notes = ["The application's own methods and templates, each with all that it calls. Idle threads are left out."]
     both = [(side, colour, side) for side, colour in palette.SIDES.items()]
     sides = both if profiles.was else [("after", palette.SIDES["after"], "")]
-    return draw_bar_groups(title, notes, "share of the profile", rows, sides, "{1} of the profile".format, "share")
+    return draw_bar_groups(title, notes, "share of the profile", rows, sides, "{figure} of the profile", "share")

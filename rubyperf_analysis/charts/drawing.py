@@ -191,8 +191,9 @@ def make_vertical_line(x: float | datetime, low: float, high: float, colour: str
     return Line(pl.DataFrame({"x": [x, x], "y": [float(low), float(high)]}), colour, dash="dash", width=1.1)
 
 
-def make_hover(lines: Iterable[Sequence[str]]) -> pl.Series:
-    return pl.Series("hover", [list(each) for each in lines], dtype=pl.List(pl.String))
+def make_hover(lines: Iterable[Iterable[str]]) -> pl.Series:
+    """The lines are joined and split again, since Polars takes five times as long to convert Python's lists."""
+    return pl.Series("hover", ["\n".join(map(printable, each)) for each in lines], pl.String).str.split("\n")
 
 
 def find_highest(values: pl.Series) -> float:

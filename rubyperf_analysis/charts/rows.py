@@ -1,6 +1,6 @@
 """The parts of a chart that has a row for each name: choosing the rows, and drawing them as bars or strokes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import polars as pl
@@ -54,17 +54,17 @@ def draw_bar_groups(
     measure: str,
     rows: pl.DataFrame,
     sides: Sequence[Part],
-    describe: Callable[[str, str], str],
+    hover_line: str,
     unit: Unit,
 ) -> Drawing:
-    """Under each `name`, a bar for each side. `describe` makes a hover's line of a side's name and its figure."""
+    """Under each `name`, a bar for each side. `hover_line` may hold `{side}` and `{figure}`."""
     show = units.percent if unit == "share" else units.duration
     bars, figures, hover = [], [], []
     for row in rows.to_dicts():
         for index, (column, _, side) in enumerate(sides):
             bars.append({"name": "" if index else row["name"], column: row[column]})
             figures.append(show(row[column]))
-            hover.append([row["name"], describe(side, figures[-1])])
+            hover.append([row["name"], hover_line.format(side=side, figure=figures[-1])])
     table = pl.DataFrame(bars, {"name": pl.String, **{column: pl.Float64 for column, _, _ in sides}})
     return draw_bars(title, notes, measure, table, sides, figures, hover, unit)
 

@@ -25,7 +25,7 @@ _SHOWN = ("metric", "before", "after", "ratio", "ratio_low", "ratio_high", "verd
 _IS_COUNT = pl.col("metric").is_in(list(COUNTS))
 
 
-def compare_captures(sides: Sides, policy: Policy, *, alone: bool = True) -> Change:
+def compare_captures(sides: Sides, policy: Policy, *, alone: bool) -> Change:
     """`alone` says that no other format is compared."""
     by_host = split_by_host(sides)
     change = _compare_runs(sides, by_host, policy, alone=alone)
@@ -132,7 +132,7 @@ def _rank_rows(judged: pl.DataFrame, key: tuple[str, ...]) -> pl.DataFrame:
     ranked = judged.with_columns(
         change_share=(delta / whole).fill_nan(None).round(9), any_changed=HAS_MOVED.any().over(key)
     )
-    # Within a row: what changed comes first, rates before all, and otherwise times with the median first.
+    # A row's metrics: those that changed come first, led by rates, and times come before counts, led by the median.
     metrics = [~HAS_MOVED, ~(IS_RATE & HAS_MOVED), IS_RATE | _IS_COUNT, pl.col("metric").replace("p50_s", "")]
     return ranked.sort(~pl.col("any_changed"), -pl.col("change_share"), *key, *metrics, nulls_last=True)
 

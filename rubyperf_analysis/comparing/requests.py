@@ -168,7 +168,7 @@ def _estimate_variance() -> pl.Expr:
 def _list_time_rows(times: pl.DataFrame, policy: Policy) -> list[pl.DataFrame]:
     n, mean = pl.col("n"), pl.col("mean")
 
-    def noise(noisier: float = 1.0) -> dict[str, pl.Expr]:
+    def make_noise(noisier: float = 1.0) -> dict[str, pl.Expr]:
         columns = make_noise_columns(policy, _NOISE, noisier)
         is_minor = pl.col("sum").sum().over(KEY) < _MINOR_SHARE * pl.col("sum").sum()
         stretches = _SLOW_STRETCH_VARIANCE / n.mean().over(KEY) * is_minor if policy.noise is None else 0
@@ -181,7 +181,7 @@ def _list_time_rows(times: pl.DataFrame, policy: Policy) -> list[pl.DataFrame]:
             value=mean,
             variance=_estimate_variance() / n / (mean + _GRAIN_S / 2) ** 2,
             freedom=(n - 1).clip(1),
-            **noise(),
+            **make_noise(),
         ),
         # One slow request sways a mean, and whole milliseconds make a median jump. The geometric mean does neither.
         times.filter(n.min().over(KEY) >= _FEWEST_FOR_PEER).select(
@@ -190,7 +190,7 @@ def _list_time_rows(times: pl.DataFrame, policy: Policy) -> list[pl.DataFrame]:
             value=(pl.col("level").exp() - _GRAIN_S / 2).round(12).clip(0),
             variance=((pl.col("level_squares") - pl.col("level") ** 2) * n / (n - 1)).clip(_LEAST_SPREAD**2) / n,
             freedom=n - 1,
-            **noise(),
+            **make_noise(),
             priority=_TYPICAL_PRIORITY,
             peer=mean.min().over(KEY) >= _FASTEST_PEER_S,
         ),
@@ -206,7 +206,7 @@ def _list_time_rows(times: pl.DataFrame, policy: Policy) -> list[pl.DataFrame]:
                 value=f"p{percent}",
                 variance=pl.max_horizontal(error**2, (_GRAIN_S / value) ** 2 / 12),
                 freedom=2 * pl.col("n") * (100 - percent) / 100 - 1,
-                **noise(noisier),
+                **make_noise(noisier),
                 priority=1 / noisier**2,
             )
         )

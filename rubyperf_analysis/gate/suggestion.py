@@ -57,7 +57,7 @@ def suggest_gate(plan: Prevention, place: OutputPlace) -> Gate:
 def _add_first_that_holds(gate: Gate, drafts: Sequence[_Draft], plan: Prevention, place: OutputPlace) -> None:
     """A check holds if it fails on the incident and passes in health. Another gets a remark on why not."""
 
-    def hint(trial: _Trial) -> str:
+    def explain(trial: _Trial) -> str:
         """Beside a check that catches the incident, the way to make this one work is of no interest."""
         return "" if gate.failing else trial.why
 
@@ -66,11 +66,11 @@ def _add_first_that_holds(gate: Gate, drafts: Sequence[_Draft], plan: Prevention
         rules = ", ".join(f"{name} = {as_toml(value)}" for name, value in draft.rules.items())
         bad = _try_on(plan.faulty, draft, place) if plan.faulty else None
         if plan.faulty and bad and bad.status != "failed":
-            remarks.append(f"`{rules}` is left out, since it does not fail on {plan.faulty.name}. {hint(bad)}")
+            remarks.append(f"`{rules}` is left out, since it does not fail on {plan.faulty.name}. {explain(bad)}")
             break
         good = _try_on(plan.healthy, draft, place) if plan.healthy else None
         if plan.healthy and good and good.status == "error":
-            remarks.append(f"`{rules}` is left out, since it cannot be judged on {plan.healthy.name}. {hint(good)}")
+            remarks.append(f"`{rules}` is left out, since it cannot be judged on {plan.healthy.name}. {explain(good)}")
             break
         if plan.healthy and good and good.status != "passed":
             remarks.append(f"`{rules}` does not pass on {plan.healthy.name}, so add it once it does. {good.why}")

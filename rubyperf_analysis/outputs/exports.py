@@ -105,7 +105,7 @@ def _list_sampled_stacks(capture: Capture) -> pl.DataFrame:
     return named_stacks(capture.summary).filter(pl.col("samples") > 0)
 
 
-def _foldable(name: str) -> str:
+def _make_foldable(name: str) -> str:
     """Folded stacks have no escapes, so whatever would read as their syntax is replaced."""
     name = printable(name).strip().replace(";", ":") or "[unknown]"
     # A number before the count makes a line of a differential flame graph.
@@ -115,7 +115,9 @@ def _foldable(name: str) -> str:
 
 def as_folded(capture: Capture) -> Iterator[bytes]:
     stacks = _list_sampled_stacks(capture)
-    changed = {name: safe for name in capture.summary.tables["frames"]["name"] if (safe := _foldable(name)) != name}
+    changed = {
+        name: safe for name in capture.summary.tables["frames"]["name"] if (safe := _make_foldable(name)) != name
+    }
     names = pl.col("stack").list.eval(pl.element().replace(changed)) if changed else pl.col("stack")
     # Frames of one name in different files are one here.
     folded = stacks.group_by(names.list.join(";")).agg(pl.col("samples").sum()).sort("stack")

@@ -231,7 +231,7 @@ def _budget_requests(case: Case, action: str, log: Capture, healthy: Side, fault
     if min(was["len"], now["len"]) < _FEWEST_REQUESTS:
         return []
 
-    def rise(name: str) -> float:
+    def measure_rise(name: str) -> float:
         if was[name] is None or now[name] is None or not log.rows[name].count():
             return 0.0
         return float(now[name] / max(was[name], _FLOORS[units.unit_of(name)]))
@@ -241,11 +241,11 @@ def _budget_requests(case: Case, action: str, log: Capture, healthy: Side, fault
     counts = ["queries_per_request", *(["allocations_per_request"] if allocates else [])]
     is_in_database = 2 * (now["db_mean_s"] - was["db_mean_s"]) > now["mean_s"] - was["mean_s"]
     times = ["p50_s", "mean_s", "p95_s", "error_rate", *(["db_mean_s"] if is_in_database else [])]
-    chosen = {next((name for name in counts if rise(name) >= _LEAST_RISE), counts[0]): HEADROOM}
-    chosen[max(times, key=rise)] = _TIME_HEADROOM
+    chosen = {next((name for name in counts if measure_rise(name) >= _LEAST_RISE), counts[0]): HEADROOM}
+    chosen[max(times, key=measure_rise)] = _TIME_HEADROOM
     budgets = []
     for name, room in chosen.items():
-        if (ratio := rise(name)) >= _LEAST_RISE:
+        if (ratio := measure_rise(name)) >= _LEAST_RISE:
             # The limit is at most midway between the sides on a log scale, so that a relapse fails.
             limit = _round_limit(now[name] / ratio * min(room, math.sqrt(ratio)))
             budgets.append(Budget(log, prefix + name, limit, was[name], now[name]))

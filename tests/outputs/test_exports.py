@@ -9,7 +9,7 @@ import subprocess
 import polars as pl
 import pytest
 
-from rubyperf_analysis.outputs.exports import _foldable, as_csv
+from rubyperf_analysis.outputs.exports import _make_foldable, as_csv
 from tests.helpers import DATA, refusal, run, short_name, summarize
 
 JMETER = DATA / "timings/jmeter-default.jtl"
@@ -66,7 +66,7 @@ def test_folded_stacks_read_back_with_every_sample(capture):
 
 
 def test_awkward_names_stay_one_frame_each():
-    folded = "".join(f"{_foldable(name)};{_foldable(name)} 3\n" for name in AWKWARD_NAMES)
+    folded = "".join(f"{_make_foldable(name)};{_make_foldable(name)} 3\n" for name in AWKWARD_NAMES)
     back = summarize("-", "--format", "folded", stdin=folded)
     assert [each["self_samples"] for each in back["rows"]] == [3] * len(AWKWARD_NAMES)
     assert "worker_12;worker_12 3" in folded
