@@ -164,25 +164,25 @@ class Trace(Displayed):
                     methods), is_wrapper
         gem, layer  that name, share, samples, weight
         """
-        return to_pandas(profile.cost_by(self._require_profile(), what))
+        return to_pandas(profile.rank_costs(self._require_profile(), what))
 
     def callers(self, frame: str, *, file: str | None = None) -> "pd.DataFrame":
         """Of a profile: the frames that call this one, costliest first. `file` tells apart frames of one name.
 
         Columns: name, file, samples, weight, share (of the whole profile).
         """
-        return to_pandas(profile.callers(self._require_profile(), frame, file))
+        return to_pandas(profile.rank_callers(self._require_profile(), frame, file))
 
     def callees(self, frame: str, *, file: str | None = None) -> "pd.DataFrame":
         """Of a profile: the frames that this one calls, costliest first. The columns are those of `callers`."""
-        return to_pandas(profile.callees(self._require_profile(), frame, file))
+        return to_pandas(profile.rank_callees(self._require_profile(), frame, file))
 
     def hot_lines(self, frame: str, *, file: str | None = None) -> "pd.DataFrame":
         """Of a profile: this frame's lines, costliest first.
 
         Columns: file, line, self_samples, total_samples, self_share, total_share.
         """
-        return to_pandas(profile.hot_lines(self._require_profile(), frame, file))
+        return to_pandas(profile.rank_lines(self._require_profile(), frame, file))
 
     def plot(
         self,

@@ -64,7 +64,9 @@ def _judge(host: "kinds.series.Host | Machine", own_cores: float | None) -> _Sta
 
 
 def _detect_in_readings(summary: Summary) -> Detection:
-    parts = [(part, host) for part in kinds.series.each_capture(summary) if (host := kinds.series.host(part))]
+    parts = [
+        (part, host) for part in kinds.series.split_captures(summary) if (host := kinds.series.describe_host(part))
+    ]
     parts = [(part, host) for part, host in parts if host.busy_share is not None or host.steal_share is not None]
     if not parts:
         return CannotTell("this needs the host's CPU time, as `vmstat 1` gives it")
@@ -74,7 +76,9 @@ def _detect_in_readings(summary: Summary) -> Detection:
     findings = []
     for part, host in parts:
         # Summing up the processes is costly, and can only clear a host.
-        if _judge(host, None) and (starved := _judge(host, kinds.series.cores_used(kinds.series.application(part)))):
+        if _judge(host, None) and (
+            starved := _judge(host, kinds.series.sum_cores(kinds.series.list_app_processes(part)))
+        ):
             where = f"In {part.files[0]}: " if parts[1:] and part.files else ""
             found = Finding(ID, "confirmed", TITLE, where + starved.evidence, _COST, REMEDY, starved.share)
             findings.append(add_doubt(found, *starved.doubt) if starved.doubt else found)

@@ -75,13 +75,13 @@ def _detect_in_profile(summary: Summary, *, is_serving: bool = False) -> Detecti
         return blind
     if summary.basis not in ("wall", ""):
         return CannotTell("a profile of CPU time leaves waiting out, and `mode: :wall` does not")
-    working = 1 - float(kinds.profile.cost_by(summary, "layer").filter(layer="idle")["share"].sum())
+    working = 1 - float(kinds.profile.rank_costs(summary, "layer").filter(layer="idle")["share"].sum())
     # A script or a thread may sleep or read by design, so those waits count only within a request or a job.
     runs_child = pl.col("name").is_not_null() & (pl.col("layer") == "process")
     is_at_work = pl.col("action").is_not_null() | (runs_child & is_serving)
     counts = pl.col("layer").is_in(_REMOTE) | (pl.col("layer").is_in(AWAITED) & is_at_work)
     counts |= pl.col("call").str.starts_with("Net::")
-    waiters = kinds.profile.waits(summary).filter(counts).group_by("name", "layer", maintain_order=True)
+    waiters = kinds.profile.rank_waits(summary).filter(counts).group_by("name", "layer", maintain_order=True)
     ranked = waiters.agg(pl.col("place", "call").first(), pl.col("share").sum()).sort("share", maintain_order=True)
     if ranked.is_empty() or ranked["share"][-1] < MIN_SHARE * working:
         is_hidden = profiles.unlisted_share(summary) >= MIN_SHARE

@@ -80,7 +80,7 @@ def _make_finding(confidence: Confidence, evidence: str, share: float) -> Findin
 def _detect_in_profile(summary: Summary) -> Detection:
     if blind := profiles.check_timed(summary):
         return blind
-    checking = kinds.profile.share_under(summary, _CHECKER)
+    checking = kinds.profile.measure_share(summary, _CHECKER)
     if checking.share < _PROFILE_SHARE:
         return CannotTell("a profile shows only Rails' own reloader, and a raw strace shows any")
     found = _make_finding(

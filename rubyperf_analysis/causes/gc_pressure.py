@@ -69,7 +69,7 @@ def _detect_in_profile(summary: Summary) -> Detection:
 
 
 def _detect_in_stacks(summary: Summary) -> Detection:
-    collecting = kinds.profile.share_under(summary, _COLLECTING)
+    collecting = kinds.profile.measure_share(summary, _COLLECTING)
     if collecting.share >= MIN_SHARE:
         return _make_finding(summary, collecting)
     if summary.tables["frames"].filter(pl.col("name").str.contains(f"{_COLLECTING}|{_INTERPRETER}")).is_empty():
@@ -99,7 +99,7 @@ def _make_finding(summary: Summary, gc: "kinds.profile.Portion") -> Finding:
 
 
 def _detect_in_timeline(summary: Summary) -> Detection:
-    if (gc := kinds.timeline.gc_time(summary)) is None:
+    if (gc := kinds.timeline.measure_gc(summary)) is None:
         return CannotTell("its producer logs no GC")
     if gc.held_s < MIN_HELD_S:
         return CannotTell(f"its threads ran for less than {units.duration(MIN_HELD_S)}")

@@ -69,7 +69,7 @@ def _judge(tables: Tables) -> Detection:
 
     victim = victims.row(0, named=True)
     stalls = tables["stalls"].filter(pl.col("tid").is_in(victims["tid"].implode()))
-    timeslice_ns = 1000 * kinds.timeline.contention.timeslice(stalls)[0]
+    timeslice_ns = 1000 * kinds.timeline.contention.find_timeslice(stalls)[0]
     holders = stalls.filter(tid=victim["tid"]).group_by("holder_tid").agg(pl.col("stalled_ns").sum())
     holder_tid = holders.sort(-pl.col("stalled_ns"), "holder_tid")["holder_tid"][0]
     holder_ns = tables["threads"].filter(tid=holder_tid).select(HELD_NS).item()

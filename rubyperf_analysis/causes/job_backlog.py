@@ -32,7 +32,7 @@ _STATS = "Save `Sidekiq::Queue.all`'s size and latency every few seconds, as doc
 
 
 def _detect_in_stats(summary: Summary) -> Detection:
-    queues = kinds.series.queues(summary).drop_nulls("latency_max_s")
+    queues = kinds.series.list_queues(summary).drop_nulls("latency_max_s")
     if queues.is_empty():
         return CannotTell("this needs the latency of a job queue")
     row = queues.row(0, named=True)

@@ -49,10 +49,12 @@ def _detect(summary: Summary) -> Detection:
     locks = frames.filter(pl.col("name").str.contains(_SPINNING))
     is_small = locks.select(pl.max_horizontal("total_weight", "self_weight").sum()).item() < MIN_SHARE * whole
     is_absent = is_small and "branches" not in summary.tables
-    spinning = kinds.profile.Portion(0, 0, exact=False) if is_absent else kinds.profile.share_under(summary, _SPINNING)
+    spinning = (
+        kinds.profile.Portion(0, 0, exact=False) if is_absent else kinds.profile.measure_share(summary, _SPINNING)
+    )
     if spinning.share < MIN_SHARE:
         return profiles.ABRIDGED if spinning.share + profiles.unlisted_share(summary) >= MIN_SHARE else None
-    in_calls = kinds.profile.share_under(summary, _IN_A_CALL, _SPINNING)
+    in_calls = kinds.profile.measure_share(summary, _IN_A_CALL, _SPINNING)
     if in_calls.share >= MIN_SHARE:
         return _make_finding(summary, in_calls)
     if in_calls.exact and (summary.tables["stacks"]["stack"].list.len() > 1).any():
@@ -77,7 +79,7 @@ def _explain_blindness(summary: Summary) -> str | None:
         return "it shows no kernel functions, which takes perf run as root"
     if not re.search(_TIME_EVENT, summary.basis):
         return f"it samples {summary.basis}, not time"
-    if (samples := kinds.profile.sample_count(summary)) is not None and samples < profiles.MIN_SAMPLES:
+    if (samples := kinds.profile.count_samples(summary)) is not None and samples < profiles.MIN_SAMPLES:
         return f"it has fewer than {profiles.MIN_SAMPLES} samples"
     return None
 
@@ -86,7 +88,7 @@ def _make_finding(summary: Summary, spinning: "kinds.profile.Portion") -> Findin
     calls = _list_calls(summary)
     where = calls[0][0] if calls else "a system call"
     by_call = ", ".join(f"{units.percent(share)} under {call}" for call, share in calls[:3])
-    waiting = kinds.profile.share_under(summary, _IN_A_CALL, _WAITING)
+    waiting = kinds.profile.measure_share(summary, _IN_A_CALL, _WAITING)
     is_sure = spinning.share >= SURE_SHARE or waiting.share >= MIN_SHARE / 2
     amount = profiles.describe_portion(spinning)
     return Finding(
@@ -108,7 +110,7 @@ def _list_calls(summary: Summary) -> list[tuple[str, float]]:
     call = pl.col("name").str.extract(_CALL).str.replace(r"^new((?:f|l)?stat)$", "$1")
     frames = summary.tables["frames"].filter(pl.col("total_weight").fill_null(least) >= least)
     names = frames.select(call.drop_nulls().unique().sort()).to_series()
-    shares = [(name, kinds.profile.share_under(summary, call == name, _SPINNING).share) for name in names]
+    shares = [(name, kinds.profile.measure_share(summary, call == name, _SPINNING).share) for name in names]
     return sorted((each for each in shares if each[1] >= _NAMED_SHARE), key=lambda each: -each[1])
 
 

@@ -58,11 +58,11 @@ def _find_growth(summary: Summary) -> Detection:
     # A process gains no more than the range of its readings, which is far quicker to work out.
     if steps.select((pl.max("high") - pl.min("low")).over("pid").max()).item() < LEAST_BYTES:
         return None
-    floors = pl.concat(kinds.series.growth.floors(part) for part in steps.partition_by("capture"))
+    floors = pl.concat(kinds.series.growth.find_floors(part) for part in steps.partition_by("capture"))
     rises = pl.col("floors").list.diff(null_behavior="drop")
     steady = floors.filter(rises.list.tail(2).list.min() >= STEADY * rises.list.mean())
     gained = pl.col("rss_growth_bytes")
-    growing = kinds.series.application(summary).join(steady, on="pid", how="semi")
+    growing = kinds.series.list_app_processes(summary).join(steady, on="pid", how="semi")
     growing = growing.filter(gained >= pl.max_horizontal(LEAST_BYTES, LEAST_SHARE * pl.col("rss_first_bytes")))
     if growing.is_empty():
         return None

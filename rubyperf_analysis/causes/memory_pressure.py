@@ -50,7 +50,7 @@ def _write_title(host: str | None) -> str:
 
 
 def _detect_in_readings(summary: Summary) -> Detection:
-    hosts = [host for part in kinds.series.each_capture(summary) if (host := kinds.series.host(part))]
+    hosts = [host for part in kinds.series.split_captures(summary) if (host := kinds.series.describe_host(part))]
     hosts = [host for host in hosts if host.swap_in_bytes is not None or host.used_bytes is not None]
     if not hosts:
         return CannotTell("this needs the host's swapping, as `vmstat 1` gives it")

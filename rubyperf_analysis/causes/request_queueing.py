@@ -72,7 +72,7 @@ def _detect_in_log(summary: Summary) -> Detection:
 
 
 def _detect_in_stats(summary: Summary) -> Detection:
-    pools = [pool for part in kinds.series.each_capture(summary) if (pool := kinds.series.pool(part))]
+    pools = [pool for part in kinds.series.split_captures(summary) if (pool := kinds.series.describe_pool(part))]
     if not pools:
         return CannotTell("this needs Puma's stats")
     pool = max(pools, key=lambda each: each.saturated_share)

@@ -102,10 +102,10 @@ def _detect_in_log(summary: Summary) -> Detection:
 
 
 def _detect_in_database(summary: Summary) -> Detection:
-    if not kinds.queries.counts_statements(summary):
+    if not kinds.queries.has_statements(summary):
         return CannotTell("a list of sessions shows one moment, and this needs a slow log or the statements' totals")
     # Most logs have no statement with such a share, and that is far quicker to see than all of their figures.
-    times = kinds.queries.statements_of(summary).group_by("query").agg(pl.sum("us"))["us"]
+    times = kinds.queries.list_statements(summary).group_by("query").agg(pl.sum("us"))["us"]
     if (max_of(times) or 0) < MIN_SHARE * float(times.sum()):
         return None
     rows = conform(kinds.queries.KIND.rows(summary), STATEMENTS)

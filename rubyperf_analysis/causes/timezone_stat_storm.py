@@ -115,15 +115,15 @@ def _detect_in_profile(summary: Summary) -> Detection:
     samples = summary.tables["totals"]["samples"].item()
     if samples is not None and samples < _FEWEST_SAMPLES:
         return CannotTell(f"fewer than {_FEWEST_SAMPLES} samples are too few to judge")
-    stat = kinds.profile.share_under(summary, _IN_STAT)
+    stat = kinds.profile.measure_share(summary, _IN_STAT)
     if stat.share < _PROFILE_SHARE:
         return None
-    both = kinds.profile.share_under(summary, _IN_ZONE_CODE, _IN_STAT)
+    both = kinds.profile.measure_share(summary, _IN_ZONE_CODE, _IN_STAT)
     if both.share >= _PROFILE_SHARE and (both.samples is None or both.samples >= _FEWEST_LINKED_SAMPLES):
         share = ("" if both.exact else "At least ") + units.percent(both.share)
         evidence = f"{share} of the profile is in stat calls made under glibc's tzset or mktime."
         return _make_finding("confirmed", evidence, f"{share} of the profile.", both.share)
-    zone = kinds.profile.share_under(summary, _IN_ZONE_CODE)
+    zone = kinds.profile.measure_share(summary, _IN_ZONE_CODE)
     if stat.share < _BROKEN_STACKS_SHARE or zone.share < _TRACE_OF_ZONE_CODE:
         return CannotTell("the profile has stat calls, and only a raw strace names their paths")
     evidence = (

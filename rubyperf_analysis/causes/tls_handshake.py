@@ -26,7 +26,7 @@ _IS_IN_OPENSSL = pl.col("file").str.contains(r"lib(?:ssl|crypto)")
 def _detect(summary: Summary) -> Detection:
     if blind := profiles.check_timed(summary):
         return blind
-    shaking = kinds.profile.share_under(summary, _IS_HANDSHAKE)
+    shaking = kinds.profile.measure_share(summary, _IS_HANDSHAKE)
     if shaking.share < MIN_SHARE:
         if profiles.self_share(summary, _IS_IN_OPENSSL) >= MIN_SHARE:
             return CannotTell("its stacks do not show what OpenSSL was called for")

@@ -16,7 +16,7 @@ from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import did_you_mean
 from rubyperf_analysis.comparing.profile import is_clear_change, stabilize_name
 from rubyperf_analysis.comparing.results import Change
-from rubyperf_analysis.kinds.profile import named_stacks, placed_frames
+from rubyperf_analysis.kinds.profile import name_stacks, place_frames
 from rubyperf_analysis.loading.captures import Capture
 
 _NARROWEST_SHARE = 0.001
@@ -150,16 +150,16 @@ def _read_stacks(capture: Capture) -> pl.DataFrame:
         raise Unavailable("a saved summary keeps no stacks. Name the profile itself")
     if "stacks" not in capture.summary.tables:
         raise Unavailable("it has no stacks. Record stackprof with `raw: true`, or name `perf script` output")
-    stacks = named_stacks(capture.summary)
+    stacks = name_stacks(capture.summary)
     if capture.rows.is_empty() or not stacks["weight"].sum():
         raise Unavailable("it holds no samples")
-    templates = placed_frames(capture.summary).filter(label=pl.col("path")).unique("name")
+    templates = place_frames(capture.summary).filter(label=pl.col("path")).unique("name")
     named = pl.col("stack").list.eval(pl.element().replace(templates["name"], templates["label"]))
     return stacks.select(named, "samples", share=pl.col("weight") / pl.col("weight").sum())
 
 
 def _list_own_frames(capture: Capture) -> set[str]:
-    frames = placed_frames(capture.summary).filter("is_app")
+    frames = place_frames(capture.summary).filter("is_app")
     return {*frames["name"], *frames["label"]}
 
 

@@ -93,14 +93,14 @@ def _describe_growth(curve: pl.DataFrame) -> str:
 
 
 def _read_host(capture: Capture, values: dict[str, pl.Expr], needs: str | None = None) -> dict[str, pl.DataFrame]:
-    host = series.over_time(capture.summary).filter(pl.col("pid").is_null())
+    host = series.list_steps(capture.summary).filter(pl.col("pid").is_null())
     if needs and not host[needs].count():
         return {}
     return {name: host.select(*_CLOCKS, y=y).drop_nulls("y") for name, y in values.items()}
 
 
 def _read_processes(capture: Capture, y: pl.Expr, order: str) -> dict[str, pl.DataFrame]:
-    rows, steps, curves = series.application(capture.summary), series.over_time(capture.summary), {}
+    rows, steps, curves = series.list_app_processes(capture.summary), series.list_steps(capture.summary), {}
     for row in rows.drop_nulls(order).sort(order, descending=True, maintain_order=True).to_dicts():
         program = fit_name((row["command"] or "pid").split()[0].rstrip(":"), 10)
         curves[f"{program} {row['pid']}"] = steps.filter(pid=row["pid"]).select(*_CLOCKS, y=y).drop_nulls("y")
@@ -112,7 +112,7 @@ def _read_each_source(read: Callable[[Capture], _Curves], capture: Capture) -> _
 
     The first is the busiest in CPU, or the one whose memory moved most.
     """
-    parts = series.each_capture(capture.summary)
+    parts = series.split_captures(capture.summary)
     found: dict[str, _Curves] = {}
     for name, part in zip(name_sources(parts), parts, strict=True) if parts[1:] else ():
         with contextlib.suppress(Unavailable):

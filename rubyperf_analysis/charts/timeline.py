@@ -25,7 +25,7 @@ from rubyperf_analysis.charts.rows import Part, describe_top, draw_bars, take_to
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.results import Change
-from rubyperf_analysis.kinds.timeline import main_holders
+from rubyperf_analysis.kinds.timeline import add_main_holders
 from rubyperf_analysis.kinds.timeline.tables import IS_HOLD, IS_WAIT
 from rubyperf_analysis.loading.captures import Capture
 
@@ -170,7 +170,7 @@ def _place_slices(slices: pl.DataFrame, events: pl.DataFrame | None) -> pl.DataF
     slices = slices.with_row_index("slice")
     held = {}
     if events is not None:
-        waits = main_holders(events, slices.filter(IS_WAIT)).drop_nulls("holder_tid")
+        waits = add_main_holders(events, slices.filter(IS_WAIT)).drop_nulls("holder_tid")
         named = waits.select("slice", _label_thread("holder_name", "holder_tid"), "held_s").rows()
         held = {index: [f"held by {name} for {units.duration(seconds)}"] for index, name, seconds in named}
     hover = make_hover(

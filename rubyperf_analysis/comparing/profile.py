@@ -19,7 +19,7 @@ from rubyperf_analysis.comparing.evidence import (
 )
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.profile import UnitCost, cost_by, unit_cost
+from rubyperf_analysis.kinds.profile import UnitCost, find_unit_cost, rank_costs
 
 _NOISE = 0.07
 _ALLOCATION_NOISE = 0.02
@@ -56,7 +56,7 @@ def _choose_common_unit(runs: list[Summary]) -> list[UnitCost]:
     A measured interval between samples is never set against one that was only asked for, which may be several
     times shorter.
     """
-    costs = [unit_cost(run) for run in runs]
+    costs = [find_unit_cost(run) for run in runs]
     if any(cost.nominal for cost in costs) and all(run.meta.get("weight_unit") == "nominal_us" for run in runs):
         return [UnitCost("seconds", 1e-6, nominal=True)] * len(runs)
     if len({cost.unit for cost in costs}) == 1 and costs[0].unit != "unknown":
@@ -151,7 +151,7 @@ def _sum_by_frame(run: Summary) -> pl.DataFrame:
 
 def _sum_by_method(run: Summary) -> pl.DataFrame:
     """A slow method of the application spreads its cost over many frames of Rails, none of which stands out."""
-    methods = cost_by(run, "app").group_by(stabilize_name(pl.col("name")))
+    methods = rank_costs(run, "app").group_by(stabilize_name(pl.col("name")))
     return methods.agg(pl.col("is_wrapper").all(), self_weight=pl.col("total_weight").max())
 
 

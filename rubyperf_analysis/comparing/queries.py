@@ -21,8 +21,8 @@ from rubyperf_analysis.comparing.evidence import (
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds import merge
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.queries import counts_statements, statements_of
-from rubyperf_analysis.kinds.queries.counters import growth_of
+from rubyperf_analysis.kinds.queries import has_statements, list_statements
+from rubyperf_analysis.kinds.queries.counters import subtract_snapshots
 
 _NOISE = 0.05
 _CALLS_NOISE = 0.02
@@ -37,7 +37,7 @@ _UNLIKE_THRESHOLD_RATIO, _FEWEST_FOR_THRESHOLD = 2.0, 30
 def _sum_by_statement(run: Summary) -> pl.DataFrame:
     """`squares` is the sum of the squared times. Counters lack it, and their times are taken to vary by their mean."""
     seconds, calls = pl.col("us") / 1e6, pl.col("count")
-    sums = statements_of(run).group_by(name="query").agg(value=seconds.sum(), calls=calls.sum())
+    sums = list_statements(run).group_by(name="query").agg(value=seconds.sum(), calls=calls.sum())
     squares = run.tables["latencies"].group_by(name="query").agg(squares=(seconds**2 * calls).sum())
     assumed = 2 * pl.col("value") ** 2 / pl.col("calls")
     return sums.join(squares, on="name", how="left").with_columns(pl.col("squares").fill_null(assumed))
@@ -84,7 +84,7 @@ def gather_evidence(sides: Sides, policy: Policy) -> Evidence:
     obstacle = _find_obstacle(sides)
     return Evidence(
         key=("query",),
-        runs=judged.filter(counts_statements(sides[0].summary)).with_columns(votes=False).rename({"name": "query"}),
+        runs=judged.filter(has_statements(sides[0].summary)).with_columns(votes=False).rename({"name": "query"}),
         subject="time in slow statements" if is_thresholded else "database time",
         members="statement",
         total_decides=True,
@@ -108,7 +108,7 @@ def _find_obstacle(sides: Sides) -> str | None:
         return "The two sides do not seem to log from the same threshold. Capture both with the same settings."
     if before.meta.get("is_cumulative") != after.meta.get("is_cumulative"):
         return "One side counts from the last reset, and the other one period. Give each side two snapshots."
-    if before.meta.get("is_cumulative") and growth_of(merge([before, after]).tables["snapshots"]).subtracted:
+    if before.meta.get("is_cumulative") and subtract_snapshots(merge([before, after]).tables["snapshots"]).subtracted:
         return "One snapshot includes the other, since counters only grow. Give each side two snapshots."
     return None
 

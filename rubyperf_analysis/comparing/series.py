@@ -18,18 +18,18 @@ _FIGURES = pl.Schema({"name": pl.String, "metric": pl.String, "value": pl.Float6
 
 
 def _list_figures(run: Summary) -> Iterator[tuple[str, str, float | None]]:
-    processes = series.application(run)
+    processes = series.list_app_processes(run)
     yield "application", _MEMORY, processes.select(pl.col(_MEMORY).max()).item()
     for metric in ("cpu_cores", "system_cores"):
-        yield "application", metric, series.cores_used(processes, metric)
-    if host := series.host(run):
+        yield "application", metric, series.sum_cores(processes, metric)
+    if host := series.describe_host(run):
         for metric in ("busy_share", "user_share", "system_share", "iowait_share", "steal_share"):
             yield "host", metric, getattr(host, metric)
         yield "host", "swap_used_bytes", host.swap_used_bytes
         yield "host", "used_bytes", host.used_bytes
-    for queue, latency_s in series.queues(run).select("queue", "latency_max_s").rows():
+    for queue, latency_s in series.list_queues(run).select("queue", "latency_max_s").rows():
         yield f"queue {queue}" if queue else "queues", "latency_max_s", latency_s
-    if pool := series.pool(run):
+    if pool := series.describe_pool(run):
         yield "Puma", "busy_share", pool.busy_share
         yield "Puma", "saturated_share", pool.saturated_share
 

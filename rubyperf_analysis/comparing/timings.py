@@ -13,7 +13,7 @@ from rubyperf_analysis.comparing.evidence import (
     stack_runs,
 )
 from rubyperf_analysis.comparing.policy import Policy
-from rubyperf_analysis.kinds.timings import measurements
+from rubyperf_analysis.kinds.timings import list_measurements
 
 _NOISE = 0.07
 _DEPENDENT_SAMPLES = 10
@@ -22,7 +22,7 @@ _FEWEST_FOR_P99 = 500
 
 
 def gather_evidence(sides: Sides, policy: Policy) -> Evidence:
-    runs = stack_runs(sides, measurements)
+    runs = stack_runs(sides, list_measurements)
     runs = runs.with_columns(name=pl.Series(map(masked, runs["name"]), dtype=pl.String))
     notes = []
     names = [runs.filter(side=side)["name"].unique().to_list() for side in (0, 1)]

@@ -11,12 +11,12 @@ import polars as pl
 
 from rubyperf_analysis.comparing.profile import stabilize_name
 from rubyperf_analysis.kinds.profile import (
-    app_stacks,
-    idle_warning,
+    count_samples,
+    describe_idling,
+    has_callers,
     is_of_time,
     is_querying,
-    knows_callers,
-    sample_count,
+    list_app_stacks,
 )
 from rubyperf_analysis.loading.captures import Capture
 
@@ -205,8 +205,8 @@ def pair_profiles(was: Sequence[Capture], now: Sequence[Capture], traffic: Mappi
 def _is_usable(profile: Capture) -> bool:
     summary = profile.summary
     weight = summary.tables["totals"]["weight"].item()
-    is_large = weight and (sample_count(summary) or _FEWEST_SAMPLES) >= _FEWEST_SAMPLES
-    return bool(is_large and is_of_time(summary) and knows_callers(summary) and not idle_warning(summary))
+    is_large = weight and (count_samples(summary) or _FEWEST_SAMPLES) >= _FEWEST_SAMPLES
+    return bool(is_large and is_of_time(summary) and has_callers(summary) and not describe_idling(summary))
 
 
 def _sees_waiting(profile: Capture) -> bool:
@@ -214,7 +214,7 @@ def _sees_waiting(profile: Capture) -> bool:
 
 
 def _list_working_stacks(profile: Capture) -> pl.DataFrame:
-    stacks, querying = app_stacks(profile.summary), is_querying(profile.summary)
+    stacks, querying = list_app_stacks(profile.summary), is_querying(profile.summary)
     assert stacks is not None
     # Weights tell more than counts, since a long C call swallows samples. Counts tell how sure a figure is.
     samples, weight = stacks["samples"].sum() or math.sqrt(stacks["weight"].sum()), stacks["weight"].sum()

@@ -1,7 +1,7 @@
 """Timings: named measurements, as a benchmark or a load tool reports them.
 
 The one table, `measurements`, keeps every measurement as it was reported. Equal ones share a row, and `repeats`
-counts them; `measurements(summary)` gives one row for each. A name has several when it was measured several times,
+counts them; `list_measurements` gives one row for each. A name has several when it was measured several times,
 in one file or many. Each is then a run of its own, and the scatter of their `mean_s` is the best guide to noise.
 
 Within one measurement, `stddev_s` and `samples` read together:
@@ -68,7 +68,7 @@ _HEADLINE_ROWS = 3
 
 
 @once_per_summary
-def measurements(summary: Summary) -> pl.DataFrame:
+def list_measurements(summary: Summary) -> pl.DataFrame:
     """One row for each measurement, in sorted order, with the columns of `COLUMNS`."""
     table = summary.tables["measurements"]
     rows = pl.int_range(pl.len()).repeat_by("repeats").explode(empty_as_null=False)
@@ -132,14 +132,14 @@ def _rank_measurements(summary: Summary) -> pl.DataFrame:
         "calls": sum_known("calls"),
     }
     figures = {name: pl.when(pl.len() == 1).then(pl.col(name).first()).otherwise(each) for name, each in merged.items()}
-    by_name = measurements(summary).group_by("name")
+    by_name = list_measurements(summary).group_by("name")
     rows = by_name.agg(**figures, measurements=pl.len().cast(pl.Int64), source=pl.col("code").min())
     cost = pl.when(pl.col("source").is_not_null()).then("total_s").otherwise(pl.coalesce("mean_s", "p50_s"))
     return rows.sort(cost, "name", descending=[True, False], nulls_last=True)
 
 
 def _write_notes(summary: Summary) -> Iterator[str]:
-    each = measurements(summary)
+    each = list_measurements(summary)
     repeated = each.filter(pl.col("name").is_duplicated())
     if each["code"].count():
         yield (

@@ -36,7 +36,7 @@ def readings_of(captures: Sequence[Capture]) -> pl.DataFrame:
             )
             parts.append(rows.select(parts[0].columns))
     command = pl.col("command")
-    role = pl.when(pl.col("pid").is_not_null()).then(series.role_of(command))
+    role = pl.when(pl.col("pid").is_not_null()).then(series.find_role(command))
     return pl.concat(parts).with_columns(role=role, is_ruby=series.is_ruby(command))
 
 

@@ -231,8 +231,8 @@ def _write_hot_frame_calls(capture: Capture, name: str) -> Iterator[_Piece]:
     frame, file = capture.rows.select("name", "file").row(0)
     keys = {"file": file} if file and (capture.rows["name"] == frame).sum() > 1 else {}
     for ask, question in (
-        (profile.callers, "Who calls the costliest frame?"),
-        (profile.hot_lines, "Which of its lines cost most?"),
+        (profile.rank_callers, "Who calls the costliest frame?"),
+        (profile.rank_lines, "Which of its lines cost most?"),
     ):
         try:
             answer = ask(capture.summary, frame, keys.get("file"))

@@ -8,7 +8,7 @@ from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.incidents.breakdown import PARTS
-from rubyperf_analysis.kinds.profile import cost_by
+from rubyperf_analysis.kinds.profile import rank_costs
 from rubyperf_analysis.outputs.blocks import Block, Grid, Paragraph, make_grid
 
 _CAUSES_IN_FULL, _ACTIONS_SHOWN, _FRAMES_SHOWN = 2, 4, 5
@@ -39,7 +39,7 @@ def build_breakdown(explanation: Explanation, top: int = _ACTIONS_SHOWN) -> list
     if table.is_empty():
         if not case.profiles:
             return []
-        own = cost_by(case.profiles.now.summary, "app").filter(~pl.col("is_wrapper"))
+        own = rank_costs(case.profiles.now.summary, "app").filter(~pl.col("is_wrapper"))
         title = "The application's costliest methods, with all that they call"
         return (
             [make_grid(title, own, ("name", "path", "line", "total_share", "layer"), _FRAMES_SHOWN)]

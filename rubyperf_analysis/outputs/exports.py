@@ -14,7 +14,7 @@ import polars as pl
 from rubyperf_analysis import __version__
 from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.kinds.profile import named_stacks
+from rubyperf_analysis.kinds.profile import name_stacks
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs.writing import OutputType, make_mark_test
 from rubyperf_analysis.source.reading import FRAMING
@@ -102,7 +102,7 @@ def as_parquet(batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
 
 def _list_sampled_stacks(capture: Capture) -> pl.DataFrame:
     """Folded stacks and speedscope both count samples, so their totals are the profile's."""
-    return named_stacks(capture.summary).filter(pl.col("samples") > 0)
+    return name_stacks(capture.summary).filter(pl.col("samples") > 0)
 
 
 def _make_foldable(name: str) -> str:

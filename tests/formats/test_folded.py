@@ -4,7 +4,7 @@ import re
 
 import rubyperf_analysis as rp
 from rubyperf_analysis.common import limits
-from rubyperf_analysis.kinds.profile import hot_lines
+from rubyperf_analysis.kinds.profile import rank_lines
 from rubyperf_analysis.source import stream
 from tests.helpers import DATA, refusal, row, summarize
 
@@ -15,7 +15,7 @@ def test_rbspy_frames_have_files_and_lines():
     summary = summarize(RBSPY)
     assert row(summary, name="fib")["file"] == "/srv/app/cpu_mix.rb"
     assert row(summary, name="(unknown) [c function]")["file"] is None
-    assert hot_lines(rp.load(RBSPY)._capture.summary, "fib").select("line", "self_samples").rows() == [(2, 31)]
+    assert rank_lines(rp.load(RBSPY)._capture.summary, "fib").select("line", "self_samples").rows() == [(2, 31)]
 
 
 def test_marks_leave_names_and_equal_stacks_add_up():

@@ -181,7 +181,7 @@ def test_no_value_in_a_command_line_is_kept(format, header, line, write, tmp_pat
 
 
 def pool_of(path):
-    return series.pool(gather(locate(path), ReadOptions())[0].summary)
+    return series.describe_pool(gather(locate(path), ReadOptions())[0].summary)
 
 
 def test_readings_that_repeat_a_check_in_are_one_observation():

@@ -56,23 +56,26 @@ def test_shares_go_by_weight():
 
 def test_callers_callees_and_lines():
     summary = summary_of(NAMES, STACKS)
-    assert profile.callers(summary, "walk").select("name", "samples").rows() == [("main", 7), ("walk", 4)]
-    assert profile.callees(summary, "main", "a.rb").select("name", "share").rows() == [("walk", 0.7), ("leaf", 0.2)]
-    lines = profile.hot_lines(summary, "walk").select("line", "self_samples", "total_samples")
+    assert profile.rank_callers(summary, "walk").select("name", "samples").rows() == [("main", 7), ("walk", 4)]
+    assert profile.rank_callees(summary, "main", "a.rb").select("name", "share").rows() == [
+        ("walk", 0.7),
+        ("leaf", 0.2),
+    ]
+    lines = profile.rank_lines(summary, "walk").select("line", "self_samples", "total_samples")
     assert lines.rows() == [(5, 0, 4), (6, 0, 4), (7, 3, 3)]
-    assert profile.callers(summary, "main").is_empty()
-    assert profile.hot_lines(summary, "leaf").is_empty()
+    assert profile.rank_callers(summary, "main").is_empty()
+    assert profile.rank_lines(summary, "leaf").is_empty()
 
 
 def test_a_wrong_name_gets_the_nearest():
     with pytest.raises(UsageError, match="Did you mean 'walk'"):
-        profile.callers(summary_of(NAMES, STACKS), "walks")
+        profile.rank_callers(summary_of(NAMES, STACKS), "walks")
     with pytest.raises(UsageError, match=r"is in 'a\.rb'"):
-        profile.callers(summary_of(NAMES, STACKS), "walk", "b.rb")
+        profile.rank_callers(summary_of(NAMES, STACKS), "walk", "b.rb")
 
 
 def test_named_stacks_keep_every_sample():
-    stacks = profile.named_stacks(summary_of(NAMES, STACKS, {"samples": [12]}))
+    stacks = profile.name_stacks(summary_of(NAMES, STACKS, {"samples": [12]}))
     assert stacks.select("stack", "samples").rows() == [
         (["main", "leaf"], 2),
         (["main", "walk"], 3),
@@ -80,20 +83,20 @@ def test_named_stacks_keep_every_sample():
         (["[no stack]"], 3),
     ]
     with pytest.raises(UsageError, match="raw: true"):
-        profile.named_stacks(summary_of(*COUNTED))
+        profile.name_stacks(summary_of(*COUNTED))
 
 
 def test_share_under_is_exact_with_stacks_and_a_lower_bound_without():
     summary = summary_of(NAMES, STACKS)
-    assert profile.share_under(summary, "walk|leaf") == Portion(0.9, 9, exact=True)
-    assert profile.share_under(summary, "walk", "leaf") == Portion(0.4, 4, exact=True)
-    assert profile.share_under(summary, "walk", leaf=True) == Portion(0.3, 3, exact=True)
-    assert profile.share_under(summary_of(*COUNTED), "other") == Portion(0.9, 9, exact=False)
-    assert profile.share_under(summary_of(*COUNTED), "absent") == Portion(0, 0, exact=False)
+    assert profile.measure_share(summary, "walk|leaf") == Portion(0.9, 9, exact=True)
+    assert profile.measure_share(summary, "walk", "leaf") == Portion(0.4, 4, exact=True)
+    assert profile.measure_share(summary, "walk", leaf=True) == Portion(0.3, 3, exact=True)
+    assert profile.measure_share(summary_of(*COUNTED), "other") == Portion(0.9, 9, exact=False)
+    assert profile.measure_share(summary_of(*COUNTED), "absent") == Portion(0, 0, exact=False)
 
 
 def test_stack_frames_keep_to_the_stacks_asked_for():
-    long = profile.stack_frames(summary_of(NAMES, STACKS), pl.col("name") == "leaf")
+    long = profile.unroll_stacks(summary_of(NAMES, STACKS), pl.col("name") == "leaf")
     assert sorted(long.filter("is_leaf").select("name", "samples").rows()) == [("leaf", 2), ("leaf", 4)]
     assert sorted(long.group_by("row").agg("line")["line"].to_list(), key=len) == [[None, None], [1, 5, 5, 6, None]]
 
@@ -101,8 +104,8 @@ def test_stack_frames_keep_to_the_stacks_asked_for():
 def test_merging_with_a_capture_without_stacks_keeps_samples_callers_and_lines():
     whole = merge([summary_of(NAMES, STACKS), summary_of(*COUNTED)])
     assert counts(whole) == [("other", 9, 9), ("leaf", 6, 6), ("walk", 3, 7), ("main", 1, 19)]
-    assert profile.callees(whole, "main")["samples"].to_list() == [9, 7, 2]
-    assert profile.hot_lines(whole, "main")["total_samples"].to_list() == [17]
+    assert profile.rank_callees(whole, "main")["samples"].to_list() == [9, 7, 2]
+    assert profile.rank_lines(whole, "main")["total_samples"].to_list() == [17]
     assert "stacks" not in whole.tables
     assert KIND.totals(whole)["gc_samples"] is None
 
@@ -111,13 +114,13 @@ def test_weights_in_unlike_units_are_not_added():
     timed = summary_of(NAMES, STACKS, weight_unit="ns", weight_per_sample=1000)
     whole = merge([timed, summary_of(NAMES, STACKS)])
     assert whole.tables["totals"]["weight"].item() == 20
-    assert profile.unit_cost(whole).unit == "unknown"
+    assert profile.find_unit_cost(whole).unit == "unknown"
 
 
 def test_measured_time_outranks_the_interval_asked_for():
     meta = {"weight_unit": "nominal_us", "weight_per_sample": 1000}
     nominal, measured = (summary_of(NAMES, STACKS, *more, **meta) for more in ((), ({"time_ns": [40_000_000]},)))
-    assert profile.unit_cost(nominal) == UnitCost("seconds", 1e-6, nominal=True)
+    assert profile.find_unit_cost(nominal) == UnitCost("seconds", 1e-6, nominal=True)
     assert KIND.totals(nominal)["total_s"] is None
     assert KIND.totals(measured)["total_s"] == 0.04
 
@@ -127,7 +130,7 @@ def test_a_profile_without_frames(batches):
     summary = merge([summary_of(*batches)] * 2)
     assert counts(summary) == []
     assert KIND.notes(summary) == []
-    assert profile.share_under(summary, "x").share == 0
+    assert profile.measure_share(summary, "x").share == 0
 
 
 def test_events_name_their_stacks():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import rubyperf_analysis as rp
 from rubyperf_analysis.kinds import merge
-from rubyperf_analysis.kinds.timeline import STATES, contention, gc_time, main_holders
+from rubyperf_analysis.kinds.timeline import STATES, add_main_holders, contention, measure_gc
 from rubyperf_analysis.loading.files import event_batches, reduce_file
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
@@ -118,7 +118,7 @@ def test_ractors_withhold_blame_and_say_why(name):
     assert summary["blame"] is None
     assert "several locks" in summary["notes"][-1]
     events = events_of(GVL / name)
-    assert main_holders(events, events)["holder_tid"].is_null().all()
+    assert add_main_holders(events, events)["holder_tid"].is_null().all()
 
 
 def test_a_preemption_logged_36_ms_late_is_not_a_second_lock():
@@ -165,16 +165,16 @@ def test_a_saved_summary_gives_the_same_numbers(tmp_path):
 def test_gc_time():
     events = events_of(GVL / "gc-heavy.json.gz")
     pauses = events.filter(state="gc")["duration_s"].sort(descending=True)
-    gc = gc_time(summary_of(GVL / "gc-heavy.json.gz"))
+    gc = measure_gc(summary_of(GVL / "gc-heavy.json.gz"))
     assert (gc.pauses, gc.longest_s) == (len(pauses), tuple(pauses.head(10)))
     assert gc.share == pytest.approx(pauses.sum() / (pauses.sum() + events.filter(state="running")["duration_s"].sum()))
-    assert gc_time(summary_of(GVL / "v0-1-ready-resumed-suspended.json")) is None
+    assert measure_gc(summary_of(GVL / "v0-1-ready-resumed-suspended.json")) is None
 
 
 def test_main_holders_of_waits_and_bins():
     events = events_of(CASE3)
     long_waits = events.filter(pl.col("duration_s") > 0.05, tid=15479, state="wants_gvl")
-    assert set(main_holders(events, long_waits)["holder_name"]) == {"puma srv tp 001 from puma"}
-    bins = main_holders(events, pl.DataFrame({"start_s": [99.0, 2.0], "end_s": [100.0, 3.0]}))
+    assert set(add_main_holders(events, long_waits)["holder_name"]) == {"puma srv tp 001 from puma"}
+    bins = add_main_holders(events, pl.DataFrame({"start_s": [99.0, 2.0], "end_s": [100.0, 3.0]}))
     assert bins["holder_tid"].to_list() == [None, 15478]
     assert bins["held_s"][1] == pytest.approx(1, abs=0.01)

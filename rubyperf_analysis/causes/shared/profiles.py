@@ -26,10 +26,10 @@ IS_MARKED_NATIVE = pl.col("name").str.ends_with(_C_FUNCTION)
 
 def check_samples(summary: Summary, fewest: int = MIN_SAMPLES) -> CannotTell | None:
     """Why nothing can be concluded from this profile, if so."""
-    samples = kinds.profile.sample_count(summary)
+    samples = kinds.profile.count_samples(summary)
     if not summary.tables["totals"]["weight"].item() or (samples is not None and samples < fewest):
         return CannotTell(f"it has fewer than {fewest} samples")
-    if kinds.profile.idle_warning(summary):
+    if kinds.profile.describe_idling(summary):
         return CannotTell("it is of an idle thread, and not of the one that does the work")
     return None
 
@@ -109,7 +109,7 @@ def describe_own_caller(summary: Summary, test: pl.Expr, *, leaf: bool) -> str:
 
 
 def _describe_from_stacks(summary: Summary, test: pl.Expr, *, leaf: bool) -> str:
-    long = kinds.profile.stack_frames(summary, through=test).with_row_index("place")
+    long = kinds.profile.unroll_stacks(summary, through=test).with_row_index("place")
     is_match = test.fill_null(False) & pl.col("is_leaf") if leaf else test.fill_null(False)
     long = long.filter(pl.col("place") <= pl.col("place").filter(is_match).max().over("row"))
     whole = long.unique("row")["weight"].sum()
@@ -137,7 +137,7 @@ def _describe_from_calls(summary: Summary, test: pl.Expr) -> str:
     said = f" It is in {_guess_place(summary, name, file, weight)}." if found.select(IS_OWN).item(0, 0) else ""
     seen = [name]
     while len(seen) < _MOST_CALLERS:
-        above = kinds.profile.callers(summary, name, file).filter(~pl.col("name").is_in(seen))
+        above = kinds.profile.rank_callers(summary, name, file).filter(~pl.col("name").is_in(seen))
         if above.is_empty():
             break
         name, file = above.select("name", "file").row(0)
@@ -153,6 +153,6 @@ def _guess_place(summary: Summary, name: str, file: str, weight: int) -> str:
     if "lines" not in summary.tables:
         return file
     least = weight / summary.tables["totals"]["weight"].item() / 2
-    lines = kinds.profile.hot_lines(summary, name, file).filter(pl.col("total_share") >= least)
+    lines = kinds.profile.rank_lines(summary, name, file).filter(pl.col("total_share") >= least)
     numbers = lines.sort("total_share", -pl.col("line"))["line"]
     return f"{file}, probably line {numbers[0]}" if numbers.len() else file

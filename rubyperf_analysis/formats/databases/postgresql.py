@@ -434,4 +434,4 @@ def _parse_errors(records: pl.DataFrame) -> pl.DataFrame:
     # A deadlock lists each process's statement, the victim's first and then its blocker's.
     listed = pl.when(is_deadlock).then(pl.col("detail").str.extract(r"(?s)Process \d+: .*?\n\s*Process \d+: (.*)"))
     blocking = errors.select(listed.str.replace(r"(?s)\n\s*Process \d+: .*", "")).to_series()
-    return _add_queries(errors).with_columns(holder_query=sql.fingerprints(blocking))
+    return _add_queries(errors).with_columns(holder_query=sql.make_fingerprints(blocking))

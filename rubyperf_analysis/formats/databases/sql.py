@@ -101,7 +101,7 @@ _ACTION_TAG = r"[*, ](?:namespaced_controller|controller_with_namespace|controll
 _CALLER_TAG = r"[*, ](?:source_location|line|file)(?::|=')[\w./%-]+(?::|%3A)[0-9]+"
 
 
-def fingerprints(statements: pl.Series, *, is_mysql: bool = False) -> pl.Series:
+def make_fingerprints(statements: pl.Series, *, is_mysql: bool = False) -> pl.Series:
     """Without `is_mysql`, backquotes tell MySQL's statements, in which double quotes hold a string."""
     # Most statements differ only in numbers, and this pattern is several times as fast as those with groups.
     plain = statements.str.replace_all(r"(?-u:\b)[0-9]+(?-u:\b)", "0")
@@ -218,7 +218,7 @@ def _join_tokens(tokens: list[str]) -> str:
     return "".join(parts)
 
 
-def table_of(fingerprint: str) -> str | None:
+def find_table(fingerprint: str) -> str | None:
     """The table that a statement changes, or the first that its outermost query reads."""
     found = [
         (fingerprint.count("(", 0, each.start()) - fingerprint.count(")", 0, each.start()), each.start(), each[1])
@@ -236,7 +236,7 @@ def name_full_scan(query: pl.Expr, table: pl.Expr) -> pl.Expr:
 
 def describe_statements(statements: pl.Series, *, is_mysql: bool = False) -> pl.DataFrame:
     """For each statement its `query` and `table`, and the `action` and `caller` that Rails' query comment names."""
-    query = fingerprints(statements, is_mysql=is_mysql)
+    query = make_fingerprints(statements, is_mysql=is_mysql)
     # Rails puts its comment at either end. One in the middle could be within a user's string.
     at_start = statements.str.extract(r"^\s*/\*[^*]*\*/", 0)
     at_end = statements.str.extract(r"/\*[^*]*\*/[\s;]*$", 0)
@@ -244,7 +244,7 @@ def describe_statements(statements: pl.Series, *, is_mysql: bool = False) -> pl.
     return pl.DataFrame(
         {
             "query": query,
-            "table": _map_distinct(query, table_of),
+            "table": _map_distinct(query, find_table),
             "action": _map_distinct(comment.str.extract_all(_ACTION_TAG).list.join(","), _parse_action),
             "caller": _map_distinct(comment.str.extract(_CALLER_TAG, 0), _parse_caller),
         }

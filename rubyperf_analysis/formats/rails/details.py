@@ -13,7 +13,7 @@ S3 Storage (93.1ms) Uploaded file to key: 3k2j
 import polars as pl
 
 from rubyperf_analysis.common.distinct import map_distinct
-from rubyperf_analysis.formats.databases.sql import fingerprints
+from rubyperf_analysis.formats.databases.sql import make_fingerprints
 from rubyperf_analysis.formats.logs.prefix import HEAD
 from rubyperf_analysis.formats.rails.pairing import ROLE, Role
 from rubyperf_analysis.kinds.requests.tables import microseconds
@@ -100,7 +100,7 @@ def read_statements(details: pl.DataFrame) -> pl.DataFrame:
         cached=label.str.starts_with("CACHE"),
         us=_parse_us(label.str.extract(r"[0-9.]+$", 0)),
     )
-    each = found.with_columns(shape=fingerprints(found["shape"].str.replace(_BINDS, ""))).select(
+    each = found.with_columns(shape=make_fingerprints(found["shape"].str.replace(_BINDS, ""))).select(
         "at", statements=pl.struct(pl.exclude("at"))
     )
     return each.set_sorted("at").group_by("at").agg("statements")

@@ -40,24 +40,47 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals
 from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, Metric, first_known, metric_by_name
 from rubyperf_analysis.kinds.profile import reducing
-from rubyperf_analysis.kinds.profile.application import app_stacks, for_saving, is_querying, knows_callers
-from rubyperf_analysis.kinds.profile.frames import UNNAMED_C_FUNCTIONS, place, placed_frames
-from rubyperf_analysis.kinds.profile.shares import cost_by, find_app_callers, idle_warning, waits
+from rubyperf_analysis.kinds.profile.application import cut_for_saving, has_callers, is_querying, list_app_stacks
+from rubyperf_analysis.kinds.profile.frames import UNNAMED_C_FUNCTIONS, format_place, place_frames
+from rubyperf_analysis.kinds.profile.shares import describe_idling, find_app_callers, rank_costs, rank_waits
 from rubyperf_analysis.kinds.profile.stacks import (
     Portion,
-    callees,
-    callers,
-    hot_lines,
-    named_stacks,
-    share_under,
-    stack_frames,
+    measure_share,
+    name_stacks,
+    rank_callees,
+    rank_callers,
+    rank_lines,
+    unroll_stacks,
 )
-from rubyperf_analysis.kinds.profile.tables import TABLES, UnitCost, is_of_time, sample_count, share_of, unit_cost
+from rubyperf_analysis.kinds.profile.tables import (
+    TABLES,
+    UnitCost,
+    count_samples,
+    divide_by_total,
+    find_unit_cost,
+    is_of_time,
+)
 
 __all__ = [
-    "KIND", "Portion", "UnitCost", "app_stacks", "callees", "callers", "cost_by", "hot_lines", "idle_warning",
-    "is_of_time", "is_querying", "knows_callers", "named_stacks", "placed_frames", "sample_count", "share_under",
-    "stack_frames", "unit_cost", "waits"
+    "KIND",
+    "Portion",
+    "UnitCost",
+    "count_samples",
+    "describe_idling",
+    "find_unit_cost",
+    "has_callers",
+    "is_of_time",
+    "is_querying",
+    "list_app_stacks",
+    "measure_share",
+    "name_stacks",
+    "place_frames",
+    "rank_callees",
+    "rank_callers",
+    "rank_costs",
+    "rank_lines",
+    "rank_waits",
+    "unroll_stacks"
 ]  # fmt: skip
 
 _UNEVEN_WEIGHT_GAP = 0.001
@@ -83,13 +106,13 @@ def _describe_metric(column: str) -> Metric:
 
 def _find_doubt(summary: Summary, _column: str, _rows: pl.DataFrame | None, _limit: float) -> Doubt | None:
     """Any frame of the application keeps its budget in a profile that missed the application."""
-    return Doubt(why) if (why := idle_warning(summary)) else None
+    return Doubt(why) if (why := describe_idling(summary)) else None
 
 
 def _compute_totals(summary: Summary) -> Totals:
     stored = summary.tables["totals"].row(0, named=True)
     samples, others, gc, missed = (stored[f"{each}samples"] for each in ("", "other_", "gc_", "missed_"))
-    cost = unit_cost(summary)
+    cost = find_unit_cost(summary)
     is_timed = cost.unit == "seconds" and not cost.nominal and stored["weight"] is not None
     has_miss_rate = missed is not None and samples and cost.unit != "allocations"
     return {
@@ -110,22 +133,22 @@ def _rank_frames(summary: Summary) -> pl.DataFrame:
     frames = summary.tables["frames"].sort(
         "self_weight", "total_weight", "name", "file", descending=[True, True, False, False], nulls_last=True
     )
-    means_nothing = summary.tables["totals"]["samples"].item() is None and unit_cost(summary).unit == "unknown"
+    means_nothing = summary.tables["totals"]["samples"].item() is None and find_unit_cost(summary).unit == "unknown"
     return frames.select(
         "name",
         "file",
         "self_samples",
         "total_samples",
-        share_of(summary, "self_weight").alias("self_share"),
-        share_of(summary, "total_weight").alias("total_share"),
+        divide_by_total(summary, "self_weight").alias("self_share"),
+        divide_by_total(summary, "total_weight").alias("total_share"),
         *(pl.when(not means_nothing).then(name).alias(name) for name in ("self_weight", "total_weight")),
     )
 
 
 def _write_notes(summary: Summary) -> list[str]:
     stored, frames = summary.tables["totals"].row(0, named=True), summary.tables["frames"]
-    found = [str(note) for note in (idle_warning(summary), *summary.meta.get("notes", ())) if note]
-    if stored["samples"] is None and unit_cost(summary).unit in ("unknown", "events"):
+    found = [str(note) for note in (describe_idling(summary), *summary.meta.get("notes", ())) if note]
+    if stored["samples"] is None and find_unit_cost(summary).unit in ("unknown", "events"):
         rough = f", but says that there were about {stored['rough_samples']:,}" if stored["rough_samples"] else ""
         found.append(f"Shares only: this text does not count each frame's samples{rough}.")
     if stored["other_samples"]:
@@ -136,10 +159,10 @@ def _write_notes(summary: Summary) -> list[str]:
     if stored["abridged"]:
         found.append("Only the top frames are listed, so a frame that is absent may still have samples.")
     if stored["samples"] and stored["weight"]:
-        gap = (share_of(summary, "self_weight") - pl.col("self_samples") / stored["samples"]).abs()
+        gap = (divide_by_total(summary, "self_weight") - pl.col("self_samples") / stored["samples"]).abs()
         if (frames.select(gap.max()).item() or 0) > _UNEVEN_WEIGHT_GAP:
             found.append("Samples differ in weight, and shares go by weight, not by the count of samples.")
-    unknown = frames.filter(name="[unknown]").select(share_of(summary, "self_weight").sum()).item()
+    unknown = frames.filter(name="[unknown]").select(divide_by_total(summary, "self_weight").sum()).item()
     if unknown >= _NOTED_UNKNOWN_SHARE:
         found.append(
             f"[unknown] ({units.percent(unknown)} self) is no one function, but all code without a symbol. "
@@ -152,8 +175,8 @@ def _write_notes(summary: Summary) -> list[str]:
 
 def _list_extras(summary: Summary) -> list[Extra]:
     """Text shows a table only where it tells more than the rows do. JSON has them all."""
-    app, waiting = cost_by(summary, "app").with_columns(place=place()), waits(summary)
-    has_breakdown = app.height and placed_frames(summary)["path"].count() and not idle_warning(summary)
+    app, waiting = rank_costs(summary, "app").with_columns(place=format_place()), rank_waits(summary)
+    has_breakdown = app.height and place_frames(summary)["path"].count() and not describe_idling(summary)
     app_columns = ("name", "place", "total_share", "own_share", "layer") if app["total_share"].count() else ()
     wait_columns = ("name", "place", "layer", "call", "share") if waiting["share"].sum() >= _SHOWN_WAITING_SHARE else ()
     found = [
@@ -161,7 +184,7 @@ def _list_extras(summary: Summary) -> list[Extra]:
         Extra("waits", "Waiting", waiting, wait_columns, leads=True),
     ]
     for what in ("layer", "gem"):
-        rows = cost_by(summary, what)
+        rows = rank_costs(summary, what)
         shown = (what, "share") if has_breakdown and rows.height > 1 else ()
         found.append(Extra(f"{what}s", f"By {what}", rows, shown, leads=True))
     return [*found, *_list_memory_sections(summary.tables["sections"])] if "sections" in summary.tables else found
@@ -186,7 +209,7 @@ def _explain_breach(summary: Summary, _: str, rows: pl.DataFrame) -> list[Extra]
 
 def _shorten_names(summary: Summary, rows: pl.DataFrame) -> pl.DataFrame:
     """Short paths, and templates under theirs. Other names stay as a budget must spell them."""
-    placed = placed_frames(summary).select("name", "file", "label", "path")
+    placed = place_frames(summary).select("name", "file", "label", "path")
     joined = rows.join(placed, on=["name", "file"], how="left", nulls_equal=True, maintain_order="left")
     name = pl.when(pl.col("label").str.starts_with("app/") | (pl.col("label") == pl.col("path"))).then("label")
     return joined.with_columns(name=name.otherwise("name"), file=pl.coalesce("path", "file")).select(rows.columns)
@@ -207,10 +230,10 @@ KIND = Kind(
     notes=_write_notes,
     extras=_list_extras,
     for_text=_shorten_names,
-    for_saving=for_saving,
+    for_saving=cut_for_saving,
     doubt=_find_doubt,
     behind=_explain_breach,
-    size=lambda summary: sample_count(summary) or summary.tables["totals"]["weight"].item() or 0,
+    size=lambda summary: count_samples(summary) or summary.tables["totals"]["weight"].item() or 0,
     select=reducing.select,
     by_file=FileView(("samples", "total_s", "gc_share"), {"samples": 100, "gc_share": 0.05}),
     metric=_describe_metric,

@@ -6,7 +6,7 @@ import polars as pl
 
 from rubyperf_analysis.kinds.base import Summary, Tables, conform, once_per_summary
 from rubyperf_analysis.kinds.profile import roles
-from rubyperf_analysis.kinds.profile.frames import UNNAMED_C_FUNCTIONS, place, placed_frames
+from rubyperf_analysis.kinds.profile.frames import UNNAMED_C_FUNCTIONS, format_place, place_frames
 from rubyperf_analysis.kinds.profile.tables import AMOUNTS, APP, STACKS, flatten_lines, split_at
 
 SCRIPT, WORKER = "(script)", "(worker)"
@@ -80,7 +80,7 @@ class _FlatStacks:
 
 
 @once_per_summary
-def app_stacks(summary: Summary) -> pl.DataFrame | None:
+def list_app_stacks(summary: Summary) -> pl.DataFrame | None:
     """One row for each row of the `stacks` table, or of a saved summary's `app`. None for a profile without stacks.
 
     action      The `Controller#action` or the job's class that the stack serves, or null.
@@ -95,23 +95,23 @@ def app_stacks(summary: Summary) -> pl.DataFrame | None:
     is_waiting  Blocked on IO, a lock or a sleep, idle threads included. Never so in a profile of CPU time or memory.
     samples, weight
     """
-    if not knows_callers(summary):
+    if not has_callers(summary):
         return None
     table = cut_stacks(summary)
     long = table.select("stack", running="lines").explode("stack", "running", empty_as_null=False)
-    long = long.hstack(placed_frames(summary).select("label", "path", "line")[long["stack"]])
-    named = long.select(frames="label", places=place(line=pl.coalesce("running", "line")))
+    long = long.hstack(place_frames(summary).select("label", "path", "line")[long["stack"]])
+    named = long.select(frames="label", places=format_place(line=pl.coalesce("running", "line")))
     return table.hstack([split_at(values, table["stack"].list.len().cum_sum()) for values in named]).select(
         "action", "frames", "places", "wrappers", "layer", "beneath", "is_waiting", *AMOUNTS
     )
 
 
-def knows_callers(summary: Summary) -> bool:
+def has_callers(summary: Summary) -> bool:
     """Every sample has its stack, or had it before it was saved."""
     return "stacks" in summary.tables or ("app" in summary.tables and summary.tables["app"]["is_whole"].all())
 
 
-def for_saving(summary: Summary) -> Tables:
+def cut_for_saving(summary: Summary) -> Tables:
     """Whole stacks are too bulky to keep, and the application's part of them is a small fraction."""
     kept = {name: summary.tables[name] for name in ("totals", "frames", "sections") if name in summary.tables}
     return kept | {"app": cut_stacks(summary)}
@@ -119,12 +119,12 @@ def for_saving(summary: Summary) -> Tables:
 
 @once_per_summary
 def describe_frames(summary: Summary) -> pl.DataFrame:
-    return roles.add_roles(placed_frames(summary))
+    return roles.add_roles(place_frames(summary))
 
 
 @once_per_summary
 def cut_stacks(summary: Summary) -> pl.DataFrame:
-    """As `app_stacks`, but with ids. Without stacks it gives what `_infer_stacks` can tell, and `is_whole` is false.
+    """As `list_app_stacks`, but with ids. Without stacks it gives what can be inferred, and `is_whole` is false.
 
     gem        Whose Ruby code was running, or had called the C function that was.
     blocks_in  The function that blocks, where `beneath` does not name a call.
@@ -276,7 +276,7 @@ def _extend_to_app(chain: list[int], callers: Callers, is_app: list[bool]) -> li
 
 
 def is_querying(summary: Summary) -> pl.Series | None:
-    """For each row of `app_stacks`, whether it builds or sends a query. None if the whole stacks were not kept."""
+    """For each row of `list_app_stacks`, whether it builds or sends a query. None if the whole stacks were not kept."""
     if "stacks" not in summary.tables:
         return None
     stacks = _FlatStacks(summary.tables["stacks"]["stack"], describe_frames(summary))

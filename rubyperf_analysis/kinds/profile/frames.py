@@ -83,7 +83,7 @@ class _Origin(NamedTuple):
 
 
 @once_per_summary
-def placed_frames(summary: Summary) -> pl.DataFrame:
+def place_frames(summary: Summary) -> pl.DataFrame:
     """The `frames` table in its order, with these columns added.
 
     label       A name that is the same in every run. A template has its path, and a block its method's name.
@@ -108,7 +108,7 @@ def place_names(names: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(rows, schema={"label": pl.String, **_ORIGIN}, orient="row")
 
 
-def place(path: str | pl.Expr = "path", line: str | pl.Expr = "line") -> pl.Expr:
+def format_place(path: str | pl.Expr = "path", line: str | pl.Expr = "line") -> pl.Expr:
     """`path:line`, or as much of it as is known."""
     return pl.coalesce(pl.format("{}:{}", path, line), path)
 

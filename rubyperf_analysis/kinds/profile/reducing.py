@@ -8,7 +8,7 @@ import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.kinds.base import Reader, Schema, Summary, Tables, conform
-from rubyperf_analysis.kinds.profile.application import for_saving, is_in_action
+from rubyperf_analysis.kinds.profile.application import cut_for_saving, is_in_action
 from rubyperf_analysis.kinds.profile.frames import place_names
 from rubyperf_analysis.kinds.profile.roles import ACTION, add_roles
 from rubyperf_analysis.kinds.profile.tables import (
@@ -133,7 +133,7 @@ def _reduce_stacks(names: pl.DataFrame, totals: pl.DataFrame, stacks: pl.DataFra
 def merge(summaries: Sequence[Summary]) -> Tables:
     parts = [summary.tables for summary in summaries]
     if any("app" in part for part in parts):
-        parts = [for_saving(summary) for summary in summaries]
+        parts = [cut_for_saving(summary) for summary in summaries]
     if len({summary.meta.get("weight_unit") for summary in summaries}) > 1:
         parts = [{name: _weigh_by_samples(part[name]) for name in part if name != "branches"} for part in parts]
     if not all("stacks" in part for part in parts):

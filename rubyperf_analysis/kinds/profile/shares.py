@@ -7,9 +7,9 @@ from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.kinds.base import Summary, once_per_summary, sum_known
 from rubyperf_analysis.kinds.profile import roles
-from rubyperf_analysis.kinds.profile.application import SCRIPT, WORKER, cut_stacks, describe_frames, knows_callers
-from rubyperf_analysis.kinds.profile.frames import place, placed_frames
-from rubyperf_analysis.kinds.profile.tables import AMOUNTS, ID, find_ids, sample_count, share_of
+from rubyperf_analysis.kinds.profile.application import SCRIPT, WORKER, cut_stacks, describe_frames, has_callers
+from rubyperf_analysis.kinds.profile.frames import format_place, place_frames
+from rubyperf_analysis.kinds.profile.tables import AMOUNTS, ID, count_samples, divide_by_total, find_ids
 
 _GROUPINGS = ("app", "gem", "layer")
 _COSTLY_WRAPPER_SHARE = 0.05
@@ -41,7 +41,7 @@ _MASTER = ("the main thread of the server's master process, which serves no requ
 _QUIET = ("a server waiting for work", "Capture again while it is under load, or profile only the requests or jobs.")
 
 
-def cost_by(summary: Summary, what: str) -> pl.DataFrame:
+def rank_costs(summary: Summary, what: str) -> pl.DataFrame:
     """Costliest first. Shares are of the whole profile.
 
     app    One row for each method or template of the application: `name`, `path`, `line`, `total_share` (with all
@@ -50,7 +50,7 @@ def cost_by(summary: Summary, what: str) -> pl.DataFrame:
            filters around actions and a script's top level, which hold nearly everything and so come last. Without
            stacks, `own_share` and `layer` are unknown.
     gem    `gem`, `share`, `samples` and `weight`, with C functions charged to their callers.
-    layer  `layer`, `share`, `samples` and `weight`. See `app_stacks`.
+    layer  `layer`, `share`, `samples` and `weight`. See `list_app_stacks`.
     """
     if what not in _GROUPINGS:
         raise UsageError(f"A profile cannot be grouped by {what!r}.{choices(str(what), _GROUPINGS)}")
@@ -63,7 +63,7 @@ def cost_by(summary: Summary, what: str) -> pl.DataFrame:
     return _rank_by_weight(summary, pl.concat([stacks.select(rest.columns), rest]), what)
 
 
-def waits(summary: Summary) -> pl.DataFrame:
+def rank_waits(summary: Summary) -> pl.DataFrame:
     """Who waits on what, costliest first. Idle threads are left out.
 
     Columns: `name` and `place` of the application's deepest frame, `action`, `layer`, `call` (what that frame calls,
@@ -84,21 +84,21 @@ def find_app_callers(summary: Summary, frames: pl.DataFrame) -> pl.DataFrame:
 
 def _name_deepest(summary: Summary, stacks: pl.DataFrame) -> pl.DataFrame:
     """Add the `name` and `place` of the application's deepest frame to some of the `cut_stacks`."""
-    frames = placed_frames(summary).select(pl.col("label", "path", "line").gather(stacks["stack"].list.last()))
+    frames = place_frames(summary).select(pl.col("label", "path", "line").gather(stacks["stack"].list.last()))
     line = pl.coalesce(stacks["lines"].list.last(), "line")
-    return stacks.hstack(frames.select(name="label", place=place(line=line)))
+    return stacks.hstack(frames.select(name="label", place=format_place(line=line)))
 
 
 def _rank_by_weight(summary: Summary, stacks: pl.DataFrame, *keys: str) -> pl.DataFrame:
     sums = stacks.group_by(keys).agg(map(sum_known, AMOUNTS)).sort(-_WEIGHT, *keys, nulls_last=True)
-    return sums.select(*keys, share_of(summary, "weight").alias("share"), *AMOUNTS)
+    return sums.select(*keys, divide_by_total(summary, "weight").alias("share"), *AMOUNTS)
 
 
 @once_per_summary
 def _rank_app_methods(summary: Summary) -> pl.DataFrame:
     frames = describe_frames(summary).with_row_index("id").filter("is_app")
     frames = frames.with_columns(pl.col("id", "line").min().over("label", "path").name.prefix("method_"))
-    costs = _sum_method_costs(summary, frames) if knows_callers(summary) else _estimate_method_costs(frames)
+    costs = _sum_method_costs(summary, frames) if has_callers(summary) else _estimate_method_costs(frames)
     rows = frames.join(costs, left_on="id", right_on="method_id", suffix="_costs")
     only_passes_on = pl.coalesce("own", "self_weight") < _COSTLY_WRAPPER_SHARE * _WEIGHT
     rows = rows.with_columns(pl.col("is_wrapper") | (_IS_TOP_LEVEL & only_passes_on).fill_null(False))
@@ -106,8 +106,8 @@ def _rank_app_methods(summary: Summary) -> pl.DataFrame:
         name="label",
         path="path",
         line="method_line",
-        total_share=share_of(summary, "weight"),
-        own_share=share_of(summary, "own"),
+        total_share=divide_by_total(summary, "weight"),
+        own_share=divide_by_total(summary, "own"),
         layer="beneath",
         total_samples="samples",
         total_weight="weight",
@@ -157,18 +157,18 @@ def _estimate_method_costs(frames: pl.DataFrame) -> pl.DataFrame:
 
 
 @once_per_summary
-def idle_warning(summary: Summary) -> str | None:
+def describe_idling(summary: Summary) -> str | None:
     """Two sentences on what was profiled by mistake and how to capture the right thing, or None if all is well."""
     stacks, whole = cut_stacks(summary), summary.tables["totals"]["weight"].item()
     outside_gc = (whole or 0) - int(stacks.filter(layer="gc")["weight"].sum())
     if outside_gc <= 0:
         return None
-    idle = stacks.drop_nulls("idler") if knows_callers(summary) else _estimate_idle_weight(describe_frames(summary))
+    idle = stacks.drop_nulls("idler") if has_callers(summary) else _estimate_idle_weight(describe_frames(summary))
     if (weight := int(idle["weight"].sum())) < _MOSTLY_IDLE_SHARE * outside_gc:
         return None
     idler = idle.group_by("idler").agg(_WEIGHT.sum()).sort(-_WEIGHT, "idler")["idler"][0]
     if idler == WORKER:
-        if (sample_count(summary) or 0) * (outside_gc - weight) / whole >= _ENOUGH_WORK_SAMPLES:
+        if (count_samples(summary) or 0) * (outside_gc - weight) / whole >= _ENOUGH_WORK_SAMPLES:
             return None
         what, way_out = _QUIET
     else:

@@ -11,7 +11,7 @@ import polars as pl
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import did_you_mean
 from rubyperf_analysis.kinds.base import Summary, sum_known
-from rubyperf_analysis.kinds.profile.tables import AMOUNTS, count_edges, count_lines, look_up, share_of, unroll
+from rubyperf_analysis.kinds.profile.tables import AMOUNTS, count_edges, count_lines, divide_by_total, look_up, unroll
 
 NO_STACK = "[no stack]"
 _GET_STACKS = "Name a stackprof dump made with `raw: true`, a Vernier profile, or `perf script` of `perf record -g`."
@@ -31,7 +31,7 @@ def _require_stacks(summary: Summary) -> pl.DataFrame:
     return summary.tables["stacks"]
 
 
-def named_stacks(summary: Summary) -> pl.DataFrame:
+def name_stacks(summary: Summary) -> pl.DataFrame:
     """Distinct stacks in sorted order: `stack` (names, root first), `files`, `samples`, `weight`.
 
     Samples without a stack stand under NO_STACK, so that the sums are the profile's totals.
@@ -50,7 +50,7 @@ def named_stacks(summary: Summary) -> pl.DataFrame:
     return pl.concat([named, pl.DataFrame([([NO_STACK], [None], *rest)], schema=named.schema, orient="row")])
 
 
-def stack_frames(summary: Summary, through: pl.Expr | None = None) -> pl.DataFrame:
+def unroll_stacks(summary: Summary, through: pl.Expr | None = None) -> pl.DataFrame:
     """One row for each frame of each distinct stack, root first, for questions that no other function answers.
 
     Columns: `row` (the stack), `name`, `file`, `line`, `is_leaf`, `state`, `samples`, `weight`.
@@ -73,7 +73,7 @@ class Portion:
     """Otherwise a lower bound, since totals cannot be added without stacks."""
 
 
-def share_under(summary: Summary, *patterns: str | pl.Expr, leaf: bool = False) -> Portion:
+def measure_share(summary: Summary, *patterns: str | pl.Expr, leaf: bool = False) -> Portion:
     """The samples whose stack holds a match for each pattern; with `leaf`, the last must match the leaf.
 
     A pattern is a regular expression searched for in names, or a test of the columns `name` and `file`.
@@ -125,17 +125,17 @@ def _match_frames(frames: pl.DataFrame, pattern: str | pl.Expr) -> pl.Series:
     return frames.select(test.fill_null(False)).to_series()
 
 
-def callers(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
+def rank_callers(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
     """`name`, `file`, `samples`, `weight` and `share`, costliest first. Without `file`, of all frames so named."""
     return _rank_neighbours(summary, _find_frame_ids(summary, name, file), near="callee", far="caller")
 
 
-def callees(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
-    """As `callers`."""
+def rank_callees(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
+    """As `rank_callers`."""
     return _rank_neighbours(summary, _find_frame_ids(summary, name, file), near="caller", far="callee")
 
 
-def hot_lines(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
+def rank_lines(summary: Summary, name: str, file: str | None = None) -> pl.DataFrame:
     """`file`, `line`, and self and total samples and shares, by total."""
     ids = _find_frame_ids(summary, name, file)
     if "stacks" in summary.tables and summary.tables["stacks"]["lines"].is_not_null().any():
@@ -148,8 +148,8 @@ def hot_lines(summary: Summary, name: str, file: str | None = None) -> pl.DataFr
     lines = lines.sort("total_weight", "frame", "line", descending=[True, False, False], nulls_last=True)
     return lines.with_columns(
         summary.tables["frames"]["file"].gather(lines["frame"]),
-        self_share=share_of(summary, "self_weight"),
-        total_share=share_of(summary, "total_weight"),
+        self_share=divide_by_total(summary, "self_weight"),
+        total_share=divide_by_total(summary, "total_weight"),
     ).select("file", "line", "self_samples", "total_samples", "self_share", "total_share")
 
 
@@ -163,7 +163,7 @@ def _rank_neighbours(summary: Summary, ids: list[int], near: str, far: str) -> p
         raise _lacking_error(summary, "callers or callees")
     found = edges.filter(pl.col(near).is_in(ids)).group_by(far).agg(map(sum_known, AMOUNTS))
     found = found.sort("weight", far, descending=[True, False], nulls_last=True).with_columns(
-        share=share_of(summary, "weight")
+        share=divide_by_total(summary, "weight")
     )
     return frames.select("name", "file")[found[far]].hstack(found.drop(far))
 

@@ -198,7 +198,7 @@ class UnitCost:
     """It rests on the interval that was asked for. The kernel's real tick may be several times longer."""
 
 
-def unit_cost(summary: Summary) -> UnitCost:
+def find_unit_cost(summary: Summary) -> UnitCost:
     """Where the unit is unknown, weights are samples, or only parts of the whole if samples are null too."""
     totals = summary.tables["totals"].row(0, named=True)
     if totals["time_ns"] and totals["weight"]:
@@ -213,7 +213,7 @@ def unit_cost(summary: Summary) -> UnitCost:
     return UnitCost("unknown")
 
 
-def sample_count(summary: Summary) -> int | None:
+def count_samples(summary: Summary) -> int | None:
     """How many samples the shares rest on, for judging their noise. Shares-only text gives it rounded down, or not."""
     totals = summary.tables["totals"]
     count: int | None = totals["samples" if totals["samples"].count() else "rough_samples"].item()
@@ -224,7 +224,7 @@ def is_of_time(summary: Summary) -> bool:
     return not re.search(_NOT_OF_TIME, summary.basis)
 
 
-def share_of(summary: Summary, weight: str) -> pl.Expr:
+def divide_by_total(summary: Summary, weight: str) -> pl.Expr:
     whole = summary.tables["totals"]["weight"].item()
     # Rounded, or 7 of 10 would be 0.7000000000000001 and break a budget of 70%.
     return (pl.col(weight) / whole).round(12) if whole else pl.lit(None, pl.Float64)

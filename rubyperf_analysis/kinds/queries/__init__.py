@@ -25,7 +25,7 @@ from rubyperf_analysis.kinds.base import (
     sum_known,
 )
 from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, first_known
-from rubyperf_analysis.kinds.queries.counters import AMOUNTS, SNAPSHOTS, build_snapshots, growth_of
+from rubyperf_analysis.kinds.queries.counters import AMOUNTS, SNAPSHOTS, build_snapshots, subtract_snapshots
 from rubyperf_analysis.kinds.selecting import Window, of_process
 from rubyperf_analysis.source.meta import Meta
 from rubyperf_analysis.source.reading import Reading
@@ -154,21 +154,21 @@ def _count_waits(records: pl.DataFrame) -> pl.DataFrame:
 def _find_facts(tables: Tables) -> Meta:
     """What the numbers cover. It follows from the tables, and so holds for merged files too."""
     if not tables["span"]["is_log"].item():
-        return Meta(is_thresholded=False, is_cumulative=growth_of(tables["snapshots"]).alone > 0)
+        return Meta(is_thresholded=False, is_cumulative=subtract_snapshots(tables["snapshots"]).alone > 0)
     lowest_s = tables["latencies"].select(_to_seconds(pl.col("us").min())).item()
     facts = Meta(is_thresholded=lowest_s is None or lowest_s >= _LOWEST_THRESHOLD_S, is_cumulative=False)
     return facts if lowest_s is None else facts | Meta(threshold_s=lowest_s)
 
 
 @once_per_summary
-def statements_of(summary: Summary) -> pl.DataFrame:
+def list_statements(summary: Summary) -> pl.DataFrame:
     """A log's statements, or the growth of counters, by query and by who sent it."""
     if summary.tables["snapshots"].is_empty():
         return summary.tables["statements"]
-    return conform(growth_of(summary.tables["snapshots"]).statements, TABLES["statements"].schema)
+    return conform(subtract_snapshots(summary.tables["snapshots"]).statements, TABLES["statements"].schema)
 
 
-def counts_statements(summary: Summary) -> bool:
+def has_statements(summary: Summary) -> bool:
     """A list of sessions does not."""
     return bool(summary.tables["span"]["is_log"].item() or summary.tables["snapshots"].height)
 
@@ -177,11 +177,11 @@ _MAX_S = _to_seconds(pl.when(pl.col("max_us").null_count() == 0).then(pl.col("ma
 
 
 def _compute_totals(summary: Summary) -> Totals:
-    if not counts_statements(summary):
+    if not has_statements(summary):
         sessions = summary.tables["sessions"]
         seen, blocked = (int(rows["count"].sum()) for rows in (sessions, sessions.filter("waits_for_lock")))
         return {"queries": None, "total_s": None, "max_s": None, "sessions": seen, "blocked_sessions": blocked}
-    sums = statements_of(summary).select(
+    sums = list_statements(summary).select(
         queries=pl.col("count").sum(), total_s=_to_seconds(pl.col("us").sum()), max_s=_MAX_S
     )
     # A log that has none may not record them at all.
@@ -191,7 +191,7 @@ def _compute_totals(summary: Summary) -> Totals:
 
 @once_per_summary
 def _rank_queries(summary: Summary) -> pl.DataFrame:
-    statements, us = statements_of(summary), pl.col("us")
+    statements, us = list_statements(summary), pl.col("us")
     rows = statements.group_by("query").agg(*map(sum_known, AMOUNTS), max_s=_MAX_S)
     for trait in _TRAITS:
         # Where several send a statement, the one that takes most of its time stands for them.
@@ -229,7 +229,7 @@ def _list_extras(summary: Summary) -> list[Extra]:
         longest,
         _to_seconds(pl.col("transaction_us")).alias("max_transaction_s"),
     )
-    known = statements_of(summary).drop_nulls("action").group_by("query", "action", "caller")
+    known = list_statements(summary).drop_nulls("action").group_by("query", "action", "caller")
     senders = known.agg(pl.col("count").sum(), total_s=_to_seconds(pl.col("us").sum()))
     senders = senders.sort("total_s", "query", "action", "caller", descending=[True, False, False, False])
     extras = (
@@ -253,7 +253,7 @@ def _describe_threshold(summary: Summary) -> str | None:
 
 
 def _describe_counters(summary: Summary) -> Iterator[str]:
-    growth = growth_of(summary.tables["snapshots"])
+    growth = subtract_snapshots(summary.tables["snapshots"])
     if growth.subtracted:
         yield "The figures are the growth from the first snapshot to the last. Unfinished statements are not counted."
     if growth.alone == 1 and not growth.subtracted:
@@ -271,7 +271,7 @@ def _describe_counters(summary: Summary) -> Iterator[str]:
 
 
 def _write_notes(summary: Summary) -> list[str]:
-    if not counts_statements(summary):
+    if not has_statements(summary):
         return ["Snapshots show what ran at their moments, and count no queries. A session counts once in each."]
     return [*filter(None, [_describe_threshold(summary)]), *_describe_counters(summary)]
 
@@ -309,7 +309,7 @@ KIND = Kind(
     merge=lambda summaries: combine_tables(TABLES, summaries),
     totals=_compute_totals,
     rows=_rank_queries,
-    size=lambda summary: int(statements_of(summary)["count"].sum()) + int(summary.tables["sessions"]["count"].sum()),
+    size=lambda summary: int(list_statements(summary)["count"].sum()) + int(summary.tables["sessions"]["count"].sum()),
     events=lambda batches, _: (conform(batch, COLUMNS).select(*COLUMNS) for batch in batches),
     select=_select,
     span=_find_span,

@@ -56,7 +56,7 @@ def _hash_text(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
-def growth_of(snapshots: pl.DataFrame) -> Growth:
+def subtract_snapshots(snapshots: pl.DataFrame) -> Growth:
     servers: list[list[pl.DataFrame]] = []
     for snapshot in sorted(snapshots.partition_by("snapshot"), key=lambda rows: rows["us"].sum()):
         if server := next((each for each in servers if _is_continued(each[-1], snapshot)), None):

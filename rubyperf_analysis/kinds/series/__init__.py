@@ -8,25 +8,37 @@ import polars as pl
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals, combine_tables
 from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, Metric, first_known
 from rubyperf_analysis.kinds.series import reducing, views
-from rubyperf_analysis.kinds.series.commands import is_ruby, role_of
+from rubyperf_analysis.kinds.series.commands import find_role, is_ruby
 from rubyperf_analysis.kinds.series.tables import COLUMNS, CORES, COUNTERS, SHARES, TABLES
 from rubyperf_analysis.kinds.series.views import (
     Host,
     Pool,
-    application,
-    cores_used,
-    each_capture,
-    host,
+    describe_host,
+    describe_pool,
+    list_app_processes,
+    list_processes,
+    list_queues,
+    list_steps,
     name_sources,
-    over_time,
-    pool,
-    processes,
-    queues,
+    split_captures,
+    sum_cores,
 )
 
 __all__ = [
-    "KIND", "Host", "Pool", "application", "cores_used", "each_capture", "host", "is_ruby", "name_sources", "over_time",
-    "pool", "processes", "queues", "role_of",
+    "KIND",
+    "Host",
+    "Pool",
+    "describe_host",
+    "describe_pool",
+    "find_role",
+    "is_ruby",
+    "list_app_processes",
+    "list_processes",
+    "list_queues",
+    "list_steps",
+    "name_sources",
+    "split_captures",
+    "sum_cores",
 ]  # fmt: skip
 
 _COUNTS = ("gc_count", "major_gc_count", "allocations")
@@ -49,15 +61,15 @@ def _count_samples(summary: Summary) -> int:
 
 
 def _compute_totals(summary: Summary) -> Totals:
-    machine, threads = (asdict(each) if each else {} for each in (host(summary), pool(summary)))
+    machine, threads = (asdict(each) if each else {} for each in (describe_host(summary), describe_pool(summary)))
     gained = views.sum_counter_gains(summary)
     return {
         "samples": _count_samples(summary),
         "duration_s": views.measure_duration_s(summary),
-        "cpus": views.cpus(summary),
+        "cpus": views.count_cpus(summary),
         **{f"cpu_{name}": machine.get(name) for name in SHARES},
         "run_queue": machine.get("run_queue"),
-        "rss_max_bytes": application(summary).select(pl.col("rss_max_bytes").max()).item(),
+        "rss_max_bytes": list_app_processes(summary).select(pl.col("rss_max_bytes").max()).item(),
         **{name: threads.get(name) for name in ("max_threads", "busy_share", "saturated_share", "backlog_max")},
         **{name: int(gained[name]) if name in gained else None for name in _COUNTS},
         "gc_s": gained.get("gc_s"),
@@ -75,10 +87,10 @@ def _round_known(value: float | None) -> int | None:
 
 
 def _list_extras(summary: Summary) -> Iterator[Extra]:
-    if (rows := queues(summary)).height:
+    if (rows := list_queues(summary)).height:
         yield Extra("queues", "Job queues", rows.with_columns(pl.col("queue").fill_null("(all)")), tuple(rows.columns))
-    if 1 < summary.tables["captures"].height <= _MOST_SOURCES and (host(summary) or pool(summary)):
-        parts = each_capture(summary)
+    if 1 < summary.tables["captures"].height <= _MOST_SOURCES and (describe_host(summary) or describe_pool(summary)):
+        parts = split_captures(summary)
         each = [
             {"source": name, **_compute_totals(part)} for part, name in zip(parts, name_sources(parts), strict=True)
         ]
@@ -87,7 +99,7 @@ def _list_extras(summary: Summary) -> Iterator[Extra]:
 
 
 def _write_notes(summary: Summary) -> Iterator[str]:
-    rows, captures = processes(summary), summary.tables["captures"]
+    rows, captures = list_processes(summary), summary.tables["captures"]
     if rows["cpu_cores"].count():
         yield "A process's CPU is in cores, where 1 is all of one CPU. The host's is a share of all its CPUs."
     if rows["wait_cores"].count():
@@ -98,11 +110,11 @@ def _write_notes(summary: Summary) -> Iterator[str]:
         yield "The total RSS max is that of the largest Ruby process."
     if rows["rss_growth_bytes"].count():
         yield "Growth is the rise of the level that memory falls back to, so it can differ from last less first."
-    if pool(summary):
+    if describe_pool(summary):
         yield "Puma's backlog leaves out requests that wait in the socket. The saturated share is the better sign."
     if views.find_highest(summary, "swap_in_bytes") or views.find_highest(summary, "swap_out_bytes"):
         yield "Swap in and swap out are means for each second."
-    if captures.height > 1 and host(summary):
+    if captures.height > 1 and describe_host(summary):
         yield "The shares in the totals are means over all files, in which one busy host can hide."
     if summary.tables["processes"]["pid"].is_duplicated().any() and not views.are_side_by_side(summary):
         yield "A pid that is in several files has one row. If the files are of different hosts, read each alone."
@@ -129,14 +141,14 @@ KIND = Kind(
     reduce=reducing.reduce,
     merge=lambda summaries: combine_tables(TABLES, summaries),
     totals=_compute_totals,
-    rows=processes,
+    rows=list_processes,
     size=_count_samples,
     events=reducing.clean_events,
     select=reducing.select,
     extras=lambda summary: list(_list_extras(summary)),
     for_text=_name_hosts,
     notes=lambda summary: list(_write_notes(summary)),
-    for_saving=reducing.for_saving,
+    for_saving=reducing.cut_for_saving,
     by_file=FileView(
         shown=("samples", "cpu_user_share", "cpu_system_share", "cpu_steal_share", "rss_max_bytes", "saturated_share"),
         judged={"cpu_system_share": 0.1, "cpu_steal_share": 0.1, "rss_max_bytes": 100e6, "saturated_share": 0.25},

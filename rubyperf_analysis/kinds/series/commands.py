@@ -35,7 +35,7 @@ def find_title(command: str) -> str:
     return found[1] if (found := known or launcher) else "(unnamed)"
 
 
-def role_of(title: pl.Expr) -> pl.Expr:
+def find_role(title: pl.Expr) -> pl.Expr:
     """`web`, `jobs`, `database` or `other`. A Ruby process that shows only as `ruby` or `bundle` is the last."""
     roles = (
         pl.when(title.str.contains(f"^(?:(?:{_LAUNCHER}) )?(?:{programs})(?:[ :+-]|$)")).then(pl.lit(role))

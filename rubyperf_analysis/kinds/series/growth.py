@@ -10,7 +10,7 @@ import polars as pl
 QUARTERS = 4
 
 
-def floors(steps: pl.DataFrame) -> pl.DataFrame:
+def find_floors(steps: pl.DataFrame) -> pl.DataFrame:
     """For each pid of one capture with enough readings of memory: its `floors`, as a list, and its `range`."""
     memory = steps.filter(metric="rss_bytes").filter(pl.len().over("pid") >= QUARTERS)
     quarter = pl.int_range(pl.len()).over("pid") * QUARTERS // pl.len().over("pid")
@@ -25,4 +25,6 @@ def floors(steps: pl.DataFrame) -> pl.DataFrame:
 def growth(steps: pl.DataFrame) -> pl.DataFrame:
     """The first floor and the last lie three quarters apart, so their difference is scaled up to the whole."""
     rise = (pl.col("floors").list.last() - pl.col("floors").list.first()) * QUARTERS / (QUARTERS - 1)
-    return floors(steps).select("pid", rss_growth_bytes=rise.clip(-pl.col("range"), "range").round().cast(pl.Int64))
+    return find_floors(steps).select(
+        "pid", rss_growth_bytes=rise.clip(-pl.col("range"), "range").round().cast(pl.Int64)
+    )

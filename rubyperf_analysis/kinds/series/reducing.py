@@ -137,7 +137,7 @@ def _list_steps(events: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def for_saving(summary: Summary) -> Tables:
+def cut_for_saving(summary: Summary) -> Tables:
     """Only the host and the largest processes keep their course over time. Every total stays as it is."""
     steps = summary.tables["steps"]
     peaks = steps.filter(metric="rss_bytes").group_by("capture", "pid").agg(pl.col("high").max())

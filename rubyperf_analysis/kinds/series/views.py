@@ -63,7 +63,7 @@ class Pool:
 
 
 @once_per_summary
-def each_capture(summary: Summary) -> list[Summary]:
+def split_captures(summary: Summary) -> list[Summary]:
     """One summary for each file, or each dyno in a file, since each may be of another host than the next."""
     parts = []
     for capture in _order_captures(summary)["capture"]:
@@ -74,7 +74,7 @@ def each_capture(summary: Summary) -> list[Summary]:
 
 
 def name_sources(parts: Sequence[Summary]) -> list[str]:
-    """For those of `each_capture`: the hosts that they name if these differ, else their paths from where they part."""
+    """For those of `split_captures`: their hosts if these differ, else their paths less the folder they share."""
     hosts = [part.tables["captures"]["host"].item() or "" for part in parts]
     if all(hosts) and len(set(hosts)) == len(parts):
         return hosts
@@ -118,13 +118,13 @@ def _sum_up_host(summary: Summary) -> dict[str, dict[str, float]]:
     return {row["metric"]: row for row in figures.to_dicts()}
 
 
-def cpus(summary: Summary) -> int | None:
+def count_cpus(summary: Summary) -> int | None:
     """Also known from pidstat, which has no line for the host. None where files disagree."""
     counts = summary.tables["captures"]["cpus"].unique()
     return counts.item() if counts.len() == 1 else None
 
 
-def host(summary: Summary) -> Host | None:
+def describe_host(summary: Summary) -> Host | None:
     """None if the capture has no figures of the host as a whole."""
     known = _sum_up_host(summary)
     taken = {
@@ -133,10 +133,10 @@ def host(summary: Summary) -> Host | None:
         "free_bytes": "low",
     }
     figures = {name: known[name][how] if name in known else None for name, how in taken.items()}
-    return Host(cpus(summary), **figures) if known.keys() & taken.keys() else None
+    return Host(count_cpus(summary), **figures) if known.keys() & taken.keys() else None
 
 
-def pool(summary: Summary) -> Pool | None:
+def describe_pool(summary: Summary) -> Pool | None:
     known = _sum_up_host(summary)
     if "saturated" not in known:
         return None
@@ -154,7 +154,7 @@ def find_highest(summary: Summary, metric: str) -> float | None:
     return _sum_up_host(summary).get(metric, {}).get("high")
 
 
-def queues(summary: Summary) -> pl.DataFrame:
+def list_queues(summary: Summary) -> pl.DataFrame:
     """One row for each job queue, the slowest first. A null `queue` stands for all of them together."""
     table = summary.tables.get("queues", pl.DataFrame(schema=tables.QUEUES.schema))
     rows = table.join(_order_captures(summary), on="capture").sort("order").group_by("queue").agg(tables.QUEUE_FIGURES)
@@ -162,7 +162,7 @@ def queues(summary: Summary) -> pl.DataFrame:
 
 
 @once_per_summary
-def processes(summary: Summary) -> pl.DataFrame:
+def list_processes(summary: Summary) -> pl.DataFrame:
     """One row for each pid: Ruby's first, and then by memory and CPU.
 
     `cpu_cores` and the like are means from the process's first sample to its last, and `seen_share` is the part of the
@@ -172,8 +172,8 @@ def processes(summary: Summary) -> pl.DataFrame:
     if not are_side_by_side(summary):
         rows = _sum_up_processes(summary)
     else:
-        # Each host's share of all samples, so that `cores_used` gives the mean host.
-        parts, samples = each_capture(summary), summary.tables["captures"]["samples"].sum()
+        # Each host's share of all samples, so that `sum_cores` gives the mean host.
+        parts, samples = split_captures(summary), summary.tables["captures"]["samples"].sum()
         rows = pl.concat(
             _sum_up_processes(part).with_columns(
                 (pl.col("seen_share") * part.tables["captures"]["samples"].sum() / samples).round(6),
@@ -214,20 +214,20 @@ def _sum_up_processes(summary: Summary) -> pl.DataFrame:
     named = summary.tables["processes"].group_by("pid").agg(pl.col("command", "rss_growth_bytes").max())
     rows = named.join(figures, on="pid").join(seen, on="pid")
     title = pl.col("command")
-    return rows.with_columns(is_ruby=commands.is_ruby(title), role=commands.role_of(title)).select(
+    return rows.with_columns(is_ruby=commands.is_ruby(title), role=commands.find_role(title)).select(
         *("pid", "command", "is_ruby", "role", *CORES, "observed_s", "seen_share"),
         *("rss_first_bytes", "rss_last_bytes", "rss_max_bytes", "rss_growth_bytes"),
     )
 
 
-def application(summary: Summary) -> pl.DataFrame:
-    """The rows of `processes` that are Ruby's, or all of them if none is known to be."""
-    rows = processes(summary)
+def list_app_processes(summary: Summary) -> pl.DataFrame:
+    """The rows of `list_processes` that are Ruby's, or all of them if none is known to be."""
+    rows = list_processes(summary)
     return rows.filter("is_ruby") if rows["is_ruby"].any() else rows
 
 
-def cores_used(rows: pl.DataFrame, column: str = "cpu_cores") -> float | None:
-    """By these rows of `processes` together. A worker and the one that replaced it count as one."""
+def sum_cores(rows: pl.DataFrame, column: str = "cpu_cores") -> float | None:
+    """By these rows of `list_processes` together. A worker and the one that replaced it count as one."""
     return float((rows[column] * rows["seen_share"]).sum()) if rows[column].count() else None
 
 
@@ -239,7 +239,7 @@ def sum_counter_gains(summary: Summary) -> dict[str, float]:
     return dict(gains.group_by("metric").agg(pl.col("gain").sum().round(6)).rows())
 
 
-def over_time(summary: Summary) -> pl.DataFrame:
+def list_steps(summary: Summary) -> pl.DataFrame:
     """Means over each step, for the host (a null `pid`) and each process. `rss_bytes` is the step's highest.
 
     `capture` numbers the files from 0, earliest first. `second` counts from the file's first sample, and `clock_s` from

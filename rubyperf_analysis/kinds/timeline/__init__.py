@@ -28,10 +28,10 @@ from rubyperf_analysis.kinds.base import Extra, Summary, Totals, sum_known
 from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, first_known
 from rubyperf_analysis.kinds.selecting import plain_thread_name
 from rubyperf_analysis.kinds.timeline import reducing
-from rubyperf_analysis.kinds.timeline.contention import main_holders
-from rubyperf_analysis.kinds.timeline.tables import STATE, STATES, TABLES, for_saving, merge, seconds
+from rubyperf_analysis.kinds.timeline.contention import add_main_holders
+from rubyperf_analysis.kinds.timeline.tables import STATE, STATES, TABLES, cut_for_saving, merge, to_seconds
 
-__all__ = ["KIND", "STATE", "STATES", "GcTime", "gc_time", "main_holders"]
+__all__ = ["KIND", "STATE", "STATES", "GcTime", "add_main_holders", "measure_gc"]
 
 _TID = pl.col("tid").cast(pl.String)
 _ROW_NAMES = (plain_thread_name(pl.col("thread_name")).fill_null(_TID), pl.col("thread_name"), _TID)
@@ -52,7 +52,7 @@ class GcTime:
     """Up to ten pauses, longest first."""
 
 
-def gc_time(summary: Summary) -> GcTime | None:
+def measure_gc(summary: Summary) -> GcTime | None:
     """None if the capture logs no GC."""
     traces, threads = summary.tables["traces"], summary.tables["threads"]
     if traces["gc_pauses"].has_nulls():
@@ -71,12 +71,12 @@ def gc_time(summary: Summary) -> GcTime | None:
 
 
 def _find_doubt(summary: Summary, column: str, _rows: pl.DataFrame | None, _limit: float) -> Doubt | None:
-    return Doubt(_GC_UNKNOWN) if column == "gc_s" and gc_time(summary) is None else None
+    return Doubt(_GC_UNKNOWN) if column == "gc_s" and measure_gc(summary) is None else None
 
 
 def _compute_totals(summary: Summary) -> Totals:
     threads = summary.tables["threads"]
-    states = threads.select(sum_known(f"{state}_ns") for state in STATES).select(map(seconds, STATES))
+    states = threads.select(sum_known(f"{state}_ns") for state in STATES).select(map(to_seconds, STATES))
     duration_s = int(summary.tables["traces"]["duration_ns"].sum()) / 1e9
     return {"threads": threads.height, "duration_s": duration_s, **states.row(0, named=True)}
 
@@ -97,8 +97,10 @@ def _select_source(summary: Summary) -> list[pl.Expr]:
 def _rank_threads(summary: Summary) -> pl.DataFrame:
     busy_ns = pl.sum_horizontal("running_ns", "gc_ns", "wants_gvl_ns")
     ranked = summary.tables["threads"].sort(-busy_ns, "trace", "tid")
-    percentiles = map(seconds, ("wait_p50", "wait_p99", "wait_max"))
-    return ranked.select(*_select_source(summary), "tid", "thread_name", *map(seconds, STATES), "waits", *percentiles)
+    percentiles = map(to_seconds, ("wait_p50", "wait_p99", "wait_max"))
+    return ranked.select(
+        *_select_source(summary), "tid", "thread_name", *map(to_seconds, STATES), "waits", *percentiles
+    )
 
 
 def _list_extras(summary: Summary) -> list[Extra]:
@@ -124,13 +126,18 @@ def _rank_blame(summary: Summary) -> pl.DataFrame:
         blame = blame.join(names, on=("trace", f"{role}_tid"), how="left")
     name = pl.when(pl.col("holder_tid").is_null()).then(pl.lit("(other threads)")).otherwise("holder_name")
     return blame.sort(-pl.col("held_ns"), "trace", "victim_tid", "holder_tid").select(
-        *_select_source(summary), "victim_tid", "victim_name", "holder_tid", holder_name=name, seconds=seconds("held")
+        *_select_source(summary),
+        "victim_tid",
+        "victim_name",
+        "holder_tid",
+        holder_name=name,
+        seconds=to_seconds("held"),
     )
 
 
 def _write_notes(summary: Summary) -> list[str]:
     traces, names = summary.tables["traces"], _name_traces(summary)
-    notes = [] if gc_time(summary) else [_GC_UNKNOWN]
+    notes = [] if measure_gc(summary) else [_GC_UNKNOWN]
     if summary.tables["threads"].height > 1:
         notes.append(
             "Times add up over threads, so they can exceed the duration. Only `wants GVL` is spent queueing for "
@@ -162,13 +169,13 @@ KIND = Kind(
     events=reducing.events,
     extras=_list_extras,
     notes=_write_notes,
-    for_saving=for_saving,
+    for_saving=cut_for_saving,
     size=lambda summary: summary.tables["threads"].height,
     select=reducing.select,
     by_file=FileView(("threads", "duration_s", "running_s", "wants_gvl_s", "gc_s"), {"wants_gvl_s": 0.1, "gc_s": 0.1}),
     headline=Headline(first_known(_compute_totals, "wants_gvl_s"), shortest_limit_s=0.1),
     names=_ROW_NAMES,
-    budget_totals=lambda summary: {"gc_share": gc.share if (gc := gc_time(summary)) else None},
+    budget_totals=lambda summary: {"gc_share": gc.share if (gc := measure_gc(summary)) else None},
     drivers={"gc_share": "gc_s"},
     behind=_explain_breach,
     doubt=_find_doubt,

@@ -112,7 +112,7 @@ def _sum_by_running_totals(spans: pl.DataFrame, holds: pl.DataFrame) -> list[pl.
     return parts
 
 
-def main_holders(events: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+def add_main_holders(events: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     """Add `holder_tid`, `holder_name` and `held_s` to spans: who held the lock longest in each, and for how long.
 
     `events` are all those of one trace. `spans` are any rows with `start_s` and `end_s`, such as waits or time bins.
@@ -159,11 +159,11 @@ def find_stalls(waits: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
         .select("tid", "start_ns", "end_ns", "holder_tid", slice_us=round_to_us(pl.col("slice_ns")))
     )
     # A thread that writes to a socket wants the lock straight back too, but not after the same time again and again.
-    _, share = timeslice(found.with_columns(count=1))
+    _, share = find_timeslice(found.with_columns(count=1))
     return found if share >= _SHARE_AT_TIMESLICE else found.clear()
 
 
-def timeslice(stalled: pl.DataFrame) -> tuple[int, float]:
+def find_timeslice(stalled: pl.DataFrame) -> tuple[int, float]:
     """The `slice_us` that takes the most time, given each one's `count`, and the share of time within a tenth of it."""
     times = stalled.group_by("slice_us").agg(us=(pl.col("slice_us") * pl.col("count")).sum()).rows()
     usual_us, most_us = max(times, key=lambda pair: (pair[1], pair[0]), default=(0, 0))

@@ -15,7 +15,7 @@ from rubyperf_analysis.kinds.timeline.tables import (
     SLICES,
     STATES,
     TABLES,
-    seconds,
+    to_seconds,
 )
 from rubyperf_analysis.source.reading import Reading
 
@@ -51,7 +51,7 @@ def events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.Dat
     names = _name_threads(listings).with_columns(pl.col("thread_name").cast(pl.Categorical))
     named = slices.join(names, on="tid", how="left", maintain_order="left")
     yield named.sort("start_ns", "tid", maintain_order=True).select(
-        "tid", "thread_name", "state", seconds("start"), seconds("end"), seconds("duration", LENGTH_NS)
+        "tid", "thread_name", "state", to_seconds("start"), to_seconds("end"), to_seconds("duration", LENGTH_NS)
     )
 
 

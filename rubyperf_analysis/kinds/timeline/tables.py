@@ -19,7 +19,7 @@ IS_HOLD = (pl.col("state") == "running") | (pl.col("state") == "gc")
 _SAVED_HOLDERS = 8
 
 
-def seconds(name: str, ns: pl.Expr | None = None) -> pl.Expr:
+def to_seconds(name: str, ns: pl.Expr | None = None) -> pl.Expr:
     """`NAME_s` from `NAME_ns`. Rounded because Polars divides by multiplying, which leaves digits of noise."""
     return ((pl.col(f"{name}_ns") if ns is None else ns) / 1e9).round(9).alias(f"{name}_s")
 
@@ -92,6 +92,6 @@ def keep_main_holders(blame: pl.DataFrame, count: int, by: Sequence[str]) -> pl.
     return ranked.with_columns(named).group_by(*by, "holder_tid").agg(pl.col("held_ns").sum())
 
 
-def for_saving(summary: Summary) -> Tables:
+def cut_for_saving(summary: Summary) -> Tables:
     blame = keep_main_holders(summary.tables["blame"], _SAVED_HOLDERS, ("trace", "victim_tid"))
     return {**summary.tables, "blame": blame}

@@ -10,7 +10,7 @@ from rubyperf_analysis.formats.rails import details as rails
 
 
 def fingerprint(statement, **options):
-    return sql.fingerprints(pl.Series([statement]), **options).item()
+    return sql.make_fingerprints(pl.Series([statement]), **options).item()
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_no_value_is_kept_wherever_it_stands_and_however_it_is_quoted():
     cut = [each[: pick.randrange(len(each))] for each in statements]
     bare = ["SET ROLE marker", "USE marker", "CREATE SCHEMA marker", "PREPARE TRANSACTION marker", "LISTEN marker"]
     for texts in (statements, cut, bare):
-        kept = sql.fingerprints(pl.Series(texts))
+        kept = sql.make_fingerprints(pl.Series(texts))
         assert [text for text, each in zip(texts, kept, strict=True) if "mark" in each.lower()] == []
 
 
@@ -114,7 +114,7 @@ def test_in_mysql_an_escaped_quote_loses_nothing():
     ],
 )
 def test_the_table_of_a_statement(statement, table):
-    assert sql.table_of(fingerprint(statement)) == table
+    assert sql.find_table(fingerprint(statement)) == table
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 import rubyperf_analysis as rp
 from rubyperf_analysis.common.errors import ReaderFault
-from rubyperf_analysis.kinds.profile import share_under
+from rubyperf_analysis.kinds.profile import measure_share
 from tests.helpers import DATA, refusal, row, summarize
 
 STORY = DATA / "perf/story"
@@ -54,7 +54,7 @@ def test_shares_agree_with_the_samples_of_the_same_recording():
 
 def test_graphs_give_a_close_lower_bound():
     patterns = ("^path_lookupat$", "^lookup_fast$")
-    bound, truth = (share_under(summary_of(path), *patterns).share for path in (REPORT, SCRIPT))
+    bound, truth = (measure_share(summary_of(path), *patterns).share for path in (REPORT, SCRIPT))
     assert 0.9 * truth < bound <= truth + 1e-4
 
 
