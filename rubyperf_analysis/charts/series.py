@@ -25,7 +25,7 @@ from rubyperf_analysis.charts.rows import describe_top
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.kinds import series
-from rubyperf_analysis.kinds.series.views import name_sources
+from rubyperf_analysis.kinds.series import name_sources
 from rubyperf_analysis.loading.captures import Capture
 
 _CLOCKS = ("capture", "second", "sample")
