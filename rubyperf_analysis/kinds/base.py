@@ -119,11 +119,10 @@ def _number_texts(table: pl.DataFrame, columns: Iterable[str]) -> pl.DataFrame:
 def conform(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
     """Give a frame the schema's columns and types, null where it has none. Its other columns follow."""
     present = {column.name: column for column in frame}
+    if lacking := [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in present]:
+        present |= pl.DataFrame(height=frame.height).with_columns(lacking).to_dict()
     # Series by series, since planning a query costs more than most of these casts.
-    typed = [
-        _cast_column(present.pop(name), dtype) if name in present else pl.Series(name, dtype=dtype).clear(frame.height)
-        for name, dtype in schema.items()
-    ]
+    typed = [_cast_column(present.pop(name), dtype) for name, dtype in schema.items()]
     return pl.DataFrame([*typed, *present.values()])
 
 

@@ -34,6 +34,10 @@ class OnDemand(Sequence[Summary]):
     def _made(self) -> tuple[Summary, ...]:
         return tuple(self.make())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A failed gate's captures are pickled for its report, and a function cannot be."""
+        return tuple, (self._made,)
+
     def __len__(self) -> int:
         return self.length
 
