@@ -51,7 +51,7 @@ def command(
     if json and markdown:
         raise UsageError("--json and --markdown exclude each other. Choose one.")
     incident = read_incident(
-        inputs(paths), inputs(before) if before else [], policy, replace(options, keeps_sample=False)
+        inputs(paths), inputs(before) if before else [], policy, replace(options, keeps_sample=False, keeps_trend=False)
     )
     # On a terminal, people look at their own logs.
     is_private = show_private or not (json or markdown)

@@ -58,7 +58,7 @@ def command(
     """
     if json and markdown:
         raise UsageError("--json and --markdown exclude each other. Choose one.")
-    options = replace(options, keeps_requests=True, keeps_sample=False)
+    options = replace(options, keeps_requests=True, keeps_sample=False, keeps_trend=False)
     captures = read(inputs(paths), options, scheduler, keep_runs=False)
     with working("Joining the logs"):
         table, by = request_table(captures), tuple(dict.fromkeys(by))

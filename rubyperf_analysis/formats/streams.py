@@ -71,9 +71,13 @@ def _find_producers_in_head(text: str, log_format: str | None, log_keys: str | N
     found = []
     if log_format and (fits := nginx.fit(log_format, lines)).any():
         found, lines = [nginx.PRODUCER], lines.filter(~fits)
-    likely = [
-        each for each in _list_producers(log_keys) if each not in found and any(word in text for word in each.words)
-    ]
+    others = [each for each in _list_producers(log_keys) if each not in found]
+    words = set(
+        pl.Series([text])
+        .str.extract_many([word for each in others for word in each.words], overlapping=True)[0]
+        .unique()
+    )
+    likely = [each for each in others if words.intersection(each.words)]
     found += _find_producers(lines, likely)
     # Beside another program, a line with a path and a status may be that program's call to some service.
     return found or ([nginx.PRODUCER] if nginx.sniff(text) else [])

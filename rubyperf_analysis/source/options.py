@@ -29,6 +29,8 @@ class ReadOptions:
     """Where names stand in the paths of the whole incident. One customer's requests alone would not show it."""
     keeps_sample: bool = True
     """A sample of single requests is kept, which only charts use."""
+    keeps_trend: bool = True
+    """Times are added up by the second, to find a latency shift. Episodes, where they are sought, say more."""
 
     def narrowed(self, selection: Selection) -> "ReadOptions":
         return replace(self, selection=self.selection.narrowed(selection))

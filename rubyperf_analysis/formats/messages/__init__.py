@@ -209,15 +209,21 @@ def _extract_first(text: pl.Expr, patterns: Sequence[str]) -> pl.Expr:
     return pl.coalesce(text.str.extract(pattern) for pattern in patterns)
 
 
-def _find_first_match(text: pl.Expr, patterns: Sequence[str]) -> pl.Expr:
-    return pl.coalesce(pl.when(text.str.contains(pattern)).then(index) for index, pattern in enumerate(patterns))
+def _find_first_match(texts: pl.Series, patterns: Sequence[str]) -> pl.Series:
+    """The number of the first pattern that each text holds. Most hold none, and one search shows that."""
+    any_pattern = re.sub(r"\?P<\w+>", "?:", "|".join(f"(?:{each})" for each in patterns))
+    if not texts.str.contains(any_pattern).any():
+        return pl.Series(dtype=pl.Int32).clear(texts.len())
+    text = pl.first()
+    numbers = pl.coalesce(pl.when(text.str.contains(pattern)).then(index) for index, pattern in enumerate(patterns))
+    return texts.to_frame().select(numbers).to_series()
 
 
 def _split_prefixes(lines: pl.DataFrame) -> pl.DataFrame:
     """Add `text`, the message itself, and what its prefix or its JSON record says."""
     layouts = [r'^\{".*"(?:msg|message|status|lvl)":', *(f"^{prefix}" for _, prefix in _PREFIXES), ""]
     parts = [lines.clear()]
-    for (index,), rows in lines.with_columns(layout=_find_first_match(_LINE, layouts)).group_by("layout"):
+    for (index,), rows in lines.with_columns(layout=_find_first_match(lines["line"], layouts)).group_by("layout"):
         if index == 0:
             rows = rows.with_columns(**_read_json())
         else:
@@ -283,7 +289,7 @@ def _place_in_time(lines: pl.DataFrame) -> pl.DataFrame:
 
 def _classify(texts: pl.DataFrame) -> pl.DataFrame:
     """Keep the texts that are messages, each with its pattern and topic."""
-    texts = texts.with_columns(shape=_find_first_match(_TEXT, [f"^(?:{each.text})" for each in SHAPES]))
+    texts = texts.with_columns(shape=_find_first_match(texts["text"], [f"^(?:{each.text})" for each in SHAPES]))
     parts = [_classify_errors(texts.filter(pl.col("shape").is_null()))]
     for (index,), rows in texts.drop_nulls("shape").group_by("shape"):
         shape = SHAPES[index]
@@ -311,8 +317,8 @@ def _classify_errors(texts: pl.DataFrame) -> pl.DataFrame:
         .filter(pl.col("exception").is_not_null() | (pl.col("is_severe") & _TEXT.str.contains(r"^[^/]")))
         .filter(~_TEXT.str.contains(r"^[^ ]+(?: \([0-9.]+\) [^ ]+)?:[0-9]+:in [^ ]+(?: .*')?$"))
         .with_columns(unquoted=unquoted)
-        .with_columns(phrase=_find_first_match(pl.col("unquoted"), [each.text for each in PHRASES]))
     )
+    errors = errors.with_columns(phrase=_find_first_match(errors["unquoted"], [each.text for each in PHRASES]))
 
     def of_phrase(values: list[str]) -> pl.Expr:
         return pl.col("phrase").replace_strict(dict(enumerate(values)), default=None, return_dtype=pl.String)

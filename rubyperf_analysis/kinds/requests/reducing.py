@@ -89,7 +89,7 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
 
     with contextlib.ExitStack() as stack:
         for batch in _join_batches(map(take_details, ahead(batches))):
-            for name, table in tables_of(batch, bin_s).items():
+            for name, table in tables_of(batch, bin_s if reading.options.keeps_trend else None).items():
                 pending[name].append(table)
             if not _is_crowded(pending):
                 continue

@@ -140,10 +140,10 @@ def keep_counted_columns(requests: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def tables_of(requests: pl.DataFrame, bin_s: int) -> Tables:
+def tables_of(requests: pl.DataFrame, bin_s: int | None) -> Tables:
     """Reduce one batch. It needs `method`, `endpoint`, `static`, `latency_s`, and what `with_status` adds.
 
-    `endpoints` lacks the counters that the log's fields cannot raise.
+    `endpoints` lacks the counters that the log's fields cannot raise. Without `bin_s` there is no trend.
     """
     has = set(requests.columns)
     frame = requests.lazy().with_columns(outcome=OUTCOME, us=microseconds(pl.col("latency_s")))
@@ -156,8 +156,10 @@ def tables_of(requests: pl.DataFrame, bin_s: int) -> Tables:
         "latencies": frame.group_by(*KEY, "outcome", "us").len("count"),
         "endpoints": frame.with_columns(**counters).group_by(KEY).agg(**sums),
     }
+    instant = pl.col("time").cast(pl.Int64)
     if "time" in has:
-        instant = pl.col("time").cast(pl.Int64)
+        plans["span"] = frame.select(first_us=instant.min(), last_us=instant.max())
+    if "time" in has and bin_s:
         level = ((pl.col("us") / 1000).log1p() * 1000).cast(pl.Int64)
         is_served = (pl.col("outcome") == SERVED) | pl.col("status").is_in(_TIMED_OUT)
         served = frame.filter(is_served, pl.col("us").is_not_null(), instant.is_not_null())
@@ -166,7 +168,6 @@ def tables_of(requests: pl.DataFrame, bin_s: int) -> Tables:
             .group_by(*KEY, "second")
             .agg(pl.col("us", "level", "level2").sum(), count=pl.len())
         )
-        plans["span"] = frame.select(first_us=instant.min(), last_us=instant.max())
     return dict(zip(plans, pl.collect_all(plans.values()), strict=True))
 
 
