@@ -18,7 +18,7 @@ Totals = dict[str, int | float | None]
 Reader = Callable[[Reading], Iterator[pl.DataFrame]]
 Span = tuple[int, int]
 """The first and the last event, in microseconds since 1970."""
-_MANY_ROWS = 10_000
+_MANY_ROWS, _SAMPLED_ROWS = 10_000, 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +112,11 @@ class Table:
 
 def _number_texts(table: pl.DataFrame, columns: Iterable[str]) -> pl.DataFrame:
     """As Enums in the order of the alphabet, texts that recur are grouped and sorted in a third of the time."""
-    texts = {name: table[name].unique().drop_nulls() for name in columns if table.schema[name] == pl.String}
-    return table.cast({name: pl.Enum(each.sort()) for name, each in texts.items() if 4 * each.len() < table.height})
+    sample = table.gather_every(table.height // _SAMPLED_ROWS + 1)
+    texts = [
+        name for name in columns if table.schema[name] == pl.String and 2 * sample[name].n_unique() < sample.height
+    ]
+    return table.cast({name: pl.Enum(table[name].unique().drop_nulls().sort()) for name in texts})
 
 
 def conform(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:

@@ -51,7 +51,7 @@ ROUTES = [
 
 
 def fold(paths, **columns):
-    return Endpoints(()).added_to(pl.DataFrame({"uri": paths, **columns}))["endpoint"].to_list()
+    return Endpoints(()).add_columns(pl.DataFrame({"uri": paths, **columns}))["endpoint"].to_list()
 
 
 @pytest.mark.parametrize(("path", "endpoint"), [*VALUES.items(), *zip(ROUTES, ROUTES, strict=True)])

@@ -57,9 +57,10 @@ class Endpoints:
 
     def _forget_paths(self) -> None:
         self._paths = pl.Categories.random()
+        self._holder = pl.Series(dtype=pl.Categorical(self._paths))
+        """Polars empties categories that no column has."""
         self._named = pl.DataFrame(schema={"endpoint": pl.Categorical(pl.Categories.random()), "static": pl.Boolean})
-        """A row for each of `_paths`, which that column keeps alive."""
-        self._named = self._named.with_columns(path=pl.lit(None, pl.Categorical(self._paths)))
+        """A row for each of `_paths`."""
 
     def add_columns(self, requests: pl.DataFrame) -> pl.DataFrame:
         """Add `endpoint` and `static`, and make `method` one of a bounded set."""
@@ -79,11 +80,10 @@ class Endpoints:
             named = {
                 "endpoint": _fold_paths(new, self._groups, labels=not has_method),
                 "static": new.str.contains(_STATIC) & ~new.str.starts_with("/rails/active_storage/"),
-                "path": new,
             }
             self._named = pl.concat([self._named, pl.DataFrame(named).cast(self._named.schema)])
         places = keyed.drop_in_place("_path").to_physical()
-        return keyed.hstack(self._named.drop("path")[places])
+        return keyed.hstack(self._named[places])
 
 
 def _fold_paths(paths: pl.Series, groups: Sequence[str], *, labels: bool) -> pl.Series:
