@@ -42,8 +42,10 @@ def _sniff(head: Head) -> Match:
     lines, count = _find_stack_lines(head)
     # A user agent has semicolons too, but with a space after each.
     stacks = [line for line in lines if re.search(r"\S;\S|\.rb:\d+\s+\d+$", line) and " HTTP/" not in line]
+    # Most lines end in a count, but for a prompt or two. Many stacks may be of one frame, and have no semicolon.
     if not stacks or len(stacks) < len(lines) / 5 or len(lines) < 0.6 * (count - 2):
         return Match.NO
+    # Real stacks share their roots.
     roots = {line.partition(";")[0] for line in stacks}
     return Match.SURE if len(roots) <= len(stacks) / 2 else Match.PLAUSIBLE
 

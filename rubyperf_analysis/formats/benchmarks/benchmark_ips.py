@@ -54,6 +54,7 @@ def _build_measurement(name: str, rate: float, rate_stddev: float | None, iterat
 
 
 def _count_batches(measurement: Measurement, cycles: float | None) -> None:
+    """`cycles` is the size of a batch. One batch alone gives no spread."""
     if measurement.iterations and cycles and 1 <= cycles <= measurement.iterations / 1.5:
         measurement.samples = round(measurement.iterations / cycles)
 

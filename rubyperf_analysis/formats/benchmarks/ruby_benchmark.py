@@ -21,6 +21,8 @@ from rubyperf_analysis.formats.benchmarks.measurements import UNLABELLED, Report
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
+_LINES_PER_RESULT = 4
+"""At most, in a long file that holds nothing else: a rehearsal and the headers take the other lines."""
 _TIME = r"\d{1,5}\.\d{6}"
 # From 100 seconds on, the first column touches the label.
 _RESULT = Regex(rf"((?<!\S){_TIME}|\d{{3}}\.\d{{6}})\s++({_TIME})\s++{_TIME}\s++\(\s*+({_TIME})\)$")
@@ -66,7 +68,7 @@ def _sniff(head: Head) -> Match:
     """Never sure, because a traced program may print such lines. Amid long output, a tracer's table may yet follow."""
     lines = shared.find_head_lines(head, "(") if _ENDING.search(head.text) else ()
     results = sum(1 for line in lines if line.endswith(")") and _RESULT.search(line[-80:]))
-    enough = head.text.count("\n") // 4 if len(head.data) == HEAD_BYTES else 0
+    enough = head.text.count("\n") // _LINES_PER_RESULT if len(head.data) == HEAD_BYTES else 0
     return Match.PLAUSIBLE if results > enough else Match.NO
 
 

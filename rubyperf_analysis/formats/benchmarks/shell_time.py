@@ -23,6 +23,8 @@ from rubyperf_analysis.formats.benchmarks.measurements import UNLABELLED, Measur
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
+_LINES_PER_RESULT = 30
+"""At most, in a long file that holds nothing else: `time -v` prints 23."""
 _SECONDS = r"\d{1,9}[.,]\d{2,6}"
 _WITH_UNITS = r"(?:\d{1,6}h ?)?\d{1,6}m ?\d{1,2}(?:[.,]\d{1,6})?s"
 _CLOCK = r"\d{1,6}:\d\d(?:[.,]\d\d|:\d\d(?:[.,]\d\d)?)"
@@ -94,7 +96,7 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
 def _sniff(head: Head) -> Match:
     """Anything can be timed, so this yields to whatever else the file holds, or may hold beyond a long head."""
     results = sum(1 for line in shared.find_head_lines(head, "real", " total", "lapsed") if _find_result(line[-200:]))
-    enough = head.text.count("\n") // 30 if len(head.data) == HEAD_BYTES else 0
+    enough = head.text.count("\n") // _LINES_PER_RESULT if len(head.data) == HEAD_BYTES else 0
     if results <= enough or benchmark_ips.sniff_text(head) or ruby_benchmark.FORMAT.sniff(head):
         return Match.NO
     return Match.PLAUSIBLE

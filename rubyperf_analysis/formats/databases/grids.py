@@ -48,7 +48,7 @@ class Grid:
 def parse_grids(data: bytes, is_wanted: IsWanted) -> Iterator[Grid]:
     """Wrappers are not taken off, since a first cell and its bar look like Docker Compose's prefix."""
     lines = cleaned(data).decode().translate(_PLAIN_BORDERS).split("\n")
-    starts = [index for index, line in enumerate(lines) if _opens_grid(line, is_wanted)]
+    starts = [index for index, line in enumerate(lines) if _is_grid_start(line, is_wanted)]
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
         clocks = (_CLOCK.fullmatch(line[:100]) for line in reversed(lines[max(start - 3, 0) : start]))
         grid = Grid(next((clock[1] for clock in clocks if clock), None))
@@ -61,12 +61,12 @@ def parse_grids(data: bytes, is_wanted: IsWanted) -> Iterator[Grid]:
 def has_grid(data: bytes, is_wanted: IsWanted) -> bool:
     text = cleaned(data[:_OPENING_BYTES]).decode()
     for line in text.split("\n", _OPENING_LINES)[:_OPENING_LINES]:
-        if _opens_grid(line.translate(_PLAIN_BORDERS), is_wanted):
+        if _is_grid_start(line.translate(_PLAIN_BORDERS), is_wanted):
             return not _RECORD.fullmatch(line) or any(grid.rows for grid in parse_grids(data, is_wanted))
     return False
 
 
-def _opens_grid(line: str, is_wanted: IsWanted) -> bool:
+def _is_grid_start(line: str, is_wanted: IsWanted) -> bool:
     if record := _RECORD.fullmatch(line):
         return "1" in record.groups()
     return bool(_HEADER.fullmatch(line)) and is_wanted(_parse_names(line))

@@ -60,7 +60,7 @@ def _add_owners(lines: pl.DataFrame) -> pl.DataFrame:
 def _parse_statements(entries: pl.DataFrame, database: object, reading: Reading) -> pl.DataFrame:
     header, preamble = pl.col("header"), pl.col("preamble")
 
-    def field(label: str, value: str = "[0-9.]+") -> pl.Expr:
+    def extract(label: str, value: str = "[0-9.]+") -> pl.Expr:
         return header.str.extract(f"{label}: +{value}", 0).str.replace(r"^\S+ +", "")
 
     parts = (
@@ -71,10 +71,10 @@ def _parse_statements(entries: pl.DataFrame, database: object, reading: Reading)
     )
     used = preamble.str.extract(r"(?i)use [^;]+", 0).str.slice(4).str.strip_chars("` ")
     stamp_s = preamble.str.extract(r"timestamp=[0-9.]+", 0).str.slice(10).cast(pl.Float64, strict=False)
-    duration = field("Query_time").cast(pl.Float64, strict=False)
+    duration = extract("Query_time").cast(pl.Float64, strict=False)
     # MySQL's ISO time is the end. Without it, `timestamp` is the start in MariaDB, and the end in older MySQL.
     end_s = pl.when(header.str.contains("QC_hit:", literal=True)).then(stamp_s + duration).otherwise(stamp_s)
-    stated = parse_times(parts.select(field("Time", ZONED_TIME)).to_series(), reading)
+    stated = parse_times(parts.select(extract("Time", ZONED_TIME)).to_series(), reading)
     command = header.str.extract(r"# administrator command: [A-Za-z ]+", 0).str.strip_prefix("# ")
     scan = sql.name_full_scan(pl.col("query"), pl.col("table"))
     return parts.hstack(sql.describe_statements(parts["line"], is_mysql=True)).select(
@@ -86,13 +86,13 @@ def _parse_statements(entries: pl.DataFrame, database: object, reading: Reading)
         query=pl.coalesce(command, "query"),
         time=pl.coalesce(stated, (end_s * 1e6).round().cast(pl.Int64, strict=False).cast(pl.Datetime("us", "UTC"))),
         duration_s=duration,
-        lock_s=field("Lock_time").cast(pl.Float64, strict=False),
-        rows_sent=field("Rows_sent").cast(pl.Int64, strict=False),
-        rows_examined=field("Rows_examined").cast(pl.Int64, strict=False),
-        pid=field("(?:Thread_id|Id)").cast(pl.Int64, strict=False),
-        user=field("User@Host", r"[\w.-]+"),
+        lock_s=extract("Lock_time").cast(pl.Float64, strict=False),
+        rows_sent=extract("Rows_sent").cast(pl.Int64, strict=False),
+        rows_examined=extract("Rows_examined").cast(pl.Int64, strict=False),
+        pid=extract("(?:Thread_id|Id)").cast(pl.Int64, strict=False),
+        user=extract("User@Host", r"[\w.-]+"),
         database=pl.coalesce(
-            field("Schema", r"[\w$-]+:?").str.extract("^[^:]+$", 0), used.forward_fill(), pl.lit(database, pl.String)
+            extract("Schema", r"[\w$-]+:?").str.extract("^[^:]+$", 0), used.forward_fill(), pl.lit(database, pl.String)
         ),
         scan=pl.when(header.str.contains("Full_scan: Yes", literal=True)).then(scan),
     )

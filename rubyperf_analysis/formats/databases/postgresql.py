@@ -167,10 +167,10 @@ def _join_entries(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
 
 
 def _parse_prefix(prefix: pl.Expr) -> dict[str, pl.Expr]:
-    def labelled(labels: str) -> pl.Expr:
+    def extract_labelled(labels: str) -> pl.Expr:
         return prefix.str.extract(rf"\b(?:{labels}) ?= ?\x22?(.*?)\x22?(?:,| +\w+ ?=|\]? *(?:{_LEVELS}): $)")
 
-    def known(*values: pl.Expr) -> pl.Expr:
+    def keep_known(*values: pl.Expr) -> pl.Expr:
         value = pl.coalesce(values)
         return pl.when(~value.is_in(["", "[unknown]", "[unknown"])).then(value)
 
@@ -180,9 +180,9 @@ def _parse_prefix(prefix: pl.Expr) -> dict[str, pl.Expr]:
     return {
         "level": prefix.str.extract(r"([A-Z]+): $"),
         "pid": pl.coalesce(pid.cast(pl.Int64, strict=False), session_id, bare_pid.cast(pl.Int64)),
-        "user": known(labelled("user|usr|user_name|u"), prefix.str.extract(r"([\w.-]+)@[\w\[]")),
-        "database": known(labelled("db|database|dbname|d"), prefix.str.extract(r"[\w\]]@([\w.-]+)")),
-        "application": known(labelled("app|appli|application|application_name|a")),
+        "user": keep_known(extract_labelled("user|usr|user_name|u"), prefix.str.extract(r"([\w.-]+)@[\w\[]")),
+        "database": keep_known(extract_labelled("db|database|dbname|d"), prefix.str.extract(r"[\w\]]@([\w.-]+)")),
+        "application": keep_known(extract_labelled("app|appli|application|application_name|a")),
     }
 
 
@@ -275,16 +275,16 @@ def _add_steps(records: pl.DataFrame) -> pl.DataFrame:
 def _add_statement_owners(records: pl.DataFrame) -> pl.DataFrame:
     """The parse, bind and execute records of one statement follow one another in their session."""
 
-    def earlier(value: pl.Expr) -> pl.Expr:
+    def get_earlier(value: pl.Expr) -> pl.Expr:
         return value.shift().over("pid")
 
     step, rank = pl.col("step"), pl.col("step").replace_strict(_STEPS, default=None)
     is_timed = pl.col("duration_s").is_not_null()
-    pause_s = _END_S - pl.col("duration_s").fill_null(0) - earlier(_END_S)
-    follows = (rank > earlier(rank)) & (pl.col("sql") == earlier(pl.col("sql"))) & (step != "statement")
+    pause_s = _END_S - pl.col("duration_s").fill_null(0) - get_earlier(_END_S)
+    follows = (rank > get_earlier(rank)) & (pl.col("sql") == get_earlier(pl.col("sql"))) & (step != "statement")
     # With log_statement, the text is logged at the start and the duration alone at the end.
-    joins = (follows & (pause_s.fill_null(0) <= _LONGEST_PAUSE_S)) | ((step == "bare") & ~earlier(is_timed))
-    joins |= (step == "fetch") & (pl.col("sql") == earlier(pl.col("sql")))
+    joins = (follows & (pause_s.fill_null(0) <= _LONGEST_PAUSE_S)) | ((step == "bare") & ~get_earlier(is_timed))
+    joins |= (step == "fetch") & (pl.col("sql") == get_earlier(pl.col("sql")))
     owners = (
         records.filter(step != "plan")
         .with_columns(joins=joins.fill_null(False))
@@ -350,25 +350,27 @@ def _add_plan_owners(steps: pl.DataFrame) -> pl.DataFrame:
     """A plan repeats the call of its statement that is logged before or after it. Otherwise it is a call itself."""
     is_plan, duration = pl.col("step") == "plan", pl.col("duration_s")
 
-    def neighbour(value: pl.Expr, *, later: bool) -> pl.Expr:
+    def get_neighbour(value: pl.Expr, *, later: bool) -> pl.Expr:
         own = pl.when(~is_plan).then(value)
         return (own.backward_fill() if later else own.forward_fill()).over("pid", "query")
 
     steps = steps.with_columns(
         query=pl.col("query").first().over("owner"), end_s=_END_S, is_run=~pl.col("step").is_in(["parse", "bind"])
     )
-    gaps = [(neighbour(pl.col("end_s"), later=later) - pl.col("end_s")).abs().fill_null(0) for later in (False, True)]
-    misfits = [(neighbour(duration, later=later) - duration).abs() for later in (False, True)]
-    fits_later = (gaps[1] <= _LONGEST_PAUSE_S) & neighbour(pl.col("is_run"), later=True)
-    ends_step = ~neighbour(pl.col("is_run"), later=False) & (gaps[0] - duration <= _LONGEST_PAUSE_S)
+    gaps = [
+        (get_neighbour(pl.col("end_s"), later=later) - pl.col("end_s")).abs().fill_null(0) for later in (False, True)
+    ]
+    misfits = [(get_neighbour(duration, later=later) - duration).abs() for later in (False, True)]
+    fits_later = (gaps[1] <= _LONGEST_PAUSE_S) & get_neighbour(pl.col("is_run"), later=True)
+    ends_step = ~get_neighbour(pl.col("is_run"), later=False) & (gaps[0] - duration <= _LONGEST_PAUSE_S)
     # Within a transaction, a SELECT's plan is logged only when the session binds its next statement.
     fits_earlier = ends_step | (misfits[0] <= _PLAN_SLACK_SHARE * duration + _PLAN_SLACK_S)
     is_later = fits_later & ~(fits_earlier & (misfits[0] < misfits[1])).fill_null(False)
     owner = (
         pl.when(is_plan & is_later)
-        .then(neighbour(pl.col("owner"), later=True))
+        .then(get_neighbour(pl.col("owner"), later=True))
         .when(is_plan & fits_earlier)
-        .then(neighbour(pl.col("owner"), later=False))
+        .then(get_neighbour(pl.col("owner"), later=False))
         .otherwise("owner")
     )
     is_repeat = is_plan & (pl.col("is_run") & ~is_plan).any().over("owner")

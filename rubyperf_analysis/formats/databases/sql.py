@@ -123,9 +123,8 @@ def make_fingerprints(statements: pl.Series, *, is_mysql: bool = False) -> pl.Se
 
 
 def _map_distinct(texts: pl.Series, function: Callable[[str], str | None]) -> pl.Series:
-    distinct = texts.drop_nulls().unique()
-    results = pl.Series([function(text) for text in distinct], dtype=pl.String)
-    return texts.replace_strict(distinct, results, default=None, return_dtype=pl.String)
+    results = {text: function(text) for text in texts.unique() if text is not None}
+    return texts.replace_strict(results, default=None, return_dtype=pl.String)
 
 
 @lru_cache(maxsize=4096)
@@ -236,6 +235,8 @@ def name_full_scan(query: pl.Expr, table: pl.Expr) -> pl.Expr:
 
 def describe_statements(statements: pl.Series, *, is_mysql: bool = False) -> pl.DataFrame:
     """For each statement its `query` and `table`, and the `action` and `caller` that Rails' query comment names."""
+    if not statements.count():  # as for the locks and errors of most logs, where the patterns would cost 8 ms each
+        return pl.DataFrame(dict.fromkeys(("query", "table", "action", "caller"), statements))
     query = make_fingerprints(statements, is_mysql=is_mysql)
     # Rails puts its comment at either end. One in the middle could be within a user's string.
     at_start = statements.str.extract(r"^\s*/\*[^*]*\*/", 0)

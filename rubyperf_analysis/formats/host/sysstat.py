@@ -31,17 +31,17 @@ from rubyperf_analysis.formats.host.lines import (
 )
 from rubyperf_analysis.source.reading import Reading
 
-STAMP = rf"(?:{TIME}|{EPOCH})"
-PIDSTAT_HEADER = rf"(?:# +Time|{STAMP}) +(?:(?:UID|USER) +)?(?:PID|TGID) .* Command"
-MPSTAT_HEADER = rf"{STAMP} +CPU +%(?:usr|user) +%nice +%sys +%iowait +%irq "
+_STAMP = rf"(?:{TIME}|{EPOCH})"
+PIDSTAT_HEADER = rf"(?:# +Time|{_STAMP}) +(?:(?:UID|USER) +)?(?:PID|TGID) .* Command"
+MPSTAT_HEADER = rf"{_STAMP} +CPU +%(?:usr|user) +%nice +%sys +%iowait +%irq "
 SAR_HEADER = (
-    rf"{STAMP} +(?:CPU +%(?:usr|user) +%nice +%sys(?:tem)? +%iowait +%steal"
+    rf"{_STAMP} +(?:CPU +%(?:usr|user) +%nice +%sys(?:tem)? +%iowait +%steal"
     r"|runq-sz|pswpin/s|pgpgin/s|kb(?:mem|swp)free) "
 )
 
 _BANNER = r"^Linux \S+ \((\S*)\)\s+(.+?)\s+_\S+_\s+\(([0-9]+) CPU\)"
 # After its time, a header has words alone.
-_HEADER = rf"^(?:# +Time|{STAMP})((?:\s+[%A-Za-z][^\s.,]*){{2,}})$"
+_HEADER = rf"^(?:# +Time|{_STAMP})((?:\s+[%A-Za-z][^\s.,]*){{2,}})$"
 _AVERAGE = r"^[^\s0-9#:]+ ?:\s+[0-9A-Za-z%-]"
 _USED_WORDS = r"%idle|%CPU|\bRSS\b|runq-sz|pswpin/s|majflt/s|kbmemfree|kbswpused"
 _PAGE_BYTES = 4096
@@ -63,8 +63,8 @@ def _choose_pattern(word: str) -> str | None:
 
 
 def _read_rows(reading: Reading) -> Iterator[pl.DataFrame]:
-    is_header = LINE.str.contains(_HEADER) & ~LINE.str.contains(rf"^{STAMP}\s+LINUX RESTART")
-    time = LINE.str.extract(rf"^({STAMP})\s")
+    is_header = LINE.str.contains(_HEADER) & ~LINE.str.contains(rf"^{_STAMP}\s+LINUX RESTART")
+    time = LINE.str.extract(rf"^({_STAMP})\s")
     context = {
         "header": pl.when(is_header).then(LINE.str.extract(_HEADER).str.replace_all(r"\s+", " ")),
         "header_time": pl.when(is_header).then(time.fill_null("")),
@@ -79,7 +79,7 @@ def _read_rows(reading: Reading) -> Iterator[pl.DataFrame]:
         is_used = pl.col("header").str.contains(_USED_WORDS).fill_null(True)
         if lines.filter(~is_used).height:
             reading.warn("Only CPU, memory, the run queue and swapping are read. Other reports were left out.")
-        rows = split_rows(lines.filter(is_used), reading, _choose_pattern, prefix=rf"{STAMP}[ \t]+")
+        rows = split_rows(lines.filter(is_used), reading, _choose_pattern, prefix=rf"{_STAMP}[ \t]+")
         yield rows.with_columns(
             stamp=pl.concat_str("date", "time", separator=" ", ignore_nulls=True),
             # Without an interval, the one report is of the time since boot, and ends when it begins.

@@ -94,15 +94,15 @@ def _parse_host(lines: pl.DataFrame, reading: Reading) -> pl.DataFrame:
 def _parse_memory(lines: pl.DataFrame) -> pl.DataFrame:
     """By the English labels. A figure that was too wide ends in `+` in place of its last digits, and is unknown."""
 
-    def amount(row: str, label: str) -> pl.Expr:
+    def parse_amount(row: str, label: str) -> pl.Expr:
         text = keep_if(rf"^(?:.iB )?{row} ?:", LINE.str.extract(rf"({SIZE}) {label}"))
         return parse_size(text + LINE.str.extract("^(.)iB ").fill_null("")).max()
 
-    reclaimable = amount("Mem", "free") + amount("Mem", "buffers") + amount("Swap", "cached")
+    reclaimable = parse_amount("Mem", "free") + parse_amount("Mem", "buffers") + parse_amount("Swap", "cached")
     figures = {
-        "memory_limit_bytes": amount("Mem", "total"),
-        "free_bytes": pl.coalesce(amount("Swap", "avail"), reclaimable),
-        "swap_used_bytes": amount("Swap", "used"),
+        "memory_limit_bytes": parse_amount("Mem", "total"),
+        "free_bytes": pl.coalesce(parse_amount("Swap", "avail"), reclaimable),
+        "swap_used_bytes": parse_amount("Swap", "used"),
     }
     return lines.filter(LINE.str.contains(_MEMORY)).group_by("sample").agg(**figures)
 

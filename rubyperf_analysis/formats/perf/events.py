@@ -16,7 +16,7 @@ _KIND_OF_CORE = Regex(r"^(?:cpu_(?:core|atom|lowpower)|apple_\w+_pmu|armv\d+_\w+
 _NAMES_LISTED = 8
 
 
-def basis_of(event: str) -> str:
+def find_basis(event: str) -> str:
     """Drop what only says how an event was sampled: `cpu-clock/freq=499/` and `cpu-clock:ppp` are `cpu-clock`."""
     name, modifiers = event, ""
     if found := re.fullmatch(r"(.+?)(?::|(?<=/))([ukhpPGHISDWeb]+)", event):
@@ -30,23 +30,23 @@ def basis_of(event: str) -> str:
 
 def merge_kinds_of_core(event: str) -> str:
     """One name for `cpu_atom/cycles/P` and `cpu_core/cycles/P`."""
-    return basis_of(event) if _KIND_OF_CORE.match(event.rpartition("/")[0] + "/") else event
+    return find_basis(event) if _KIND_OF_CORE.match(event.rpartition("/")[0] + "/") else event
 
 
 def _strip_rings(event: str) -> str:
-    return re.sub(r":[uk]$", "", basis_of(event))
+    return re.sub(r":[uk]$", "", find_basis(event))
 
 
-def weight_unit(event: str) -> str:
+def find_weight_unit(event: str) -> str:
     return "ns" if _strip_rings(event) in _CLOCKS else "events" if event else "periods"
 
 
-def choose(samples: Mapping[str, int], reading: Reading) -> str | None:
+def choose_event(samples: Mapping[str, int], reading: Reading) -> str | None:
     """The event asked for, if it is among these. Unasked, one that measures time, or else the most sampled."""
     if (wanted := reading.options.event) is None:
         ranked = sorted(samples, key=lambda event: (not _is_time(event), -samples[event], event))
         return next(iter(ranked), None)
-    for same in (str, basis_of, _strip_rings):
+    for same in (str, find_basis, _strip_rings):
         found = sorted(event for event in samples if same(event) == wanted)
         if len(found) > 1:
             raise reading.error(f"--event {wanted} could be {' or '.join(found)}", "Give the whole name.")

@@ -89,21 +89,21 @@ class _Graph:
         self._open[-1].names += filter(None, found["name"].split(";"))
         return True
 
-    def _nodes(self) -> Iterator[_Node]:
+    def _walk(self) -> Iterator[_Node]:
         waiting = [self.root]
         while waiting:
             node = waiting.pop()
             waiting += node.children
             yield node
 
-    def adds_up(self, *, relative: bool) -> bool:
+    def is_consistent(self, *, relative: bool) -> bool:
         """Whether no node's children exceed it. With `-g fractal`, percentages are relative to the parent."""
         return all(
             sum(child.percent - _ROUNDING for child in node.children) <= (100 if relative else node.percent)
-            for node in self._nodes()
+            for node in self._walk()
         )
 
-    def branches(self, *, relative: bool) -> Iterator[tuple[frozenset[str], float]]:
+    def list_branches(self, *, relative: bool) -> Iterator[tuple[frozenset[str], float]]:
         """The names on the way to each node, and the percentage that ends there. No two share a sample."""
         waiting = [(self.root, frozenset[str](), self.root.percent)]
         while waiting:
@@ -250,14 +250,14 @@ def sniff(head: Head) -> Match:
 def read(reading: Reading) -> Iterator[pl.DataFrame]:
     section = _choose_section(_read_sections(reading), reading)
     whole = section.event_count or _PARTS
-    reading.basis = events.basis_of(section.event)
+    reading.basis = events.find_basis(section.event)
     reading.meta |= {"event": section.event} if section.event else {}
     if section.event_count:
-        reading.meta["weight_unit"] = events.weight_unit(section.event)
+        reading.meta["weight_unit"] = events.find_weight_unit(section.event)
     else:  # keeps it from being added to a report that has one
         reading.basis = ", ".join(filter(None, (reading.basis, "no event count")))
 
-    def weight(percent: float | None) -> int | None:
+    def weigh(percent: float | None) -> int | None:
         return None if percent is None else round(min(percent, 100) * whole / 100)
 
     by_key: defaultdict[_Key, list[_Row]] = defaultdict(list)
@@ -275,13 +275,13 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
     by_name = {name: index for (name, _), index in ids.items() if files[name] == 1}
     yield pl.DataFrame(list(ids), schema={"name": pl.String, "file": pl.String}, orient="row")
     yield pl.DataFrame(
-        [(ids[key], samples, weight(own), weight(total)) for key, (samples, own, total) in counts.items()],
+        [(ids[key], samples, weigh(own), weigh(total)) for key, (samples, own, total) in counts.items()],
         schema=dict.fromkeys(("frame", "self_samples", "self_weight", "total_weight"), pl.Int64),
         orient="row",
     )
     yield pl.DataFrame(
         [
-            (group and ids[group], sorted(by_name[name] for name in names if name in by_name), weight(percent))
+            (group and ids[group], sorted(by_name[name] for name in names if name in by_name), weigh(percent))
             for group, names, percent in branches
         ],
         schema={"frame": pl.Int64, "branch": pl.List(pl.Int64), "weight": pl.Int64},
@@ -299,7 +299,7 @@ def _choose_section(found: list[_Section], reading: Reading) -> _Section:
         way_out = "Run `perf report --stdio` without -t or -F, or better `perf script`."
         raise NoEventsError(reading.source.name, "holds no rows of a perf report", way_out)
     latest = {section.event: section for section in found}
-    shown = events.choose({event: section.samples or 0 for event, section in latest.items()}, reading)
+    shown = events.choose_event({event: section.samples or 0 for event, section in latest.items()}, reading)
     if shown is None:
         raise events.absent_event_error(latest, reading)
     if (tables := sum(section.event == shown for section in found)) > 1:
@@ -318,6 +318,7 @@ def _add_rows(rows: list[_Row]) -> tuple[int | None, float | None, float | None]
 
 
 def _is_abridged(section: _Section) -> bool:
+    """Whether rows are missing. Each may have been rounded down by 0.005%, but no long table loses a tenth so."""
     rounding = min(0.005 * len(section.rows), 10)
     return sum(row.self_percent for row in section.rows) < 99.9 - rounding
 
@@ -340,12 +341,12 @@ def _list_branches(by_key: dict[_Key, list[_Row]], reading: Reading) -> list[tup
     if graphs and not any(row.graph.is_indented for _, row in graphs):
         reading.warn("The call graphs have lost their indentation and were not used. Copy the text with its spaces.")
         return []
-    relative = not all(row.graph.adds_up(relative=False) for _, row in graphs)
+    relative = not all(row.graph.is_consistent(relative=False) for _, row in graphs)
     return [
         (group, frozenset(map(_name_symbol, names)), percent)
         for group, row in graphs
-        if row.graph.adds_up(relative=relative)
-        for names, percent in row.graph.branches(relative=relative)
+        if row.graph.is_consistent(relative=relative)
+        for names, percent in row.graph.list_branches(relative=relative)
     ]
 
 

@@ -48,7 +48,6 @@ _JSON_COUNTS = Regex(r'"(?:gc|missed)_samples"\s*+:')
 _JSON_FRAMES = Regex(r'"frames"\s*+:\s*+\{\s*+"\w++"\s*+:\s*+\{')
 _SLICE_BYTES = 256 * 1024
 
-_NAMELESS = "(unnamed)"
 _LARGEST_COUNT = 1 << 36
 _LARGEST_LINE = 1 << 31
 
@@ -59,9 +58,13 @@ _DEEPEST_KEPT = 2048
 """stackprof cuts stacks here."""
 _MOST_MISSED_FOR_TIME = 0.05
 """With a larger share of missed samples, samples times the interval would understate the time."""
+_LOST_SHARE = 0.01
+"""Raw stacks that lack a smaller share of the samples change no row that matters."""
 _WARNED_MISSED_SHARE = 0.2
-"""Healthy profiles miss up to about a tenth of their samples."""
+"""From this share on, what the missed samples hid could be the largest cost."""
 _KERNEL_TICKS_US = (1000, 3333, 4000, 10_000)
+_TICK_TOLERANCE, _INTERVAL_TOLERANCE = 0.1, 0.25
+"""The kernel's ticks are exact and lie close together. A timer's signals come late under load."""
 _FEWEST_GAPS, _MOST_GAPS = 10, 1000
 """Between samples, for the median that tells the real interval."""
 _NO_SUCH_FRAME = "a stack names a frame or a line that does not exist"
@@ -197,7 +200,7 @@ def _is_line(value: Any) -> TypeGuard[int]:
     return type(value) is int and abs(value) < _LARGEST_LINE
 
 
-def _as_id(key: Any) -> Any:
+def _parse_id(key: Any) -> Any:
     return int(key) if isinstance(key, str) and key.isascii() and key.isdigit() and len(key) <= 20 else key
 
 
@@ -212,7 +215,7 @@ def _check_results(stored: Any, reading: Reading) -> _Results:
     for key in ("interval", "gc_samples", "missed_samples"):
         if stored.get(key) is not None and not _is_count(stored[key]):
             raise _damage_error(reading, f"its {key} is no count")
-    frames = {_as_id(key): _check_frame(frame, reading) for key, frame in stored["frames"].items()}
+    frames = {_parse_id(key): _check_frame(frame, reading) for key, frame in stored["frames"].items()}
     if max(sum(frame.self_samples for frame in frames.values()), stored.get("gc_samples") or 0) > stored["samples"]:
         raise _damage_error(reading, "its parts hold more samples than its total")
     if stored["samples"] * (stored.get("interval") or 1) >= 1 << 52:
@@ -235,21 +238,14 @@ def _check_results(stored: Any, reading: Reading) -> _Results:
 
 
 def _check_frame(stored: Any, reading: Reading) -> _Frame:
-    if (
-        not isinstance(stored, dict)
-        or not _is_count(stored.get("samples"))
-        or not _is_count(stored.get("total_samples"))
-    ):
+    if not isinstance(stored, dict) or not all(_is_count(stored.get(key)) for key in ("samples", "total_samples")):
         raise _damage_error(reading, "a frame lacks its counts")
-    name, file, edges, lines = (stored.get(key) for key in ("name", "file", "edges", "lines"))
-    return _Frame(
-        name=name if name and isinstance(name, str) else _NAMELESS,
-        file=file if file and isinstance(file, str) else None,
-        self_samples=stored["samples"],
-        total_samples=stored["total_samples"],
-        edges=edges if isinstance(edges, dict) else {},
-        lines=lines if isinstance(lines, dict) else {},
-    )
+
+    def get(key: str, kind: type) -> Any:
+        return value if isinstance(value := stored.get(key), kind) else kind()
+
+    name, file = get("name", str) or "(unnamed)", get("file", str) or None
+    return _Frame(name, file, stored["samples"], stored["total_samples"], get("edges", dict), get("lines", dict))
 
 
 def _check_times(stored: Any) -> Iterable[int]:
@@ -314,9 +310,9 @@ def _measure_time_ns(profile: _Results) -> int | None:
         return None
     usual = gaps[len(gaps) // 2]
     for tick in _KERNEL_TICKS_US if profile.mode == "cpu" else ():
-        if tick > interval and 0.9 < usual / tick < 1.1:
+        if tick > interval and abs(usual - tick) < _TICK_TOLERANCE * tick:
             return tick * profile.samples * 1000
-    return interval * profile.samples * 1000 if 0.75 < usual / interval < 1.25 else None
+    return interval * profile.samples * 1000 if abs(usual - interval) < _INTERVAL_TOLERANCE * interval else None
 
 
 def _list_counts(numbered: list[_Numbered], reading: Reading) -> Iterator[pl.DataFrame]:
@@ -332,9 +328,9 @@ def _list_counts(numbered: list[_Numbered], reading: Reading) -> Iterator[pl.Dat
             is_sound = not profile.is_old and sharing[ids[key]] == 1
             counts.append((ids[key], frame.self_samples, frame.total_samples if is_sound else None))
             for callee, samples in frame.edges.items():
-                if _as_id(callee) not in ids or not _is_count(samples):
+                if _parse_id(callee) not in ids or not _is_count(samples):
                     raise _damage_error(reading, "a call leads to no frame")
-                edges.append((ids[key], ids[_as_id(callee)], samples))
+                edges.append((ids[key], ids[_parse_id(callee)], samples))
     yield _build_table(counts, frame=pl.UInt32, self_samples=pl.Int64, total_samples=pl.Int64)
     if edges:
         yield _build_table(edges, caller=pl.UInt32, callee=pl.UInt32, samples=pl.Int64)
@@ -347,7 +343,7 @@ def _list_lines(numbered: list[_Numbered]) -> Iterator[pl.DataFrame]:
         for key, frame in profile.frames.items():
             for line, pair in frame.lines.items():
                 total, own = pair if isinstance(pair, list) and len(pair) == 2 else (None, pair)
-                if _is_line(number := _as_id(line)) and number > 0 and _is_count(own):
+                if _is_line(number := _parse_id(line)) and number > 0 and _is_count(own):
                     rows.append((ids[key], number, own, total if _is_count(total) else None))
     if rows:
         yield _build_table(rows, frame=pl.UInt32, line=pl.Int32, self_samples=pl.Int64, total_samples=pl.Int64)
@@ -376,7 +372,7 @@ def _decode_stacks(numbered: list[_Numbered], reading: Reading) -> Iterator[pl.D
     table = pl.DataFrame(runs, schema=_RUN_COLUMNS)
     if not reading.full:
         table = table.group_by("stack", "lines").agg(pl.col("samples").sum())
-    stack_lists, line_lists = _as_lists(stacks), _as_lists(lines)
+    stack_lists, line_lists = _build_lists(stacks), _build_lists(lines)
     if _DEEPEST_KEPT in stack_lists.list.len():
         reading.warn(f"stackprof cut some stacks at {_DEEPEST_KEPT:,} frames, so the outermost callers are missing.")
     for part in table.iter_slices(_BATCH_STACKS):
@@ -389,11 +385,13 @@ def _decode_stacks(numbered: list[_Numbered], reading: Reading) -> Iterator[pl.D
 def _check_raw_counts(profile: _Results, in_stacks: int, reading: Reading) -> None:
     if in_stacks > profile.samples:
         raise _damage_error(reading, "its stacks hold more samples than its total")
-    if (lost := sum(frame.self_samples for frame in profile.frames.values()) - in_stacks) > profile.samples / 100:
+    if (
+        lost := sum(frame.self_samples for frame in profile.frames.values()) - in_stacks
+    ) > _LOST_SHARE * profile.samples:
         reading.warn(f"The raw stacks lack {lost:,} of the samples, so the rows are too low.", partial=True)
 
 
-def _as_lists(packed: list[bytes]) -> pl.Series:
+def _build_lists(packed: list[bytes]) -> pl.Series:
     """From 32-bit machine integers, which Polars takes far faster than nested lists."""
     flat, ends = b"".join(packed), pl.Series(accumulate(map(len, packed)), dtype=pl.Int64) // 4
     values = pl.Series(dtype=pl.Int32)

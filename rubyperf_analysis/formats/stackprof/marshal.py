@@ -360,7 +360,7 @@ class _Reader:
         for _ in range(self._cursor.length(limits.MARSHAL_VALUES)):
             key = self.read_value(depth)
             if not isinstance(key, str):
-                key = _as_key(key)
+                key = _make_key(key)
             found[key] = self._read_runs(depth) if key in run_keys else self.read_value(depth)
         if with_default:
             self.read_value(depth)
@@ -433,7 +433,7 @@ class _Reader:
         raise self._cursor.error("a stack holds something other than integers")
 
 
-def _as_key(key: Any) -> Any:
+def _make_key(key: Any) -> Any:
     # Integers past 64 bits, and floats, can be chosen so that all their hashes collide.
     if isinstance(key, float) or (isinstance(key, int) and key.bit_length() > 64):
         return str(key)
@@ -466,7 +466,7 @@ def _find_bignums(packed: bytes) -> list[bytes]:
 
 
 @cache
-def _repeat_pattern(token: bytes, count: int) -> re.Pattern[bytes]:
+def _compile_repeat(token: bytes, count: int) -> re.Pattern[bytes]:
     return re.compile(b"(?:%b){%d}+" % (token, count), re.DOTALL)
 
 
@@ -474,7 +474,7 @@ def _find_end(token: bytes, count: int, data: bytes, at: int) -> int | None:
     """Matched in steps, so that a few patterns serve every count."""
     while count:
         step = count if count < _STEP else min(count - count % _STEP, _STEP * _STEP)
-        if not (found := _repeat_pattern(token, step).match(data, at)):
+        if not (found := _compile_repeat(token, step).match(data, at)):
             return None
         at, count = found.end(), count - step
     return at

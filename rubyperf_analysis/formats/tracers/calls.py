@@ -6,18 +6,8 @@ import polars as pl
 
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.tracers.syntax import (
-    CUT,
-    DURATION,
-    HAS_DETAILS,
-    LINE,
-    NAMELESS,
-    SUSPENDED,
-    THREAD,
-    THREAD_ID,
-    TIME,
-    Dialect,
-)
+from rubyperf_analysis.formats.tracers import syntax
+from rubyperf_analysis.formats.tracers.syntax import LINE, SUSPENDED, Dialect
 from rubyperf_analysis.kinds.base import conform, sum_known
 from rubyperf_analysis.kinds.calls import MARKS
 
@@ -43,7 +33,7 @@ class Parser:
         """
         lines = lines.with_columns(suspended=LINE.str.ends_with(SUSPENDED))
         if not self._full and lines["suspended"].any():
-            lines = lines.filter(~pl.col("suspended") | LINE.str.contains(HAS_DETAILS))
+            lines = lines.filter(~pl.col("suspended") | LINE.str.contains(syntax.HAS_DETAILS))
         callee = lines.select(self._dialect.callee(lines["line"])).to_series()
         name = callee.str.strip_suffix("(").str.strip_suffix(" resumed>")
         lines = self._dialect.details(lines.with_columns(name=name, resumed=callee.str.ends_with(">")))
@@ -62,13 +52,13 @@ class Parser:
             calls = calls.with_columns(errors=pl.col("calls") * failed)
         if "threads" in calls.columns:
             calls = calls.with_columns(pl.col("threads") * ~failed)
-        return _unescape_paths(calls).with_columns(pl.col("name").replace("", NAMELESS))
+        return _unescape_paths(calls).with_columns(pl.col("name").replace("", syntax.NAMELESS))
 
     def _list_events(self, returned: pl.DataFrame) -> pl.DataFrame:
         # Arguments can hold `) = `, so the last one counts.
-        result = LINE.str.replace(DURATION + "$", "").str.extract(rf"^.*\) += ({self._dialect.result})$")
-        result = result.replace(CUT, None)
-        thread = LINE.str.extract(rf"^[ \t]*({THREAD})").str.extract("[0-9]+", 0).cast(pl.Int64)
+        result = LINE.str.replace(syntax.DURATION + "$", "").str.extract(rf"^.*\) += ({self._dialect.result})$")
+        result = result.replace(syntax.CUT, None)
+        thread = LINE.str.extract(rf"^[ \t]*({syntax.THREAD})").str.extract("[0-9]+", 0).cast(pl.Int64)
         return returned.with_columns(calls=pl.lit(1, pl.Int64), tid=thread, result=result).drop("line")
 
     def _add_first_halves(self, returned: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
@@ -97,7 +87,7 @@ class Parser:
 
 
 def _select_halves(lines: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
-    prefix = lines["line"].str.extract(THREAD_ID, 0)
+    prefix = lines["line"].str.extract(syntax.THREAD_ID, 0)
     thread = pl.when(prefix.is_not_null()).then(prefix.hash())
     return lines.select("number", "name", "suspended", *columns, thread=thread)
 
@@ -120,7 +110,7 @@ def _parse_duration_ns(lines: pl.Series) -> pl.Series:
     seconds = usual.cast(pl.Float64, strict=False).set((usual.str.len_bytes() != 8), None)
     if seconds.has_nulls():
         others = (seconds.is_null() & lines.str.ends_with(">")).arg_true()
-        text = lines.gather(others).str.extract(DURATION + "$", 0).str.strip_chars(" <>")
+        text = lines.gather(others).str.extract(syntax.DURATION + "$", 0).str.strip_chars(" <>")
         seconds = seconds.scatter(others, text.cast(pl.Float64, strict=False))
     return (seconds * 1e9).round().cast(pl.Int64, strict=False)
 
@@ -167,7 +157,7 @@ class Clock:
 
     def read_stamps(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Return `number`, `time`, `clock_s` and `is_of_day` for each line that has a time."""
-        text = LINE.str.extract(rf"^[ \t]*(?:{THREAD}[ \t]*)?({TIME})[ \t]")
+        text = LINE.str.extract(rf"^[ \t]*(?:{syntax.THREAD}[ \t]*)?({syntax.TIME})[ \t]")
         parts = text.str.extract_groups(r"^(?:(?<h>\d+):(?<m>\d+):)?(?<s>\d{1,10})(?:\.(?<fraction>\d{1,9})\d*)?$")
         stamps = lines.select("number", parts).unnest("line").drop_nulls("s")
         hours, minutes, seconds = (pl.col(name).cast(pl.Int64).fill_null(0) for name in "hms")

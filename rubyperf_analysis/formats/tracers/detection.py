@@ -5,18 +5,20 @@ from functools import lru_cache
 from itertools import islice
 
 from rubyperf_analysis.formats.base import Match
-from rubyperf_analysis.formats.tracers.syntax import PREFIX, SUSPENDED
+from rubyperf_analysis.formats.tracers.syntax import PREFIX, RESULT_COLUMN, SUSPENDED
 from rubyperf_analysis.formats.tracers.table import DEFAULT_ROW, parse_titles
 from rubyperf_analysis.source.stream import Head
 
 _SAMPLE_LINES = 200
 _LONGEST_START = 300
+_SURE_CALLS = 20
+"""Fewer calls amid other text may be quoted in a log or a document."""
 
 _OPENING = rf"{PREFIX}(?:<\.\.\. (\S+) resumed>|(?:[\w.+-]+->)?([A-Za-z_][\w:.]*)(?:@[\w.+-]+)?\()"
 _LTRACE_RESULT = r'\) += (?:<void>|nil|".*)(?: <[0-9.]+>)?$|<no return \.\.\.>$'
 _STRACE_RESULT = r"\) += (?:-1 E[A-Z0-9]+ \(|\?)"
 _LTRACE_RESULT_COLUMN = 49
-"""ltrace pads a short call so that its `=` stands here. strace pads to ten columns fewer."""
+"""ltrace pads a short call so that its `=` stands here, further right than strace does."""
 COMMON_SYSCALLS = (
     r"(?:p?(?:read|write)(?:v|64)?|open(?:at2?)?|close|[lf]?stat(?:64|x|fs)?|(?:new)?fstatat(?:64)?|lseek|brk|ioctl"
     r"|m(?:map2?|unmap|protect|remap|advise)|f?access(?:at2?)?|readlink(?:at)?|fcntl(?:64)?|futex|rt_sig\w+|execve"
@@ -64,8 +66,7 @@ def _identify_tracer(text: str) -> tuple[str, Match]:
 
 def _identify_by_calls(calls: list[str], lines: int) -> tuple[str, Match]:
     openings = [found for line in calls if (found := _match_opening(line))]
-    # A few calls amid other text may be quoted in a log or a document.
-    match = Match.SURE if len(calls) >= min(lines / 2, 20) else Match.PLAUSIBLE
+    match = Match.SURE if len(calls) >= min(lines / 2, _SURE_CALLS) else Match.PLAUSIBLE
     endings = [line[-_LONGEST_START:] for line in calls]
     if any(re.search(_STRACE_RESULT, ending) for ending in endings):
         return "strace", match
@@ -77,7 +78,7 @@ def _identify_by_calls(calls: list[str], lines: int) -> tuple[str, Match]:
     if any(re.search(_LTRACE_RESULT, ending) for ending in endings) or aligned:
         return "ltrace", match
     # Rare system calls alone, as -e trace= selects them, still have strace's padding.
-    padded = any(line.rfind(" = ") >= 38 for line in calls)
+    padded = any(line.rfind(" = ") + 1 >= RESULT_COLUMN for line in calls)
     return "strace", Match.PLAUSIBLE if padded and match == Match.SURE else Match.NO
 
 

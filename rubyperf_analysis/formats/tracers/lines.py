@@ -17,30 +17,17 @@ import re
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
+from rubyperf_analysis.formats.tracers import syntax
 from rubyperf_analysis.formats.tracers.detection import sample_calls
-from rubyperf_analysis.formats.tracers.syntax import (
-    DURATION,
-    LINE,
-    MESSAGE,
-    NEVER_RETURNS,
-    NOTICE,
-    PREFIX,
-    SUSPENDED,
-    Dialect,
-    Numbered,
-    find_thread,
-)
+from rubyperf_analysis.formats.tracers.syntax import LINE, PREFIX, SUSPENDED, Dialect, Numbered, find_thread
 from rubyperf_analysis.formats.tracers.table import Tables
 from rubyperf_analysis.source.reading import Lines, Reading
-
-_RESULT_COLUMN = 39
-"""Both tracers pad a short call so that its `=` stands here or further right."""
 
 _INTERRUPTED = "<no return ...>"
 """ltrace can end a line so, complain, and then print the rest of the call after all."""
 
 _ENDING = r"\+\+\+ (?:exited|killed)|--- SIG(?:INT|TERM) |exit_group\(|Process [0-9]+ attached"
-"""In every line that `Ending.take` needs."""
+"""In every line that `_Ending.take` needs."""
 _EXIT = Regex(rf"{PREFIX}(?:\+\+\+ exited (?:with |\(status )|(?:SYS_)?exit_group\()([0-9]+)")
 _KILL = Regex(rf"{PREFIX}\+\+\+ killed by (SIG\w+)")
 _STOP = Regex(rf"{PREFIX}--- SIG(?:INT|TERM) ")
@@ -58,14 +45,17 @@ class Sifter:
         self.saw_trace = False
         self._reading = reading
         # A program can print `fib(10) = 55`. It lacks the duration or the padding that the trace's own lines have.
-        sample = [line for line in sample_calls(start) if not re.search(NEVER_RETURNS, line)]
+        sample = [line for line in sample_calls(start) if not re.search(syntax.NEVER_RETURNS, line)]
         self.first_call = sample[0] if sample else ""
-        self.ending = Ending(self.first_call or start)
+        self.ending = _Ending(self.first_call or start)
         returned = [line for line in sample if not line.endswith(SUSPENDED)]
-        self.is_timed = sum(bool(re.search(DURATION + "$", line)) for line in returned) > len(returned) / 2
-        padded = any(line.rfind("  = ") + 2 >= _RESULT_COLUMN for line in returned)
-        self._shortest = _RESULT_COLUMN + 2 if padded else 0
-        self._opening, self._return = dialect.begins_call, dialect.ends_call(is_timed=self.is_timed and not is_cut)
+        self.is_timed = sum(bool(re.search(syntax.DURATION + "$", line)) for line in returned) > len(returned) / 2
+        padded = any(line.rfind("  = ") + 2 >= syntax.RESULT_COLUMN for line in returned)
+        self._shortest = syntax.RESULT_COLUMN + 2 if padded else 0
+        self._opening, self._return = (
+            dialect.start_pattern,
+            dialect.build_end_pattern(is_timed=self.is_timed and not is_cut),
+        )
         self._begun: Numbered | None = None
         """The start of a call whose remainder has not come yet."""
         self._last_odd = 0
@@ -92,14 +82,14 @@ class Sifter:
         odd = odd.with_columns(spaced.str.replace(r"^.*?[^ ](\[pid +[0-9]+[\]<])", "${1}"))
         for line in odd["line"].filter(odd["line"].str.contains(_ENDING)):
             self.ending.take(line)
-        is_notice = odd["line"].str.contains(NOTICE)
+        is_notice = odd["line"].str.contains(syntax.NOTICE)
         self.saw_trace |= is_notice.any()
         flagged = odd.filter(~is_notice).with_columns(
             opens=LINE.str.contains(self._opening),
             returns=LINE.str.contains(self._return),
             suspends=LINE.str.ends_with(SUSPENDED),
-            vanishes=LINE.str.contains(NEVER_RETURNS),
-            message=LINE.str.contains(MESSAGE) | (LINE == ""),
+            vanishes=LINE.str.contains(syntax.NEVER_RETURNS),
+            message=LINE.str.contains(syntax.MESSAGE) | (LINE == ""),
         )
         mended: list[Numbered] = []
         lost: list[Numbered] = []
@@ -107,7 +97,7 @@ class Sifter:
             if ") = " in line and opens and len(line) < self._shortest and not (suspends or vanishes):
                 opens = returns = False
             if self._begun and (opens or number > self._last_odd + 1):
-                lost += self._abandon()
+                lost += self._abandon_begun()
             self._last_odd = number
             closes = returns or suspends or vanishes
             if closes and (opens or self._begun):
@@ -125,18 +115,18 @@ class Sifter:
         self._reading.skip(lost)
         return mended
 
-    def _abandon(self) -> list[Numbered]:
+    def _abandon_begun(self) -> list[Numbered]:
         begun, self._begun = self._begun, None
         return [begun] if begun and not begun[1].endswith(_INTERRUPTED) else []
 
     def finish(self) -> None:
-        if lost := self._abandon():
+        if lost := self._abandon_begun():
             self._reading.skip(lost)
             if self._last_odd == self._reading.lines_read and not self.tables.found:
                 self._reading.warn("The trace ends in the middle of a call, so it was cut short.", partial=True)
 
 
-class Ending:
+class _Ending:
     """Follows the process that made the first call."""
 
     def __init__(self, first_call: str) -> None:

@@ -57,11 +57,5 @@ _DIALECT = Dialect(
 )
 
 
-FORMAT = Format(
-    name="ltrace",
-    kind="calls",
-    title="ltrace",
-    capture="ltrace -f -c -L -x 'tzset+mktime+localtime_r' -o calls.txt ruby app.rb",
-    sniff=partial(sniff_tracer, "ltrace"),
-    read=partial(read_tracer, _DIALECT),
-)
+_CAPTURE = "ltrace -f -c -L -x 'tzset+mktime+localtime_r' -o calls.txt ruby app.rb"
+FORMAT = Format("ltrace", "calls", "ltrace", _CAPTURE, partial(sniff_tracer, "ltrace"), partial(read_tracer, _DIALECT))

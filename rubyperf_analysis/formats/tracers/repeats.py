@@ -17,17 +17,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from rubyperf_analysis.formats.tracers import syntax
 from rubyperf_analysis.formats.tracers.peers import CHANGES_DESCRIPTOR, LONG_WAIT_NS, hash_descriptor_change
-from rubyperf_analysis.formats.tracers.syntax import (
-    DURATION,
-    HAS_DETAILS,
-    LINE,
-    PREFIX,
-    SUSPENDED,
-    THREAD,
-    UNFINISHED,
-    map_where,
-)
+from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, SUSPENDED, map_where
 from rubyperf_analysis.source.ahead import side_by_side
 from rubyperf_analysis.source.reading import Lines
 
@@ -98,8 +90,8 @@ class _Merger:
         repeats = self._keep_well_cut(groups, lines["line"], prefix, duration)
         if repeats.height < groups.height:
             calls = calls.filter(~pl.col("key").is_in(groups.join(repeats, on="key", how="anti")["key"].implode()))
-        rest = pl.ones(lines.height, pl.Int8, eager=True).scatter(_rows_of(calls), 0).cast(pl.Boolean).arg_true()
-        for_peers = pl.concat([rest, _rows_of(_last_changes(calls, repeats, rest))]).unique().sort()
+        rest = pl.ones(lines.height, pl.Int8, eager=True).scatter(_list_rows(calls), 0).cast(pl.Boolean).arg_true()
+        for_peers = pl.concat([rest, _list_rows(_keep_last_changes(calls, repeats, rest))]).unique().sort()
         rest_lines = Lines(lines[rest].with_columns(_COPIED_LINE), batch.unterminated)
         return Batch(rest_lines, lines[for_peers].with_columns(_COPIED_LINE), repeats.select(*_REPEATS).cast(_REPEATS))
 
@@ -121,20 +113,20 @@ def _find(pattern: str, line: str) -> str:
     return found[0] if (found := re.search(pattern, line)) else ""
 
 
-def _rows_of(calls: pl.DataFrame) -> pl.Series:
+def _list_rows(calls: pl.DataFrame) -> pl.Series:
     return pl.concat([calls["row"], calls["entry"].drop_nulls()])
 
 
 def _hash_calls(lines: pl.Series, prefix: str, duration: str) -> pl.DataFrame:
     """For each line that seems to return soon: `row`, that of its first half as `entry`, `thread`, `ns` and `key`."""
-    thread_bytes = len(_find(f"^ *{THREAD} *", prefix).rstrip().encode())
+    thread_bytes = len(_find(f"^ *{syntax.THREAD} *", prefix).rstrip().encode())
     thread = lines.cast(pl.Binary).bin.head(thread_bytes + 1 if thread_bytes else 0).hash()
     calls = thread.to_frame("thread").with_row_index("row").with_columns(before=pl.col("row").shift().over("thread"))
     is_first = lines.str.ends_with(SUSPENDED)
     calls, firsts, lasts = calls.filter(~is_first), lines.filter(is_first), lines.filter(~is_first)
 
     # A first half without details is left out of the key, or the counters in futex(...) would make each call unlike.
-    has_details = firsts.str.contains(rf"{HAS_DETAILS}|close\(" if thread_bytes else "")
+    has_details = firsts.str.contains(rf"{syntax.HAS_DETAILS}|close\(" if thread_bytes else "")
     first_keys = is_first.cast(pl.UInt64).scatter(
         is_first.arg_true().filter(has_details), _hash_bodies(firsts.filter(has_details).str.slice(len(prefix))) | 1
     )
@@ -159,7 +151,7 @@ def _hash_bodies(bodies: pl.Series) -> pl.Series:
     return bodies.hash().scatter(rows.filter(is_plain), names.hash())
 
 
-def _last_changes(calls: pl.DataFrame, repeats: pl.DataFrame, rest: pl.Series) -> pl.DataFrame:
+def _keep_last_changes(calls: pl.DataFrame, repeats: pl.DataFrame, rest: pl.Series) -> pl.DataFrame:
     """Every long wait is among the rest. So between two of those rows, only a thread's last like change matters."""
     changes = calls.join(repeats["key", "change"].drop_nulls(), on="key", maintain_order="left")
     began, ended = (pl.lit(rest).search_sorted(row) for row in (pl.coalesce("entry", "row"), pl.col("row")))
@@ -171,7 +163,7 @@ def _join_halves(firsts: pl.Series, lasts: pl.Series, prefix: str) -> pl.Series:
     halves = pl.DataFrame({"first": firsts.str.slice(len(prefix)), "last": lasts.str.slice(len(prefix))})
     first, last = pl.col("first"), pl.col("last")
     is_resumed, name = last.str.starts_with("<... "), last.str.split_exact(" ", 1).struct[1]
-    belongs = is_resumed & first.str.starts_with(name + "(") & first.str.ends_with(UNFINISHED)
+    belongs = is_resumed & first.str.starts_with(name + "(") & first.str.ends_with(syntax.UNFINISHED)
     return halves.select(pl.when(belongs).then(first + last).when(~is_resumed & first.is_null()).then(last)).to_series()
 
 

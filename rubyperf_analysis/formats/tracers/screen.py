@@ -14,18 +14,9 @@ from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
 from rubyperf_analysis.common.regex import Regex
+from rubyperf_analysis.formats.tracers import syntax
 from rubyperf_analysis.formats.tracers.detection import COMMON_SYSCALLS
-from rubyperf_analysis.formats.tracers.syntax import (
-    CUT,
-    NEVER_RETURNS,
-    NOTICE,
-    PREFIX,
-    SUSPENDED,
-    UNFINISHED,
-    Dialect,
-    Numbered,
-    find_thread,
-)
+from rubyperf_analysis.formats.tracers.syntax import CUT, PREFIX, SUSPENDED, Dialect, Numbered, find_thread
 from rubyperf_analysis.source.reading import FRAMING
 
 _WIDTHS = range(60, 300)
@@ -40,14 +31,14 @@ _CUT_RESULT = Regex(r"\) += (?:(?P<failure>-1?$|-1 ?E?[A-Z0-9_]*$|\? E\w*$)|(?P<
 
 class _Grammar:
     def __init__(self, dialect: Dialect) -> None:
-        self.opens = re.compile(dialect.begins_call).match
-        self.returns = re.compile(f"{dialect.ends_call(is_timed=False)}|{NEVER_RETURNS}").search
+        self.opens = re.compile(dialect.start_pattern).match
+        self.returns = re.compile(f"{dialect.build_end_pattern(is_timed=False)}|{syntax.NEVER_RETURNS}").search
         # Wrapping can put `htons(53), ...` at the start of a line, so not every name will do.
         own = rf"{COMMON_SYSCALLS}\(|<\.\.\. |--- |\+\+\+ "
         self.begins = re.compile(rf"{PREFIX}(?:{own})|\s*(?:\[pid |[0-9][0-9:.]+ +(?:[0-9:.]+ +)?[\w>.-]+[@(])").match
 
     def is_whole(self, line: str) -> bool:
-        return line.endswith(SUSPENDED) or bool(self.returns(line) or re.match(NOTICE, line))
+        return line.endswith(SUSPENDED) or bool(self.returns(line) or re.match(syntax.NOTICE, line))
 
 
 @dataclass(frozen=True)
@@ -63,7 +54,7 @@ class Screen:
     def _join_wrapped(self, lines: Iterable[Numbered]) -> Iterator[Numbered]:
         start, text, last = 0, "", ""
         for number, line in lines:
-            if text and self._continues(text, last, line):
+            if text and self._is_continuation(text, last, line):
                 # Copying drops the space at which a line broke.
                 gap = self.at_spaces or len(last) < self.width
                 text += f" {line}" if gap and not last.endswith(" ") else line
@@ -75,13 +66,13 @@ class Screen:
         if text:
             yield start, text
 
-    def _continues(self, text: str, last: str, line: str) -> bool:
+    def _is_continuation(self, text: str, last: str, line: str) -> bool:
         grammar = self.grammar
         if not line.strip() or grammar.begins(line) or not (grammar.opens(text) or grammar.begins(text)):
             return False
         if not grammar.is_whole(text.rstrip()):
             return True
-        return _overflows(last, line, self.width) and not (grammar.opens(line) or re.match(FRAMING, line))
+        return _is_overflowing(last, line, self.width) and not (grammar.opens(line) or re.match(FRAMING, line))
 
     def _close_cut(self, lines: Iterable[Numbered]) -> Iterator[Numbered]:
         """A call that lost its end returned, unless it resumes later. So it is held until its thread's next line."""
@@ -89,7 +80,7 @@ class Screen:
         for number, line in lines:
             line, thread = line.rstrip(), find_thread(line.lstrip())
             if earlier := held.pop(thread, None):
-                yield earlier[0], earlier[1] + (UNFINISHED if "resumed>" in line else f") = {CUT}")
+                yield earlier[0], earlier[1] + (syntax.UNFINISHED if "resumed>" in line else f") = {CUT}")
             if len(line) < self.width - 1 or not self.grammar.opens(line) or self.grammar.is_whole(line):
                 yield number, line
             elif self.grammar.is_whole(timeless := _CUT_DURATION.sub("", line)):
@@ -102,7 +93,7 @@ class Screen:
         yield from ((number, f"{line}) = {CUT}") for number, line in held.values())
 
 
-def _overflows(line: str, following: str, width: int) -> bool:
+def _is_overflowing(line: str, following: str, width: int) -> bool:
     return len(line.rstrip()) + 1 + len(following.lstrip().partition(" ")[0]) >= width
 
 
@@ -117,7 +108,7 @@ def find_narrow_screen(dialect: Dialect, text: str) -> Screen | None:
     broken = [(line, following) for line, following in calls if not grammar.is_whole(line.rstrip())]
     at_edge = sum(len(line.rstrip()) >= width - 1 for line, _ in broken)
     continued = [pair for pair in broken if pair[1].strip() and not grammar.begins(pair[1])]
-    wrapped = sum(_overflows(*pair, width) for pair in continued)
+    wrapped = sum(_is_overflowing(*pair, width) for pair in continued)
     is_interrupted = any("race: Process" in line for line, _ in continued)  # by the tracer's own message
     if wrapped and wrapped >= _BROKEN_ALIKE_SHARE * len(broken) and not is_interrupted:
         return Screen(grammar, width, wraps=True, at_spaces=at_edge < _HARD_WRAP_SHARE * len(broken))

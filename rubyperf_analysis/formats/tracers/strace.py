@@ -15,18 +15,10 @@ import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format
+from rubyperf_analysis.formats.tracers import syntax
 from rubyperf_analysis.formats.tracers.detection import sniff_tracer
 from rubyperf_analysis.formats.tracers.reader import read_tracer
-from rubyperf_analysis.formats.tracers.syntax import (
-    CUT,
-    DURATION,
-    LINE,
-    PREFIX,
-    STRING,
-    Dialect,
-    extract_first_string,
-    map_where,
-)
+from rubyperf_analysis.formats.tracers.syntax import CUT, DURATION, LINE, Dialect, map_where
 from rubyperf_analysis.source.reading import Reading
 
 _NAME = r"[a-z_][a-z0-9_]*"
@@ -34,7 +26,7 @@ _TAMPERED = r"(?: \((?:INJECTED|DELAYED)\))*"
 # In German and French an error's text can hold parentheses of its own.
 _FAILURE = rf'(?:-1|\?) (?:E[A-Z0-9_]+ \((?:[^()"]|\([^()"]*\))*\)|\(errno [0-9]+\)|{CUT}){_TAMPERED}'
 # Quotes must pair up, which they do not if this began inside a string.
-_REMARK = rf'(?:[^"\\]|\\.|{STRING})*'
+_REMARK = rf'(?:[^"\\]|\\.|{syntax.STRING})*'
 _SUCCESS = rf"(?:0x[0-9a-f]+|[0-9]+|-[2-9]|-[0-9]{{2,}})(?:<{_REMARK}>)?(?: ?\({_REMARK}\)| /\*{_REMARK}\*/)?"
 
 _TAKES_A_PATH = (
@@ -51,7 +43,7 @@ def _extract_callee(lines: pl.Series) -> pl.Expr:
     callee = rf"{_NAME}(?:\(| resumed>)"
     # Capturing is slow, and needed only where -Y puts a thread's name, which could be anything, first.
     if lines.head(10_000).str.contains(r"^[ \t]*(?:\[pid +)?[0-9]+<").any():
-        return LINE.str.extract(rf"{PREFIX}(?:<\.\.\. )?({callee})")
+        return LINE.str.extract(rf"{syntax.PREFIX}(?:<\.\.\. )?({callee})")
     return LINE.str.extract(callee, 0)
 
 
@@ -60,7 +52,7 @@ def _add_details(lines: pl.DataFrame) -> pl.DataFrame:
     takes_path = begins & lines["name"].is_in(_match_names(lines, _TAKES_A_PATH))
     clones = begins & lines["name"].is_in(_match_names(lines, "^clone3?$"))
     lines = lines.with_columns(
-        path=map_where(takes_path, text, extract_first_string),
+        path=map_where(takes_path, text, syntax.extract_first_string),
         threads=map_where(clones, text, lambda calls: calls.str.contains("CLONE_THREAD").cast(pl.Int64)),
     )
     if (asks_time := begins & (lines["name"] == "clock_gettime")).any():
@@ -133,13 +125,6 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
         reading.meta.pop("died", None)  # It may be a child's file, and a child may fail without harm.
 
 
-FORMAT = Format(
-    name="strace",
-    kind="calls",
-    title="strace",
-    capture="strace -f -c -o calls.txt ruby app.rb (or -f -tt -T for a raw trace)",
-    sniff=partial(sniff_tracer, "strace"),
-    read=_read,
-    run_of=_name_run,
-    joinable=_prepare_joining,
-)
+_CAPTURE = "strace -f -c -o calls.txt ruby app.rb (or -f -tt -T for a raw trace)"
+_SNIFF = partial(sniff_tracer, "strace")
+FORMAT = Format("strace", "calls", "strace", _CAPTURE, _SNIFF, _read, run_of=_name_run, joinable=_prepare_joining)

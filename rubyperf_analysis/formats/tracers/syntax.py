@@ -24,6 +24,8 @@ TIME = r"(?:[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?|[0-9]+\.[0-9]+|[0-9]{10})"
 # Thread, time, the gap that -r adds to -t, then the call's number and address.
 PREFIX = rf"^[ \t]*(?:{THREAD}[ \t]*)?(?:{TIME}[ \t]+)?(?:\(\+ *[0-9.]+\) +)?(?:\[ *[0-9a-fx?]+\] +){{0,2}}"
 
+RESULT_COLUMN = 39
+"""Both tracers pad a short call so that its `=` stands here or further right."""
 DURATION = r" <[0-9]+(?:\.[0-9]+)?>"
 STRING = r'"(?:[^"\\]|\\.)*"'
 SUSPENDED = " ...>"
@@ -65,10 +67,10 @@ class Dialect:
     """A traced call can begin inside another of the same thread."""
 
     @property
-    def begins_call(self) -> str:
+    def start_pattern(self) -> str:
         return f"{PREFIX}(?:{self.opening})"
 
-    def ends_call(self, *, is_timed: bool) -> str:
+    def build_end_pattern(self, *, is_timed: bool) -> str:
         return rf"\) += (?:{self.result})(?:{DURATION}){'' if is_timed else '?'}$"
 
 

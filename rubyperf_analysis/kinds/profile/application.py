@@ -41,7 +41,7 @@ class _FlatStacks:
         depths = stacks.list.len().cast(pl.Int64)
         self.frames, self.ids = frames, stacks.explode(empty_as_null=False).rechunk()
         self.ends = depths.cum_sum()
-        self.starts = self.ends - depths
+        self.starts, self._nowhere = self.ends - depths, depths.clear(len(depths))
 
     def find_all(self, test: pl.Expr) -> pl.Series:
         """The positions of the frames that pass the test."""
@@ -67,7 +67,7 @@ class _FlatStacks:
 
     def _search(self, test: pl.Expr, after: pl.Series | None, *, deepest: bool) -> pl.Series:
         if not (passes := self._test_frames(test)).any():
-            return self.ends.clear(len(self.ends))
+            return self._nowhere
         start = pl.lit(self.starts) if after is None else pl.lit(after + 1).fill_null(pl.lit(self.starts))
         end = pl.lit(self.ends)
         if passes.all():  # needs no search, which saves 10 ms for each million positions

@@ -163,7 +163,7 @@ def _drop_stacks(part: Tables) -> Tables:
     return {"totals": part["totals"], "frames": part["frames"], "edges": count_edges(stacks), **lines}
 
 
-def events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+def convert_events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
     """One row for each sample or run of samples. Without stacks, one for each frame with samples of its own."""
     names = pl.DataFrame(schema=FRAMES.keys)
     for shape, batch in _classify_batches(batches, reading):

@@ -9,7 +9,7 @@ import polars as pl
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.kinds.profile.frames import RUBY
 
-_LABEL, _GEM, _METHOD = pl.col("label"), pl.col("gem"), pl.col("method")
+_LABEL, _GEM = pl.col("label"), pl.col("gem")
 
 ACTION = Regex(r"[A-Z][\w:]*(?:#\w+[?!]?)?")
 """How an action or a job's class is written."""
@@ -20,100 +20,78 @@ _CLASS_FILE = Regex(r"(?:.*/)?app/(?:controllers/(\w[\w/]*_controller)|(?:jobs|w
 _VIEW_OF_ACTION = Regex(r"(?:.*/)?app/views/(?!layouts/|application/|shared/)([\w/]+)(?<!mailer)/([a-z]\w*)\.[\w.+]+")
 
 
-def _in_gems(names: str) -> pl.Expr:
-    return _GEM.is_in(names.split())
+def _match(gems: str = "", label: str = "", path: str = "", methods: str = "", c_functions: str = "") -> pl.Expr:
+    """Whether any of these fits a frame. `label` and `path` are patterns, and the others lists of words.
+
+    `c_functions` are those that rbspy gives without their class.
+    """
+    words = {"gem": gems.split(), "method": methods.split()}
+    words["label"] = [f"{name} [c function]" for name in c_functions.split()]
+    listed = [pl.col(column).is_in(names) for column, names in words.items() if names]
+    found = [pl.col(column).str.contains(text) for column, text in (("label", label), ("path", path)) if text]
+    return pl.any_horizontal(*listed, *found)
 
 
-def _is_method(names: str) -> pl.Expr:
-    return _METHOD.is_in(names.split())
-
-
-def _label_matches(pattern: str) -> pl.Expr:
-    return _LABEL.str.contains(pattern)
-
-
-def _in_path(pattern: str) -> pl.Expr:
-    return pl.col("path").str.contains(pattern)
-
-
-def _is_bare_c_function(names: str) -> pl.Expr:
-    return _LABEL.is_in([f"{name} [c function]" for name in names.split()])
-
-
-_IS_GC = _label_matches(
-    r"^\((?:garbage collection|marking|sweeping)\)$|^GC[.#](?:start|compact)$|^(?:rb_)?gc_(?:mark|sweep|start)"
-)
-_QUERY_METHODS = "exec_no_cache exec_cache raw_execute perform_query"
+_GC = r"^\((?:garbage collection|marking|sweeping)\)$|^GC[.#](?:start|compact)$|^(?:rb_)?gc_(?:mark|sweep|start)"
+_HTTP_GEMS = "faraday excon httparty http httpx httpclient typhoeus ethon curb rest-client patron grpc net-http"
+_CACHE_GEMS = "redis redis-client hiredis hiredis-client dalli memcached solid_cache"
+_JSON_GEMS = "json oj multi_json yajl-ruby jbuilder active_model_serializers blueprinter alba jsonapi-serializer"
 _LAYERS = {
-    "gc": _IS_GC,
-    "logging": _in_gems("logger lograge semantic_logger")
-    | _label_matches(r"^(?:ActiveSupport::)?(?:Broadcast)?Logger\b|LogSubscriber#")
-    | _in_path(r"^ruby/logger|/log_subscriber\.rb$"),
-    "database": _in_gems("pg mysql2 trilogy sqlite3 tiny_tds ruby-oci8 mongo")
-    | (_in_gems("activerecord") & _is_method(_QUERY_METHODS)),
-    "http": _in_gems(
-        "faraday excon httparty http httpx httpclient typhoeus ethon curb rest-client patron grpc net-http"
-    )
-    | _label_matches(r"^Net::HTTP")
-    | _in_path(r"^ruby/net/http"),
-    "mail": _in_gems("mail net-smtp") | _label_matches(r"^Net::SMTP"),
-    "cache": _in_gems("redis redis-client hiredis hiredis-client dalli memcached solid_cache")
-    | _label_matches(r"^ActiveSupport::Cache")
-    | _in_path(r"/active_support/cache"),
-    "json": _in_gems(
-        "json oj multi_json yajl-ruby jbuilder active_model_serializers blueprinter alba jsonapi-serializer"
-    )
-    | _label_matches(r"^(?:JSON|ActiveSupport::JSON|ActiveModel::Serializ)")
-    | _is_method("to_json as_json")
-    | _in_path(r"^ruby/json"),
-    "orm": _in_gems("activerecord activemodel arel sequel mongoid"),
-    "views": _in_gems("actionview haml slim erubi temple view_component phlex"),
+    "gc": _match(label=_GC),
+    "logging": _match(
+        "logger lograge semantic_logger",
+        r"^(?:ActiveSupport::)?(?:Broadcast)?Logger\b|LogSubscriber#",
+        r"^ruby/logger|/log_subscriber\.rb$",
+    ),
+    "database": _match("pg mysql2 trilogy sqlite3 tiny_tds ruby-oci8 mongo")
+    | (_match("activerecord") & _match(methods="exec_no_cache exec_cache raw_execute perform_query")),
+    "http": _match(_HTTP_GEMS, "^Net::HTTP", "^ruby/net/http"),
+    "mail": _match("mail net-smtp", "^Net::SMTP"),
+    "cache": _match(_CACHE_GEMS, "^ActiveSupport::Cache", "/active_support/cache"),
+    "json": _match(_JSON_GEMS, "^(?:JSON|ActiveSupport::JSON|ActiveModel::Serializ)", "^ruby/json", "to_json as_json"),
+    "orm": _match("activerecord activemodel arel sequel mongoid"),
+    "views": _match("actionview haml slim erubi temple view_component phlex"),
 }
 """The first that fits a frame counts."""
 
 _BLOCKS_ON = {
-    "sleep": _label_matches(r"^Kernel[#.]sleep$") | _is_bare_c_function("sleep"),
-    "lock": _label_matches(
-        r"^(?:Thread::)?(?:Mutex#(?:lock|synchronize|sleep)|ConditionVariable#wait|(?:Sized)?Queue#(?:pop|deq|shift))$"
-        r"|^Monitor(?:Mixin)?#(?:mon_)?(?:enter|synchronize|wait_for_cond)$|^MonitorMixin::ConditionVariable#wait"
-        r"|^File#flock$"
-    )
-    | _is_bare_c_function("lock synchronize wait wait_for_cond flock"),
-    "thread": _label_matches(r"^Thread#(?:join|value)$"),
-    "process": _label_matches(r"^Kernel[#.](?:system|`)$|^Process(?:::Status)?[#.]wait")
-    | _is_bare_c_function("system ` waitpid waitpid2"),
-    "io": _label_matches(
-        r"^(?:IO|Kernel|NIO::Selector)[#.]select$|^IO#(?:wait|read$|readpartial|sysread|gets$|readline$)"
+    "sleep": _match(label=r"^Kernel[#.]sleep$", c_functions="sleep"),
+    "lock": _match(
+        label=r"^(?:Thread::)?(?:Mutex#(?:lock|synchronize|sleep)|ConditionVariable#wait"
+        r"|(?:Sized)?Queue#(?:pop|deq|shift))$|^File#flock$"
+        r"|^Monitor(?:Mixin)?#(?:mon_)?(?:enter|synchronize|wait_for_cond)$|^MonitorMixin::ConditionVariable#wait",
+        c_functions="lock synchronize wait wait_for_cond flock",
+    ),
+    "thread": _match(label=r"^Thread#(?:join|value)$"),
+    "process": _match(
+        label=r"^Kernel[#.](?:system|`)$|^Process(?:::Status)?[#.]wait", c_functions="system ` waitpid waitpid2"
+    ),
+    "io": _match(
+        label=r"^(?:IO|Kernel|NIO::Selector)[#.]select$|^IO#(?:wait|read$|readpartial|sysread|gets$|readline$)"
         r"|^[A-Za-z:]*(?:Socket|Server|Addrinfo)[#.](?:accept|connect$|recv$|recvfrom$|getaddrinfo|gethostby|sysread$)"
         r"|^TCPSocket[#.](?:initialize|open)$|^Kgio.*(?:wait|poll)|^Unicorn::Waiter#"
         r"|^PG::Connection#(?:(?:a?sync_)?(?:exec|query|prepare)|get_(?:last_)?result|block$)"
         r"|^(?:Mysql2::(?:Client|Statement)|Trilogy)#(?:_?query|execute|ping|connect)|^Ethon::Curl.*(?:perform|select)"
-        r"|^(?:Hiredis::Ext::Connection|RedisClient::HiredisConnection)#_?read$"
+        r"|^(?:Hiredis::Ext::Connection|RedisClient::HiredisConnection)#_?read$",
+        c_functions="wait_readable wait_writable readpartial sysread accept getaddrinfo "
+        "exec_params exec_prepared _query",
     )
-    | _is_bare_c_function(
-        "wait_readable wait_writable readpartial sysread accept getaddrinfo exec_params exec_prepared _query"
-    )
-    | (~pl.col("is_app") & _is_method("rbuf_fill _read_from_socket exec_no_cache exec_cache")),
+    | (~pl.col("is_app") & _match(methods="rbuf_fill _read_from_socket exec_no_cache exec_cache")),
 }
 
-_IS_SERVER = _in_gems("puma unicorn pitchfork passenger sidekiq resque good_job solid_queue delayed_job")
+_IS_SERVER = _match("puma unicorn pitchfork passenger sidekiq resque good_job solid_queue delayed_job")
 IS_MAIN_LOOP = (
-    (
-        _in_gems("puma")
-        & (_label_matches(r"^Puma::(?:Single|Cluster|Launcher)") | _in_path(r"/puma/(?:single|cluster|launcher)"))
-    )
-    | (_in_gems("unicorn pitchfork") & _is_method("master_sleep monitor_loop"))
-    | (_in_gems("sidekiq") & (_label_matches(r"^Sidekiq::CLI#") | _in_path(r"/sidekiq/cli\.rb")))
+    (_match("puma") & _match(label="^Puma::(?:Single|Cluster|Launcher)", path="/puma/(?:single|cluster|launcher)"))
+    | (_match("unicorn pitchfork") & _match(methods="master_sleep monitor_loop"))
+    | (_match("sidekiq") & _match(label="^Sidekiq::CLI#", path=r"/sidekiq/cli\.rb"))
 )
 """What a server's main thread, or its master process, runs. Requests and jobs run elsewhere."""
-IS_WAITING_LOOP = IS_MAIN_LOOP | (_IS_SERVER & _is_method("worker_loop handle_servers"))
-IS_HOUSEKEEPING = (
-    _IS_SERVER | _in_gems("concurrent-ruby listen timeout") | _label_matches("Reaper|^Timeout[.#]create_timeout_thread")
-)
-IS_DISPATCH = ~pl.col("is_app") & _is_method("send_action perform_now execute_job")
+IS_WAITING_LOOP = IS_MAIN_LOOP | (_IS_SERVER & _match(methods="worker_loop handle_servers"))
+IS_HOUSEKEEPING = _IS_SERVER | _match("concurrent-ruby listen timeout", "Reaper|^Timeout[.#]create_timeout_thread")
+IS_DISPATCH = ~pl.col("is_app") & _match(methods="send_action perform_now execute_job")
 """It calls a controller's action, or a job."""
 IS_WORK = (
-    IS_DISPATCH | _in_gems("actionpack") | (_IS_SERVER & _is_method("process_client handle_request process perform"))
+    IS_DISPATCH | _match("actionpack") | (_IS_SERVER & _match(methods="process_client handle_request process perform"))
 )
 """It runs only while a request or a job is being served."""
 _FRAMEWORK = (
@@ -124,7 +102,7 @@ _OWNERS = {
     "app": pl.col("is_app"),
     "kernel": _GEM == "kernel",
     "native": pl.col("is_builtin") & (_GEM.is_not_null() | pl.col("path").is_not_null()),
-    "framework": _in_gems(_FRAMEWORK) | _IS_SERVER,
+    "framework": _match(_FRAMEWORK) | _IS_SERVER,
     "stdlib": _GEM == RUBY,
     "gems": _GEM.is_not_null(),
 }

@@ -13,7 +13,7 @@ from rubyperf_analysis.common.nearest import did_you_mean
 from rubyperf_analysis.kinds.base import Summary, sum_known
 from rubyperf_analysis.kinds.profile.tables import AMOUNTS, count_edges, count_lines, divide_by_total, look_up, unroll
 
-NO_STACK = "[no stack]"
+_NO_STACK = "[no stack]"
 _GET_STACKS = "Name a stackprof dump made with `raw: true`, a Vernier profile, or `perf script` of `perf record -g`."
 
 
@@ -34,7 +34,7 @@ def _require_stacks(summary: Summary) -> pl.DataFrame:
 def name_stacks(summary: Summary) -> pl.DataFrame:
     """Distinct stacks in sorted order: `stack` (names, root first), `files`, `samples`, `weight`.
 
-    Samples without a stack stand under NO_STACK, so that the sums are the profile's totals.
+    Samples without a stack stand under _NO_STACK, so that the sums are the profile's totals.
     """
     frames, totals = summary.tables["frames"], summary.tables["totals"]
     stacks = (
@@ -47,7 +47,7 @@ def name_stacks(summary: Summary) -> pl.DataFrame:
     rest = [max(totals[name].item() - stacks[name].sum(), 0) for name in AMOUNTS]
     if not any(rest):
         return named
-    return pl.concat([named, pl.DataFrame([([NO_STACK], [None], *rest)], schema=named.schema, orient="row")])
+    return pl.concat([named, pl.DataFrame([([_NO_STACK], [None], *rest)], schema=named.schema, orient="row")])
 
 
 def unroll_stacks(summary: Summary, through: pl.Expr | None = None) -> pl.DataFrame:
@@ -91,7 +91,7 @@ def measure_share(summary: Summary, *patterns: str | pl.Expr, leaf: bool = False
                 stacks = stacks.filter(look_up(stacks["stack"], match).list.any())
         return Portion(int(stacks["weight"].sum()) / whole if whole else 0.0, int(stacks["samples"].sum()), exact=True)
 
-    def at_least(amount: str) -> int:
+    def bound(amount: str) -> int:
         bounds = [
             _bound_amount(frames.filter(match), amount, leaf=leaf and index == len(matches))
             for index, match in enumerate(matches, 1)
@@ -99,10 +99,10 @@ def measure_share(summary: Summary, *patterns: str | pl.Expr, leaf: bool = False
         # Sets of samples overlap by at least as much as they overfill the whole.
         return int(max(min(sum(bounds) - (len(bounds) - 1) * totals[amount], *bounds, totals[amount]), 0))
 
-    weight = max(at_least("weight"), 0 if leaf else _weigh_branches(summary, matches))
+    weight = max(bound("weight"), 0 if leaf else _weigh_branches(summary, matches))
     return Portion(
         min(weight / whole, 1.0) if whole else 0.0,
-        None if totals["samples"] is None else at_least("samples"),
+        None if totals["samples"] is None else bound("samples"),
         exact=leaf and len(matches) == 1 and not totals["abridged"],
     )
 

@@ -16,7 +16,7 @@ from rubyperf_analysis.source.ahead import side_by_side
 
 ID = pl.UInt32
 AMOUNTS = ("samples", "weight")
-SELF_AND_TOTAL = ("self_samples", "total_samples", "self_weight", "total_weight")
+_SELF_AND_TOTAL = ("self_samples", "total_samples", "self_weight", "total_weight")
 
 TOTALS = Table(
     keys={},
@@ -28,7 +28,7 @@ TOTALS = Table(
 )
 FRAMES = Table(
     keys={"name": pl.String, "file": pl.String},
-    sums=integers(*SELF_AND_TOTAL),
+    sums=integers(*_SELF_AND_TOTAL),
     lows={"first_line": pl.Int32},
     required=("name",),
 )
@@ -56,7 +56,7 @@ STACKS = _Stacks(
     keys={"stack": pl.List(ID), "lines": pl.List(pl.Int32), "state": pl.String}, sums=integers(*AMOUNTS), saved=False
 )
 EDGES = Table(keys={"caller": ID, "callee": ID}, sums=integers(*AMOUNTS), saved=False)
-LINES = Table(keys={"frame": ID, "line": pl.Int32}, sums=integers(*SELF_AND_TOTAL), saved=False)
+LINES = Table(keys={"frame": ID, "line": pl.Int32}, sums=integers(*_SELF_AND_TOTAL), saved=False)
 BRANCHES = Table(keys={"frame": ID, "branch": pl.List(ID)}, sums=integers("weight"), saved=False)
 SECTIONS = Table(keys={"section": pl.String, "entry": pl.String}, sums=integers("amount"), optional=True)
 """memory_profiler's lists, such as `retained memory by location`."""

@@ -104,7 +104,7 @@ def _to_seconds(microseconds: pl.Expr) -> pl.Expr:
 
 
 def _reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
-    tables = {name: spec.combine([]) for name, spec in TABLES.items()}
+    parts: dict[str, list[pl.DataFrame]] = {name: [] for name in TABLES}
     waits, is_log = [], True
     for batch in batches:
         is_log &= "snapshot" not in batch.columns
@@ -113,11 +113,10 @@ def _reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
         )
         waits.append(events.filter(pl.col("event").is_in(["lock_wait", "lock_acquired"])))
         for name, part in _split_events(events).items():
-            tables[name] = TABLES[name].combine([tables[name], part], ordered=False)
-    if waits:
-        tables["locks"] = _count_waits(pl.concat(waits, how="diagonal_relaxed"))
+            parts[name] = [TABLES[name].combine([*parts[name], part], ordered=False) if parts[name] else part]
+    parts["locks"] = [_count_waits(pl.concat(waits, how="diagonal_relaxed"))] if waits else []
+    tables = {name: spec.combine(parts[name]) for name, spec in TABLES.items()}
     tables["span"] = tables["span"].with_columns(is_log=is_log)
-    tables = {name: TABLES[name].combine([table]) for name, table in tables.items()}
     reading.meta.update(_find_facts(tables))
     return tables
 
@@ -193,11 +192,12 @@ def _compute_totals(summary: Summary) -> Totals:
 def _rank_queries(summary: Summary) -> pl.DataFrame:
     statements, us = list_statements(summary), pl.col("us")
     rows = statements.group_by("query").agg(*map(sum_known, AMOUNTS), max_s=_MAX_S)
-    for trait in _TRAITS:
+    for trait in (trait for trait in _TRAITS if statements[trait].count()):
         # Where several send a statement, the one that takes most of its time stands for them.
         shares = statements.drop_nulls(trait).group_by("query", trait).agg(us.sum())
         leading = shares.sort("us", trait, descending=[True, False]).unique("query", keep="first")
         rows = rows.join(leading.drop("us"), on="query", how="left")
+    rows = conform(rows, _texts(*_TRAITS))
     reached = 100 * pl.col("count").cum_sum()
     ranks = {f"p{p}_s": _to_seconds(us.filter(reached >= p * pl.col("count").sum()).first()) for p in _PERCENTILES}
     rows = rows.join(summary.tables["latencies"].sort("us").group_by("query").agg(**ranks), on="query", how="left")

@@ -7,13 +7,13 @@ where one rise and fall lasts longer than a quarter.
 
 import polars as pl
 
-QUARTERS = 4
+_QUARTERS = 4
 
 
 def find_floors(steps: pl.DataFrame) -> pl.DataFrame:
     """For each pid of one capture with enough readings of memory: its `floors`, as a list, and its `range`."""
-    memory = steps.filter(metric="rss_bytes").filter(pl.len().over("pid") >= QUARTERS)
-    quarter = pl.int_range(pl.len()).over("pid") * QUARTERS // pl.len().over("pid")
+    memory = steps.filter(metric="rss_bytes").filter(pl.len().over("pid") >= _QUARTERS)
+    quarter = pl.int_range(pl.len()).over("pid") * _QUARTERS // pl.len().over("pid")
     return (
         memory.group_by("pid", quarter.alias("quarter"), maintain_order=True)
         .agg(pl.col("low").min(), pl.col("high").max())
@@ -22,9 +22,9 @@ def find_floors(steps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def growth(steps: pl.DataFrame) -> pl.DataFrame:
+def measure_growth(steps: pl.DataFrame) -> pl.DataFrame:
     """The first floor and the last lie three quarters apart, so their difference is scaled up to the whole."""
-    rise = (pl.col("floors").list.last() - pl.col("floors").list.first()) * QUARTERS / (QUARTERS - 1)
+    rise = (pl.col("floors").list.last() - pl.col("floors").list.first()) * _QUARTERS / (_QUARTERS - 1)
     return find_floors(steps).select(
         "pid", rss_growth_bytes=rise.clip(-pl.col("range"), "range").round().cast(pl.Int64)
     )

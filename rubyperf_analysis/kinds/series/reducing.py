@@ -10,11 +10,11 @@ import polars as pl
 from rubyperf_analysis.kinds.base import Reader, Summary, Tables, conform
 from rubyperf_analysis.kinds.selecting import Window, of_process
 from rubyperf_analysis.kinds.series import commands
-from rubyperf_analysis.kinds.series.growth import growth
+from rubyperf_analysis.kinds.series.growth import measure_growth
 from rubyperf_analysis.kinds.series.tables import COLUMNS, DAY_S, METRICS, QUEUE_FIGURES, TABLES, coarsen_steps
 from rubyperf_analysis.source.reading import Reading
 
-MOST_STEPS = 240
+_MOST_STEPS = 240
 """For each metric: enough for the width of a chart."""
 _MOST_SAVED_STEPS, _MOST_SAVED_PROCESSES = 60, 24
 _NO_ZONE = "This capture does not name its time zone, so it was cut by the time of day as you wrote it."
@@ -86,7 +86,7 @@ class _Tally:
         done = sum(each["samples"].item() for each in self.ends)
         if events["host"].count():
             events = events.with_columns(sample=pl.col("sample").rle_id().cast(pl.Int64) + done)
-        self.steps = [coarsen_steps(pl.concat([*self.steps, _list_steps(events)], how="diagonal"), MOST_STEPS)]
+        self.steps = [coarsen_steps(pl.concat([*self.steps, _list_steps(events)], how="diagonal"), _MOST_STEPS)]
         # A forked worker takes its own title only after a moment.
         self.names = [pl.concat([*self.names, events["pid", "command"].drop_nulls("pid")]).unique("pid", keep="last")]
         self.ends.append(_find_ends(events))
@@ -99,7 +99,7 @@ class _Tally:
         steps = self.steps[0].with_columns(pl.col("total").round(6)).sort("pid", "metric", "sample")
         tables = {
             "captures": whole.with_columns(host=pl.lit(host, pl.String)),
-            "processes": self.names[0].join(growth(steps), on="pid", how="left"),
+            "processes": self.names[0].join(measure_growth(steps), on="pid", how="left"),
             "steps": steps,
             "sources": pl.DataFrame({"file": [file]}),
             "queues": pl.concat(self.queues).group_by("queue").agg(QUEUE_FIGURES),

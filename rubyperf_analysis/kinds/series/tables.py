@@ -60,19 +60,19 @@ def _floats(*names: str) -> Schema:
 
 
 # `capture` is a checksum of one file's figures of one host. Each has its own clock and its own pids.
-CAPTURES = Table(
+_CAPTURES = Table(
     keys=integers("capture"),
     sums=integers("samples"),
     highs={**integers("cpus", "start_us"), **_floats("start_s", "end_s"), "zone_known": pl.Boolean, "host": pl.String},
     required=("capture", "samples"),
 )
-PROCESSES = Table(
+_PROCESSES = Table(
     keys=integers("capture", "pid"),
     highs={"command": pl.String, **integers("rss_growth_bytes")},
     required=("capture", "pid"),
     signed=("rss_growth_bytes",),
 )
-STEPS = Table(
+_STEPS = Table(
     keys={**integers("capture", "pid"), "metric": pl.String, **integers("sample")},
     sums={**integers("readings"), **_floats("total")},
     highs={**integers("last_sample"), **_floats("start_s", "end_s", "first", "last", "high")},
@@ -80,13 +80,13 @@ STEPS = Table(
     packed_by=("capture", "pid", "metric"),
     required=("capture", "metric", "sample", "last_sample", "readings", "total", "first", "last", "high", "low"),
 )
-SOURCES = Table(keys={**integers("capture"), "file": pl.String}, saved=False)
+_SOURCES = Table(keys={**integers("capture"), "file": pl.String}, saved=False)
 QUEUES = Table(
     keys={**integers("capture"), "queue": pl.String},
     highs={**integers("size_first", "size_last", "size_max"), **_floats("latency_max_s")},
     optional=True,
 )
-TABLES = {"captures": CAPTURES, "processes": PROCESSES, "steps": STEPS, "sources": SOURCES, "queues": QUEUES}
+TABLES = {"captures": _CAPTURES, "processes": _PROCESSES, "steps": _STEPS, "sources": _SOURCES, "queues": QUEUES}
 
 QUEUE_FIGURES = (pl.col("size_first").first(), pl.col("size_last").last(), pl.col("size_max", "latency_max_s").max())
 """Of one queue, from its rows in order of time."""
@@ -95,7 +95,7 @@ SAMPLES_SPANNED = pl.col("last_sample").max() - pl.col("sample").min() + 1
 
 def coarsen_steps(steps: pl.DataFrame, most: int | pl.Expr) -> pl.DataFrame:
     """Join the steps of each metric until about `most` are left. Widths are powers of two, so steps always nest."""
-    series = [name for name in STEPS.packed_by if name in steps.columns]
+    series = [name for name in _STEPS.packed_by if name in steps.columns]
     width = 2 ** (SAMPLES_SPANNED.over(series) / most).log(2).ceil().clip(0).cast(pl.Int64)
     return (
         steps.with_columns(step=pl.when(most > 1).then(pl.col("sample") // width))

@@ -10,7 +10,7 @@ from rubyperf_analysis.kinds.timeline.tables import IS_HOLD, IS_WAIT, LENGTH_NS,
 NAMED_HOLDERS = 64
 """The most holders named for one victim. Every pair of 1,000 threads would be a million rows."""
 
-OVERLAP_NS = 50_000_000
+_OVERLAP_NS = 50_000_000
 """Ruby 3.2 logs a preemption late, so that two threads of one lock seem to run together: for 36 ms at worst seen."""
 
 _FEWEST_OVERLAPS, _LEAST_OVERLAP_SHARE = 10, 0.02
@@ -19,10 +19,11 @@ _PAIRS_AT_ONCE = 100_000
 _PAIRS_IN_ANY_CASE, _PAIRS_PER_SLICE = 1_000_000, 8
 """Waits are paired with holds exactly while the pairs are this few, so that the work stays linear in the trace."""
 
-SHORTEST_TIMESLICE_NS = 4_000_000
+_SHORTEST_TIMESLICE_NS = 4_000_000
 """Ruby preempts a thread after 100 ms, or sooner with a lower priority or a shorter RUBY_THREAD_TIMESLICE."""
-WINDOW_NS = 250_000_000
-SATURATED = ((0.9, 0.75), (0.5, 3.0))
+_WINDOW_NS = 250_000_000
+"""Saturation is judged in windows that hold a few timeslices."""
+_SATURATED = ((0.9, 0.75), (0.5, 3.0))
 """The least share of a window that the lock is held, with the least mean queue. Two CPU-bound threads queue 1.
 Where turns last microseconds, handing the lock over takes much of the time, so a long queue needs less holding."""
 
@@ -49,7 +50,7 @@ def has_several_locks(holds: pl.DataFrame, waits: pl.DataFrame) -> bool:
     ).filter(pl.col("overlap_ns") > 0)
     if overlaps.is_empty():
         return False
-    if (overlaps["overlap_ns"] >= OVERLAP_NS).any():
+    if (overlaps["overlap_ns"] >= _OVERLAP_NS).any():
         return True
     # A preempted thread goes straight back to wanting the lock. One that gives it up logs so first.
     given_up = overlaps.filter(~pl.col("end_ns").is_in(waits["start_ns"].implode()))
@@ -138,7 +139,7 @@ def find_stalls(waits: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
     turns = _find_long_turns(holds)
     requeued = waits.filter(_TID.is_in(turns["tid"].unique().implode())).select("tid", requeued_ns=_START)
     preempted = (
-        turns.filter(LENGTH_NS >= SHORTEST_TIMESLICE_NS)
+        turns.filter(LENGTH_NS >= _SHORTEST_TIMESLICE_NS)
         .sort("end_ns")
         .join_asof(
             requeued, left_on="end_ns", right_on="requeued_ns", by="tid", strategy="forward", check_sortedness=False
@@ -146,7 +147,7 @@ def find_stalls(waits: pl.DataFrame, holds: pl.DataFrame) -> pl.DataFrame:
         .filter(pl.col("requeued_ns") - _END <= _REQUEUE_NS)
         .sort("start_ns")
     )
-    long = waits.filter(LENGTH_NS >= SHORTEST_TIMESLICE_NS).sort("end_ns")
+    long = waits.filter(LENGTH_NS >= _SHORTEST_TIMESLICE_NS).sort("end_ns")
     behind_ns = _sum_time_before(preempted, long["end_ns"]) - _sum_time_before(preempted, long["start_ns"])
     holder = preempted.select(holder_tid="tid", from_ns="start_ns", to_ns="end_ns")
     own_turn = turns.select("tid", end_ns="start_ns", turn_ns=LENGTH_NS)
@@ -175,14 +176,14 @@ def _find_long_turns(holds: pl.DataFrame) -> pl.DataFrame:
     """A turn is all that a thread does with the lock at one go, GC included."""
     begins = holds.select(((_TID.shift() != _TID) | (_END.shift() != _START)).fill_null(True)).to_series()
     turns = holds.select(_TID.filter(begins), _START.filter(begins), _END.filter(begins.shift(-1, fill_value=True)))
-    return turns.filter(2 * LENGTH_NS >= SHORTEST_TIMESLICE_NS)
+    return turns.filter(2 * LENGTH_NS >= _SHORTEST_TIMESLICE_NS)
 
 
 def measure_saturation(
     waits: pl.DataFrame, stalled: pl.DataFrame, holds: pl.DataFrame, start_ns: int, end_ns: int
 ) -> pl.DataFrame:
     """Add up the windows in which the lock was busy and threads queued for it. Stalls do not count as queueing."""
-    count = min(max((end_ns - start_ns) // WINDOW_NS, 1), _MOST_WINDOWS)
+    count = min(max((end_ns - start_ns) // _WINDOW_NS, 1), _MOST_WINDOWS)
     edges = pl.Series([start_ns + (end_ns - start_ns) * index // count for index in range(count + 1)], dtype=pl.Int64)
     so_far = {
         "saturated_ns": edges,
@@ -191,7 +192,7 @@ def measure_saturation(
     }
     windows = pl.DataFrame(so_far).select(pl.all().diff(null_behavior="drop")).filter(pl.col("saturated_ns") > 0)
     held, queue = (pl.col(name) / pl.col("saturated_ns") for name in ("held_ns", "queued_ns"))
-    return windows.filter(pl.any_horizontal((held >= share) & (queue >= length) for share, length in SATURATED)).sum()
+    return windows.filter(pl.any_horizontal((held >= share) & (queue >= length) for share, length in _SATURATED)).sum()
 
 
 def _sum_time_before(slices: pl.DataFrame, moments: pl.Series) -> pl.Series:

@@ -45,7 +45,7 @@ def _name_threads(listings: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(listings).group_by("tid").agg(pl.col("thread_name").drop_nulls().last().replace("", None))
 
 
-def events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+def convert_events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
     listings: list[pl.DataFrame] = []
     slices = pl.concat(list(_split_batches(batches, listings)))
     names = _name_threads(listings).with_columns(pl.col("thread_name").cast(pl.Categorical))

@@ -8,7 +8,7 @@ import pytest
 import rubyperf_analysis as rp
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import ReaderFault
-from rubyperf_analysis.formats.perf.events import basis_of
+from rubyperf_analysis.formats.perf.events import find_basis
 from rubyperf_analysis.source import stream
 from tests.helpers import DATA, refusal, row, summarize
 
@@ -79,7 +79,7 @@ def test_several_events_are_counted_together_and_shown_apart():
     ],
 )
 def test_how_an_event_was_sampled_is_no_part_of_its_basis(event, basis):
-    assert basis_of(event) == basis
+    assert find_basis(event) == basis
 
 
 def test_shares_go_by_period_not_by_count():
