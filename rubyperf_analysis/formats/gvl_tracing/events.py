@@ -165,8 +165,7 @@ def _skip_unused(events: pl.DataFrame, used: pl.Expr, reading: Reading) -> None:
     event = event.fill_null("")
     after = events.select(number, event, line=line.str.strip_prefix(event)).filter(~line.str.contains(_PUNCTUATION))
     after = after.select(
-        first=number + event.str.count_matches("\n", literal=True),
-        line=line.str.replace(_WRAPPING, "").str.split("\n"),
+        first=number + event.str.count_matches("\n", literal=True), line=line.str.replace(_WRAPPING, "").str.split("\n")
     )
     numbers = pl.int_ranges("first", pl.col("first") + line.list.len())
     lines = after.select(number=numbers, line=line).explode("number", "line")

@@ -19,15 +19,8 @@ from rubyperf_analysis.common.errors import CaptureError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
 from rubyperf_analysis.formats.json_document import parse_json, read_json_text
-from rubyperf_analysis.formats.stackprof.marshal import (
-    MAGIC,
-    CutShort,
-    Integers,
-    MarshalError,
-    Runs,
-    Translate,
-    load_all,
-)
+from rubyperf_analysis.formats.stackprof import marshal
+from rubyperf_analysis.formats.stackprof.marshal import MarshalError, Runs
 from rubyperf_analysis.kinds.profile.tables import split_at
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
@@ -48,8 +41,8 @@ _JSON_COUNTS = Regex(r'"(?:gc|missed)_samples"\s*+:')
 _JSON_FRAMES = Regex(r'"frames"\s*+:\s*+\{\s*+"\w++"\s*+:\s*+\{')
 _SLICE_BYTES = 256 * 1024
 
-_LARGEST_COUNT = 1 << 36
-_LARGEST_LINE = 1 << 31
+_LARGEST_COUNT, _LARGEST_LINE = 1 << 36, 1 << 31
+"""Past these, a sum or a column would overflow."""
 
 _GC_FRAME = 0
 _RUN_COLUMNS = {"stack": pl.UInt32, "lines": pl.UInt32, "samples": pl.Int64, "time_s": pl.Float64}
@@ -74,12 +67,13 @@ _Numbered = tuple["_Results", dict[Any, int]]
 
 
 def sniff(head: Head) -> Match:
-    if head.data.startswith(MAGIC):
+    if head.data.startswith(marshal.MAGIC):
         return Match.SURE if b"mode" in head.data or b"frames" in head.data else Match.PLAUSIBLE
     has_mode = _JSON_MODE.search(head.text)
     # With its keys sorted, the mode can lie beyond the head.
     if (has_mode and _JSON_COUNTS.search(head.text)) or (_JSON_FRAMES.search(head.text) and '_samples"' in head.text):
         return Match.SURE
+    # A profile without samples is very short, and may lack those keys.
     return Match.PLAUSIBLE if has_mode and len(head.text) < 200 else Match.NO
 
 
@@ -104,7 +98,7 @@ def _damage_error(reading: Reading, cause: str) -> CaptureError:
 
 
 def _load_results(reading: Reading) -> list[Any]:
-    is_marshal = reading.source.head_bytes(2) == MAGIC
+    is_marshal = reading.source.head_bytes(2) == marshal.MAGIC
     documents = _load_marshal(reading) if is_marshal else [_load_json(reading)]
     return [each for document in documents for each in (document if isinstance(document, list) else [document])]
 
@@ -112,12 +106,12 @@ def _load_results(reading: Reading) -> list[Any]:
 def _load_marshal(reading: Reading) -> list[Any]:
     documents: list[Any] = []
     try:
-        for document in load_all(reading.source.blocks(), _RUN_KEYS):
+        for document in marshal.load_all(reading.source.blocks(), _RUN_KEYS):
             documents.append(document)
     except MarshalError as error:
         if documents:
             reading.warn("What follows the last whole dump is cut or is no dump, and was not read.", partial=True)
-        elif isinstance(error, CutShort):
+        elif isinstance(error, marshal.CutShort):
             raise reading.error("the Marshal data is cut short", _WAY_OUT) from None
         else:
             raise reading.error(f"the Marshal data cannot be read: {error}", _WAY_OUT) from None
@@ -125,7 +119,7 @@ def _load_marshal(reading: Reading) -> list[Any]:
 
 
 def _load_json(reading: Reading) -> Any:
-    """The raw stacks are cut out and read apart: as one list they would take several times the file's size."""
+    """The raw stacks are cut out and read on their own: as one list they would take several times the file's size."""
     text = read_json_text(reading)
     spans = [found.span(1) for found in _JSON_RUNS.finditer(text)]
     ends = [0, *(end for _, end in spans)]
@@ -148,7 +142,7 @@ def _parse_numbers(text: bytes, start: int, end: int) -> Iterator[list[int]]:
 
 
 def _collect_json_runs(numbers: Iterator[int], reading: Reading) -> Runs:
-    def decode(runs: Iterable[bytes], translate: Translate) -> list[bytes]:
+    def decode(runs: Iterable[bytes], translate: marshal.Translate) -> list[bytes]:
         return [array("i", map(translate, array("q", packed))).tobytes() for packed in runs]
 
     runs = Runs(decode)
@@ -249,7 +243,9 @@ def _check_frame(stored: Any, reading: Reading) -> _Frame:
 
 
 def _check_times(stored: Any) -> Iterable[int]:
-    is_sound = isinstance(stored, Integers) or (isinstance(stored, list) and all(type(each) is int for each in stored))
+    is_sound = isinstance(stored, marshal.Integers) or (
+        isinstance(stored, list) and all(type(each) is int for each in stored)
+    )
     return stored if is_sound else ()
 
 

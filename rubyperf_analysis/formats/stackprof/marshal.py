@@ -21,13 +21,10 @@ from typing import Any
 from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.regex import Regex
 
-_WINDOW_BYTES = 256 * 1024
-_FIXNUM_CODE = ord("i")
-
 MAGIC = b"\x04\x08"
-
 Translate = Callable[[int], int]
 
+_WINDOW_BYTES = 256 * 1024
 _CONSTANTS = {"0": None, "T": True, "F": False}
 _LONGEST_BIGNUM_BYTES = 64
 _BULK = 1024
@@ -45,19 +42,19 @@ _CODECS = {
 
 # An integer is a token: `i` and one to five bytes for a Fixnum, `l` and more for a Bignum, or `@` and a link to one.
 _LONG = rb"(?:[\x05-\xfb\x00]|\x02..|\x01.|\x03...|\x04....|\xff.|\xfe..|\xfd...|\xfc....)"
-_FIXNUM = b"i" + _LONG
+_FIXNUM, _FIXNUM_CODE = b"i" + _LONG, ord("i")
 _ANY = rb"(?:[i@]" + _LONG + rb"|l[+-](?:\x08.{6}|\x07.{4}|\x09.{8}))"
 _PLAIN = rb"(?:i" + _LONG + rb"|l[+-](?:\x08.{6}|\x07.{4}|\x09.{7}[\x00-\x7f]))"
+"""No link, and within a signed 64 bits."""
 _TOKEN = Regex(_ANY, re.DOTALL)
 # Stacks share their roots, so most groups of a few integers were decoded before.
 _TWELVE_TOKENS = Regex(b"(?>%b){1,12}" % _ANY, re.DOTALL)
 _TWELVE_ADDRESSES = Regex(b".{1,108}", re.DOTALL)
 _ABOUT_TWELVE_FIXNUMS = Regex(b".{1,24}[^i]*", re.DOTALL)
-_WIDEST_BYTES = 11
-_ADDRESS = b"l+\x08"
+_WIDEST_TOKEN_BYTES = 11
+_ADDRESS, _ADDRESS_BYTES = b"l+\x08", 9
 """How a 48-bit address begins: Marshal writes every integer past 30 bits as a Bignum."""
-_ADDRESS_BYTES = 9
-_STEP = 32
+_TOKENS_IN_A_STEP = 32
 _CACHED_TOKENS = 1 << 16
 
 
@@ -103,6 +100,8 @@ class CutShort(MarshalError):
 
 
 class _Cursor:
+    """A position in a window that slides over the stream."""
+
     def __init__(self, blocks: Iterable[bytes]) -> None:
         self.data = b""
         self.at = 0
@@ -428,7 +427,7 @@ class _Reader:
     def _take_run(self, length: int) -> tuple[bytes, int]:
         if taken := _take_integers(self._cursor, length, _ANY):
             return taken
-        if not self._cursor.fill(length * _WIDEST_BYTES):
+        if not self._cursor.fill(length * _WIDEST_TOKEN_BYTES):
             raise CutShort
         raise self._cursor.error("a stack holds something other than integers")
 
@@ -447,7 +446,7 @@ def _decode_text(text: bytes, variables: dict[str, Any]) -> str:
 
 def _take_integers(cursor: _Cursor, count: int, token: bytes) -> tuple[bytes, int] | None:
     """Return the next `count` integers as stored, and how many are Bignums. If any is no such token, take nothing."""
-    cursor.fill(count * _WIDEST_BYTES)
+    cursor.fill(count * _WIDEST_TOKEN_BYTES)
     data, at = cursor.data, cursor.at
     if data.startswith(_ADDRESS, at) and _are_addresses(packed := data[at : at + count * _ADDRESS_BYTES], count):
         bignums = count
@@ -473,7 +472,7 @@ def _compile_repeat(token: bytes, count: int) -> re.Pattern[bytes]:
 def _find_end(token: bytes, count: int, data: bytes, at: int) -> int | None:
     """Matched in steps, so that a few patterns serve every count."""
     while count:
-        step = count if count < _STEP else min(count - count % _STEP, _STEP * _STEP)
+        step = count if count < _TOKENS_IN_A_STEP else min(count - count % _TOKENS_IN_A_STEP, _BULK)
         if not (found := _compile_repeat(token, step).match(data, at)):
             return None
         at, count = found.end(), count - step

@@ -41,7 +41,7 @@ def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
     parser = Parser(dialect, full=reading.full)
     traced = 0
     events = []
-    for lines in ahead(_sift_batches(dialect, sifter, _mend_lines(screen, reading), reading)):
+    for lines in ahead(_sift_batches(dialect, sifter, screen, reading)):
         calls = parser.parse(lines)
         traced += int(calls["calls"].sum())
         if reading.full:
@@ -68,10 +68,7 @@ def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
         reading.warn(_NOTHING_TRACED[dialect.tool])
 
 
-def _mend_lines(screen: Screen | None, reading: Reading) -> Iterator[Lines]:
-    if not screen:
-        yield from reading.lines()
-        return
+def _mend_lines(screen: Screen, reading: Reading) -> Iterator[Lines]:
     if not screen.wraps:
         reading.warn(_CUT_AT_EDGE.format(screen.width))
     lines = screen.mend(reading.numbered_lines())
@@ -79,10 +76,9 @@ def _mend_lines(screen: Screen | None, reading: Reading) -> Iterator[Lines]:
         yield Lines(pl.DataFrame(batch, schema=_NO_LINES, orient="row").sort("number"), unterminated=False)
 
 
-def _sift_batches(
-    dialect: Dialect, sifter: Sifter, batches: Iterator[Lines], reading: Reading
-) -> Iterator[pl.DataFrame]:
+def _sift_batches(dialect: Dialect, sifter: Sifter, screen: Screen | None, reading: Reading) -> Iterator[pl.DataFrame]:
     """Yield whole lines of calls for the parser. Those that stand for their repeats come in batches of their own."""
+    batches = _mend_lines(screen, reading) if screen else reading.lines()
     can_merge = not (reading.full or dialect.nests)
     peers = Peers() if dialect.level == "system" and sifter.is_timed else None
     clock = Clock()

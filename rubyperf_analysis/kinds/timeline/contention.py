@@ -102,9 +102,9 @@ def _sum_by_running_totals(spans: pl.DataFrame, holds: pl.DataFrame) -> list[pl.
     starts, ends = (spans[name].cast(pl.Float64).to_numpy() for name in ("start_ns", "end_ns"))
     parts = []
     for (tid,), own in holds.group_by("tid"):
-        edges = pl.concat(
-            [own.select(at="start_ns", step=pl.lit(1)), own.select(at="end_ns", step=pl.lit(-1))],
-        ).sort("at")
+        edges = pl.concat([own.select(at="start_ns", step=pl.lit(1)), own.select(at="end_ns", step=pl.lit(-1))]).sort(
+            "at"
+        )
         so_far = (pl.col("at").diff() * pl.col("step").cum_sum().shift()).fill_null(0).cum_sum()
         at, total = edges.select("at", total=so_far).cast(pl.Float64).to_numpy().T
         held = np.bincount(key_index, np.interp(ends, at, total) - np.interp(starts, at, total))
