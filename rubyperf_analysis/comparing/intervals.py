@@ -80,8 +80,8 @@ def _accumulate_runs(runs: pl.DataFrame, order: pl.Expr) -> pl.DataFrame:
         "events": pl.col("events").fill_null(np.nan),
         "per_event": pl.col("per_event"),
     }
-    # Hosts that were brought to one level differ only by rounding, so of equal runs the least sure comes first.
-    lines = runs.sort(*group, order.round_sig_figs(10), -pl.col("variance"))
+    # The earlier runs of hosts that were brought to one level are equal, so their numbers settle the order.
+    lines = runs.sort(*group, order, "run")
     lines = lines.with_columns(first=pl.col("value").first().over(group)).with_columns(**terms)
     sums = lines.with_columns(pl.col(list(terms)).cum_sum().over(group))
     return sums.with_columns(pl.col("mean", "step", "square", "sampling", "per_event") / count).with_columns(
