@@ -30,6 +30,10 @@ WAIT_RATIO, OTHER_CORES = 0.5, 0.5
 """From pidstat alone: Ruby waits this long for each second that it runs, while other programs gain this many cores."""
 LEAST_SLOWDOWN, WORSE_SHARE = 1.2, 0.15
 """In an episode, the host's requests are this much slower, and its starvation this much worse than before."""
+DB_SHARE, DB_SHARE_BESIDE_RUBY = 0.6, 0.85
+"""With this much of the added time, the database keeps the host busy. It takes more if Ruby is much slower too."""
+ACTION_RATIO, ACTION_SHARE = 3, 0.3
+"""So does one action that is this much slower, and adds this share of all the time."""
 _FEWEST_SAMPLES = 5
 TITLE = "The application waits for a CPU"
 REMEDY = (
@@ -135,7 +139,7 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
 
 def _is_even(case: "Case") -> bool:
     """A starved host multiplies every part of every action."""
-    return not is_additive(case) and share_in_database(case.rows) < 0.6
+    return not is_additive(case) and share_in_database(case.rows) < DB_SHARE
 
 
 def _claim_requests(case: "Case", machine: "Machine", starved: _Starvation) -> Iterator[Claim]:
@@ -150,8 +154,8 @@ def _claim_requests(case: "Case", machine: "Machine", starved: _Starvation) -> I
     # A host is also busy when one action, or the database, keeps it so. Starving slows everything alike.
     lead = next(iter(case.slowdowns), None)
     in_ruby = case.usual_ratio("ruby_s") or 1
-    is_in_database = share_in_database(own) >= (0.85 if in_ruby >= 1.5 else 0.6)
-    is_uneven = bool(lead and lead.ratio >= 3 and lead.total_s >= 0.3 * case.inside_s)
+    is_in_database = share_in_database(own) >= (DB_SHARE_BESIDE_RUBY if in_ruby >= 1.5 else DB_SHARE)
+    is_uneven = bool(lead and lead.ratio >= ACTION_RATIO and lead.total_s >= ACTION_SHARE * case.inside_s)
     if is_uneven or is_in_database or ((case.traffic or 0) >= 1.5 and starved.doubt):
         doubt = Doubt("The service's own added work may be what fills the host.", HOST_METRICS)
         claim = replace(claim, stage=Stage.CAPACITY, is_shown=False, doubt=doubt)

@@ -31,6 +31,8 @@ LONG_WAIT_S, FEWEST_WAITS = 0.5, 3
 """Short or single waits for locks come in any healthy database."""
 FEW_ROWS, SLOW_WRITE_S = 100, 0.1
 """MariaDB does not log the wait for a row. A write that examines so few rows has little other reason to be slow."""
+RISE, SAME_WAIT_S = 3, 1.5
+"""An episode has this many times the usual waiting. Records of one pid that begin this close are of one wait."""
 REMEDY = (
     "See what the holder is before you end it: `pg_terminate_backend` and `KILL` roll its work back, which in MySQL "
     "can take as long as the work did. Then keep transactions short, change many rows in batches, and give "
@@ -55,7 +57,7 @@ def _list_logged_waits(events: pl.DataFrame) -> pl.DataFrame:
     is_wait |= pl.col("error").is_in(["lock_timeout", "deadlock"])
     is_wait |= (event == "statement") & (pl.col("lock_s") >= pl.max_horizontal(SLOW_WRITE_S, duration / 2))
     waits = events.filter(is_wait).with_columns(seconds=duration.fill_null(0)).sort("pid", "at")
-    is_new = (pl.col("pid").ne_missing(pl.col("pid").shift()) | (AT.diff() > 1.5)).fill_null(True)
+    is_new = (pl.col("pid").ne_missing(pl.col("pid").shift()) | (AT.diff() > SAME_WAIT_S)).fill_null(True)
     known = pl.col("table", "query", "holder_pid", "holder_query", "first_waiter_pid", "pid").drop_nulls().first()
     return waits.group_by(is_new.cum_sum().alias("wait")).agg(known, AT.min(), END.max(), _SECONDS.max())
 
@@ -172,7 +174,7 @@ def _judge_events(case: "Case", slow: pl.DataFrame) -> tuple[float, Claim | None
         usual_s = float(_list_logged_waits(case.was.database_events)["seconds"].sum()) * case.length_ratio
     # A snapshot sees only the waits of its moment.
     is_snapshot = (events["waits_for_lock"] & (events["duration_s"] >= 1)).sum() >= 2
-    if (waited_s >= least_s or is_snapshot) and waited_s > 3 * usual_s:
+    if (waited_s >= least_s or is_snapshot) and waited_s > RISE * usual_s:
         return waited_s, _claim_waits(case, waits, "", None)
     guessed, are_together = _guess_waits(events)
     if float(guessed["seconds"].sum()) < least_s:

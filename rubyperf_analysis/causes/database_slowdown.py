@@ -31,6 +31,10 @@ FOREIGN_DB_SHARE = 0.2
 """And if this much of the time that requests added is the database's. Where it shares their host, Ruby slows too."""
 STEADY_RUBY = 1.3
 """If time in Ruby rose further than this, threads may be waiting for the GVL."""
+SHORTEST_S, LOADED_RATIO = 0.0005, 1.2
+"""Logs round off less database time. Beside a foreign load, the usual action is this much slower."""
+FEWEST_RUNS, FEWEST_STATEMENTS, STEADY_DATABASE = 10, 5, 1.3
+"""The database's own count needs so many runs of so many statements, and below this ratio shows no rise."""
 REMEDY = (
     "Look at the database's host and at what else runs on it: reports, backups, a vacuum, a batch job. Move those to a "
     "replica or to the night. If the database's own times did not rise, look at the network and at any proxy between."
@@ -43,7 +47,7 @@ _DATABASE = Subject("service", "the database")
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     if not case.rows.height:
         return
-    db = case.ratios("db_s").filter(pl.col("was") >= 0.0005)
+    db = case.ratios("db_s").filter(pl.col("was") >= SHORTEST_S)
     ruby = max(case.usual_ratio("ruby_s") or 1, 1)
     slower = db.filter(pl.col("ratio") >= LEAST_RATIO * ruby)
     is_general = slower.height >= max(ACTIONS_SHARE * db.height, min(FEWEST_ACTIONS, max(db.height, 2)))
@@ -88,7 +92,7 @@ def _claim_foreign_load(case: "Case") -> Claim | None:
         if logged.height
         else f"{units.counted(running['pid'].n_unique(), 'session')} had run for up to {longest}"
     )
-    is_general = (case.usual_ratio("db_s" if case.knows_database else "inside_s", 0.5) or 1) >= 1.2
+    is_general = (case.usual_ratio("db_s" if case.knows_database else "inside_s", 0.5) or 1) >= LOADED_RATIO
     long = case.rows.filter("is_slow", pl.col("inside_s") >= 0.5)
     is_sure = is_general and share_ending_together(long, "inside_s") < LOCKLIKE_SHARE
     return Claim(
@@ -121,7 +125,7 @@ def _claim_actions(case: "Case", db: pl.DataFrame, slower: int, ruby: float) -> 
         f"Their time in Ruby is {format_ratio(ruby)} what it was.",
     ]
     if (own := _compare_totals(case)) is not None:
-        lost = ", so the time is lost on the way to it" if own < 1.3 else ""
+        lost = ", so the time is lost on the way to it" if own < STEADY_DATABASE else ""
         evidence.append(f"By the database's own count the usual statement takes {format_ratio(own)} as long{lost}.")
     step = "" if case.now.recording.database.captures else f"{DATABASE_LOG} That shows what loads it."
     return Claim(
@@ -133,8 +137,8 @@ def _compare_totals(case: "Case") -> float | None:
     """The median ratio of the common statements' mean times. None unless the database counts every statement."""
     if not case.counts_statements:
         return None
-    common = case.statements.filter(pl.col("count") >= 10, pl.col("was_count") >= 10)
-    return median_of(common["mean_s"] / common["was_mean_s"]) if common.height >= 5 else None
+    common = case.statements.filter(pl.col("count") >= FEWEST_RUNS, pl.col("was_count") >= FEWEST_RUNS)
+    return median_of(common["mean_s"] / common["was_mean_s"]) if common.height >= FEWEST_STATEMENTS else None
 
 
 def _claim_totals(case: "Case") -> Claim | None:

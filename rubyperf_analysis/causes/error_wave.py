@@ -21,6 +21,8 @@ FEWEST_FAILURES, LEAST_SURPRISE, RISE = 4, 5.0, 3.0
 """In an episode: so many fail in one way, with this log-likelihood ratio, at this many times the usual rate."""
 STANDING_RATE, STANDING_FAILURES = 0.1, 10
 """With no healthy time, this share of an action's requests fail with one error."""
+MOST_ACTIONS, ACTIONS_SHARE = 3, 0.8
+"""A wave is of some actions, and not of the service, if so few have this share of its failures."""
 REMEDY = (
     "Read the exception's first backtrace in the log, and see what changed when it began: a deploy, a setting, or a "
     "service that the action calls. If it was a deploy, roll it back first. Failed jobs are retried, so pause their "
@@ -48,7 +50,9 @@ def _claim_wave(case: "Case", error: str | None, status: int | None) -> Claim | 
     is_own = IS_FAILURE & pl.col("error").cast(pl.String).eq_missing(error) & pl.col("status").eq_missing(status)
     failed = case.rows.filter(is_own)
     names = list_worst_endpoints(case, is_own)
-    is_narrow = 0 < len(names) <= 3 and failed.filter(pl.col("endpoint").is_in(names)).height >= 0.8 * failed.height
+    is_narrow = (
+        0 < len(names) <= MOST_ACTIONS and failed["endpoint"].is_in(names).sum() >= ACTIONS_SHARE * failed.height
+    )
     is_among = pl.col("endpoint").is_in(names) if is_narrow else pl.repeat(True, pl.len())
     (total, count), (usual_total, usual_count) = (
         rows.select(total=is_among.sum(), count=(is_among & is_own).sum()).row(0)
@@ -60,17 +64,15 @@ def _claim_wave(case: "Case", error: str | None, status: int | None) -> Claim | 
     if not case.was and count < max(STANDING_FAILURES, STANDING_RATE * total):
         return None
     messages = case.now.messages.filter(pl.col("exception") == error) if error else case.now.messages.clear()
-    timed_out = failed.select(
-        (_IS_FROM_PROXY | ~pl.col("finished") | pl.col("is_slow") & (error is None)).mean()
-    ).item()
-    gave_up = find_commonest(messages, "topic") in _GAVE_UP or timed_out >= 0.5
+    is_cut_off = _IS_FROM_PROXY | ~pl.col("finished") | (pl.col("is_slow") & (error is None))
+    gave_up = find_commonest(messages, "topic") in _GAVE_UP or failed.select(is_cut_off.mean()).item() >= 0.5
     how = " and ".join(filter(None, (f"status {status}" if status else None, error))) or "no end in the log"
     who = f"{list_names(names)} {'fail' if names[1:] else 'fails'}" if is_narrow else f"{case.noun.capitalize()}s fail"
     before = f" Before, {units.percent(usual_count / usual_total)} did." if usual_total else ""
     rate = units.percent(count / total)
     took, peer = median_of(failed["latency_s"]), find_commonest(messages, "peer")
     return Claim(
-        Subject("value", ", ".join(filter(None, (*names[: 3 * is_narrow], str(status or ""), error)))),
+        Subject("value", ", ".join(filter(None, (*(names if is_narrow else ()), str(status or ""), error)))),
         Stage.OUTCOME if gave_up else Stage.WORK,
         f"{who} with {how}",
         [

@@ -62,6 +62,10 @@ LOGGED_SHARE = 0.30
 """Of an action's time, or of its added time, that the log itself gives to another service."""
 FEWEST_TIMEOUTS = 3
 """Any service times out now and then."""
+RULED_OUT_SHARE, APP_SHARE = 0.25, 0.6
+"""Of the added time, outside queries and views: with less there is no wait, and with more one may be guessed."""
+SURE_RATIO, SHORTEST_S = 1.5, 0.05
+"""A smaller rise is only suspected. With no healthy time, a shorter wait is that of a healthy call."""
 _REMOTE = ("http", "cache", "mail")
 REMEDY = (
     "Faster Ruby will not help. Find out why the other side is slow. Then take the call off the request, with a job or "
@@ -108,7 +112,11 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
         evidence = ["Quick and slow ones take longer by about the same time."]
         doubt = Doubt("A slower database would look the same.", WALL_PROFILE)
         yield Claim(Subject("service"), Stage.CAPACITY, title, evidence, parts=INSIDE, follows_load=True, doubt=doubt)
-    if case.knows_database and not claims and (share := share_of_excess(case.rows, ("app_s", "wait_s"))) < 0.25:
+    if (
+        case.knows_database
+        and not claims
+        and (share := share_of_excess(case.rows, ("app_s", "wait_s"))) < RULED_OUT_SHARE
+    ):
         yield Dismissal(f"The application outside its queries and views has {share:.0%} of the added time.")
 
 
@@ -134,7 +142,7 @@ def _claim_slowdown(slowdown: "Slowdown") -> Claim | None:
     if has_other_cause or slowdown.is_computing:
         return None
     sign, is_spared = slowdown.sign_of_waiting, slowdown.holds_gvl is False
-    is_outside = case.knows_database and (slowdown.allocates_more is False or slowdown.share("app_s") >= 0.6)
+    is_outside = case.knows_database and (slowdown.allocates_more is False or slowdown.share("app_s") >= APP_SHARE)
     does_no_more = is_outside and not slowdown.allocates_more and not slowdown.holds_gvl
     if not (sign or does_no_more or (is_spared and not slowdown.surely_allocates_more)):
         return None
@@ -142,7 +150,7 @@ def _claim_slowdown(slowdown: "Slowdown") -> Claim | None:
     if not case.knows_database:
         confirm = RAILS_LOG if case.noun == "request" else DATABASE_LOG
         doubt = Doubt("A wait for the database would look the same.", confirm)
-    elif not sign or slowdown.ratio < 1.5:
+    elif not sign or slowdown.ratio < SURE_RATIO:
         clue = "It allocates no more than before. " if slowdown.allocates_more is False else ""
         doubt = Doubt(f"{clue}Work in C, such as a regexp, would look the same.", WALL_PROFILE)
     elif slowdown.is_tail or slowdown.now.is_uneven:
@@ -195,7 +203,7 @@ def _inspect(case: "Case") -> Iterator[Claim]:
             claim = Claim(Subject("frame", found.subject), Stage.WORK, found.title, [found.evidence], [profile.name])
             yield replace(claim, parts=INSIDE, at_most_s=found.share * case.inside_s, is_shown=True)
     for name, now in case.actions_now.items():
-        if (wait_s := now.means.get("wait_s", 0)) >= max(LOGGED_SHARE * now.mean_s, 0.05):
+        if (wait_s := now.means.get("wait_s", 0)) >= max(LOGGED_SHARE * now.mean_s, SHORTEST_S):
             rows = pl.col("endpoint") == name
             service = find_commonest(case.rows.filter(rows), "wait_on") or "another service"
             subject, title = Subject("peer", service, name), f"{name} waits for {service}"

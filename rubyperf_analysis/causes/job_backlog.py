@@ -23,6 +23,8 @@ STANDING_DELAY_S = 10.0
 """With no healthy time, or from a queue's statistics alone."""
 BUSY_SHARE, FEWEST_JOBS = 0.5, 200
 """With no figure on waiting: this share of the jobs took the last free thread, as they do when others are waiting."""
+FEWEST_THREADS, FILLING_SHARE = 4, 0.3
+"""Fewer threads are often all busy by chance. A class fills the queue if it added this much of the workers' time."""
 REMEDY = (
     "Give the class that fills the queue a queue of its own with a lower weight, so that urgent jobs pass it, and "
     "enqueue it in batches over time. Add workers only if the database and the services that it calls have room."
@@ -60,7 +62,7 @@ def _claim(case: "Case", sign: str, doubt: Doubt | None) -> Claim:
     work = case.rows.drop_nulls("endpoint").group_by("endpoint").agg(work_s=pl.sum("inside_s"), count=pl.len())
     work = work.join(usual, on="endpoint", how="left").fill_null(0).sort(pl.col("work_s") - pl.col("usual_s"))
     name, work_s, count, usual_s, before = work.row(-1)
-    fills = work_s - usual_s >= 0.3 * case.inside_s
+    fills = work_s - usual_s >= FILLING_SHARE * case.inside_s
     filling = f"{name} ran {count:,} times, and had {units.percent(work_s / case.inside_s)} of the workers' time."
     rate = f" In as long a time before, it had {units.counted(round(before), 'run')}." if case.rates else ""
     evidence = [
@@ -107,7 +109,7 @@ def _claim_busy_threads(case: "Case") -> Iterator[Claim]:
         return
     running = pl.int_range(1, pl.len() + 1) - END.sort().search_sorted(AT, side="right")
     most, busy = timed.select(running.max(), busy=(running >= running.max() - 1).mean()).row(0)
-    if most >= 4 and busy >= BUSY_SHARE:
+    if most >= FEWEST_THREADS and busy >= BUSY_SHARE:
         sign = f"{units.percent(busy)} of the jobs began while all {most} threads, or all but one, were busy."
         claim = _claim(case, sign, Doubt("The log does not say how long they had waited.", _STATS))
         yield claim.stand_alone(busy, "Every job that comes at such a time starts late.")

@@ -52,6 +52,8 @@ SURE_QUERYING_SHARE = 0.7
 """Of a frame's growth in a profile. With less, much of it goes into building records."""
 GUESSED_DB_SHARE = 0.15
 """Where nothing counts queries: this much of the added time is the database's, and allocations rose too."""
+MOST_GUESSED_DB_SHARE = 0.65
+"""With more, it looks like one slow query, unless the action's own allocations rose in step."""
 REMEDY = (
     "Load the rows for the whole list at once: use `includes` or `preload` for an association, and one grouped query "
     "or a counter cache for a count. In tests, `strict_loading` then raises where a lazy load comes back."
@@ -152,7 +154,7 @@ def may_query_more(slowdown: "Slowdown") -> bool:
         return False
     was, now = slowdown.was.own_allocations, slowdown.now.own_allocations
     # Among busy threads each query also waits for the GVL, so nearly all of the time may look like the database's.
-    most = 1.0 if was and now and now / was >= max(1.5, slowdown.ratio / 3) else 0.65
+    most = 1.0 if was and now and now / was >= max(1.5, slowdown.ratio / 3) else MOST_GUESSED_DB_SHARE
     return GUESSED_DB_SHARE <= slowdown.share("db_s") <= most and slowdown.has_more_database_time
 
 

@@ -55,6 +55,8 @@ CALM_RATIO, BEYOND_OTHERS = 1.3, 2.5
 """If the usual action's database time rose too, this one's must have risen this many times as far."""
 STATEMENT_SHARE = 0.3
 """A statement in the database's own log must account for this much of the added time."""
+ONE_QUERY_SHARE, FEWEST_ACTIONS = 0.85, 3
+"""With this much of the added time, it is no run of small queries. Fewer actions cannot show that the rest are well."""
 LONG_DB_S = 0.3
 """With no healthy time and no statement: an action whose usual request spends this long on a few queries."""
 REMEDY = (
@@ -114,9 +116,8 @@ def _detect_in_database(summary: Summary) -> Detection:
         return None
     row = slow.row(0, named=True)
     evidence, cost = _describe_statement(row), f"{units.percent(row['share'])} of the time of these statements."
-    found = Finding(
-        ID, "confirmed", _write_title(row), evidence, cost, REMEDY, row["share"], subject=row["table"] or ""
-    )
+    title, table = _write_title(row), row["table"] or ""
+    found = Finding(ID, "confirmed", title, evidence, cost, REMEDY, row["share"], subject=table)
     return found if _is_scan(row) else add_doubt(found, *_NO_PLAN)
 
 
@@ -236,11 +237,15 @@ def _find_doubt(slowdown: "Slowdown", *, is_named: bool, is_scan: bool) -> Doubt
         return Doubt("A wait for a lock would look the same.", DATABASE_LOG)
     if is_named:
         return None
-    if not slowdown.counts_queries and slowdown.allocates_more is not False and slowdown.share("db_s") < 0.85:
+    if (
+        not slowdown.counts_queries
+        and slowdown.allocates_more is not False
+        and slowdown.share("db_s") < ONE_QUERY_SHARE
+    ):
         return Doubt("Many small queries would look the same, and this log does not count them.", STATEMENT_COUNTS)
     if not (case.ratios("db_s").filter(endpoint=slowdown.name)["ratio"] >= 1.5 * max(case.drift, 1)).any():
         return Doubt("Rails also counts a thread's wait for the GVL as database time.", DATABASE_LOG)
-    if len(case.actions_now) < 3:
+    if len(case.actions_now) < FEWEST_ACTIONS:
         return Doubt("With so few actions, a slower database would look the same.", DATABASE_LOG)
     return None
 

@@ -31,6 +31,8 @@ HELD_SHARE = 0.3
 """The requests that waited through it hold this much of the excess."""
 OTHERS_WELL = 0.4
 """It is sure if the other hosts or processes kept this much of their pace meanwhile."""
+DB_SHARE, FEWEST_IN_DATABASE = 0.8, 3
+"""If so much of their added time is the database's, and so many waited there, the process was not frozen."""
 REMEDY = (
     "Look at that host at that moment: `dmesg`, swap, a full disk, a backup or snapshot, a paused VM or container, or "
     "one thread that held the GVL in C code. Give the balancer a health check with a short timeout, so that it stops "
@@ -70,7 +72,9 @@ def _claim_place(case: "Case", near: pl.DataFrame, place: pl.Expr, subject: Subj
     due, done = others.height * (end - start) / span_s, others.filter(END.is_between(start, end)).height
     # Threads that block one by one, on a lock or a service, were already waiting long before the last of them did.
     is_filling = stuck.filter(place, ENTERED < start - 1, pl.col("action_s").is_not_null()).height >= 2
-    in_database = share_in_database(stuck) >= 0.8 and (stuck["db_s"] > (end - start) / 2).sum() >= 3
+    in_database = (
+        share_in_database(stuck) >= DB_SHARE and (stuck["db_s"] > (end - start) / 2).sum() >= FEWEST_IN_DATABASE
+    )
     is_alone = due >= DUE_REQUESTS / 2 and done >= OTHERS_WELL * due and not is_filling and not in_database
     longest, when = units.duration(max_of(stuck["latency_s"])), case.now.recording.moment(start)
     return Claim(

@@ -25,6 +25,8 @@ RISE = 3.0
 """Workers that are recycled on purpose restart all along, so an episode must have this many times the usual."""
 APART_S = 2.0
 """Connections that break this far apart are of separate deaths."""
+FEWEST_LOST, ACTION_SHARE = 3, 0.7
+"""An action is named if this many requests were lost, and this share of them were its own."""
 REMEDY = (
     "Find who ends them. `dmesg` shows the kernel's OOM killer, and the server's own output shows a timeout or a "
     "worker killer. If it is memory, run fewer workers or raise the limit, and then find what grows. If it is a "
@@ -89,11 +91,8 @@ def _claim(case: "Case", restarts: dict[str | None, int], harmed: int, sign: str
     if pattern := find_commonest(case.now.messages_on(*_DEATHS), "pattern"):
         evidence.append(f"The log says: {pattern}.")
     lost = case.rows.filter(~pl.col("finished") | (pl.col("status") == 502))
-    if (
-        lost.height >= 3
-        and (name := find_commonest(lost, "endpoint"))
-        and (mean_of(lost["endpoint"] == name) or 0) >= 0.7
-    ):
+    name = find_commonest(lost, "endpoint") if lost.height >= FEWEST_LOST else None
+    if name and (mean_of(lost["endpoint"] == name) or 0) >= ACTION_SHARE:
         evidence.append(f"Most that died were in {name}.")
     on = f" on {list_names(hosts)}" if hosts else ""
     subject, title = Subject("host", ", ".join(hosts)), f"Workers die and boot again and again{on}"

@@ -37,6 +37,8 @@ EDGE_SHARE = 0.45
 """This much of a rise must happen right at its start or end. A daily curve reaches 0.3."""
 GLARING_RATIO = 3.0
 """A smaller rise needs a sharp edge, and is taken for warming up if the recording begins with it."""
+TAIL_RATIO, TAIL_MARGIN_S = 4, 0.1
+"""A request is in the tail if it takes this much longer than its endpoint's median."""
 HANG_RATIO, HANG_OF_MEDIAN, HANG_S = 10.0, 25.0, (1.0, 5.0)
 """A request hangs if it takes this many times its endpoint's and the service's median, the latter within bounds."""
 FEWEST_HANGS, HANGS_STAND_OUT = 3, 4.0
@@ -114,7 +116,7 @@ def _add_scores(rows: pl.DataFrame, fields: Sequence[str]) -> pl.DataFrame:
             level = pl.when(is_timed).then((pl.col(signal.column) + signal.floor).log().cast(pl.Float32))
             usual = level.median() if signal.column == "delay_s" else level.median().over("endpoint")
             scores[f"score {signal.column}"] = level - usual
-    scores["score is_slow"] = latency > 4 * pl.col("usual_s") + 0.1
+    scores["score is_slow"] = latency > TAIL_RATIO * pl.col("usual_s") + TAIL_MARGIN_S
     scores["score is_troubled"] = IS_TROUBLED
     waited = WAITED.fill_null(0)
     return rows.select("at", "end", "latency_s", "usual_s", "file", *fields, waited_s=waited, **scores)

@@ -42,6 +42,8 @@ PART_WORDS = {
 }
 """The parts of a breakdown, from the outside in."""
 
+_FEWEST_TOGETHER, _END_SPREAD, _LENGTH_SPREAD = 3, 0.15, 0.4
+"""Of so many waits behind one lock, the ends differ by at most this much of the longest, and the lengths by more."""
 RUBY_ROLES = ("web", "jobs", "ruby")
 """Of a process in the hosts' readings. `ruby` is one whose name does not tell what it serves."""
 WIDESPREAD = 1.4
@@ -101,20 +103,16 @@ def share_of_excess(rows: pl.DataFrame, parts: tuple[str, ...], among: tuple[str
 
 
 def share_ending_together(waits: pl.DataFrame, seconds: str) -> float:
-    """The share of the column `seconds` that is in groups of waits that began one by one and ended together.
-
-    That is what the waiters behind one lock do. A group has three or more, whose ends differ little beside the longest
-    wait, and whose lengths differ much.
-    """
-    if waits["end"].count() < 3:
+    """The share of the column `seconds` that is in groups of waits that began one by one and ended together."""
+    if waits["end"].count() < _FEWEST_TOGETHER:
         return 0.0
     timed, length = waits.select("at", "end", seconds).drop_nulls("end").sort("end"), pl.col(seconds)
     has_whole_seconds = ((END - END.round()).abs().max() < 1e-4) | ((AT % 1).max() < 1e-4)
     slack_s = 1.5 if timed.select(has_whole_seconds).item() else 0.5
     groups = timed.group_by((END.diff() > slack_s).fill_null(False).cum_sum().alias("group")).agg(
         total=length.sum(),
-        together=(pl.len() >= 3)
-        & (END.max() - END.min() <= slack_s + 0.15 * length.max())
-        & (length.max() - length.min() >= pl.max_horizontal(0.4 * length.max(), 2 * slack_s)),
+        together=(pl.len() >= _FEWEST_TOGETHER)
+        & (END.max() - END.min() <= slack_s + _END_SPREAD * length.max())
+        & (length.max() - length.min() >= pl.max_horizontal(_LENGTH_SPREAD * length.max(), 2 * slack_s)),
     )
     return float(groups.filter("together")["total"].sum()) / float(groups["total"].sum() or 1)

@@ -28,6 +28,10 @@ LEAST_RISE, LEAST_RISE_S, SURE_Z = 1.2, 0.002, 3.0
 """An action is slower if its median rose by this much beyond the drift, and by this many standard errors."""
 TAIL_RATIO, TAIL_MARGIN_S, TAIL_SHARE = 5.0, 0.5, 0.15
 """Or if requests that take this much longer than its median are new, and hold this share of the excess."""
+TAIL_RISE, ANY_RISE = 4, 1.1
+"""A tail is new if it is this many times as common. A median that rose by less than the second has not moved."""
+ROUTE_RATIO, ROUTE_SHARE = 1.5, 0.7
+"""A route stands for its action if it rose this many times as far, and has this share of the added time."""
 NEW_ACTION_RATIO, NEW_ACTION_SHARE = 5.0, 0.3
 """An action that the reference lacks counts if it takes this many mean requests, and this share of all the time."""
 MORE_QUERIES, FEWEST_MORE_QUERIES = 1.5, 5
@@ -394,7 +398,9 @@ def _find_shifts(case: "Case") -> Iterator[Slowdown]:
             continue
         slowdown = Slowdown(case, name, was, now, (_ENDPOINT == name) & (pl.col("route") == route if route else True))
         whole = found.get(name)
-        is_sharper = not whole or (slowdown.ratio >= 1.5 * whole.ratio and slowdown.total_s >= 0.7 * whole.total_s)
+        is_sharper = not whole or (
+            slowdown.ratio >= ROUTE_RATIO * whole.ratio and slowdown.total_s >= ROUTE_SHARE * whole.total_s
+        )
         if is_sharper and _is_slower(slowdown):
             found[name] = slowdown
     yield from found.values()
@@ -417,13 +423,13 @@ def _is_slower(slowdown: Slowdown) -> bool:
     error = math.sqrt(max(was.spread, 1e-4) / was.count + max(now.spread, 1e-4) / now.count)
     if (now.level - was.level - math.log(case.drift)) / error < (SURE_Z / 2 if has_more_work else SURE_Z):
         return False
-    if slowdown.ratio < LEAST_RISE or slowdown.typical_added_s < LEAST_RISE_S or now.median_s < 1.1 * was.median_s:
+    if slowdown.ratio < LEAST_RISE or slowdown.typical_added_s < LEAST_RISE_S or now.median_s < ANY_RISE * was.median_s:
         return False
     if has_more_work:
         return True
     if was.alone_s and now.alone_s:
         # If it is as quick as ever when it has the process to itself, other threads took the time.
-        return now.alone_s >= 1.1 * case.drift * was.alone_s
+        return now.alone_s >= ANY_RISE * case.drift * was.alone_s
     # More traffic slows every action, and in a proxy's log so does any queue. One must stand out from that crowd.
     crowd = case.ratios("inside_s", 0.5)
     if crowd.height < 3 or (case.knows_queue and (case.traffic or 1) < MORE_TRAFFIC):
@@ -445,7 +451,10 @@ def _find_tails(case: "Case") -> Iterator[Slowdown]:
         if was is None or now.count < _FEWEST_REQUESTS or name not in case.actions_now:
             continue
         slowdown = Slowdown(case, name, was, now, (_ENDPOINT == name) & is_extreme, is_tail=True)
-        if now.count > 4 * rates[name] * case.actions_now[name].count and slowdown.total_s >= TAIL_SHARE * whole_s:
+        if (
+            now.count > TAIL_RISE * rates[name] * case.actions_now[name].count
+            and slowdown.total_s >= TAIL_SHARE * whole_s
+        ):
             yield slowdown
 
 
