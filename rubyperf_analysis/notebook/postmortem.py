@@ -230,16 +230,16 @@ def _write_narrowing(traces: Sequence[tuple[str, Capture]], explanation: Explana
 def _write_hot_frame_calls(capture: Capture, name: str) -> Iterator[_Piece]:
     frame, file = capture.rows.select("name", "file").row(0)
     keys = {"file": file} if file and (capture.rows["name"] == frame).sum() > 1 else {}
-    for ask, question in (
-        (profile.rank_callers, "Who calls the costliest frame?"),
-        (profile.rank_lines, "Which of its lines cost most?"),
+    for method, ask, question in (
+        ("callers", profile.rank_callers, "Who calls the costliest frame?"),
+        ("hot_lines", profile.rank_lines, "Which of its lines cost most?"),
     ):
         try:
             answer = ask(capture.summary, frame, keys.get("file"))
         except RubyperfError:
             continue
         if answer.height:
-            yield from (question, _Code(f"{write_call(f'{name}.{ask.__name__}', frame, keys=keys)}.head()"))
+            yield from (question, _Code(f"{write_call(f'{name}.{method}', frame, keys=keys)}.head()"))
 
 
 def _list_charts(capture: Capture, drawn: set[Hashable]) -> Iterator[str]:
