@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from rubyperf_analysis.charts.drawing import Axis, Label, Mark, make_vertical_line
+from rubyperf_analysis.charts.drawing import Axis
+from rubyperf_analysis.charts.marks import Label, Mark, make_vertical_line
 from rubyperf_analysis.common import units
 
 STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)

@@ -4,7 +4,8 @@ import polars as pl
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import make_log_scale
-from rubyperf_analysis.charts.drawing import Dots, Drawing, Line, Mark, Rows, View, fit_name, make_hover
+from rubyperf_analysis.charts.drawing import Drawing, Rows, View, fit_name
+from rubyperf_analysis.charts.marks import Dots, Line, Mark, make_hover
 from rubyperf_analysis.charts.rows import describe_top, make_strokes, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.loading.captures import Capture

@@ -13,21 +13,8 @@ import polars as pl
 from rich.cells import cell_len
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.drawing import (
-    SPAN_OPACITY,
-    Axis,
-    Boxes,
-    Dots,
-    Drawing,
-    Heatmap,
-    Label,
-    Line,
-    Mark,
-    Rows,
-    Span,
-    fit_name,
-    wrap_text,
-)
+from rubyperf_analysis.charts.drawing import Axis, Drawing, Rows, fit_name, wrap_text
+from rubyperf_analysis.charts.marks import SPAN_OPACITY, Boxes, Dots, Heatmap, Label, Line, Mark, Span
 from rubyperf_analysis.common.printable import printable
 
 Json = dict[str, Any]

@@ -14,22 +14,8 @@ import polars as pl
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import STEPS_S, choose_clock_unit, round_down
-from rubyperf_analysis.charts.drawing import (
-    Axis,
-    Dots,
-    Drawing,
-    Heatmap,
-    Label,
-    Line,
-    Mark,
-    Shape,
-    Span,
-    Unavailable,
-    View,
-    find_highest,
-    fit_name,
-    make_hover,
-)
+from rubyperf_analysis.charts.drawing import Axis, Drawing, Unavailable, View, find_highest, fit_name
+from rubyperf_analysis.charts.marks import Dots, Heatmap, Label, Line, Mark, Shape, Span, make_hover
 from rubyperf_analysis.common import units
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.explanation import Explanation

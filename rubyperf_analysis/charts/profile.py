@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.changes import write_headline
-from rubyperf_analysis.charts.drawing import Axis, Boxes, Drawing, Tree, Unavailable, View, fit_name, make_hover
+from rubyperf_analysis.charts.drawing import Axis, Drawing, Tree, Unavailable, View, fit_name
+from rubyperf_analysis.charts.marks import Boxes, make_hover
 from rubyperf_analysis.charts.rows import describe_top, draw_bars, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError

@@ -4,7 +4,8 @@ import polars as pl
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import make_log_scale
-from rubyperf_analysis.charts.drawing import Axis, Dots, Drawing, Unavailable, View, find_highest, fit_name, make_hover
+from rubyperf_analysis.charts.drawing import Axis, Drawing, Unavailable, View, find_highest, fit_name
+from rubyperf_analysis.charts.marks import Dots, make_hover
 from rubyperf_analysis.charts.rows import describe_top, draw_bars, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.loading.captures import Capture

@@ -8,21 +8,8 @@ import polars as pl
 
 from rubyperf_analysis.charts import axes, palette
 from rubyperf_analysis.charts.changes import describe_verdict, draw_pairs, draw_ratios
-from rubyperf_analysis.charts.drawing import (
-    Axis,
-    Boxes,
-    Dash,
-    Drawing,
-    Label,
-    Line,
-    Mark,
-    Unavailable,
-    View,
-    find_highest,
-    fit_name,
-    make_hover,
-    make_vertical_line,
-)
+from rubyperf_analysis.charts.drawing import Axis, Drawing, Unavailable, View, find_highest, fit_name
+from rubyperf_analysis.charts.marks import Boxes, Dash, Label, Line, Mark, make_hover, make_vertical_line
 from rubyperf_analysis.charts.rows import describe_top, draw_bars, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError

@@ -6,7 +6,8 @@ from typing import Literal
 import polars as pl
 
 from rubyperf_analysis.charts.axes import choose_time_unit, make_linear_axis
-from rubyperf_analysis.charts.drawing import Boxes, Drawing, Rows, Unavailable, View, find_highest, make_hover
+from rubyperf_analysis.charts.drawing import Drawing, Rows, Unavailable, View, find_highest
+from rubyperf_analysis.charts.marks import Boxes, make_hover
 from rubyperf_analysis.common import units
 
 _DEFAULT_ROWS = 15

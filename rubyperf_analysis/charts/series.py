@@ -9,18 +9,8 @@ import polars as pl
 
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.axes import choose_clock_unit, make_linear_axis
-from rubyperf_analysis.charts.drawing import (
-    Axis,
-    Drawing,
-    Label,
-    Line,
-    Mark,
-    Unavailable,
-    View,
-    find_highest,
-    fit_name,
-    make_hover,
-)
+from rubyperf_analysis.charts.drawing import Axis, Drawing, Unavailable, View, find_highest, fit_name
+from rubyperf_analysis.charts.marks import Label, Line, Mark, make_hover
 from rubyperf_analysis.charts.rows import describe_top
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.results import Change

@@ -20,20 +20,8 @@ from matplotlib.transforms import Bbox, TransformedBbox
 from rich.cells import cell_len
 
 from rubyperf_analysis.charts import palette
-from rubyperf_analysis.charts.drawing import (
-    SPAN_OPACITY,
-    Axis,
-    Boxes,
-    Dots,
-    Drawing,
-    Heatmap,
-    Label,
-    Mark,
-    Rows,
-    Span,
-    fit_name,
-    wrap_text,
-)
+from rubyperf_analysis.charts.drawing import Axis, Drawing, Rows, fit_name, wrap_text
+from rubyperf_analysis.charts.marks import SPAN_OPACITY, Boxes, Dots, Heatmap, Label, Mark, Span
 
 _WIDTH_PIXELS, _DPI = 1000, 100
 _TITLE_LINE_PIXELS, _NOTE_LINE_PIXELS, _LEGEND_PIXELS, _BOTTOM_PIXELS = 23, 16, 26, 56

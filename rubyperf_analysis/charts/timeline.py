@@ -9,18 +9,8 @@ from numpy.typing import NDArray
 
 from rubyperf_analysis.charts import axes, palette
 from rubyperf_analysis.charts.changes import describe_verdict
-from rubyperf_analysis.charts.drawing import (
-    Axis,
-    Boxes,
-    Drawing,
-    Mark,
-    Rows,
-    Unavailable,
-    View,
-    find_highest,
-    fit_name,
-    make_hover,
-)
+from rubyperf_analysis.charts.drawing import Axis, Drawing, Rows, Unavailable, View, find_highest, fit_name
+from rubyperf_analysis.charts.marks import Boxes, Mark, make_hover
 from rubyperf_analysis.charts.rows import Part, describe_top, draw_bars, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError

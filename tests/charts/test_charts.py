@@ -11,7 +11,8 @@ import pytest
 import rubyperf_analysis as rp
 from rubyperf_analysis.charts import palette, profile, timeline
 from rubyperf_analysis.charts.catalog import choose_drawing
-from rubyperf_analysis.charts.drawing import Boxes, Dots, Label, Line, View
+from rubyperf_analysis.charts.drawing import View
+from rubyperf_analysis.charts.marks import Boxes, Dots, Label, Line
 from rubyperf_analysis.common import units
 from tests.helpers import DATA, answer_for
 
