@@ -30,6 +30,17 @@ SHARED_BY_PATH = {
     "": EVERY_STEP,
 }
 """The first path that holds a test decides."""
+TESTS_OF_INCIDENTS = ("diagnosis", "gate/test_suggestion.py", "cli", "outputs", "test_docs.py")
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that explain the same large incidents come first and together, so that one worker gets them all."""
+    first = {path for path in {item.path for item in items} if any(is_under(path, each) for each in TESTS_OF_INCIDENTS)}
+    items.sort(key=lambda item: item.path not in first)
+
+
+def is_under(test_file, path):
+    return test_file.is_relative_to(Path(__file__).parent / path)
 
 
 def pytest_collection_finish():
@@ -41,7 +52,6 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def share_captures(request):
     """A test that takes `monkeypatch` may change what the product computes, so it shares nothing."""
-    folder = Path(__file__).parent
-    steps = next(steps for path, steps in SHARED_BY_PATH.items() if request.path.is_relative_to(folder / path))
+    steps = next(steps for path, steps in SHARED_BY_PATH.items() if is_under(request.path, path))
     with allow(Shared.NOTHING if "monkeypatch" in request.fixturenames else steps):
         yield

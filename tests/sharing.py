@@ -48,11 +48,15 @@ def allow(steps):
         _shared = Shared.NOTHING
 
 
+@functools.cache
+def _is_in_data(address):
+    return Path(address).is_absolute() and Path(address).resolve().is_relative_to(DATA)
+
+
 def _identify_files(locations):
     """A key for the files as they are now, or None if they are not to be shared."""
-    paths = [Path(each.identity) for each in locations]
-    written = [path for path in paths if not path.is_relative_to(DATA)]
-    if not paths or (written and not (Shared.WRITTEN_FILES in _shared and all(map(Path.is_file, written)))):
+    written = [Path(each.address) for each in locations if not _is_in_data(each.address)]
+    if not locations or (written and not (Shared.WRITTEN_FILES in _shared and all(map(Path.is_file, written)))):
         return None
     return *locations, *(hashlib.sha1(path.read_bytes()).digest() for path in written)
 
