@@ -42,7 +42,7 @@ def main() -> None:
     from rubyperf_analysis import cli
     from rubyperf_analysis.source import ahead
 
-    ahead.ahead, ahead.side_by_side = iter, map
+    ahead.run_ahead, ahead.map_in_threads = iter, map
     cli.allocator.tune()
     import rubyperf_analysis.cli.summarize  # noqa: F401
 

@@ -18,11 +18,11 @@ from rubyperf_analysis.comparing.changes import compare_captures
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.incident import build_incident
-from rubyperf_analysis.loading.files import event_batches, reduce_file
+from rubyperf_analysis.loading.files import read_event_batches, reduce_file
 from rubyperf_analysis.loading.gathering import gather
-from rubyperf_analysis.loading.hosts import hosts_of
+from rubyperf_analysis.loading.hosts import name_hosts
 from rubyperf_analysis.loading.messages import _read_messages
-from rubyperf_analysis.loading.request_table import request_table
+from rubyperf_analysis.loading.request_table import build_request_table
 from tests.helpers import DATA
 
 
@@ -108,7 +108,7 @@ def _key_of_gathering(locations, options, reducer=None, keep_runs=True):
 
 def _key_of_request_table(captures):
     """Captures of other kinds only help to tell each log's host and zone."""
-    logs, hosts = [each for each in captures if each.summary.kind == "requests"], hosts_of(captures)
+    logs, hosts = [each for each in captures if each.summary.kind == "requests"], name_hosts(captures)
     files, zones = _list_files(logs), (each.summary.meta.get("utc_offset_s") for each in captures)
     first_zone = next((each for each in zones if each is not None), None)
     return files, *(each.summary for each in logs), *(hosts[each.name] for each in files), first_zone
@@ -126,9 +126,9 @@ def _key_of_comparison(sides, policy, alone=True):
 spool.MEMORY_BYTES *= 100
 _share(Shared.READING, reduce_file, lambda location, options, progress=None: ([location], options), _copy_kept)
 _share(Shared.READING, gather, _key_of_gathering, list)
-_share(Shared.READING, event_batches, lambda location, *others: ([location], *others), iter)
+_share(Shared.READING, read_event_batches, lambda location, *others: ([location], *others), iter)
 _share(Shared.READING, _read_messages, lambda location, *others: ([location], *others), iter)
-_share(Shared.READING, request_table, _key_of_request_table)
+_share(Shared.READING, build_request_table, _key_of_request_table)
 _share(Shared.ANALYSIS, build_incident, _key_of_incident)
 _share(Shared.ANALYSIS, compare_captures, _key_of_comparison)
 _share_explanations()

@@ -14,12 +14,12 @@ from rubyperf_analysis.common.errors import RubyperfWarning, UsageError
 from rubyperf_analysis.comparing.policy import parse_policy
 from rubyperf_analysis.diagnosis.incident import build_incident
 from rubyperf_analysis.formats import list_formats, streams
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.loading import fleet, narrowing
-from rubyperf_analysis.loading.captures import Capture, only
-from rubyperf_analysis.loading.gathering import Reducer, apart, gather
-from rubyperf_analysis.loading.unused_options import that_apply
-from rubyperf_analysis.source.locate import Location, Paths, locate, rereadable
+from rubyperf_analysis.loading.captures import Capture, choose_one_capture
+from rubyperf_analysis.loading.gathering import Reducer, gather, separate_sides
+from rubyperf_analysis.loading.unused_options import keep_usable
+from rubyperf_analysis.source.locate import Location, Paths, locate, make_rereadable
 from rubyperf_analysis.source.options import Options, ReadOptions, read_options
 from rubyperf_analysis.source.selection import Moment
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def _locate_files(paths: Paths) -> list[Location]:
-    return [rereadable(location) for location in locate(paths)]
+    return [make_rereadable(location) for location in locate(paths)]
 
 
 def read_captures(paths: Paths, options: ReadOptions, client: Any = None) -> list[Capture]:
@@ -36,12 +36,14 @@ def read_captures(paths: Paths, options: ReadOptions, client: Any = None) -> lis
 
 
 def _choose_reducer(client: Any) -> Reducer | None:
-    return None if client is None else fleet.reducer_on(client)
+    return None if client is None else fleet.make_cluster_reducer(client)
 
 
 def load(paths: Paths, *, client: Any = None, **options: Unpack[Options]) -> Trace:
     """Read a file, folder, glob or list of them, in any one format. With a Dask `client`, its workers read."""
-    return Trace(only(read_captures(paths, read_options(options), client), "Name one of them, or use load_all."))
+    return Trace(
+        choose_one_capture(read_captures(paths, read_options(options), client), "Name one of them, or use load_all.")
+    )
 
 
 def load_all(paths: Paths, *, client: Any = None, **options: Unpack[Options]) -> list[Trace]:
@@ -112,7 +114,7 @@ def _read_sides(
         options = replace(read_options(given), keeps_requests=keeps_requests)
         old, new = (
             gather(side, options, _choose_reducer(client))
-            for side in apart(_locate_files(before), _locate_files(after))
+            for side in separate_sides(_locate_files(before), _locate_files(after))
         )
     return old, new
 
@@ -132,7 +134,7 @@ def _combine_options(side: Paths | Trace, given: Options) -> ReadOptions:
     if not isinstance(side, Trace):
         return new
     changed = {name: getattr(new, name) for name in given if name not in ("since", "until", "where")}
-    return replace(that_apply(side._capture.options, side._capture), **changed).narrowed(new.selection)
+    return replace(keep_usable(side._capture.options, side._capture), **changed).narrowed(new.selection)
 
 
 def _read_formats(paths: Paths, columns: Sequence[str] | None, given: Options, *formats: str) -> "pd.DataFrame":
@@ -144,8 +146,8 @@ def _read_formats(paths: Paths, columns: Sequence[str] | None, given: Options, *
         name, title = captures[0].name, captures[0].title
         raise UsageError(f"{name}: this is {title}, not {formats[0]}. Use load, which reads any format.")
     # A file's jobs come with its requests, and a proxy's lines would tell of those requests again.
-    first = only(wanted, "Name one of them.")
-    jobs = [each for each in wanted[1:] if format_named(each.summary.format).stream == "jobs"]
+    first = choose_one_capture(wanted, "Name one of them.")
+    jobs = [each for each in wanted[1:] if get_format(each.summary.format).stream == "jobs"]
     chosen = [wanted[0], *jobs] if len(wanted) == 1 + len(jobs) else [first, *jobs]
     for text in dict.fromkeys(text for capture in chosen for text in capture.warnings(quoting=True)):
         warnings.warn(text, RubyperfWarning, stacklevel=3)

@@ -13,11 +13,11 @@ from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.results import Verdict
 from rubyperf_analysis.diagnosis import incident, sentences, story, timeline
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.loading.gathering import narrowed
-from rubyperf_analysis.loading.request_table import request_table
+from rubyperf_analysis.loading.gathering import narrow_captures
+from rubyperf_analysis.loading.request_table import build_request_table
 from rubyperf_analysis.outputs import explanation_page, summary_page
 from rubyperf_analysis.outputs.blocks import Block
-from rubyperf_analysis.source.selection import Moment, selection_of
+from rubyperf_analysis.source.selection import Moment, parse_selection
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -165,7 +165,7 @@ class Incident(Displayed):
         is_whole = len(recording.captures) == len(self._incident.captures)
         if any(each.is_saved for each in recording.of_kind("requests")):
             raise UsageError("A saved summary keeps no single requests. Name the logs themselves.")
-        return requests_to_pandas(recording.table if is_whole else request_table(self._incident.captures))
+        return requests_to_pandas(recording.table if is_whole else build_request_table(self._incident.captures))
 
     @property
     def breakdown(self) -> "pd.DataFrame":
@@ -211,11 +211,11 @@ class Incident(Displayed):
         A time narrows only the later side, since the earlier one is of another time.
         """
         whole = self._incident
-        now = selection_of(since, until, endpoint, thread, pid, fields)
-        was = selection_of(None, None, endpoint, thread, None, fields)
+        now = parse_selection(since, until, endpoint, thread, pid, fields)
+        was = parse_selection(None, None, endpoint, thread, None, fields)
         earlier = whole.before.captures if whole.before else ()
-        later = narrowed(whole.captures, now) if now.aspects else whole.captures
-        before = narrowed(earlier, was) if earlier and was.aspects else earlier
+        later = narrow_captures(whole.captures, now) if now.aspects else whole.captures
+        before = narrow_captures(earlier, was) if earlier and was.aspects else earlier
         return Incident(incident.build_incident(later, before, whole.policy), show_private=self._show_private)
 
     def plot(

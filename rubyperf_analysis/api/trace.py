@@ -12,10 +12,10 @@ from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.kinds import profile
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.gathering import narrowed
+from rubyperf_analysis.loading.gathering import narrow_captures
 from rubyperf_analysis.outputs import summary_page
 from rubyperf_analysis.outputs.blocks import Block
-from rubyperf_analysis.source.selection import Moment, selection_of
+from rubyperf_analysis.source.selection import Moment, parse_selection
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -154,8 +154,8 @@ class Trace(Displayed):
         A time is a date, a time of day, or seconds since the capture began. Requests can be chosen by any field, such
         as `host="web2"`, `status="5xx"` or `account=[7, 9]`.
         """
-        selection = selection_of(since, until, endpoint, thread, pid, fields)
-        return Trace(narrowed([self._capture], selection)[0]) if selection.aspects else self
+        selection = parse_selection(since, until, endpoint, thread, pid, fields)
+        return Trace(narrow_captures([self._capture], selection)[0]) if selection.aspects else self
 
     def by(self, what: Literal["app", "gem", "layer"]) -> "pd.DataFrame":
         """Of a profile: its cost by the application's own frames, by gem, or by layer.

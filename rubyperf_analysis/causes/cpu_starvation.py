@@ -11,7 +11,7 @@ from rubyperf_analysis.causes.shared import kinds
 from rubyperf_analysis.causes.shared.claims import is_additive, measure_slowness, share_in_database
 from rubyperf_analysis.causes.shared.wording import HOST_METRICS, format_ratio
 from rubyperf_analysis.common import units
-from rubyperf_analysis.common.findings import CannotTell, Finding, worst_first
+from rubyperf_analysis.common.findings import CannotTell, Finding, rank_finding
 from rubyperf_analysis.incidents.parts import MORE_TRAFFIC, WIDESPREAD
 from rubyperf_analysis.kinds.base import Summary
 
@@ -86,7 +86,7 @@ def _detect_in_readings(summary: Summary) -> Detection:
             where = f"In {part.files[0]}: " if parts[1:] and part.files else ""
             found = Finding(ID, "confirmed", TITLE, where + starved.evidence, _COST, REMEDY, starved.share)
             findings.append(add_doubt(found, *starved.doubt) if starved.doubt else found)
-    return min(findings, key=worst_first, default=None)
+    return min(findings, key=rank_finding, default=None)
 
 
 def _judge_machine(machine: "Machine") -> _Starvation | None:

@@ -18,7 +18,7 @@ from rubyperf_analysis.causes.base import Cause, Detection, Dismissal
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.requests.folding import as_shown
+from rubyperf_analysis.kinds.requests.folding import fold_for_display
 from rubyperf_analysis.kinds.requests.tables import KEY
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class _Step(NamedTuple):
 
 
 def _detect_in_log(summary: Summary) -> Detection:
-    trend = as_shown(summary.tables)["trend"]
+    trend = fold_for_display(summary.tables)["trend"]
     if trend["count"].sum() < FEWEST_REQUESTS or trend["second"].n_unique() < FEWEST_BINS:
         return CannotTell(f"it takes {FEWEST_REQUESTS} timed requests over at least {FEWEST_BINS} seconds")
     found = (_find_costliest_step(name, bins) for name, bins in _list_series(trend).items())

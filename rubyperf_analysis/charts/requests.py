@@ -18,7 +18,7 @@ from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests import PERCENTILES
-from rubyperf_analysis.kinds.requests.folding import as_shown
+from rubyperf_analysis.kinds.requests.folding import fold_for_display
 from rubyperf_analysis.kinds.requests.sampling import SAMPLED
 from rubyperf_analysis.kinds.requests.tables import KEY, SERVED
 from rubyperf_analysis.loading.captures import Capture
@@ -90,7 +90,7 @@ def draw_latency_change(change: Change, view: View) -> Drawing:
 
 
 def _select_latencies(capture: Capture, test: pl.Expr) -> pl.DataFrame:
-    timed = as_shown(capture.summary.tables)["latencies"].drop_nulls("us")
+    timed = fold_for_display(capture.summary.tables)["latencies"].drop_nulls("us")
     if timed.is_empty():
         raise Unavailable(_NO_TIMES)
     if (times := timed.filter(test)).is_empty():
@@ -205,7 +205,7 @@ def draw_app_time_change(change: Change, view: View) -> Drawing:
 
 
 def _split_app_time(capture: Capture) -> pl.DataFrame:
-    counters = as_shown(capture.summary.tables)["endpoints"].select(*KEY, "upstream_timed", "timed_by_upstream")
+    counters = fold_for_display(capture.summary.tables)["endpoints"].select(*KEY, "upstream_timed", "timed_by_upstream")
     rows = capture.rows.join(counters, on=KEY, maintain_order="left").drop_nulls("total_s")
     if not (rows["upstream_timed"].sum() and rows["total_s"].sum()) or rows["timed_by_upstream"].sum():
         raise Unavailable("it takes both times of each request. Log `$request_time $upstream_response_time`")
@@ -305,7 +305,7 @@ def _read_times(capture: Capture, test: pl.Expr, view: View) -> pl.DataFrame:
 
 def _select_sample(run: Summary, test: pl.Expr, index: int) -> pl.DataFrame:
     """The sample that a summary keeps, in the columns of `_read_times`."""
-    sampled = as_shown(run.tables)["sampled"]
+    sampled = fold_for_display(run.tables)["sampled"]
     weight = int(run.tables["endpoints"]["count"].sum()) / max(sampled.height, 1)
     return sampled.filter(test).select(
         latency_s=pl.col("us") / 1e6, second=pl.col("end_us") // 1_000_000, source=index, weight=weight

@@ -7,7 +7,7 @@ from functools import partial
 import click
 
 from rubyperf_analysis.cli.incident import policy_options, read_incident
-from rubyperf_analysis.cli.reading import inputs, read, read_options, scheduler_option, warn, working
+from rubyperf_analysis.cli.reading import locate_inputs, read, read_options, scheduler_option, show_spinner, warn
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.diagnosis.incident import build_incident
@@ -61,7 +61,7 @@ def command(
     if after is not None:
         incident = read_incident(locate(after), locate(before), policy, options, scheduler, keeps_requests=False)
     else:
-        files = inputs([before])
+        files = locate_inputs([before])
         read_files = partial(read, files, scheduler=scheduler)
         old, new = (
             narrowing.split_paste(read_files(options))
@@ -70,7 +70,7 @@ def command(
         )
         incident = build_incident(new, old, policy)
     shown = incident.shareable() if json_line or markdown else incident
-    with working("Comparing"):
+    with show_spinner("Comparing"):
         warnings = shown.warnings(quoting=True)  # which makes the comparison
     if json_line:
         click.echo(json_documents.format_line(json_documents.build_comparison(shown)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import click
 
 from rubyperf_analysis.cli.incident import policy_options, read_incident
-from rubyperf_analysis.cli.reading import before_option, inputs, read_options, warn, working
+from rubyperf_analysis.cli.reading import before_option, locate_inputs, read_options, show_spinner, warn
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.outputs import json_documents, terminal
@@ -51,12 +51,15 @@ def command(
     if json and markdown:
         raise UsageError("--json and --markdown exclude each other. Choose one.")
     incident = read_incident(
-        inputs(paths), inputs(before) if before else [], policy, replace(options, keeps_sample=False, keeps_trend=False)
+        locate_inputs(paths),
+        locate_inputs(before) if before else [],
+        policy,
+        replace(options, keeps_sample=False, keeps_trend=False),
     )
     # On a terminal, people look at their own logs.
     is_private = show_private or not (json or markdown)
     explanation = Explanation(incident if is_private else incident.shareable(), is_private)
-    with working("Explaining"):
+    with show_spinner("Explaining"):
         if json:
             text = json_documents.format_line(json_documents.build_explanation(explanation)) + "\n"
         elif markdown:

@@ -12,11 +12,11 @@ import click
 from rubyperf_analysis.cli.reading import force_option, read, read_options, warn
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.formats.detect import format_named
-from rubyperf_analysis.loading.captures import Capture, only
+from rubyperf_analysis.formats.detect import get_format
+from rubyperf_analysis.loading.captures import Capture, choose_one_capture
 from rubyperf_analysis.outputs import writing
 from rubyperf_analysis.outputs.exports import TABLES, VIEWERS, make_output_type
-from rubyperf_analysis.source.locate import locate, rereadable
+from rubyperf_analysis.source.locate import locate, make_rereadable
 from rubyperf_analysis.source.options import ReadOptions
 
 _STDOUT = "-"
@@ -49,11 +49,11 @@ def command(paths: tuple[str, ...], target: str, output: str, events: bool, forc
     if output == _STDOUT and target == "parquet":
         raise UsageError("Parquet is binary, and is not written to standard output. Name a file with -o.")
     if events or target == "perfetto":
-        locations = [rereadable(location) for location in locations]
+        locations = [make_rereadable(location) for location in locations]
     captures = read(locations, replace(options, keeps_sample=False), keep_runs=target == "perfetto")
     caveats = []
     if target in TABLES:
-        capture = only(captures, _ONE_AT_A_TIME)
+        capture = choose_one_capture(captures, _ONE_AT_A_TIME)
         pieces = TABLES[target](capture.event_batches() if events else [capture.rows])
     else:
         capture = _choose_capture(captures, target)
@@ -72,9 +72,9 @@ def command(paths: tuple[str, ...], target: str, output: str, events: bool, forc
 
 def _choose_capture(captures: Sequence[Capture], target: str) -> Capture:
     kind = VIEWERS[target].kind
-    capture = only(captures, _ONE_AT_A_TIME)
-    if (timeline := format_named(capture.summary.format).timeline) and timeline.kind == kind:
-        capture = only(read(capture.locations, replace(capture.options, timeline=True)), _ONE_AT_A_TIME)
+    capture = choose_one_capture(captures, _ONE_AT_A_TIME)
+    if (timeline := get_format(capture.summary.format).timeline) and timeline.kind == kind:
+        capture = choose_one_capture(read(capture.locations, replace(capture.options, timeline=True)), _ONE_AT_A_TIME)
     if capture.summary.kind != kind:
         fitting = [*(name for name, viewer in VIEWERS.items() if viewer.kind == capture.summary.kind), *TABLES]
         raise UsageError(

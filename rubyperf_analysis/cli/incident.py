@@ -12,7 +12,7 @@ from rubyperf_analysis.cli.reading import read
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.policy import Policy, parse_policy
 from rubyperf_analysis.diagnosis.incident import Incident, build_incident
-from rubyperf_analysis.loading.gathering import apart
+from rubyperf_analysis.loading.gathering import separate_sides
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
 
@@ -66,6 +66,6 @@ def read_incident(
     options = replace(options, keeps_requests=keeps_requests)
     if not before and policy != Policy():
         raise UsageError("--min-effect, --min-delta, --noise, --per and --operation need a comparison. Add --before.")
-    before, after = apart(before, after)
+    before, after = separate_sides(before, after)
     earlier = read(before, options, scheduler) if before else []
     return build_incident(read(after, options, scheduler), earlier, policy)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from rubyperf_analysis.cli.incident import policy_options, read_incident
-from rubyperf_analysis.cli.reading import before_option, force_option, read_options, warn, working
+from rubyperf_analysis.cli.reading import before_option, force_option, read_options, show_spinner, warn
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.comparing.policy import Policy
@@ -71,11 +71,11 @@ def command(
     incident = read_incident(new, old, policy, options)
     home = OutputPlace(output)
     home.folder.mkdir(parents=True, exist_ok=True)
-    with working("Choosing the charts and trying the gate"):
+    with show_spinner("Choosing the charts and trying the gate"):
         notebook = postmortem.build_postmortem(incident, home, show_private=show_private)
     if execute:
         try:
-            with working("Running the notebook"):
+            with show_spinner("Running the notebook"):
                 execution.execute(notebook, home.folder)
         except execution.ExecutionError as error:
             way_out = "Leave out --execute, and run the notebook in Jupyter to see more."

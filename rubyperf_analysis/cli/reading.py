@@ -14,10 +14,10 @@ import click
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.gathering import Reducer, gather, local_reducer
+from rubyperf_analysis.loading.gathering import Reducer, gather, make_local_reducer
 from rubyperf_analysis.outputs.writing import OutputType, is_replaceable
 from rubyperf_analysis.source import options as reading_options
-from rubyperf_analysis.source.locate import Location, locate, rereadable
+from rubyperf_analysis.source.locate import Location, locate, make_rereadable
 from rubyperf_analysis.source.options import Grouping, Options, ReadOptions
 from rubyperf_analysis.source.stream import Progress
 
@@ -85,14 +85,14 @@ def read(
         return gather(locations, options, reducer, keep_runs=keep_runs)
 
 
-def inputs(paths: Sequence[str], output: Path | None = None, sort: OutputType | None = None) -> list[Location]:
+def locate_inputs(paths: Sequence[str], output: Path | None = None, sort: OutputType | None = None) -> list[Location]:
     """The files to read, perhaps twice. An earlier output in the incident's folder is none of them."""
     found = locate(paths) if paths else []
     if output and sort and output.is_file() and is_replaceable(output, sort):
         found = [each for each in found if not (each.in_folder and each.identity == str(output.resolve()))]
         if paths and not found:
             raise UsageError(f"{paths[0]}: it holds nothing but {sort.name}. Name the captures.")
-    return list(map(rereadable, found))
+    return list(map(make_rereadable, found))
 
 
 @contextlib.contextmanager
@@ -101,10 +101,10 @@ def _open_reducer(locations: Sequence[Location], scheduler: str | None, *, keep_
         if scheduler:
             from rubyperf_analysis.loading import fleet
 
-            with fleet.connected(scheduler) as client:
-                yield fleet.reducer_on(client, progress)
+            with fleet.connect_to_scheduler(scheduler) as client:
+                yield fleet.make_cluster_reducer(client, progress)
         else:
-            yield local_reducer(progress, keep_runs=keep_runs)
+            yield make_local_reducer(progress, keep_runs=keep_runs)
 
 
 @contextlib.contextmanager
@@ -135,7 +135,7 @@ def _show_progress(locations: Sequence[Location]) -> Iterator[Progress | None]:
 
 
 @contextlib.contextmanager
-def working(doing: str) -> Iterator[None]:
+def show_spinner(doing: str) -> Iterator[None]:
     """Show a spinner on a terminal while work that prints nothing goes on, once it has proved to be long."""
     if not sys.stderr.isatty():
         yield

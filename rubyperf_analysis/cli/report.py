@@ -8,10 +8,10 @@ from rubyperf_analysis.cli.incident import policy_options, read_incident
 from rubyperf_analysis.cli.reading import (
     before_option,
     force_option,
-    inputs,
+    locate_inputs,
     read_options,
+    show_spinner,
     warn,
-    working,
 )
 from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.comparing.policy import Policy
@@ -62,11 +62,11 @@ def command(
     from rubyperf_analysis.outputs.report import Section, render_report  # Plotly is too slow for --help.
 
     target = None if output == "-" else Path(output)
-    new, old = (inputs(side, target, writing.REPORT) for side in (paths, before))
+    new, old = (locate_inputs(side, target, writing.REPORT) for side in (paths, before))
     if target:
         writing.check_writable(target, writing.REPORT, (each.address for each in (*new, *old)), force=force)
     incident = read_incident(new, old, policy, options)
-    with working("Drawing"):
+    with show_spinner("Drawing"):
         page = render_report(title or "Performance report", [Section("", incident)], show_private=show_private)
     if target:
         writing.write_text(target, page)

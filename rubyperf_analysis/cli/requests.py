@@ -7,15 +7,21 @@ from dataclasses import replace
 import click
 import polars as pl
 
-from rubyperf_analysis.cli.reading import inputs, read, read_options, scheduler_option, warn, working
+from rubyperf_analysis.cli.reading import locate_inputs, read, read_options, scheduler_option, show_spinner, warn
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
-from rubyperf_analysis.common.secrets import private_label
+from rubyperf_analysis.common.secrets import make_private_label
 from rubyperf_analysis.kinds.requests import PERCENTILES
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.files import keeps_records
-from rubyperf_analysis.loading.request_table import PARTS, PRIVATE, RequestTable, group_columns, request_table
+from rubyperf_analysis.loading.request_table import (
+    PARTS,
+    PRIVATE,
+    RequestTable,
+    build_request_table,
+    list_group_columns,
+)
 from rubyperf_analysis.outputs import json_documents, summary_page
 from rubyperf_analysis.outputs.blocks import Block, Paragraph, make_grid
 from rubyperf_analysis.outputs.markdown import as_markdown
@@ -59,15 +65,15 @@ def command(
     if json and markdown:
         raise UsageError("--json and --markdown exclude each other. Choose one.")
     options = replace(options, keeps_requests=True, keeps_sample=False, keeps_trend=False)
-    captures = read(inputs(paths), options, scheduler, keep_runs=False)
-    with working("Joining the logs"):
-        table, by = request_table(captures), tuple(dict.fromkeys(by))
+    captures = read(locate_inputs(paths), options, scheduler, keep_runs=False)
+    with show_spinner("Joining the logs"):
+        table, by = build_request_table(captures), tuple(dict.fromkeys(by))
     counts = dict(table.rows.group_by("stream").len().collect(engine="streaming").rows())
     if not counts:
         what = "a saved summary keeps no single requests" if captures[0].is_saved else f"this is {captures[0].title}"
         raise UsageError(f"{captures[0].name}: {what}. Name an access log, a Rails log or a log of jobs.")
-    if unknown := [name for name in by if name not in group_columns(table)]:
-        raise UsageError(f"The requests have no field {unknown[0]!r}.{choices(unknown[0], group_columns(table))}")
+    if unknown := [name for name in by if name not in list_group_columns(table)]:
+        raise UsageError(f"The requests have no field {unknown[0]!r}.{choices(unknown[0], list_group_columns(table))}")
     # A job's time and a request's are not added up or ranked together.
     stream, *others = (name for name in _STREAMS if name in counts)
     rows = table.rows if "stream" in by else table.rows.filter(stream=stream)
@@ -143,7 +149,7 @@ def _name_mean(part: str) -> str:
 
 def _label_private_values(rows: pl.DataFrame, private: Sequence[str]) -> pl.DataFrame:
     return rows.with_columns(
-        column.replace({value: private_label(column.name, value) for value in column.drop_nulls().unique()})
+        column.replace({value: make_private_label(column.name, value) for value in column.drop_nulls().unique()})
         for column in rows
         if column.name in private
     )

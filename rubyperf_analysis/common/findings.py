@@ -74,5 +74,5 @@ class Diagnosis:
         )
 
 
-def worst_first(finding: Finding) -> tuple[bool, float, str]:
+def rank_finding(finding: Finding) -> tuple[bool, float, str]:
     return finding.confidence != "confirmed", -finding.share, finding.id

@@ -20,7 +20,7 @@ _CREDENTIAL_ARGUMENT = Regex(
 )
 
 
-def private_label(field: str, value: str) -> str:
+def make_private_label(field: str, value: str) -> str:
     """A stand-in such as `client-3fa91c` for a client's address, a user agent or a field's value.
 
     The hash has a key, because a plain hash of an IPv4 address or an account's number is undone by trying every value.
@@ -40,11 +40,11 @@ def _read_installation_key() -> str:
     return f"{installed.st_ino}:{installed.st_ctime_ns}"
 
 
-def without_credentials(text: str) -> str:
+def drop_credentials(text: str) -> str:
     return _CREDENTIALS.sub("", text)
 
 
-def masked(text: str, *, keep_paging: bool = False) -> str:
+def mask_secrets(text: str, *, keep_paging: bool = False) -> str:
     """Drop each URL's user and password, and replace any other secret by a checksum that still tells names apart.
 
     The text is a benchmark's name or command. Those secrets are a URL's query, a token in its path, and a credential
@@ -55,7 +55,7 @@ def masked(text: str, *, keep_paging: bool = False) -> str:
     def mask_query(found: re.Match[str]) -> str:
         return found[0] if keep_paging and _PAGING.fullmatch(found[2]) else found[1] + _mask_secret(found[2])
 
-    text = _QUERY.sub(mask_query, without_credentials(text))
+    text = _QUERY.sub(mask_query, drop_credentials(text))
     text = _PATH.sub(lambda found: found[1] + "/".join(map(_mask_segment, found[2].split("/"))), text)
     return _CREDENTIAL_ARGUMENT.sub(lambda found: found[1] + _mask_secret(found[2]), text)
 

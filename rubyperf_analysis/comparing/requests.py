@@ -21,7 +21,7 @@ from rubyperf_analysis.comparing.evidence import (
 )
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.comparing.results import COUNTS
-from rubyperf_analysis.kinds.requests.folding import IS_FOLD, as_shown, slug_places
+from rubyperf_analysis.kinds.requests.folding import IS_FOLD, find_slug_places, fold_for_display
 from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, REFUSED, SERVED
 from rubyperf_analysis.loading.captures import Capture
 
@@ -67,8 +67,8 @@ _FEWEST_FOR_COUNTS = 3
 
 
 def gather_evidence(sides: Sides, policy: Policy) -> Evidence:
-    places = slug_places(*(side.summary.tables for side in sides))
-    shown = {id(run): as_shown(run.tables, places) for side in sides for run in side.runs}
+    places = find_slug_places(*(side.summary.tables for side in sides))
+    shown = {id(run): fold_for_display(run.tables, places) for side in sides for run in side.runs}
     tiny, left_out = _find_tiny_runs(sides)
     latencies, endpoints = (
         stack_runs(sides, lambda run, name=name: shown[id(run)][name]).filter(~pl.col("run").is_in(tiny))  # type: ignore[misc]

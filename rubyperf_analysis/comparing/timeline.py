@@ -16,7 +16,7 @@ from rubyperf_analysis.comparing.evidence import (
 )
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.kinds.selecting import plain_thread_name
+from rubyperf_analysis.kinds.selecting import strip_thread_name
 
 _NOISE = 0.15
 _UNNAMED = "(unnamed threads)"
@@ -28,7 +28,7 @@ _UNEQUAL_DURATIONS = 1.5
 
 def _sum_waits_by_name(run: Summary) -> pl.DataFrame:
     """Threads are matched by name, because their ids change from run to run."""
-    name = plain_thread_name(pl.col("thread_name")).fill_null(_UNNAMED)
+    name = strip_thread_name(pl.col("thread_name")).fill_null(_UNNAMED)
     # A pool hands its jobs to other threads in each run, so its numbered threads count as one.
     name = name.str.replace(r"([ _#.-])\d+$", "${1}*")
     return run.tables["threads"].group_by(name=name).agg(value=pl.col("wants_gvl_ns").sum() / 1e9, threads=pl.len())

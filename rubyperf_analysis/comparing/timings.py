@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.common.secrets import mask_secrets
 from rubyperf_analysis.comparing.evidence import (
     Evidence,
     Sides,
@@ -23,7 +23,7 @@ _FEWEST_FOR_P99 = 500
 
 def gather_evidence(sides: Sides, policy: Policy) -> Evidence:
     runs = stack_runs(sides, list_measurements)
-    runs = runs.with_columns(name=pl.Series(map(masked, runs["name"]), dtype=pl.String))
+    runs = runs.with_columns(name=pl.Series(map(mask_secrets, runs["name"]), dtype=pl.String))
     notes = []
     names = [runs.filter(side=side)["name"].unique().to_list() for side in (0, 1)]
     if len(names[0]) == len(names[1]) == 1 and names[0] != names[1]:

@@ -8,12 +8,12 @@ import polars as pl
 
 from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.causes.base import add_doubt
-from rubyperf_analysis.common.findings import Finding, worst_first
+from rubyperf_analysis.common.findings import Finding, rank_finding
 from rubyperf_analysis.diagnosis.accounts import Account, account_all_along, account_change, account_episodes
 from rubyperf_analysis.diagnosis.findings import is_same
 from rubyperf_analysis.diagnosis.incident import Incident, build_incident
 from rubyperf_analysis.diagnosis.ranking import LEAST_SHARE
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.incidents.breakdown import break_down
 from rubyperf_analysis.incidents.recording import Recording
 from rubyperf_analysis.loading.captures import Capture
@@ -170,7 +170,7 @@ class Explanation:
 
 
 def _get_stream(capture: Capture) -> str | None:
-    return (format_named(capture.summary.format).stream or "load") if capture.summary.kind == "requests" else None
+    return (get_format(capture.summary.format).stream or "load") if capture.summary.kind == "requests" else None
 
 
 def _find_problems(incident: Incident, accounts: Sequence[Account]) -> list[Finding]:
@@ -185,7 +185,7 @@ def _find_problems(incident: Incident, accounts: Sequence[Account]) -> list[Find
 
     def place(finding: Finding) -> tuple[object, ...]:
         leads = bool(finding.added_s) and finding.share >= LEADING_SHARE and finding.confidence == "confirmed"
-        return not leads, finding.share < LEAST_SHARE, *worst_first(finding)
+        return not leads, finding.share < LEAST_SHARE, *rank_finding(finding)
 
     alone = list(filter(stands, incident.diagnosis.findings))
     together = _list_causes(accounts)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.causes.base import cache_weakly
-from rubyperf_analysis.common.findings import CannotTell, Diagnosis, Finding, worst_first
+from rubyperf_analysis.common.findings import CannotTell, Diagnosis, Finding, rank_finding
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading.captures import Capture
 
@@ -24,7 +24,7 @@ def diagnose(summary: Summary) -> Diagnosis:
     outcomes = {name: check(summary) for name, check in checks.items()}
     found = (each for outcome in outcomes.values() for each in (outcome if isinstance(outcome, list) else [outcome]))
     return Diagnosis(
-        tuple(sorted((each for each in found if isinstance(each, Finding)), key=worst_first)),
+        tuple(sorted((each for each in found if isinstance(each, Finding)), key=rank_finding)),
         frozenset(name for name, outcome in outcomes.items() if not outcome),
         {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, CannotTell)},
     )
@@ -40,7 +40,7 @@ def diagnose_capture(capture: Capture) -> Diagnosis:
 def _join_runs(parts: Sequence[Diagnosis]) -> Diagnosis:
     """Of several runs: the worst case of each finding. A finding is ruled out only if every run rules it out."""
     worst: dict[tuple[str, str], Finding] = {}
-    for finding in sorted((finding for part in parts for finding in part.findings), key=worst_first):
+    for finding in sorted((finding for part in parts for finding in part.findings), key=rank_finding):
         worst.setdefault((finding.id, finding.subject), finding)
     return Diagnosis(
         tuple(worst.values()),
@@ -91,7 +91,7 @@ def join_diagnoses(diagnoses: Sequence[tuple[str, Diagnosis]]) -> list[Problem]:
     """Worst first, from each capture's name and diagnosis. The captures are taken to be of one service at one time."""
     sightings = [Sighting(name, finding) for name, diagnosis in diagnoses for finding in diagnosis.findings]
     groups: list[list[Sighting]] = []
-    for sighting in sorted(sightings, key=lambda each: worst_first(each.finding)):
+    for sighting in sorted(sightings, key=lambda each: rank_finding(each.finding)):
         if group := next((group for group in groups if is_same(group[0].finding, sighting.finding)), None):
             group.append(sighting)
         else:

@@ -15,7 +15,7 @@ from rubyperf_analysis.common.nearest import did_you_mean
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats import list_formats, streams
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.lookalikes import lookalike
+from rubyperf_analysis.formats.lookalikes import recognise_lookalike
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head, Source
@@ -24,7 +24,7 @@ _CONTROL_BYTE = Regex(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _OVERLAP_BYTES = 16 * 1024
 
 
-def format_named(name: str) -> Format:
+def get_format(name: str) -> Format:
     if name in streams.FORMATS:
         return streams.FORMATS[name]
     by_name = {each.name: each for format in list_formats() for each in (format, format.timeline) if each}
@@ -38,24 +38,24 @@ def detect(source: Source, options: ReadOptions) -> Format:
     if len(head.data) < HEAD_BYTES and not head.text.strip():
         way_out = "Capture again, and let the tool stop cleanly so that it flushes its output."
         raise EmptyFileError(source.name, "the file is empty", way_out)
-    if known := lookalike(head, binary=True):
+    if known := recognise_lookalike(head, binary=True):
         raise NoEventsError(source.name, *known)
     is_named = options.format and not (options.format == "keys" and options.log_keys)
-    found = format_named(options.format or "") if is_named else _sniff(source, head, options)
+    found = get_format(options.format or "") if is_named else _sniff(source, head, options)
     return found.timeline if options.timeline and found.timeline else found
 
 
-def other_streams(reading: Reading) -> list[Format]:
+def find_other_streams(reading: Reading) -> list[Format]:
     """After one stream of a file has been read, the others that it holds."""
-    return [] if reading.options.format else streams.formats_beside(reading)
+    return [] if reading.options.format else streams.find_other_formats(reading)
 
 
 def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
-    if (options.log_format or options.log_keys) and (described := streams.formats_in(head, options)):
+    if (options.log_format or options.log_keys) and (described := streams.find_formats_in_head(head, options)):
         return described[0]
     match, candidates = _find_best_matches(head)
     if options.log_format and match < Match.SURE and not _is_binary(head):
-        return format_named("nginx")
+        return get_format("nginx")
     if not candidates and _is_binary(head):
         way_out = "`rubyperf formats` lists what is read, and how to capture it."
         raise BinaryFileError(source.name, "this is binary data of no known format", way_out)
@@ -72,7 +72,7 @@ def _sniff(source: Source, head: Head, options: ReadOptions) -> Format:
     if candidates:
         names = " or ".join(candidate.name for candidate in candidates)
         raise CaptureError(source.name, f"this could be {names}", "Say which with --format.")
-    if known := lookalike(head, binary=False):
+    if known := recognise_lookalike(head, binary=False):
         raise NoEventsError(source.name, *known)
     if messages.are_messages(head):
         return messages.FORMAT

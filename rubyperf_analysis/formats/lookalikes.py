@@ -77,7 +77,7 @@ _BY_TEXT = (
 )
 
 
-def lookalike(head: Head, *, binary: bool) -> tuple[str, str] | None:
+def recognise_lookalike(head: Head, *, binary: bool) -> tuple[str, str] | None:
     """Return the cause and the way out. Magic numbers are certain; text counts only when no format matched."""
     if binary:
         return next(((cause, way) for magic, cause, way in _BY_MAGIC if re.match(magic, head.data)), None)

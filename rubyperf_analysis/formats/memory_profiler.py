@@ -17,7 +17,7 @@ import polars as pl
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.pastes import without_remark
+from rubyperf_analysis.formats.pastes import split_remark
 from rubyperf_analysis.kinds.profile.reducing import second_report_error
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
@@ -73,7 +73,7 @@ def _parse_report(reading: Reading) -> tuple[dict[str, int], pl.DataFrame]:
     seen: list[str] = []
     rows, unused = [], []
     for number, line in reading.numbered_lines():
-        text, _ = without_remark(line.strip())
+        text, _ = split_remark(line.strip())
         total = _TOTAL.fullmatch(text)
         if total or _SECTION.fullmatch(text) or _STRINGS.fullmatch(text):
             if (title := total[1] if total else text) in seen:

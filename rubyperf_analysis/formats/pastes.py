@@ -67,7 +67,7 @@ _ANY_STEP = 2
 _FEWEST_IN_A_LOOP = 5
 
 
-def without_remark(line: str, *, is_code: bool = False) -> tuple[str, str]:
+def split_remark(line: str, *, is_code: bool = False) -> tuple[str, str]:
     """Split a stripped line into what the tool wrote and what was typed after it."""
     beside = (_BESIDE_CODE if is_code else _BESIDE).search(line)
     own = line[: beside.start()] if beside else line
@@ -75,13 +75,13 @@ def without_remark(line: str, *, is_code: bool = False) -> tuple[str, str]:
     return (around["bold"] or around["pointed"]) if around else own, beside[0].strip() if beside else ""
 
 
-def side_of(text: str) -> int | None:
+def find_side(text: str) -> int | None:
     """By its first such word, so that `Before this PR` is before."""
     found = [(match.start(), side) for side, pattern in _SIDE_PATTERNS.items() if (match := pattern.search(text))]
     return min(found)[1] if found else None
 
 
-def without_side(text: str) -> str:
+def drop_side(text: str) -> str:
     for pattern in _SIDE_PATTERNS.values():
         text = pattern.sub("", text)
     return " ".join(text.replace("()", "").split()).strip(" :,-")
@@ -95,7 +95,7 @@ class Heading:
     """It is marked as a heading or names a side. Otherwise it may be the last output of the run before."""
 
 
-def headings_in(lines: Sequence[Numbered]) -> list[Heading]:
+def find_headings(lines: Sequence[Numbered]) -> list[Heading]:
     """The lines that could be headings, the likeliest last."""
     own = [(number, line) for number, line in lines if not re.match(FRAMING, line)]
     underlined = {number - 1 for number, line in own if not line.strip("=-")}
@@ -107,14 +107,14 @@ def headings_in(lines: Sequence[Numbered]) -> list[Heading]:
         if not re.search(r"[^\W\d]|\d\.\d", text) or len(line) > 2 * _LONGEST_HEADING:
             continue
         is_marked = number in underlined or bool(_MARKED.fullmatch(line))
-        if side_of(text) is not None and (is_marked or is_short):
+        if find_side(text) is not None and (is_marked or is_short):
             found.append(Heading(number, text, True))
         elif not _MEASURED.search(text) and (is_marked or (is_short and len(worded) <= _MOST_PLAIN_LINES)):
             found.append(Heading(number, text, is_marked))
     return sorted(found, key=lambda heading: heading.is_sure)
 
 
-def command_in(lines: Sequence[Numbered]) -> str:
+def find_command(lines: Sequence[Numbered]) -> str:
     """The last command that was typed at a prompt."""
     prompts = (line for _, line in reversed(lines) if re.match(FRAMING, line) and _PROMPT_END.match(line))
     return next(filter(None, (_PROMPT_END.sub("", line)[:_LONGEST_HEADING] for line in prompts)), "")
@@ -153,7 +153,7 @@ class _Place:
 
 def tell_apart(results: Sequence[Pasted]) -> set[int]:
     """Name each result and give it its side. Return the numbers of the lines that served as headings."""
-    headings = [headings_in(result.above) for result in results]
+    headings = [find_headings(result.above) for result in results]
     places = _find_places(results, headings)
     by_name: defaultdict[str, list[int]] = defaultdict(list)
     for index, result in enumerate(results):
@@ -180,20 +180,20 @@ def _qualify_name(name: str, part: Sequence[str]) -> str:
 
 def _find_places(results: Sequence[Pasted], headings: list[list[Heading]]) -> list[_Place]:
     """Sides are a level of their own only if both are named: `main` and `my-branch` are two titles."""
-    has_sides = {BEFORE, AFTER} <= {side_of(heading.text) for each in headings for heading in each}
+    has_sides = {BEFORE, AFTER} <= {find_side(heading.text) for each in headings for heading in each}
     places: list[_Place] = []
     place, names = _Place(), set[str]()
     for result, found in zip(results, headings, strict=True):
         if starts_anew := not names or result.name in names:
             names = set()
         names.add(result.name)
-        sided = sorted((each for each in found if side_of(each.text) is not None), key=lambda each: -len(each.text))
+        sided = sorted((each for each in found if find_side(each.text) is not None), key=lambda each: -len(each.text))
         titles = [each for each in found if each not in sided and (each.is_sure or starts_anew)]
         titles += [] if has_sides else sided
         stated = {
             "side": sided[-1].text if sided and has_sides else "",
             "title": titles[-1].text if titles else "",
-            "command": command_in(result.above),
+            "command": find_command(result.above),
         }
         new = {field: text for field, text in stated.items() if text}
         # A paste often lacks its first prompt, and a plain line may be what every run prints at its end.
@@ -248,10 +248,10 @@ def _mark_sides(results: Sequence[Pasted], places: list[_Place], parts: list[tup
         for name, part, side in zip(names, parts, sides, strict=True)
     ]
     rounds = [str(each.step or names[: index + 1].count(each.name)) for index, each in enumerate(results)]
-    worded = [{BEFORE: "before", AFTER: "after", None: ""}[side_of(name)] for name in full_names]
+    worded = [{BEFORE: "before", AFTER: "after", None: ""}[find_side(name)] for name in full_names]
     ways: list[tuple[Sequence[str | None], list[str]]] = [(sides, cases)]
     if len({name for name, word in zip(full_names, worded, strict=True) if word}) == len(set(full_names)):
-        paired = list(map(without_side, full_names))
+        paired = list(map(drop_side, full_names))
         if len(set(full_names)) == 2 * len(set(paired)):
             ways.append((worded, [name or "real" for name in paired]))
     if any(parts):
@@ -270,7 +270,7 @@ def _mark_sides(results: Sequence[Pasted], places: list[_Place], parts: list[tup
 
 def _is_reversed(first: str, second: str) -> bool:
     """`main` is what a branch is compared with, but it comes after a release."""
-    sides = side_of(first), side_of(second)
+    sides = find_side(first), find_side(second)
     if sides == (None, BEFORE) and re.search(r"\d\.\d", first):
         return False
     return sides in ((AFTER, BEFORE), (AFTER, None), (None, BEFORE))

@@ -30,7 +30,7 @@ import polars as pl
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Format, Match
-from rubyperf_analysis.formats.pastes import without_remark
+from rubyperf_analysis.formats.pastes import split_remark
 from rubyperf_analysis.kinds.base import integers
 from rubyperf_analysis.kinds.profile.reducing import second_report_error
 from rubyperf_analysis.source.reading import Reading
@@ -127,7 +127,7 @@ def _read_table(reading: Reading) -> Iterator[pl.DataFrame]:
 def _parse_table(reading: Reading) -> tuple[str | None, list[_Thread]]:
     modes, ids, threads, unused = set(), set(), [_Thread()], []
     for number, line in reading.numbered_lines():
-        text, _ = without_remark(" ".join(line.split()))
+        text, _ = split_remark(" ".join(line.split()))
         if row := _ROW.fullmatch(text):
             threads[-1].rows.append(row)
         elif _HEADING.search(text):

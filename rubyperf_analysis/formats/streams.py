@@ -20,7 +20,7 @@ from rubyperf_analysis.formats.logs import Preparer, Producer, columns, have_wor
 from rubyperf_analysis.formats.logs.attempts import AFTERMATH_LINES
 from rubyperf_analysis.formats.logs.keys import build_own_table
 from rubyperf_analysis.source import wrappers
-from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.ahead import run_ahead
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Lines, Reading
 from rubyperf_analysis.source.stream import Head
@@ -36,13 +36,13 @@ _LONGEST_RUN_OF_REPEATS = 50
 _NUMBER = pl.col("number")
 
 
-def formats_in(head: Head, options: ReadOptions) -> list[Format]:
+def find_formats_in_head(head: Head, options: ReadOptions) -> list[Format]:
     """One for each stream that the start of a file shows."""
     found = _choose_formats(_find_producers_in_head(head.text, options.log_format, options.log_keys))
     return [*found, _find_metrics_format()] if found and HEROKU_METRICS_SIGN in head.text else found
 
 
-def formats_beside(reading: Reading) -> list[Format]:
+def find_other_formats(reading: Reading) -> list[Format]:
     """One for each stream that a file has shown while it was read, but the one that it was read for."""
     known = {producer.name: producer for producer in _list_producers(reading.options.log_keys)}
     seen = [known[name] for name in reading.producers if name in known]
@@ -125,7 +125,7 @@ def _read(first: Producer, reading: Reading) -> Iterator[pl.DataFrame]:
 
 def _apply_wrapper(events: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if "origin" in events.columns and reading.full:
-        logged = {"server": wrappers.servers_of(events["origin"]), "pid": wrappers.pids_of(events["origin"])}
+        logged = {"server": wrappers.read_servers(events["origin"]), "pid": wrappers.read_pids(events["origin"])}
         events = columns.fill_columns(events, {name: pl.lit(each) for name, each in logged.items() if each.count()})
     return columns.add_guessed_time(events, reading).drop(columns.FROM_WRAPPER)
 
@@ -152,7 +152,7 @@ class _Router:
         first = next(iter(self.readers.values()), None)
         if not isinstance(first, Preparer):
             return batches
-        return ahead(replace(batch, data=None, prepared=first.prepare(batch)) for batch in batches)
+        return run_ahead(replace(batch, data=None, prepared=first.prepare(batch)) for batch in batches)
 
     def read_events(self, batch: Lines, *, is_last: bool) -> pl.DataFrame:
         events: dict[Producer, pl.DataFrame] = {}

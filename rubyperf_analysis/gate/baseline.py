@@ -8,7 +8,7 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.common.secrets import mask_secrets
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.diagnosis.incident import Incident, build_incident
@@ -116,4 +116,4 @@ def _find_vanished_rows(change: Change, check: Check) -> pl.DataFrame:
 
 
 def _name_first_row(rows: pl.DataFrame, change: Change) -> str:
-    return masked(rows.select(change.before.kind.row_names[0]).item(0, 0))
+    return mask_secrets(rows.select(change.before.kind.row_names[0]).item(0, 0))

@@ -9,7 +9,7 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices, did_you_mean
-from rubyperf_analysis.common.secrets import masked, without_credentials
+from rubyperf_analysis.common.secrets import drop_credentials, mask_secrets
 from rubyperf_analysis.gate.check import Budget, Check
 from rubyperf_analysis.gate.outcome import Ruling
 from rubyperf_analysis.gate.sources import is_side_stream
@@ -157,7 +157,7 @@ def _list_evidence(capture: Capture, column: str, rows: pl.DataFrame | None) -> 
     """The rows that broke a budget, and what the capture knows of why. `rows` is None for a total."""
     kind = capture.kind
     # A pattern may match paths that the rows fold together, and the names in those are private.
-    table = capture.rows if rows is None else kind.named_as_rows(capture.summary)(rows)
+    table = capture.rows if rows is None else kind.name_like_rows(capture.summary)(rows)
     order = kind.drivers.get(column, column)
     if order in table.columns:
         table = table.sort(order, descending=True, nulls_last=True, maintain_order=True)
@@ -170,7 +170,7 @@ def _list_evidence(capture: Capture, column: str, rows: pl.DataFrame | None) -> 
         if each.rows is not None and each.rows.height
     )
     # Secrets are masked, because a CI log is handed round.
-    return tuple(replace(each, cells=[list(map(masked, row)) for row in each.cells]) for each in grids)
+    return tuple(replace(each, cells=[list(map(mask_secrets, row)) for row in each.cells]) for each in grids)
 
 
 def _bound_figure(figure: _Figure, *, is_max: bool) -> tuple[float, float]:
@@ -236,9 +236,9 @@ def _match_rows(capture: Capture, row: str) -> pl.DataFrame:
     """The rows of exactly that name. If there is none, `*` stands for any text."""
     names = capture.kind.row_names
     # A saved summary masks the query strings of URLs.
-    tests = [pl.any_horizontal(name.is_in([row, without_credentials(row), masked(row)]) for name in names)]
+    tests = [pl.any_horizontal(name.is_in([row, drop_credentials(row), mask_secrets(row)]) for name in names)]
     if "*" in row:
-        pattern = f"(?s)^{'.*'.join(map(pl.escape_regex, without_credentials(row).split('*')))}$"
+        pattern = f"(?s)^{'.*'.join(map(pl.escape_regex, drop_credentials(row).split('*')))}$"
         tests.append(pl.any_horizontal(name.str.contains(pattern) for name in names))
     tables = [table for table in (capture.kind.finer_rows(capture.summary), capture.rows) if table is not None]
     found = (table.filter(test) for test in tests for table in tables)

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.common.secrets import mask_secrets
 from rubyperf_analysis.comparing.results import Result
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.outputs import summary_page
@@ -37,7 +37,7 @@ class Ruling:
 
     def __post_init__(self) -> None:
         # A budget may name a URL, and a CI log is handed round.
-        object.__setattr__(self, "sentence", masked(self.sentence))
+        object.__setattr__(self, "sentence", mask_secrets(self.sentence))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import CaptureError
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.gate.check import Check, spell_flags_as_keys
 from rubyperf_analysis.kinds import KINDS
 from rubyperf_analysis.kinds.base import Summary
@@ -90,7 +90,7 @@ def is_side_stream(capture: Capture, captures: Sequence[Capture]) -> bool:
     """Jobs or Action Cable messages that stand in a log of requests. A check on that log means its requests."""
     others = {location.address for each in captures if each is not capture for location in each.locations}
     is_within = not capture.is_saved and all(location.address in others for location in capture.locations)
-    return is_within and format_named(capture.summary.format).stream in ("jobs", "cable")
+    return is_within and get_format(capture.summary.format).stream in ("jobs", "cable")
 
 
 def _refuse_empty(capture: Capture) -> None:

@@ -6,7 +6,7 @@ from itertools import islice
 
 import polars as pl
 
-from rubyperf_analysis.common.secrets import private_label
+from rubyperf_analysis.common.secrets import make_private_label
 from rubyperf_analysis.incidents import excess
 from rubyperf_analysis.incidents.database import compare_statements
 from rubyperf_analysis.incidents.frames import Growth, Profiles, pair_profiles
@@ -60,7 +60,7 @@ class Case:
 
     def label(self, field: str, value: str) -> str:
         """How a value is shown: a client, a user agent and a field's value are private."""
-        return value if self.show_private or field in PUBLIC_FIELDS else private_label(field, value)
+        return value if self.show_private or field in PUBLIC_FIELDS else make_private_label(field, value)
 
     def name_value(self, field: str, value: str) -> str:
         """Such as `account=7`. A label holds the field's name already."""

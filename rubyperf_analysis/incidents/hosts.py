@@ -10,7 +10,7 @@ import polars as pl
 from rubyperf_analysis.incidents.parts import AT, END, RUBY_ROLES, TIME_S, mean_of
 from rubyperf_analysis.kinds import series
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.readings import readings_of
+from rubyperf_analysis.loading.readings import read_host_metrics
 
 _CLOCK_SLACK_S = 120
 """Readings this close to a log's first or last request are still of its time."""
@@ -39,7 +39,7 @@ class Machine:
 @dataclass(frozen=True, eq=False)
 class Readings:
     table: pl.DataFrame
-    """As `readings_of` gives it, with `at`, which is null without a clock."""
+    """As `read_host_metrics` gives it, with `at`, which is null without a clock."""
     of_other_times: tuple[str, ...] = ()
     """The files that were left out, because they were taken at another time than the logs."""
     _means: dict[str, list[tuple[Any, ...]]] = field(default_factory=dict, init=False)
@@ -149,7 +149,7 @@ def tabulate_readings(captures: Sequence[Capture]) -> pl.DataFrame:
     role, host = pl.col("role").cast(pl.String), pl.col("host")
     # vmstat does not name its host, but pidstat in the same folder does.
     folder, known = pl.col("file").str.replace(r"[^/]*$", ""), host.drop_nulls()
-    return readings_of(captures).with_columns(
+    return read_host_metrics(captures).with_columns(
         host.fill_null(pl.when(known.n_unique() == 1).then(known.first()).over(folder)),
         role=pl.when(pl.col("is_ruby"), role == "other").then(pl.lit("ruby")).otherwise(role),
         at=TIME_S,

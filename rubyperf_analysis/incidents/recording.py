@@ -12,8 +12,8 @@ from rubyperf_analysis.incidents.hosts import Readings, keep_contemporary, list_
 from rubyperf_analysis.incidents.parts import AT, END, INSIDE, TIME_S, find_span, median_of
 from rubyperf_analysis.incidents.saved_requests import tabulate_summaries
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.messages import messages_of
-from rubyperf_analysis.loading.request_table import PARTS, RequestTable, request_table
+from rubyperf_analysis.loading.messages import read_all_messages
+from rubyperf_analysis.loading.request_table import PARTS, RequestTable, build_request_table
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.period import Period
@@ -49,7 +49,7 @@ class Recording:
     @cached_property
     def table(self) -> RequestTable:
         logs = self.of_kind("requests")
-        return tabulate_summaries(logs) if any(each.is_saved for each in logs) else request_table(self.captures)
+        return tabulate_summaries(logs) if any(each.is_saved for each in logs) else build_request_table(self.captures)
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -159,7 +159,7 @@ class Recording:
 
     @cached_property
     def messages(self) -> pl.DataFrame:
-        found = messages_of(self.captures)
+        found = read_all_messages(self.captures)
         return found.with_columns(pl.col("topic").cast(pl.String), at=TIME_S)
 
     def moment(self, at: float) -> datetime:

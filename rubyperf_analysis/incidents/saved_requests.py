@@ -10,7 +10,7 @@ import polars as pl
 
 from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.kinds.requests import inside
-from rubyperf_analysis.kinds.requests.folding import as_shown
+from rubyperf_analysis.kinds.requests.folding import fold_for_display
 from rubyperf_analysis.kinds.requests.tables import ACTION, FAILED, JOB, KEY, UPGRADED
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.request_table import COLUMNS, RequestTable
@@ -34,7 +34,7 @@ def tabulate_summaries(logs: Sequence[Capture]) -> RequestTable:
     first = rows.group_by("endpoint").agg(pl.col("row").min())
 
     def list_details(table: str, schema: dict[str, pl.Expr]) -> pl.LazyFrame:
-        found = [as_shown(log.summary.tables)[table] for log in chosen if table in log.summary.tables]
+        found = [fold_for_display(log.summary.tables)[table] for log in chosen if table in log.summary.tables]
         if not found:
             return pl.LazyFrame(schema={"row": pl.UInt32})
         details = pl.concat(found).with_columns(endpoint=ACTION).join(first, on="endpoint")
@@ -53,7 +53,7 @@ def tabulate_summaries(logs: Sequence[Capture]) -> RequestTable:
 
 
 def _invent_rows(log: Capture, *, is_own: bool) -> pl.DataFrame:
-    tables = as_shown(log.summary.tables)
+    tables = fold_for_display(log.summary.tables)
     times = tables["latencies"].filter(pl.col("outcome") != UPGRADED)
     thinning = max(int(times["count"].sum()) / _MOST_ROWS, 1)
     kept = (pl.col("count").cum_sum() / thinning).floor().cast(pl.Int64)

@@ -42,7 +42,7 @@ class Summary:
     marks: pl.DataFrame | None = None
     """Of one log among several: see `source.overlap`."""
     kept: Any = None
-    """Of one log of requests, until it is gathered with the others: see `loading.request_logs.Kept`."""
+    """Of one log of requests, until it is gathered with the others: see `loading.request_logs.Leftovers`."""
 
 
 def once_per_summary(compute: Callable[[Summary], T]) -> Callable[[Summary], T]:

@@ -24,8 +24,8 @@ from rubyperf_analysis.kinds.base import (
     integers,
     sum_known,
 )
-from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, first_known
-from rubyperf_analysis.kinds.selecting import Window, of_process
+from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, choose_first_known
+from rubyperf_analysis.kinds.selecting import Window, select_process
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.selection import Moment
 
@@ -242,7 +242,7 @@ def _select(read: Reader, reading: Reading) -> Iterator[pl.DataFrame]:
             batch = batch.filter(pl.col("clock_s").is_between(since, until + _DAY_S * (until < since), closed="left"))
         elif "clock_s" in batch.columns:
             batch = window.within(batch, (pl.col("clock_s") * 1e6).cast(pl.Int64), dated=False)
-        yield of_process(batch, reading)
+        yield select_process(batch, reading)
 
 
 def _convert_to_day_s(moment: Moment | None, default: float) -> float:
@@ -268,6 +268,6 @@ KIND = Kind(
     select=_select,
     is_printed_amid_output=lambda summary: summary.basis == "table",
     by_file=FileView(("calls", "errors", "seconds"), {"calls": 100, "errors": 100}),
-    headline=Headline(first_known(_compute_totals, "calls"), is_steady=True),
+    headline=Headline(choose_first_known(_compute_totals, "calls"), is_steady=True),
     behind=_explain_breach,
 )

@@ -26,7 +26,7 @@ class Metric:
     """One event may count in several rows, so their sum is only an upper bound."""
 
 
-def metric_by_name(column: str) -> Metric:
+def infer_metric(column: str) -> Metric:
     if _NOT_AMOUNTS.fullmatch(column):
         return Metric(adds_up=False)
     grows = not column.endswith("share") and column not in ("threads", "skipped_lines")
@@ -45,7 +45,7 @@ class Headline:
     """It hardly varies between runs, so a budget can hold it closely."""
 
 
-def first_known(totals: Callable[[Summary], Totals], *names: str) -> Callable[[Summary], Mapping[str, float]]:
+def choose_first_known(totals: Callable[[Summary], Totals], *names: str) -> Callable[[Summary], Mapping[str, float]]:
     """For a headline that is one of the totals."""
     return lambda summary: dict([(n, value) for n in names if (value := totals(summary).get(n)) is not None][:1])
 
@@ -93,7 +93,7 @@ class Kind:
     """Those that follow from the tables, and so must be found again after a merge."""
     events: Callable[[Iterator[pl.DataFrame], Reading], Iterator[pl.DataFrame]] = lambda batches, _: batches
     """From a reader's batches to the events that users get."""
-    named_as_rows: Callable[[Summary], Callable[[pl.DataFrame], pl.DataFrame]] = lambda _: lambda events: events
+    name_like_rows: Callable[[Summary], Callable[[pl.DataFrame], pl.DataFrame]] = lambda _: lambda events: events
     """Events under the names of the rows, where those depend on the whole capture."""
     select: Callable[[Reader, Reading], Iterator[pl.DataFrame]] = lambda read, reading: read(reading)
     """Reads only what `reading.options.selection` asks for. Called only if it asks for anything."""
@@ -123,7 +123,7 @@ class Kind:
     by_file: FileView = FileView()
 
     # Budgets.
-    metric: Callable[[str], Metric] = metric_by_name
+    metric: Callable[[str], Metric] = infer_metric
     takes_per: bool = True
     """False if its figures are for one operation already."""
     is_user_facing: bool = False

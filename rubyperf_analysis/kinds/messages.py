@@ -7,7 +7,7 @@ import polars as pl
 
 from rubyperf_analysis.kinds.base import Reader, Schema, Summary, Table, Tables, Totals, combine_tables, integers
 from rubyperf_analysis.kinds.kind import FileView, Kind
-from rubyperf_analysis.kinds.selecting import Window, of_process
+from rubyperf_analysis.kinds.selecting import Window, select_process
 from rubyperf_analysis.source.reading import Reading
 
 
@@ -88,7 +88,7 @@ def _build_rows(summary: Summary) -> pl.DataFrame:
 def _select(read: Reader, reading: Reading) -> Iterator[pl.DataFrame]:
     window = Window(reading)
     for batch in read(reading):
-        yield of_process(window.within(batch, pl.col("time").dt.epoch("us"), dated=True), reading)
+        yield select_process(window.within(batch, pl.col("time").dt.epoch("us"), dated=True), reading)
 
 
 KIND = Kind(

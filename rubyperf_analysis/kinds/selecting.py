@@ -53,7 +53,7 @@ class Window:
         return round(moment.timestamp() * 1e6)
 
 
-def of_process(batch: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def select_process(batch: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     """Keep the rows of the chosen thread and pid, as far as the batch has `tid`, `thread_name` and `pid`."""
     thread, pid = reading.options.selection.thread, reading.options.selection.pid
     column = "thread_name" if isinstance(thread, str) else "tid"
@@ -71,9 +71,9 @@ def is_thread(thread: str | int) -> pl.Expr:
     if isinstance(thread, int):
         return pl.col("tid") == thread
     name = pl.col("thread_name").cast(pl.String)
-    return (name == thread) | (plain_thread_name(name) == thread)
+    return (name == thread) | (strip_thread_name(name) == thread)
 
 
-def plain_thread_name(name: pl.Expr) -> pl.Expr:
+def strip_thread_name(name: pl.Expr) -> pl.Expr:
     """Old versions of gvl-tracing put the native id before a thread's name, and newer ones the library after it."""
     return name.str.replace(r"^\d+ ", "").str.replace(r" from \S+$", "")

@@ -23,7 +23,7 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
-from rubyperf_analysis.common.secrets import masked, without_credentials
+from rubyperf_analysis.common.secrets import drop_credentials, mask_secrets
 from rubyperf_analysis.kinds.base import (
     Schema,
     Summary,
@@ -83,8 +83,8 @@ def _reduce(batches: Iterator[pl.DataFrame], _: Reading) -> Tables:
     parts = [conform(batch, {**COLUMNS, **SIDES}).with_columns(repeats=1) for batch in batches]
     paired = (part.drop_nulls("side").with_columns(name="paired_name") for part in parts)
     return {
-        "measurements": _MEASUREMENTS.combine(_rename(part, without_credentials) for part in parts),
-        "halves": _HALVES.combine(_rename(part, without_credentials) for part in paired),
+        "measurements": _MEASUREMENTS.combine(_rename(part, drop_credentials) for part in parts),
+        "halves": _HALVES.combine(_rename(part, drop_credentials) for part in paired),
     }
 
 
@@ -159,11 +159,11 @@ def _write_notes(summary: Summary) -> Iterator[str]:
 
 
 def _mask_for_sharing(summary: Summary) -> Tables:
-    return {"measurements": _rename(summary.tables["measurements"], lambda name: masked(name, keep_paging=True))}
+    return {"measurements": _rename(summary.tables["measurements"], lambda name: mask_secrets(name, keep_paging=True))}
 
 
 def _mask_for_saving(summary: Summary) -> Tables:
-    return {"measurements": _rename(summary.tables["measurements"], masked)}
+    return {"measurements": _rename(summary.tables["measurements"], mask_secrets)}
 
 
 def _describe_metric(column: str) -> Metric:

@@ -19,13 +19,13 @@ from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import CaptureError
 from rubyperf_analysis.formats import list_formats
 from rubyperf_analysis.formats.base import Format
-from rubyperf_analysis.formats.detect import detect, format_named, other_streams
+from rubyperf_analysis.formats.detect import detect, find_other_streams, get_format
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests import reducing
 from rubyperf_analysis.kinds.requests.records import Records
 from rubyperf_analysis.loading import request_logs, saved
-from rubyperf_analysis.loading.files import reduce_joined, reporting_damage, summary_of
-from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.loading.files import build_summary, reduce_joined, report_damage
+from rubyperf_analysis.source.ahead import run_ahead
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Lines, Reading
@@ -36,7 +36,7 @@ FEWEST_FILES = 32
 _LARGEST_FILE, _LARGEST_BUNDLE = 2 * limits.MIB, 32 * limits.MIB
 _LARGEST_LOG = 64 * limits.MIB
 """A larger log gains little, and would cost much to read again if its bundle failed."""
-_ACCESS_LOG = format_named("nginx")
+_ACCESS_LOG = get_format("nginx")
 _MAGIC_BYTES = 16
 _BATCH_LINES = 30_000
 _NUMBER = pl.col("number")
@@ -137,7 +137,7 @@ def reduce_access_logs(
             # A log that is still being written may end in half a line, which takes a warning of its own.
             joined = _JoinedLogs(source, options, full=options.keeps_requests, progress=progress)
             joined.files = [file for file in files if _ends_whole(file)]
-            with reporting_damage(joined, _ACCESS_LOG):
+            with report_damage(joined, _ACCESS_LOG):
                 return joined.summaries() if joined.files[1:] else {}
     except CaptureError:
         return {}
@@ -162,18 +162,20 @@ class _JoinedLogs(Reading):
     """How many lines come before each file."""
 
     def summaries(self) -> dict[Location, Summary]:
-        kept = [request_logs.Kept(Records(file.name) if self.full else None, extent=(None, 0)) for file in self.files]
+        kept = [
+            request_logs.Leftovers(Records(file.name) if self.full else None, extent=(None, 0)) for file in self.files
+        ]
         batches = _ACCESS_LOG.read(self)
         first = next(batches)
         of_the_layout = list(self.warnings)  # a later warning may be of one file alone
         prepared = reducing.prepare_batches(chain([first], batches), self)
         tables = reducing.reduce((self._note_by_file(batch, kept) for batch in prepared), self)
-        is_alike = self.warnings == of_the_layout and len(self.producers) == 1 and not other_streams(self)
+        is_alike = self.warnings == of_the_layout and len(self.producers) == 1 and not find_other_streams(self)
         if not is_alike or not all(each.extent and each.extent[1] for each in kept):
             return {}
         empty = {name: table.clear() if name != "span" else table for name, table in tables.items()}
         return {
-            file: summary_of(
+            file: build_summary(
                 _ACCESS_LOG,
                 replace(own, warnings=self.warnings, meta=self.meta),
                 tables if own is self.own[-1] else empty,
@@ -183,7 +185,7 @@ class _JoinedLogs(Reading):
         }
 
     def lines(self, *, unwrap: bool = True, origins: bool = False, split: bool = True) -> Iterator[Lines]:
-        return ahead(_enlarge_batches(self._read_files(unwrap=unwrap, origins=origins, split=split)))
+        return run_ahead(_enlarge_batches(self._read_files(unwrap=unwrap, origins=origins, split=split)))
 
     def _read_files(self, *, unwrap: bool, origins: bool, split: bool) -> Iterator[Lines]:
         for file in self.files:
@@ -210,7 +212,7 @@ class _JoinedLogs(Reading):
         for at, part in self._split_by_file(lines):
             self.own[at].skip(part)
 
-    def _note_by_file(self, batch: pl.DataFrame, kept: list[request_logs.Kept]) -> pl.DataFrame:
+    def _note_by_file(self, batch: pl.DataFrame, kept: list[request_logs.Leftovers]) -> pl.DataFrame:
         for at, part in self._split_by_file(batch):
             kept[at].note(part)
         return batch

@@ -9,12 +9,12 @@ import polars as pl
 
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.findings import Diagnosis
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals
 from rubyperf_analysis.kinds.kind import Kind
 from rubyperf_analysis.kinds.requests.records import Records, RequestTable
-from rubyperf_analysis.loading.files import event_batches, keeps_records, read_records
+from rubyperf_analysis.loading.files import keeps_records, read_event_batches, read_records
 from rubyperf_analysis.loading.runs import Layout
 from rubyperf_analysis.loading.saved import Stored
 from rubyperf_analysis.source.locate import Location
@@ -86,7 +86,7 @@ class Capture:
     @property
     def title(self) -> str:
         basis = self.summary.basis
-        return format_named(self.summary.format).title + (f" ({basis})" if basis else "")
+        return get_format(self.summary.format).title + (f" ({basis})" if basis else "")
 
     @property
     def name(self) -> str:
@@ -149,15 +149,15 @@ class Capture:
 
     def event_batches(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         """Read the files again for their events. With several files, `source` tells them apart."""
-        rename = self.kind.named_as_rows(self.summary)
+        rename = self.kind.name_like_rows(self.summary)
         for location in self.locations:
             source = {"source": pl.lit(location.name, pl.Categorical)} if self.locations[1:] else {}
-            for batch in map(rename, event_batches(location, self.summary.format, self.options)):
+            for batch in map(rename, read_event_batches(location, self.summary.format, self.options)):
                 chosen = batch.select(name for name in columns if name in batch.columns) if columns else batch
                 yield chosen.with_columns(**source)
 
 
-def only(captures: Sequence[Capture], way_out: str) -> Capture:
+def choose_one_capture(captures: Sequence[Capture], way_out: str) -> Capture:
     """Of files with several streams it is the first, and an error log beside a capture is passed over."""
     captures = [capture for capture in captures if capture.kind.is_compared] or captures
     first, files = captures[0], set(captures[0].summary.files)

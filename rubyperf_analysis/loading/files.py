@@ -9,16 +9,16 @@ import polars as pl
 
 from rubyperf_analysis.common.errors import NoEventsError, ReaderFault, UsageError
 from rubyperf_analysis.formats.base import STREAMS, Format
-from rubyperf_analysis.formats.detect import detect, format_named, other_streams
+from rubyperf_analysis.formats.detect import detect, find_other_streams, get_format
 from rubyperf_analysis.kinds import KINDS, requests
 from rubyperf_analysis.kinds.base import Summary, Tables, conform
 from rubyperf_analysis.kinds.kind import Kind
 from rubyperf_analysis.kinds.requests.records import Records
 from rubyperf_analysis.kinds.requests.reducing import prepare_batches
 from rubyperf_analysis.loading import request_logs, saved
-from rubyperf_analysis.source.locate import Location, copy_of
+from rubyperf_analysis.source.locate import Location, copy_stream
 from rubyperf_analysis.source.options import ReadOptions
-from rubyperf_analysis.source.reading import SIGNS_OF_DAMAGE, Caveat, Reading, caveats_of
+from rubyperf_analysis.source.reading import SIGNS_OF_DAMAGE, Caveat, Reading, list_caveats
 from rubyperf_analysis.source.selection import Aspect
 from rubyperf_analysis.source.stream import Progress, Source, open_source
 
@@ -37,12 +37,12 @@ def reduce_file(location: Location, options: ReadOptions, progress: Progress | N
     with open_source(location, progress) as source:
         if saved.is_saved(source.head()):
             return saved.read(source, options)
-        format = format_named(location.stream) if location.stream else detect(source, options)
+        format = get_format(location.stream) if location.stream else detect(source, options)
         if location.is_stream and format.stream in ("application", "jobs"):  # another stream may show later
-            return reduce_file(copy_of(location, source.blocks()), options)
+            return reduce_file(copy_stream(location, source.blocks()), options)
         reading = _begin_reading(source, location, options, format)
         found, refusal = _try_stream(format, reading, location)
-    for other in () if location.stream else other_streams(reading):
+    for other in () if location.stream else find_other_streams(reading):
         if location.is_stream:
             lost = Caveat(location.name, f"It is also a {other.title}. To read those lines too, save it to a file.")
             found = [replace(each, caveats=(*each.caveats, lost)) for each in found]
@@ -51,7 +51,7 @@ def reduce_file(location: Location, options: ReadOptions, progress: Progress | N
             found += _try_stream(other, _begin_reading(source, location, options, other), location)[0]
     if refusal and not found:
         raise refusal
-    return sorted(found, key=lambda each: STREAMS.index(format_named(each.format).stream or STREAMS[0]))
+    return sorted(found, key=lambda each: STREAMS.index(get_format(each.format).stream or STREAMS[0]))
 
 
 def _try_stream(format: Format, reading: Reading, location: Location) -> tuple[list[Summary], NoEventsError | None]:
@@ -70,7 +70,7 @@ def reduce_joined(source: Source, location: Location, options: ReadOptions) -> S
 
 def reduce_requests(requests: pl.DataFrame, like: Summary, location: Location, options: ReadOptions) -> Summary:
     """Of a few requests that were held back when their log was summed up in `like`."""
-    format = replace(format_named(like.format), read=lambda _: iter([requests]))
+    format = replace(get_format(like.format), read=lambda _: iter([requests]))
     alone = replace(location, has_siblings=False, mended=None)
     reading = Reading(Source(location.name, io.BytesIO()), options, basis=like.basis, meta=like.meta)
     return replace(_reduce_stream(format, reading, alone), files=(), caveats=())
@@ -89,15 +89,15 @@ def _begin_reading(source: Source, location: Location, options: ReadOptions, for
 
 def _reduce_stream(format: Format, reading: Reading, location: Location) -> Summary:
     kept = None
-    with reporting_damage(reading, format):
+    with report_damage(reading, format):
         if format.kind == requests.KIND.name:
             tables, kept = request_logs.reduce(format.read(reading), reading, location)
         else:
             tables = KINDS[format.kind].reduce(_read_selection(format, reading), reading)
-    return summary_of(format, reading, tables, kept)
+    return build_summary(format, reading, tables, kept)
 
 
-def summary_of(format: Format, reading: Reading, tables: Tables, kept: request_logs.Kept | None) -> Summary:
+def build_summary(format: Format, reading: Reading, tables: Tables, kept: request_logs.Leftovers | None) -> Summary:
     name = reading.source.name
     unselected = [
         Caveat(name, f"It records no {_LACKING[aspect]}, so it was not narrowed by {aspect}.", code="unselected")
@@ -113,13 +113,13 @@ def summary_of(format: Format, reading: Reading, tables: Tables, kept: request_l
         lines_read=reading.lines_read,
         skipped_lines=reading.skipped_lines,
         partial=reading.partial or bool(reading.source.cuts),
-        caveats=(*caveats_of(reading), *unselected),
+        caveats=(*list_caveats(reading), *unselected),
         marks=reading.marks,
         kept=kept,
     )
 
 
-def event_batches(location: Location, format: str, options: ReadOptions) -> Iterator[pl.DataFrame]:
+def read_event_batches(location: Location, format: str, options: ReadOptions) -> Iterator[pl.DataFrame]:
     """Yield every event of one file, and at least one batch."""
     with _read_again(location, format, options) as (kind, reading, batches):
         yield pl.DataFrame(schema=kind.columns)
@@ -141,9 +141,9 @@ def read_records(location: Location, format: str, options: ReadOptions) -> Recor
 
 
 def read_ids(location: Location, format: str, options: ReadOptions) -> pl.DataFrame:
-    """Of every request of a log that has an id: see `request_logs.ids_of`."""
+    """Of every request of a log that has an id: see `request_logs.hash_ids`."""
     with _read_again(location, format, replace(options, keeps_requests=True)) as (_, _, batches):
-        return pl.concat([pl.DataFrame(schema=request_logs.IDS), *map(request_logs.ids_of, batches)])
+        return pl.concat([pl.DataFrame(schema=request_logs.IDS), *map(request_logs.hash_ids, batches)])
 
 
 @contextlib.contextmanager
@@ -153,9 +153,9 @@ def _read_again(
     with open_source(location) as source:
         if saved.is_saved(source.head()):
             raise UsageError(f"{location.name}: a saved summary keeps no events. Name the capture itself.")
-        format = format_named(format_name)
+        format = get_format(format_name)
         reading = Reading(source, options, full=True, left_out=location.left_out)
-        with reporting_damage(reading, format):
+        with report_damage(reading, format):
             batches = _read_selection(format, reading)
             is_of_requests = format.kind == requests.KIND.name
             yield (
@@ -172,7 +172,7 @@ def _read_selection(format: Format, reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 @contextlib.contextmanager
-def reporting_damage(reading: Reading, format: Format) -> Iterator[None]:
+def report_damage(reading: Reading, format: Format) -> Iterator[None]:
     try:
         yield
     except SIGNS_OF_DAMAGE as error:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rubyperf_analysis import __version__
 from rubyperf_analysis.common.errors import CaptureError, UsageError
-from rubyperf_analysis.loading.gathering import FileResult, Reducer, result_of
+from rubyperf_analysis.loading.gathering import FileResult, Reducer, try_file
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.stream import Progress
@@ -24,7 +24,7 @@ _FILES_AHEAD_PER_THREAD = 4
 
 
 @contextlib.contextmanager
-def connected(address: str) -> Iterator["Client"]:
+def connect_to_scheduler(address: str) -> Iterator["Client"]:
     try:
         from distributed import Client
     except ImportError as error:
@@ -42,7 +42,7 @@ def connected(address: str) -> Iterator["Client"]:
         yield client
 
 
-def reducer_on(client: Any, progress: Progress | None = None) -> Reducer:
+def make_cluster_reducer(client: Any, progress: Progress | None = None) -> Reducer:
     def results(locations: Sequence[Location], options: ReadOptions) -> Iterator[FileResult]:
         try:
             yield from _gather_results(client, locations, options, progress)
@@ -108,4 +108,4 @@ def _await_result(client: Any, future: Any, location: Location) -> FileResult:
 def _reduce_on_worker(location: Location, options: ReadOptions, version: str) -> FileResult:
     if version != __version__:
         raise UsageError(f"A worker has rubyperf {__version__} and the client {version}. Install the same on both.")
-    return result_of(location, options)
+    return try_file(location, options)

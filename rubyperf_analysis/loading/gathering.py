@@ -19,15 +19,15 @@ from rubyperf_analysis.common.errors import (
     UsageError,
 )
 from rubyperf_analysis.formats import list_formats
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.loading import bundles, narrowing, request_logs, runs, unused_options
 from rubyperf_analysis.loading.captures import Capture, OnDemand
 from rubyperf_analysis.loading.files import read_ids, reduce_file, reduce_requests
 from rubyperf_analysis.source import overlap
-from rubyperf_analysis.source.ahead import side_by_side
-from rubyperf_analysis.source.locate import Edit, Location, rereadable
+from rubyperf_analysis.source.ahead import map_in_threads
+from rubyperf_analysis.source.locate import Edit, Location, make_rereadable
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Caveat
 from rubyperf_analysis.source.selection import Selection
@@ -44,14 +44,14 @@ _MERGE_BATCH = 16
 _SMALL_RUNS_NAMED = 3
 
 
-def result_of(location: Location, options: ReadOptions, progress: Progress | None = None) -> FileResult:
+def try_file(location: Location, options: ReadOptions, progress: Progress | None = None) -> FileResult:
     try:
         return reduce_file(location, options, progress)
     except CaptureError as error:
         return error
 
 
-def local_reducer(progress: Progress | None = None, *, keep_runs: bool = True) -> Reducer:
+def make_local_reducer(progress: Progress | None = None, *, keep_runs: bool = True) -> Reducer:
     def results(locations: Sequence[Location], options: ReadOptions) -> Iterator[FileResult]:
         for files, summary in bundles.bundle_small_files(locations, options):
             if summary is None:
@@ -73,12 +73,12 @@ def _reduce_files(
     def reduce_from(file: Location) -> dict[Location, FileResult]:
         done = bundles.reduce_access_logs(joined[file], options, progress) if file in joined else {}
         logs = joined.get(file, [file])
-        return {log: [done[log]] if log in done else result_of(log, options, progress) for log in logs}
+        return {log: [done[log]] if log in done else try_file(log, options, progress) for log in logs}
 
     leaders = [file for file in files if file not in followers]
     if are_small := len(leaders) > 1 and all((file.size() or math.inf) <= _LARGEST_SHARING_FILE for file in leaders):
         list_formats()  # two threads that import one package can deadlock
-    coming = (side_by_side if are_small else map)(reduce_from, iter(leaders))
+    coming = (map_in_threads if are_small else map)(reduce_from, iter(leaders))
     results: dict[Location, FileResult] = {}
     for file in files:
         results |= {} if file in results else next(coming)
@@ -89,7 +89,7 @@ def gather(
     locations: Sequence[Location], options: ReadOptions, reducer: Reducer | None = None, *, keep_runs: bool = True
 ) -> list[Capture]:
     """Return one capture for each format and basis found, in the order of their first files. Error logs come last."""
-    reducer, selection = reducer or local_reducer(keep_runs=keep_runs), options.selection
+    reducer, selection = reducer or make_local_reducer(keep_runs=keep_runs), options.selection
     if not narrowing.needs_whole(selection, len(locations)):
         captures = _add_up(locations, options, reducer, keep_runs=keep_runs)
         unused_options.refuse(options, captures)
@@ -104,24 +104,24 @@ def gather(
     first = replace(
         options,
         selection=Selection(),
-        keeps_requests=options.keeps_requests or bool(narrowing.unsettled(selection)),
+        keeps_requests=options.keeps_requests or bool(narrowing.list_open_conditions(selection)),
         keeps_sample=False,
     )
-    whole = _add_up(list(map(rereadable, locations)), first, reducer, keep_runs=keep_runs)
+    whole = _add_up(list(map(make_rereadable, locations)), first, reducer, keep_runs=keep_runs)
     unused_options.refuse(options, whole)
     return _add_warnings(_read_part(whole, options, reducer, keep_runs=keep_runs), options)
 
 
-def narrowed(captures: Sequence[Capture], selection: Selection) -> list[Capture]:
+def narrow_captures(captures: Sequence[Capture], selection: Selection) -> list[Capture]:
     """Read captures again, for a part of each. One that cannot be narrowed so stays whole, and says so."""
     options = captures[0].options
     if all(capture.ignores_selection for capture in captures):
         options = replace(options, selection=Selection())
-    return _read_part(captures, options.narrowed(selection), local_reducer(), keep_runs=True)
+    return _read_part(captures, options.narrowed(selection), make_local_reducer(), keep_runs=True)
 
 
 def _read_part(whole: Sequence[Capture], options: ReadOptions, reducer: Reducer, *, keep_runs: bool) -> list[Capture]:
-    part = narrowing.settle(whole, options.selection)
+    part = narrowing.resolve_selection(whole, options.selection)
     found = _add_up(part.locations, part.options(options), reducer, keep_runs=keep_runs) if part.locations else []
     captures = [replace(capture, table=part.table) for capture in found]
     narrowing.refuse_if_nothing(captures, whole, part.hint)
@@ -133,7 +133,7 @@ def _add_warnings(captures: list[Capture], options: ReadOptions) -> list[Capture
     remarks = [
         *_warn_of_unlike(captures),
         *narrowing.warn_of_empty(captures),
-        *unused_options.unmatched_groups(options, captures),
+        *unused_options.warn_of_unmatched_groups(options, captures),
     ]
     return [captures[0].with_caveats(remarks), *captures[1:]]
 
@@ -216,7 +216,7 @@ class _Group:
         if (shared or twins) and summary.kept and summary.kept.extent:
             raise _BundleOverlaps
         if shared:
-            stretches = tuple(overlap.merged(list(shared.values())))
+            stretches = tuple(overlap.merge_stretches(list(shared.values())))
             count, others = sum(last - first + 1 for first, last in stretches), " and ".join(shared)
             if count == summary.lines_read:
                 yield Caveat(location.name, f"It only repeats {others}, so it was not counted again.")
@@ -259,7 +259,7 @@ class _Group:
 
     def _find_shared_lines(self, near: list[_File], summary: Summary) -> dict[str, overlap.Stretch]:
         marks = {file.location.name: file.summary.marks for file in near if file.summary.marks is not None}
-        return overlap.shared_stretches(marks, summary.marks) if marks and summary.marks is not None else {}
+        return overlap.find_shared_stretches(marks, summary.marks) if marks and summary.marks is not None else {}
 
     def _find_files_sharing_ids(self, near: list[_File], summary: Summary) -> list[_File]:
         if not near or not summary.kept or summary.kept.ids.is_empty():
@@ -269,7 +269,7 @@ class _Group:
         return [file for file in near if request_logs.find_repeats(file.summary.kept.ids, summary.kept.ids).height]
 
     def _read_again(self, location: Location, summary: Summary) -> Summary:
-        stream = summary.format if format_named(summary.format).stream else None
+        stream = summary.format if get_format(summary.format).stream else None
         (result,) = self.reducer([replace(location, stream=stream)], self.options)
         if isinstance(result, CaptureError):
             raise result
@@ -280,7 +280,7 @@ class _Group:
         if not any(file.summary.kept and file.summary.kept.halves for file in self.files):
             return
         rotations = [request_logs.Rotation(file.piece.label, file.piece.span, file.summary.kept) for file in self.files]
-        for file, edit in zip(self.files, request_logs.mend(rotations), strict=True):
+        for file, edit in zip(self.files, request_logs.mend_rotations(rotations), strict=True):
             if not file.summary.kept.halves:
                 continue
             file.location = replace(file.location, mended=edit)
@@ -297,15 +297,15 @@ class _Group:
         options, files = self.options, [file.piece for file in self.files]
         places = [*enumerate(file.location for file in self.files), *self.bundled]
         locations = tuple(dict.fromkeys(location for _, location in sorted(places, key=lambda pair: pair[0])))
-        format = format_named(self.pending[0].format)
+        format = get_format(self.pending[0].format)
         labels = [(at, each.name, format.run_of(each.name)) for at, each in self.bundled]
         other_runs = [
             replace(files[at], name=name, label=label) for at, name, label in labels if label != files[at].label
         ]
         files += other_runs
-        sets = runs.by_writer(files, options.runs)
+        sets = runs.group_by_writer(files, options.runs)
         facts = [runs.join_pieces([files[number] for number in numbers]) for numbers in sets]
-        layout, whole = runs.layout_of(facts, options.runs), merge(self.pending)
+        layout, whole = runs.arrange_runs(facts, options.runs), merge(self.pending)
         is_part = bool(whole.stored_diagnoses or options.selection.conditions)
         small = [Caveat(*each) for each in runs.find_small_runs(facts, layout)[:_SMALL_RUNS_NAMED] if not is_part]
         capture = Capture(
@@ -323,7 +323,7 @@ class _Group:
             return capture
         if other_runs:
             apart = [replace(each, alone=True, stream=format.name) for each in locations]
-            singly = cache(lambda: _add_up(apart, options, local_reducer(), keep_runs=True)[0])
+            singly = cache(lambda: _add_up(apart, options, make_local_reducer(), keep_runs=True)[0])
             lazy_runs, lazy_pieces = (
                 OnDemand(len(layout), lambda: singly().runs),
                 OnDemand(len(sets), lambda: singly().pieces),
@@ -371,7 +371,7 @@ def _refuse_lost_siblings(passed_over: list[tuple[Location, CaptureError]], read
             raise _suggest_skipping(error, len(read) + 1)
 
 
-def apart(before: Sequence[Location], after: Sequence[Location]) -> tuple[list[Location], list[Location]]:
+def separate_sides(before: Sequence[Location], after: Sequence[Location]) -> tuple[list[Location], list[Location]]:
     """Where one side's folder lies within the other's, its files belong to the inner side alone."""
     old, new = ({location.identity for location in side} for side in (before, after))
     if old == new or not old & new:

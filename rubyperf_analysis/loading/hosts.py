@@ -7,7 +7,7 @@ from os.path import commonprefix
 from pathlib import PurePath
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.loading.captures import Capture
 
 _NO_HOST = Regex(
@@ -18,7 +18,7 @@ _NO_HOST = Regex(
 """Folders that sort files by their program, their date or their run."""
 
 
-def hosts_of(captures: Sequence[Capture]) -> dict[str, str | None]:
+def name_hosts(captures: Sequence[Capture]) -> dict[str, str | None]:
     """By the name of each file. `web1/production.log` and `production-web1.log` are both of web1, given a web2."""
     files = [location.name for capture in captures for location in capture.locations]
     folders = dict(zip(files, _drop_shared_ends([PurePath(file).parent.parts for file in files]), strict=True))
@@ -51,7 +51,7 @@ def _find_logged_names(captures: Sequence[Capture], by_path: dict[str, str | Non
 def _find_hosts_in(capture: Capture) -> set[str]:
     """The names that tell the files of one format apart."""
     logs = [
-        PurePath(log) for log in {format_named(capture.summary.format).run_of(each.name) for each in capture.locations}
+        PurePath(log) for log in {get_format(capture.summary.format).run_of(each.name) for each in capture.locations}
     ]
     if len({log.parent for log in logs}) > 1:
         differing = _drop_shared_ends([log.parent.parts for log in logs])

@@ -44,13 +44,13 @@ class Matches:
     """The `offset` to add to the times of each inner `log` whose clock is wrong."""
 
 
-def match(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
+def match_records(outer: pl.DataFrame, inner: pl.DataFrame) -> Matches:
     outer, inner = outer.rename({"row": "outer"}), inner.rename({"row": "inner", "place": "host"})
     # A client may send one id with all its requests.
-    has_id = outer["id"].is_not_null() & ~outer["id"].is_in(repeated_values(outer["id"]).implode())
+    has_id = outer["id"].is_not_null() & ~outer["id"].is_in(find_repeated_values(outer["id"]).implode())
     by_id = candidates = pl.concat(_pair_by_id(outer, has_id, inner))
     repeats = candidates["inner"].clear()
-    if (shared := repeated_values(candidates["outer"])).len():
+    if (shared := find_repeated_values(candidates["outer"])).len():
         fit = ("finished", pl.col("status") == pl.col("status_outer"), "took")
         is_shared = candidates["outer"].is_in(shared.implode())
         ranked = candidates.filter(is_shared).sort(*fit, "inner", descending=True, nulls_last=True)
@@ -95,7 +95,7 @@ def _pair_by_id(outer: pl.DataFrame, has_id: pl.Series, inner: pl.DataFrame) -> 
         yield inner.drop("path").filter(is_due).join(logged, on="id", suffix="_outer").drop("id")
 
 
-def repeated_values(values: pl.Series) -> pl.Series:
+def find_repeated_values(values: pl.Series) -> pl.Series:
     """By sorting, which takes less memory than a hash table does."""
     ordered = values.drop_nulls().sort()
     return ordered.filter(ordered == ordered.shift())

@@ -9,7 +9,7 @@ from rubyperf_analysis.formats.host import HEROKU_METRICS
 from rubyperf_analysis.kinds.messages import COLUMNS
 from rubyperf_analysis.kinds.selecting import Window
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.hosts import hosts_of
+from rubyperf_analysis.loading.hosts import name_hosts
 from rubyperf_analysis.loading.readings import find_utc_offsets
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
@@ -20,7 +20,7 @@ _LOG_KINDS = ("requests", "messages")
 _RESULT = ("time", "host", "pid", "file", "line", "request_id", "writer", "pattern", "exception", "peer", "topic")
 
 
-def messages_of(captures: Sequence[Capture]) -> pl.DataFrame:
+def read_all_messages(captures: Sequence[Capture]) -> pl.DataFrame:
     """One row for each message, by file and line. A message without a `time` is kept whatever time was chosen.
 
     `topic` holds the values of `Topic`. `pid` is the process that the message is about, such as the worker that
@@ -34,7 +34,7 @@ def messages_of(captures: Sequence[Capture]) -> pl.DataFrame:
         and (capture.summary.kind in _LOG_KINDS or capture.summary.format == HEROKU_METRICS.name)
         for location in capture.locations
     }
-    hosts, offsets = hosts_of(captures), find_utc_offsets(captures)
+    hosts, offsets = name_hosts(captures), find_utc_offsets(captures)
     parts = [pl.DataFrame(schema={**COLUMNS, "file": pl.String})]
     for name, (location, options) in logs.items():
         host = pl.col("host").fill_null(pl.lit(hosts.get(name), pl.String))

@@ -13,18 +13,26 @@ import polars as pl
 
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
-from rubyperf_analysis.common.secrets import private_label
+from rubyperf_analysis.common.secrets import make_private_label
 from rubyperf_analysis.kinds.base import Span
 from rubyperf_analysis.kinds.requests import routes, slugs
 from rubyperf_analysis.kinds.requests.records import RequestTable
-from rubyperf_analysis.loading.captures import Capture, only
+from rubyperf_analysis.loading.captures import Capture, choose_one_capture
 from rubyperf_analysis.loading.files import keeps_records
-from rubyperf_analysis.loading.hosts import hosts_of
-from rubyperf_analysis.loading.request_table import group_columns, log_key, request_table
+from rubyperf_analysis.loading.hosts import name_hosts
+from rubyperf_analysis.loading.request_table import build_request_table, list_group_columns, name_log
 from rubyperf_analysis.source.locate import Choice, Location
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Caveat
-from rubyperf_analysis.source.selection import Aspect, Condition, Moment, Selection, aspect_of, selection_of, written
+from rubyperf_analysis.source.selection import (
+    Aspect,
+    Condition,
+    Moment,
+    Selection,
+    format_moment,
+    get_aspect,
+    parse_selection,
+)
 
 Halves = tuple[list[Capture], list[Capture]]
 """Two sides that were made of one set of files."""
@@ -53,32 +61,32 @@ class Part:
             return replace(given, selection=self.selection)
         shown = self.table.rows.select(pl.col("route").unique()).collect(engine="streaming")["route"].drop_nulls()
         paths = shown.filter(shown.str.contains(slugs.SLUG, literal=True)).str.replace(r"^\S+ ", "")
-        places = frozenset(place for path in paths for place in slugs.places_of(path))
+        places = frozenset(place for path in paths for place in slugs.read_places(path))
         return replace(given, selection=self.selection, keeps_requests=False, slug_places=places)
 
 
-def unsettled(selection: Selection) -> list[Condition]:
+def list_open_conditions(selection: Selection) -> list[Condition]:
     return [condition for condition in selection.conditions if condition not in selection.settled]
 
 
 def needs_whole(selection: Selection, files: int) -> bool:
     counts_seconds = any(not isinstance(moment, datetime) for moment in selection.moments)
     needs_origin = counts_seconds and files > 1 and selection.origin_us is None
-    return bool(unsettled(selection) or any(selection.of_day) or needs_origin)
+    return bool(list_open_conditions(selection) or any(selection.of_day) or needs_origin)
 
 
-def settle(captures: Sequence[Capture], selection: Selection) -> Part:
-    selection, hosts = _resolve_times(selection, captures), hosts_of(captures)
+def resolve_selection(captures: Sequence[Capture], selection: Selection) -> Part:
+    selection, hosts = _resolve_times(selection, captures), name_hosts(captures)
     logs = [capture for capture in captures if keeps_records(capture.summary)]
-    conditions, table, hint, lines = unsettled(selection), logs[0].table if logs else None, "", {}
+    conditions, table, hint, lines = list_open_conditions(selection), logs[0].table if logs else None, "", {}
     if logs and (conditions or logs[0].records):
-        table = request_table(captures)
+        table = build_request_table(captures)
         if not table.rows.select(pl.col("pid").count()).collect().item():  # pidstat may have the process all the same
             conditions = [condition for condition in conditions if condition[0] != "pid"]
     if table and conditions:
         table, hint = _filter_table(table, conditions)
         lines = _find_lines(table)
-    aspects = frozenset(aspect_of(name) for name, _ in conditions)
+    aspects = frozenset(get_aspect(name) for name, _ in conditions)
     wanted = [set(values) for name, values in selection.fields if name == "host"]
     if wanted and not logs and (known := sorted(set(filter(None, hosts.values())))):
         hint = f" No file is of that host.{choices(min(wanted[0]), known)}"
@@ -106,7 +114,7 @@ def _choose_lines(
     locations: list[Location], format: str, lines: dict[str, pl.Series], aspects: frozenset[Aspect]
 ) -> list[Location]:
     """A file with no chosen request need not be read. One is, if there is no other, so that the capture stays."""
-    found = [(each, lines.get(log_key(format, each.name))) for each in locations]
+    found = [(each, lines.get(name_log(format, each.name))) for each in locations]
     chosen = [_mark_choice(each, aspects, numbers) for each, numbers in found if numbers is not None]
     return chosen or [_mark_choice(locations[0], aspects, pl.Series(dtype=pl.Int64))]
 
@@ -119,7 +127,7 @@ def _find_lines(table: RequestTable) -> dict[str, pl.Series]:
 
 
 def _filter_table(table: RequestTable, conditions: Sequence[Condition]) -> tuple[RequestTable, str]:
-    rows, columns = table.rows, group_columns(table)
+    rows, columns = table.rows, list_group_columns(table)
     for name, values in conditions:
         if name not in columns:
             raise UsageError(f"The requests have no field {name!r}.{choices(name, columns)}")
@@ -148,7 +156,7 @@ def _has_value(table: RequestTable, name: str, value: str) -> pl.Expr | None:
     if name == "status" and value.lower().endswith("xx"):
         known = known.filter(known.str.starts_with(value[:-2]))
     elif value not in known and value.startswith(f"{name}-"):
-        known = known.filter([private_label(name, each) == value for each in known])
+        known = known.filter([make_private_label(name, each) == value for each in known])
     else:
         known = known.filter(known == value)
     return column.is_in(known.implode()) if known.len() else None
@@ -163,7 +171,7 @@ def _is_endpoint(table: RequestTable, wanted: str) -> pl.Expr | None:
     distinct = named.select(names).unique().collect(engine="streaming")
     is_wanted = pl.col("route").eq_missing(wanted) | (pl.col("route").str.replace(r"^\S+ ", "") == wanted)
     for name in ("endpoint", "logged_route"):
-        is_wanted |= routes.answers_to(wanted, distinct.select("method", endpoint=name))
+        is_wanted |= routes.match_endpoint(wanted, distinct.select("method", endpoint=name))
     chosen = named.join(distinct.filter(is_wanted).lazy(), on=names, how="semi", nulls_equal=True)
     rows = chosen.select("row").collect(engine="streaming")["row"]
     return pl.col("row").is_in(rows.implode()) if rows.len() else None
@@ -235,7 +243,7 @@ def _add_date(of_day: time, first: datetime, last: datetime, zone: timezone, aft
     within = [moment for moment in moments if first <= moment < last]
     if len(within) > 1:
         raise UsageError(
-            f"The logs pass {of_day} on {len(within)} days. Give the date too, such as {written(within[-1])}."
+            f"The logs pass {of_day} on {len(within)} days. Give the date too, such as {format_moment(within[-1])}."
         )
     return min(moments, key=lambda moment: max(first - moment, moment - last))
 
@@ -254,7 +262,7 @@ def refuse_if_nothing(captures: Sequence[Capture], whole: Sequence[Capture] = ()
     first = next((each for each in named if each.kind.is_user_facing), named[0])
     selection = captures[0].options.selection if captures else Selection()
     if not hint and selection.moments and (span := _find_span(whole)):
-        start, end = (written(datetime.fromtimestamp(us // 1_000_000, _find_zone(whole))) for us in span)
+        start, end = (format_moment(datetime.fromtimestamp(us // 1_000_000, _find_zone(whole))) for us in span)
         hint = f" The logs run from {start} to {end}, which is {(span[1] - span[0]) / 1e6:,.0f} s."
     for column, wanted in (("thread_name", selection.thread), ("pid", selection.pid)):
         known = (str(name) for each in whole for name in each.rows.get_column(column, default=pl.Series()).drop_nulls())
@@ -271,8 +279,8 @@ def warn_of_empty(captures: Sequence[Capture]) -> Iterator[Caveat]:
 def split_at_time(read: Callable[[ReadOptions], list[Capture]], options: ReadOptions, at: Moment | str) -> Halves:
     """Read the files twice, before and from a time. Each half is one run, and captures without a clock are left out."""
     sides = []
-    for word, window in (("before", selection_of(until=at)), ("from", selection_of(since=at))):
-        when = written(window.moments[0]) if window.moments else at
+    for word, window in (("before", parse_selection(until=at)), ("from", parse_selection(since=at))):
+        when = format_moment(window.moments[0]) if window.moments else at
         try:
             timed = [each for each in read(replace(options.narrowed(window), runs="one")) if not each.ignores_selection]
         except NothingSelected as error:
@@ -288,7 +296,7 @@ def split_at_time(read: Callable[[ReadOptions], list[Capture]], options: ReadOpt
 
 def split_paste(captures: Sequence[Capture]) -> Halves:
     """Of one file that holds the results of before and of after."""
-    capture = only(captures, "Give two sides to compare.")
+    capture = choose_one_capture(captures, "Give two sides to compare.")
     if not (halves := capture.kind.halves(capture.summary)):
         raise UsageError(
             f"{capture.name}: this is one side only. Give a before and an after, a log and a time to split it at "

@@ -11,15 +11,15 @@ from rubyperf_analysis.kinds import series
 from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.kinds.series.tables import COLUMNS, DAY_S
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.hosts import hosts_of
+from rubyperf_analysis.loading.hosts import name_hosts
 
 
-def readings_of(captures: Sequence[Capture]) -> pl.DataFrame:
+def read_host_metrics(captures: Sequence[Capture]) -> pl.DataFrame:
     """The events of the kind `series`, with `file`, `format`, `role` and `is_ruby`, and with `time` in UTC.
 
     `host` is the dyno, else what the path tells, else the name in sysstat's banner. A saved summary has no events.
     """
-    hosts, offsets, middle_s = hosts_of(captures), find_utc_offsets(captures), _find_middle_s(captures)
+    hosts, offsets, middle_s = name_hosts(captures), find_utc_offsets(captures), _find_middle_s(captures)
     parts = [pl.DataFrame(schema={"file": pl.String, "format": pl.String, **COLUMNS})]
     for capture in captures:
         if capture.kind is not series.KIND or capture.is_saved:

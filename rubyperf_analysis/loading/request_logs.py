@@ -33,7 +33,7 @@ _IS_UNFINISHED = ~pl.col("finished").fill_null(True)
 
 
 @dataclass
-class Kept:
+class Leftovers:
     """What the reading of one log leaves beside its summary."""
 
     records: Records | None
@@ -48,7 +48,7 @@ class Kept:
         if "request_id" in batch.columns:
             at = pl.int_range(pl.len())
             is_kept = (pl.col("id") % _ONE_ID_IN == 0) | (at < _EDGE_REQUESTS) | (at >= pl.len() - _EDGE_REQUESTS)
-            self.ids = pl.concat([self.ids, ids_of(batch)]).filter(is_kept)
+            self.ids = pl.concat([self.ids, hash_ids(batch)]).filter(is_kept)
 
     def note(self, batch: pl.DataFrame) -> None:
         """Take this file's part of a prepared batch of several files."""
@@ -61,8 +61,8 @@ class Kept:
         self.extent = (min(ends), max(ends)) if ends else None, count + batch.height
 
 
-def reduce(batches: Iterator[pl.DataFrame], reading: Reading, location: Location) -> tuple[Tables, Kept]:
-    kept = Kept(Records(location.name) if reading.options.keeps_requests else None)
+def reduce(batches: Iterator[pl.DataFrame], reading: Reading, location: Location) -> tuple[Tables, Leftovers]:
+    kept = Leftovers(Records(location.name) if reading.options.keeps_requests else None)
     batches = apply_edits(batches, location)
     if location.has_siblings:
         batches = _note_ids(batches if location.mended else _hold_back_halves(batches, kept), kept)
@@ -105,7 +105,7 @@ def _mark_overdue(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         yield batch
 
 
-def _hold_back_halves(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.DataFrame]:
+def _hold_back_halves(batches: Iterator[pl.DataFrame], kept: Leftovers) -> Iterator[pl.DataFrame]:
     for index, batch in enumerate(batches):
         is_half = pl.lit(False)
         if "finished" in batch.columns:
@@ -119,7 +119,7 @@ def _hold_back_halves(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[p
         yield batch
 
 
-def ids_of(batch: pl.DataFrame) -> pl.DataFrame:
+def hash_ids(batch: pl.DataFrame) -> pl.DataFrame:
     if "request_id" not in batch.columns:
         return pl.DataFrame(schema=IDS)
     known = conform(batch, {"request_id": pl.String, "uri": pl.String, "time": pl.Int64, "finished": pl.Boolean})
@@ -129,13 +129,13 @@ def ids_of(batch: pl.DataFrame) -> pl.DataFrame:
     return hashed.filter(~_IS_UNFINISHED, pl.col("request_id").is_not_null()).select(*IDS)
 
 
-def _note_ids(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.DataFrame]:
+def _note_ids(batches: Iterator[pl.DataFrame], kept: Leftovers) -> Iterator[pl.DataFrame]:
     for batch in batches:
         kept.note_ids(batch)
         yield batch
 
 
-def _note_records(batches: Iterator[pl.DataFrame], kept: Kept) -> Iterator[pl.DataFrame]:
+def _note_records(batches: Iterator[pl.DataFrame], kept: Leftovers) -> Iterator[pl.DataFrame]:
     for batch in batches:
         if kept.records is not None:
             kept.records.add(batch)
@@ -156,10 +156,10 @@ class Rotation:
 
     log: object
     span: Span | None
-    kept: Kept
+    kept: Leftovers
 
 
-def mend(files: Sequence[Rotation]) -> list[Edit]:
+def mend_rotations(files: Sequence[Rotation]) -> list[Edit]:
     """For each file, what takes the place of its halves. A request counts in the file in which it ended."""
     ordered = sorted(range(len(files)), key=lambda at: (str(files[at].log), files[at].span or (0, 0)))
     follows = {new: old for old, new in pairwise(ordered) if files[old].log == files[new].log and files[old].span}

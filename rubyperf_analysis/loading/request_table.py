@@ -12,7 +12,7 @@ from itertools import accumulate
 import polars as pl
 
 from rubyperf_analysis.common.spool import Spooled
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.kinds.base import Schema, conform
 from rubyperf_analysis.kinds.requests import routes
 from rubyperf_analysis.kinds.requests.records import FIELD, RECORD, STATEMENT, TEMPLATE, Records, RequestTable
@@ -20,11 +20,11 @@ from rubyperf_analysis.kinds.requests.tables import JOB, UNKNOWN_ACTION, microse
 from rubyperf_analysis.loading import matching
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.files import keeps_records
-from rubyperf_analysis.loading.hosts import hosts_of
+from rubyperf_analysis.loading.hosts import name_hosts
 from rubyperf_analysis.loading.request_logs import SAME_REQUEST_US
 from rubyperf_analysis.source.selection import PUBLIC_FIELDS
 
-__all__ = ["COLUMNS", "PARTS", "PRIVATE", "RequestTable", "group_columns", "log_key", "request_table"]
+__all__ = ["COLUMNS", "PARTS", "PRIVATE", "RequestTable", "build_request_table", "list_group_columns", "name_log"]
 
 PARTS = ("client_s", "queue_s", "body_s", "outside_s", "db_s", "view_s", "wait_s", "gc_s", "app_s")
 """Those that are known add up to `latency_s`, in every row."""
@@ -72,7 +72,7 @@ class _Log:
     """False if the logs of several hosts give one name, as `localhost` or a container's."""
 
 
-def request_table(captures: Sequence[Capture]) -> RequestTable:
+def build_request_table(captures: Sequence[Capture]) -> RequestTable:
     """`rows` has `COLUMNS` and the fields."""
     if narrowed := next(
         (capture.table for capture in captures if capture.table and keeps_records(capture.summary)), None
@@ -84,7 +84,7 @@ def request_table(captures: Sequence[Capture]) -> RequestTable:
     if not logs:
         origins = pl.LazyFrame(schema=dict.fromkeys(_ORIGINS, pl.String) | {"row": pl.UInt32})
         return RequestTable(pl.LazyFrame(schema=COLUMNS), (), templates, statements, offset_s, origins)
-    named = routes.route_table(_count_routes(logs))
+    named = routes.build_route_table(_count_routes(logs))
     tags = sorted({name for log in logs for part in log.records.requests for name in part.columns if FIELD in name})
     stretches = [
         Spooled(_build_rows(pairs, logs, named, tags)) for pairs in _pair_records(logs).iter_slices(_ROWS_AT_ONCE)
@@ -95,21 +95,21 @@ def request_table(captures: Sequence[Capture]) -> RequestTable:
     return RequestTable(rows, tuple(fields), templates, statements, offset_s, whole.select(_ORIGINS))
 
 
-def group_columns(table: RequestTable) -> list[str]:
+def list_group_columns(table: RequestTable) -> list[str]:
     """Those by which requests can be chosen or grouped."""
     return [*table.fields, *PRIVATE, *PUBLIC_FIELDS]
 
 
-def log_key(format: str, file: str) -> str:
+def name_log(format: str, file: str) -> str:
     """What `RequestTable.origins` calls one stream of one file."""
     return f"{format}:{file}"
 
 
 def _list_logs(captures: Sequence[Capture]) -> list[_Log]:
     """A load tool's log is used only where there is no server's, which tells of the same requests."""
-    hosts = hosts_of(captures)
+    hosts = name_hosts(captures)
     found = [
-        (records, format_named(capture.summary.format))
+        (records, get_format(capture.summary.format))
         for capture in captures
         for records in capture.request_records()
         if records.height
@@ -171,7 +171,7 @@ _RECORD: Schema = {
 def _describe_log(log: _Log) -> dict[str, pl.Expr]:
     texts = {"file": log.records.file, "file_host": log.host, "source": log.stream}
     texts |= {} if log.names_its_host else {"server": log.host}
-    texts["key"] = log_key(log.format, log.records.file)
+    texts["key"] = name_log(log.format, log.records.file)
     return {"log": pl.lit(log.writer, pl.UInt32), **{name: pl.lit(text, _TEXT) for name, text in texts.items()}}
 
 
@@ -221,10 +221,12 @@ def _read_distinct_keys(logs: Sequence[_Log], *, is_outer: bool) -> pl.DataFrame
         own = [log for log in logs if log.format == format]
         keys = _read_keys(own, is_outer=is_outer)
         if kept.height:
-            twins = matching.match(kept.drop("host").with_columns(place=0), keys.drop("host").with_columns(place=None))
+            twins = matching.match_records(
+                kept.drop("host").with_columns(place=0), keys.drop("host").with_columns(place=None)
+            )
             keys = keys.filter(~pl.col("row").is_in(twins.pairs["inner"].implode()))
         kept = pl.concat([kept, keys])
-    shared = kept.filter(pl.col("id").is_in(matching.repeated_values(kept["id"]).implode()), "finished")
+    shared = kept.filter(pl.col("id").is_in(matching.find_repeated_values(kept["id"]).implode()), "finished")
     shared = shared.filter(pl.struct("id", "log").is_unique()).sort("took", "row", descending=[True, False])
     is_near = (pl.col("end") - pl.col("end").first().over("id", "path")).abs() <= SAME_REQUEST_US
     repeats = shared.filter(~pl.struct("id", "path").is_first_distinct(), is_near.fill_null(True))
@@ -239,7 +241,7 @@ def _pair_records(logs: Sequence[_Log]) -> pl.DataFrame:
     jobs = sorted((log for log in logs if log.stream == "jobs"), key=lambda log: log.format != "active-job")
     cable = [log for log in logs if log.stream == "cable"]
     others = pl.concat([_read_distinct_keys(jobs, is_outer=False), _read_keys(cable, is_outer=False)])
-    found = matching.match(outer.drop("host", "start"), inner.drop("host", "start"))
+    found = matching.match_records(outer.drop("host", "start"), inner.drop("host", "start"))
     # A proxy's own host served the request if the application runs there too, or if each host has a proxy.
     is_beside = pl.col("host").is_in(inner["host"].unique().implode()) | (outer["host"].drop_nulls().n_unique() > 1)
     behind = pl.col("place").replace_strict(found.hosts["place"], found.hosts["host"], default=None, return_dtype=_TEXT)
@@ -331,7 +333,7 @@ def _build_rows(pairs: pl.DataFrame, logs: Sequence[_Log], named: pl.DataFrame, 
             "latency_s",
             *PARTS,
             *(f"name{slot}" for slot in routes.SLOTS),
-            *(routes.folded_value(slot).alias(f"value{slot}") for slot in routes.SLOTS),
+            *(routes.extract_slot(slot).alias(f"value{slot}") for slot in routes.SLOTS),
             line=pl.when(_inner("row").is_null()).then(_outer("number")).otherwise(_inner("number")),
             stream=stream.otherwise(pl.lit("web")).cast(_TEXT),
             time="start",

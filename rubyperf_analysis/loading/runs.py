@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.kinds import KINDS
 from rubyperf_analysis.kinds.base import Span, Summary
 from rubyperf_analysis.source.options import Grouping
@@ -39,13 +39,13 @@ class Piece:
     @classmethod
     def of(cls, summary: Summary, number_in_file: int) -> "Piece":
         kind, name, run = KINDS[summary.kind], summary.files[0], summary.meta.get("run")
-        label = (name, number_in_file) if summary.stored_diagnoses else format_named(summary.format).run_of(name)
+        label = (name, number_in_file) if summary.stored_diagnoses else get_format(summary.format).run_of(name)
         own = summary.kept and summary.kept.extent
         span, size = own or (kind.span(summary) if kind.span else None, kind.size(summary))
         return cls(name, label, span, size, summary.meta.get("whole_trace", False), run)
 
 
-def by_writer(files: Sequence[Piece], grouping: Grouping) -> list[list[int]]:
+def group_by_writer(files: Sequence[Piece], grouping: Grouping) -> list[list[int]]:
     """The numbers of the files that belong together by their names, such as a log and its rotations."""
     sets: defaultdict[object, list[int]] = defaultdict(list)
     for number, file in enumerate(files):
@@ -63,7 +63,7 @@ def join_pieces(files: Sequence[Piece]) -> Piece:
     return Piece(first.name, first.label, span, sum(file.size for file in files), first.is_whole, first.saved_run)
 
 
-def layout_of(pieces: Sequence[Piece], grouping: Grouping) -> Layout:
+def arrange_runs(pieces: Sequence[Piece], grouping: Grouping) -> Layout:
     runs: defaultdict[object, list[int]] = defaultdict(list)
     periods = _find_periods(pieces)
     for number, piece in enumerate(pieces):

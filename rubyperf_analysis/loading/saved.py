@@ -14,7 +14,7 @@ from rubyperf_analysis.common import limits
 from rubyperf_analysis.common.errors import CaptureError, UsageError
 from rubyperf_analysis.common.findings import Diagnosis
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Summary, Table
 from rubyperf_analysis.source.options import ReadOptions
@@ -172,7 +172,7 @@ def _get_count(stored: Mapping[str, Any], key: str, least: int = 0) -> int:
 
 
 def _read_runs(name: str, capture: Mapping[str, Any]) -> list[Summary]:
-    kind = KINDS[format_named(_get_field(capture, "format", str)).kind]
+    kind = KINDS[get_format(_get_field(capture, "format", str)).kind]
     _require(capture["kind"] == kind.name, "its kind does not fit its format")
     diagnosis = _check_diagnosis(capture["diagnosis"])
     runs = [_run_from_dict(name, capture, run, diagnosis) for run in _get_field(capture, "runs", list)]

@@ -11,7 +11,7 @@ from rubyperf_analysis.source.reading import Caveat
 from rubyperf_analysis.source.selection import Selection
 
 
-def that_apply(options: ReadOptions, capture: Capture) -> ReadOptions:
+def keep_usable(options: ReadOptions, capture: Capture) -> ReadOptions:
     """Less those that would be refused for this capture alone."""
     return replace(
         options,
@@ -24,7 +24,7 @@ def that_apply(options: ReadOptions, capture: Capture) -> ReadOptions:
 
 
 def refuse(options: ReadOptions, captures: Sequence[Capture]) -> None:
-    applied = [that_apply(options, capture) for capture in captures]
+    applied = [keep_usable(options, capture) for capture in captures]
     for name, needs in (
         ("group", "request logs"),
         ("timeline", "Vernier profiles"),
@@ -45,7 +45,7 @@ def refuse(options: ReadOptions, captures: Sequence[Capture]) -> None:
             )
 
 
-def unmatched_groups(options: ReadOptions, captures: Sequence[Capture]) -> Iterator[Caveat]:
+def warn_of_unmatched_groups(options: ReadOptions, captures: Sequence[Capture]) -> Iterator[Caveat]:
     unused = [set(find(each.summary, options.group)) for each in captures if (find := each.kind.unused_groups)]
     for group in options.group:
         if all(group in each for each in unused):

@@ -19,20 +19,20 @@ from rubyperf_analysis.charts.catalog import CHARTS, choose_drawing
 from rubyperf_analysis.charts.drawing import View
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import RubyperfError
-from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.common.secrets import mask_secrets
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.diagnosis.incident import Incident
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.gate import suggestion
 from rubyperf_analysis.kinds import profile
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.gathering import narrowed
+from rubyperf_analysis.loading.gathering import narrow_captures
 from rubyperf_analysis.outputs import arguments, prevention, story_page
 from rubyperf_analysis.outputs.arguments import OutputPlace, write_call
 from rubyperf_analysis.outputs.blocks import Paragraph
 from rubyperf_analysis.outputs.markdown import as_markdown
-from rubyperf_analysis.source.selection import selection_of
+from rubyperf_analysis.source.selection import parse_selection
 
 _QUESTIONS = {
     "overview": "What did the whole period look like?",
@@ -163,7 +163,7 @@ def _write_gate(plan: prevention.Prevention, place: OutputPlace) -> Iterator[_Pi
         if side and checks:
             yield f"On {side.name}, the gate **{fate}**."
             yield _Code(write_call("rp.try_gate", "\n".join(checks), keys={}))
-    yield as_markdown([Paragraph(masked(text)) for text in gate.remarks])
+    yield as_markdown([Paragraph(mask_secrets(text)) for text in gate.remarks])
     yield _FOR_CI if gate.passing or gate.failing else ""
 
 
@@ -181,7 +181,7 @@ def _write_appendix(explanation: Explanation, tables: Sequence[str], drawn: set[
     ranked.sort(key=lambda pair: (pair[1].rows.is_empty(), pair[1].name not in sources))
     if explanation.lead.case.knows_actions:
         # The application's log has the same requests, by the names that the story uses.
-        ranked = [pair for pair in ranked if format_named(pair[1].summary.format).stream != "proxy"] or ranked
+        ranked = [pair for pair in ranked if get_format(pair[1].summary.format).stream != "proxy"] or ranked
     name, capture = ranked[0]
     yield "## Appendix"
     if tables:
@@ -220,7 +220,7 @@ def _write_narrowing(traces: Sequence[tuple[str, Capture]], explanation: Explana
             if values:
                 value = next((each for each in moved if each in values), values[0])
                 with contextlib.suppress(RubyperfError):
-                    narrowed([capture], selection_of(**{key: value}))
+                    narrow_captures([capture], parse_selection(**{key: value}))
                     # One endpoint's paths are too few to fold, so its rows may name customers.
                     shown = ".totals['p95_s']" if key == "endpoint" else ".table.iloc[:5, :8]"
                     return write_call(f"{name}.where", keys={key: value}) + shown

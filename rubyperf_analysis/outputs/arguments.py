@@ -12,9 +12,9 @@ from rubyperf_analysis.common.affixes import shared_ends
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.unused_options import that_apply
+from rubyperf_analysis.loading.unused_options import keep_usable
 from rubyperf_analysis.source.locate import Location
-from rubyperf_analysis.source.selection import written
+from rubyperf_analysis.source.selection import format_moment
 
 _LINE_COLUMNS = 100
 
@@ -76,16 +76,16 @@ def refuse_unrepeatable(location: Location) -> None:
 
 def list_reading_options(capture: Capture) -> dict[str, object]:
     """Only the options that apply to this capture, because one that would change nothing is an error."""
-    options = that_apply(capture.options, capture)
+    options = keep_usable(capture.options, capture)
     moments = {"since": options.selection.since, "until": options.selection.until}
     keys: dict[str, object] = {
         "format": options.format,
         "skip_unreadable": options.skip_unreadable,
         "log_format": options.log_format,
         "log_keys": options.log_keys,
-        "where": options.selection.shareable_where(),
+        "where": options.selection.list_shareable_conditions(),
         "group": list(options.group),
-        **{name: written(moment) for name, moment in moments.items() if moment is not None},
+        **{name: format_moment(moment) for name, moment in moments.items() if moment is not None},
         "event": options.event,
         "timeline": options.timeline,
         "runs": options.runs != "auto" and options.runs,

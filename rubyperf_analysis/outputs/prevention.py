@@ -17,10 +17,10 @@ from rubyperf_analysis.causes.base import Stage
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.common.secrets import mask_secrets
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.incident import Incident
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.incidents.case import Case
 from rubyperf_analysis.incidents.parts import END
 from rubyperf_analysis.incidents.period import Period
@@ -198,11 +198,11 @@ def _list_hit_actions(case: Case, causes: Sequence[Finding]) -> list[str]:
         names = [*hit[:_ACTIONS_TRIED], ""]
     else:
         names = ["", *(each.name for each in case.slowdowns[:_ACTIONS_TRIED])]
-    return [name for name in names if masked(name) == name]
+    return [name for name in names if mask_secrets(name) == name]
 
 
 def _find_stream(log: Capture) -> str | None:
-    return format_named(log.summary.format).stream
+    return get_format(log.summary.format).stream
 
 
 def _list_logs(case: Case, healthy: Side, faulty: Side) -> list[Capture]:
@@ -278,7 +278,7 @@ def _measure_headline(capture: Capture, side: Side) -> dict[str, float]:
     return {
         key: value / divisors[capture.kind.metric(key.rpartition(".")[2]).over_runs]
         for key, value in capture.kind.headline.figures(capture.summary).items()
-        if masked(key) == key
+        if mask_secrets(key) == key
     }
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
 from rubyperf_analysis.common.printable import printable
-from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.common.secrets import mask_secrets
 from rubyperf_analysis.diagnosis import sentences, story
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.timeline import build_timeline
@@ -263,6 +263,6 @@ def split_warnings(explanation: Explanation, *, show_private: bool) -> tuple[lis
         for text in capture.warnings(quoting=show_private)
     }
     texts = sorted(explanation.warnings(quoting=show_private), key=lambda text: text not in grave)
-    blocks = summary_page.list_warnings(texts if show_private else list(map(masked, texts)))
+    blocks = summary_page.list_warnings(texts if show_private else list(map(mask_secrets, texts)))
     count = len(grave.intersection(texts))
     return blocks[:count], blocks[count:]

@@ -13,7 +13,7 @@ _POOL = ThreadPoolExecutor(1024, "rubyperf")
 """It starts a thread only if none is idle. Its bound must never be reached, since one stage waits for another."""
 
 
-def ahead(items: Iterator[T]) -> Iterator[T]:
+def run_ahead(items: Iterator[T]) -> Iterator[T]:
     """Yield the same items, while a thread works out the next one."""
     coming = _POOL.submit(next, items, None)
     while (item := coming.result()) is not None:
@@ -21,7 +21,7 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
         yield item
 
 
-def side_by_side(work: Callable[[T], U], items: Iterator[T]) -> Iterator[U]:
+def map_in_threads(work: Callable[[T], U], items: Iterator[T]) -> Iterator[U]:
     """Like `map`, for work that keeps no state. Unlike `Executor.map`, it holds only a few items at a time."""
     running: deque[Future[U]] = deque()
     for item in items:

@@ -112,7 +112,7 @@ class Location:
                         way_out = "Let the capture end, or copy the file, and read it again."
                         raise CaptureError(self.name, "the file was rewritten after it was first read", way_out)
             except OSError as error:
-                raise unreadable(self.name, error) from error
+                raise explain_os_error(self.name, error) from error
             yield file
 
 
@@ -135,7 +135,7 @@ def _pin_size(location: Location) -> Location:
     return location
 
 
-def unreadable(name: str, error: OSError) -> CaptureError:
+def explain_os_error(name: str, error: OSError) -> CaptureError:
     return CaptureError(name, f"cannot be read ({error.strerror or error})", "Check the path and its permissions.")
 
 
@@ -151,15 +151,15 @@ def locate(paths: Paths) -> list[Location]:
     return list(map(_pin_size, found.values()))
 
 
-def rereadable(location: Location) -> Location:
+def make_rereadable(location: Location) -> Location:
     """Copy a pipe to a temporary file, for work that reads a capture twice."""
     if not location.is_stream:
         return location
     with location.open() as stream:
-        return copy_of(location, iter(lambda: stream.read(_COPIED_BYTES), b""))
+        return copy_stream(location, iter(lambda: stream.read(_COPIED_BYTES), b""))
 
 
-def copy_of(location: Location, blocks: Iterable[bytes]) -> Location:
+def copy_stream(location: Location, blocks: Iterable[bytes]) -> Location:
     try:
         with tempfile.NamedTemporaryFile(prefix="rubyperf-", delete=False) as copy:
             atexit.register(Path(copy.name).unlink, missing_ok=True)
@@ -176,7 +176,7 @@ def _expand_path(path: str) -> list[Location]:
     try:
         found = _expand_url(path) if _URL.match(path) else _expand_local(path)
     except OSError as error:
-        raise unreadable(_hide_secrets(path), error) from error
+        raise explain_os_error(_hide_secrets(path), error) from error
     if not found:
         cause = "no file matches" if _WILDCARD.search(path) else "no such file, or an empty folder"
         raise CaptureError(path, cause, "Check the path.")

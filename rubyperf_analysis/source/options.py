@@ -6,7 +6,7 @@ from typing import Literal, TypedDict, get_args
 
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.nearest import choices
-from rubyperf_analysis.source.selection import Moment, Selection, Where, selection_of
+from rubyperf_analysis.source.selection import Moment, Selection, Where, parse_selection
 
 Grouping = Literal["auto", "files", "folders", "one"]
 """What makes one run: whatever the files' names and times suggest, each file, each folder, or all files together."""
@@ -63,7 +63,7 @@ def read_options(given: Options) -> ReadOptions:
         log_format=given.get("log_format"),
         log_keys=given.get("log_keys"),
         group=(group,) if isinstance(group, str) else tuple(group),
-        selection=selection_of(given.get("since"), given.get("until"), where=given.get("where")),
+        selection=parse_selection(given.get("since"), given.get("until"), where=given.get("where")),
         event=given.get("event"),
         timeline=given.get("timeline", False),
         runs=runs,

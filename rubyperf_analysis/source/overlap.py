@@ -31,7 +31,7 @@ def _is_kept(number: pl.Expr, last: int) -> pl.Expr:
     return _IS_SAMPLED | (number <= _EDGE_LINES) | (number > last - _EDGE_LINES)
 
 
-def shared_stretches(earlier: Mapping[str, pl.DataFrame], later: pl.DataFrame) -> dict[str, Stretch]:
+def find_shared_stretches(earlier: Mapping[str, pl.DataFrame], later: pl.DataFrame) -> dict[str, Stretch]:
     """The lines of the later file that each earlier one holds too, by its name."""
     # One look at all the earlier files, since most share nothing and a join for each pair of 48 takes seconds.
     is_shared = pl.concat([marks["hash"] for marks in earlier.values()]).is_in(later["hash"].implode())
@@ -56,7 +56,7 @@ def _find_stretch(earlier: pl.DataFrame, later: pl.DataFrame) -> Stretch | None:
     return (first, last) if found.height == expected.height >= _FEWEST_SHARED - 1 else None
 
 
-def merged(stretches: Sequence[Stretch]) -> Iterator[Stretch]:
+def merge_stretches(stretches: Sequence[Stretch]) -> Iterator[Stretch]:
     ordered = sorted(stretches)
     first, last = ordered[0]
     for start, end in ordered[1:]:

@@ -9,7 +9,7 @@ import polars as pl
 from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.errors import CaptureError
 from rubyperf_analysis.common.printable import shortened
-from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.ahead import run_ahead
 from rubyperf_analysis.source.meta import Meta
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.overlap import Stretch, add_marks
@@ -91,7 +91,7 @@ class Reading:
         """
         columns = ("number", "line", "stamp", "guessed_stamp", "origin") if origins else ("number", "line")
         batches = self._lines(split=split or bool(self.left_out))
-        return ahead(_unwrap_batches(batches, columns) if unwrap else batches)
+        return run_ahead(_unwrap_batches(batches, columns) if unwrap else batches)
 
     def _lines(self, *, split: bool) -> Iterator[Lines]:
         for chunk in filter(None, self.source.chunks()):
@@ -152,7 +152,7 @@ def _unwrap_batches(batches: Iterator[Lines], columns: tuple[str, ...]) -> Itera
             unwrapper = Unwrapper()
         if not unwrapper:
             yield batch
-        elif (frame := unwrapper.lines_in(batch.split().frame)).height:
+        elif (frame := unwrapper.unwrap_lines(batch.split().frame)).height:
             yield Lines(frame.select(columns), batch.unterminated)
     for line in unwrapper.rest().iter_slices(1) if unwrapper else ():
         yield Lines(line.select(columns), unterminated=True)
@@ -175,7 +175,7 @@ class Caveat:
         return f"{self.file + ': ' if self.file else ''}{self.message}{quote}"
 
 
-def caveats_of(reading: Reading) -> tuple[Caveat, ...]:
+def list_caveats(reading: Reading) -> tuple[Caveat, ...]:
     name = reading.source.name
     caveats = [Caveat(name, message) for message in (*reading.source.cuts, *reading.warnings)]
     if reading.first_skipped:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.common.secrets import private_label
+from rubyperf_analysis.common.secrets import make_private_label
 
 Aspect = Literal["time", "endpoint", "thread", "pid", "host", "field"]
 Moment = datetime | float
@@ -60,14 +60,14 @@ class Selection:
     def aspects(self) -> frozenset[Aspect]:
         timed: list[Aspect] = ["time"] if self.moments or any(self.of_day) else []
         threaded: list[Aspect] = [] if self.thread is None else ["thread"]
-        return frozenset((*timed, *threaded, *(aspect_of(name) for name, _ in self.conditions)))
+        return frozenset((*timed, *threaded, *(get_aspect(name) for name, _ in self.conditions)))
 
-    def shareable_where(self) -> list[str]:
+    def list_shareable_conditions(self) -> list[str]:
         """As `where` takes it, with a label for each private value."""
         conditions = (*self.conditions, *([] if self.thread is None else [("thread", (str(self.thread),))]))
         is_public = {*PUBLIC_FIELDS, "thread"}.__contains__
         return [
-            f"{name}={value if is_public(name) or value.startswith(f'{name}-') else private_label(name, value)}"
+            f"{name}={value if is_public(name) or value.startswith(f'{name}-') else make_private_label(name, value)}"
             for name, values in conditions
             for value in values
         ]
@@ -75,8 +75,8 @@ class Selection:
     def describe(self) -> list[str]:
         """Phrases for a caption, such as `host web2`."""
         moments = (("since", self.since), ("until", self.until))
-        window = [f"{name} {written(moment)}" for name, moment in moments if moment is not None]
-        return [*window, *(each.replace("=", " ", 1) for each in self.shareable_where())]
+        window = [f"{name} {format_moment(moment)}" for name, moment in moments if moment is not None]
+        return [*window, *(each.replace("=", " ", 1) for each in self.list_shareable_conditions())]
 
     def narrowed(self, other: "Selection") -> "Selection":
         """What both select."""
@@ -89,7 +89,7 @@ class Selection:
         )
 
 
-def aspect_of(field: str) -> Aspect:
+def get_aspect(field: str) -> Aspect:
     own: dict[str, Aspect] = {"endpoint": "endpoint", "pid": "pid", "host": "host"}
     return own.get(field, "field")
 
@@ -103,7 +103,7 @@ def _choose_narrower(name: str, old: Any, new: Any) -> Any:
         raise UsageError(f"This is already narrowed to {name} {old}. Select {new} from the whole capture.") from None
 
 
-def selection_of(
+def parse_selection(
     since: Moment | time | str | None = None,
     until: Moment | time | str | None = None,
     endpoint: str | None = None,
@@ -149,7 +149,7 @@ def _parse_where(where: Where) -> Selection:
         if len(values.get(name, ())) == 1
         for value in values.pop(name)
     }
-    return replace(selection_of(**one), fields=tuple((name, tuple(each)) for name, each in values.items()))
+    return replace(parse_selection(**one), fields=tuple((name, tuple(each)) for name, each in values.items()))
 
 
 def _parse_time_of_day(value: Moment | time | str | None) -> time | None:
@@ -179,6 +179,6 @@ def parse_time(value: Moment | str | None) -> Moment | None:
         ) from None
 
 
-def written(moment: Moment) -> str:
+def format_moment(moment: Moment) -> str:
     """As `parse_time` reads it."""
     return moment.isoformat() if isinstance(moment, datetime) else f"{moment:f}".rstrip("0").rstrip(".") + "s"

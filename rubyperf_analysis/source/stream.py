@@ -10,9 +10,9 @@ from typing import BinaryIO
 
 from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.errors import CaptureError
-from rubyperf_analysis.source.locate import Location, unreadable
-from rubyperf_analysis.source.text import as_utf8, cleaned, is_packed, peek, unpacked
-from rubyperf_analysis.source.wrappers import unwrapped
+from rubyperf_analysis.source.locate import Location, explain_os_error
+from rubyperf_analysis.source.text import clean_lines, convert_to_utf8, is_packed, peek, unpack_blocks
+from rubyperf_analysis.source.wrappers import unwrap_text
 
 CHUNK_BYTES = 24 * limits.MIB
 _SMALLEST_CHUNK = 8 * limits.MIB
@@ -35,7 +35,7 @@ class Head:
 
     @classmethod
     def of(cls, data: bytes) -> "Head":
-        return cls(data, unwrapped(cleaned(data)).decode())
+        return cls(data, unwrap_text(clean_lines(data)).decode())
 
 
 class Source:
@@ -50,7 +50,7 @@ class Source:
         """A reader may lower it, to trade speed for memory."""
         self.cuts: list[str] = []
         """Why the content is incomplete, as far as its compression shows."""
-        self._blocks = as_utf8(unpacked(self._read(file, progress), name, self.cuts.append))
+        self._blocks = convert_to_utf8(unpack_blocks(self._read(file, progress), name, self.cuts.append))
 
     def _read(self, file: BinaryIO, progress: Progress | None) -> Iterator[bytes]:
         left = self._size or sys.maxsize
@@ -64,7 +64,7 @@ class Source:
                 yield block
                 block = file.read(min(left, _reach_line_end(file, self._choose_chunk_bytes(size))))
         except OSError as error:
-            raise unreadable(self.name, error) from error
+            raise explain_os_error(self.name, error) from error
 
     def _choose_chunk_bytes(self, size: int) -> int:
         return min(self.largest_chunk, max(_SMALLEST_CHUNK, size // _CHUNKS_PER_FILE))
@@ -105,13 +105,13 @@ class Source:
         for block in self.blocks():
             end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
             if end:
-                yield cleaned(b"".join((rest, memoryview(block)[:end])) if rest else block[:end])
+                yield clean_lines(b"".join((rest, memoryview(block)[:end])) if rest else block[:end])
                 rest = b""
             # A hole of NUL bytes is no long line.
             rest += block[end:].strip(b"\x00")
             if len(rest) > limits.LINE_BYTES:
                 raise self.line_too_long()
-        if rest := cleaned(rest):
+        if rest := clean_lines(rest):
             yield rest
 
     def line_too_long(self) -> CaptureError:
@@ -130,7 +130,7 @@ class Source:
 
     def plain(self) -> bytes:
         """Return the whole content, cleaned and unwrapped."""
-        return unwrapped(cleaned(self.document()))
+        return unwrap_text(clean_lines(self.document()))
 
     def text(self) -> str:
         return self.plain().decode()

@@ -111,7 +111,7 @@ def peek(blocks: Iterator[bytes], count: int) -> tuple[bytes, Iterator[bytes]]:
     return seen[0][:count] if seen else b"", itertools.chain((seen.pop() for _ in range(len(seen))), blocks)
 
 
-def unpacked(blocks: Iterator[bytes], name: str, on_cut: Callable[[str], None]) -> Iterator[bytes]:
+def unpack_blocks(blocks: Iterator[bytes], name: str, on_cut: Callable[[str], None]) -> Iterator[bytes]:
     for _ in range(limits.COMPRESSION_LAYERS):
         start, blocks = peek(blocks, 10)
         if not (codec := _find_codec(start)):
@@ -144,7 +144,7 @@ def _decompress(
         raise CaptureError(name, f"the {codec} data is damaged ({error})", "Copy the file again.") from error
 
 
-def as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def convert_to_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """Transcode UTF-16 and UTF-32, with or without a byte order mark. Other bytes pass untouched."""
     start, blocks = peek(blocks, 256)
     if encoding := _find_wide_encoding(start):
@@ -164,7 +164,7 @@ def _find_wide_encoding(start: bytes) -> str | None:
     return None
 
 
-def cleaned(data: bytes) -> bytes:
+def clean_lines(data: bytes) -> bytes:
     """Clean whole lines. Each test is a fast scan, so that clean data is never copied."""
     if b"\x00" in data:  # logrotate's copytruncate and crashes leave holes
         data = data.replace(b"\x00", b"")

@@ -132,13 +132,13 @@ def sample_lines(data: bytes) -> list[str]:
     return [data[start : start + _LONGEST_PREFIX].partition(b"\n")[0].decode(errors="ignore") for start in starts]
 
 
-def unwrapped(text: bytes) -> bytes:
+def unwrap_text(text: bytes) -> bytes:
     """A whole, cleaned text without its wrappers, if it has any."""
     if not are_wrapped(text[:_SAMPLED_BYTES].decode(errors="ignore").split("\n")):
         return text
     unwrapper = Unwrapper()
     lines = pl.DataFrame({"line": text.decode().split("\n")}).with_row_index("number")
-    return "\n".join(pl.concat([unwrapper.lines_in(lines), unwrapper.rest()])["line"]).encode()
+    return "\n".join(pl.concat([unwrapper.unwrap_lines(lines), unwrapper.rest()])["line"]).encode()
 
 
 class Unwrapper:
@@ -152,7 +152,7 @@ class Unwrapper:
         self._waiting = _split_prefixes(pl.DataFrame(schema={"number": pl.UInt32, "line": pl.String}))
         self._host: str | None = None
 
-    def lines_in(self, lines: pl.DataFrame) -> pl.DataFrame:
+    def unwrap_lines(self, lines: pl.DataFrame) -> pl.DataFrame:
         parts = _split_prefixes(lines)
         if self._host or parts["line"].str.contains(_KAMAL_HOST).any():
             hosts = parts["line"].str.extract(_KAMAL_HOST).forward_fill().fill_null(pl.lit(self._host, pl.String))
@@ -224,7 +224,7 @@ def _join_parts(parts: pl.DataFrame) -> pl.DataFrame:
 
 
 def _clean_lines(lines: pl.DataFrame) -> pl.DataFrame:
-    # rsyslog writes a tab and an escape in octal, and JSON hides colours from `text.cleaned`.
+    # rsyslog writes a tab and an escape in octal, and JSON hides colours from `text.clean_lines`.
     line = _LINE.str.replace_many(["#011", "#033"], ["\t", "\x1b"]).str.replace_all(ESCAPES, "")
     is_long = _LINE.str.len_bytes() > _DOCKER_PART_BYTES
     if lines.select(is_long.any()).item():  # `--timestamps` stamps each part of a long line
@@ -243,22 +243,22 @@ def _clean_lines(lines: pl.DataFrame) -> pl.DataFrame:
 def _add_year(stamp: pl.Expr) -> pl.Expr:
     """`Dec  5 05:25:53` in ISO 8601, in the latest year that does not put it after tomorrow."""
     latest = datetime.now(UTC) + timedelta(days=1)
-    padded = with_month_numbers(stamp).str.replace(r"^(\d\d) +(\d) ", "$1 0$2 ")
+    padded = number_months(stamp).str.replace(r"^(\d\d) +(\d) ", "$1 0$2 ")
     dated = padded.str.replace(" ", "-", literal=True).str.replace(" ", "T", literal=True)
     year = pl.when(dated.str.head(5) <= f"{latest:%m-%d}").then(latest.year).otherwise(latest.year - 1)
     return pl.format("{}-{}", year, dated).alias(stamp.meta.output_name())
 
 
-def with_month_numbers(text: pl.Expr) -> pl.Expr:
+def number_months(text: pl.Expr) -> pl.Expr:
     return text.str.replace_many(_MONTHS, [f"{month:02}" for month in range(1, 13)])
 
 
-def servers_of(origins: pl.Series) -> pl.Series:
+def read_servers(origins: pl.Series) -> pl.Series:
     """The machine, pod or dyno in each `origin`."""
     distinct = origins.drop_nulls().unique()
     server = pl.coalesce(pl.first().str.extract(each) for each in _SERVERS).replace(_NO_SERVERS, None)
     return origins.replace_strict(distinct, distinct.to_frame().select(server).to_series(), default=None)
 
 
-def pids_of(origins: pl.Series) -> pl.Series:
+def read_pids(origins: pl.Series) -> pl.Series:
     return origins.str.extract(r"\[([0-9]{1,7})\]$").cast(pl.Int64)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from rubyperf_analysis.formats.detect import detect, other_streams
+from rubyperf_analysis.formats.detect import detect, find_other_streams
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Source
@@ -42,7 +42,7 @@ def streams_of(lines, *, chunk_bytes=None, end="\n", full=True, **options):
             source.blocks = lambda: (data[at : at + chunk_bytes] for at in range(0, len(data), chunk_bytes))
         reading = Reading(source, options, full=full)
         events = pl.concat(list(format.read(reading)) or [pl.DataFrame()], how="diagonal_relaxed")
-        formats += [] if streams else other_streams(reading)
+        formats += [] if streams else find_other_streams(reading)
         streams[format.name] = Stream(events.sort("number") if events.height else events, reading)
     return streams
 

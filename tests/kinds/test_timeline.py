@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import rubyperf_analysis as rp
 from rubyperf_analysis.kinds import merge
 from rubyperf_analysis.kinds.timeline import STATES, add_main_holders, contention, measure_gc
-from rubyperf_analysis.loading.files import event_batches, reduce_file
+from rubyperf_analysis.loading.files import read_event_batches, reduce_file
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
 from tests.helpers import DATA, row, run, summarize, unsourced
@@ -27,7 +27,7 @@ def summary_of(path):
 
 
 def events_of(path):
-    return pl.concat(event_batches(locate(path)[0], "gvl-tracing", ReadOptions()), how="diagonal_relaxed")
+    return pl.concat(read_event_batches(locate(path)[0], "gvl-tracing", ReadOptions()), how="diagonal_relaxed")
 
 
 def slices_by_hand(changes):

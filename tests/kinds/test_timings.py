@@ -4,7 +4,7 @@ import statistics
 import pytest
 
 import rubyperf_analysis as rp
-from rubyperf_analysis.common.secrets import masked
+from rubyperf_analysis.common.secrets import mask_secrets
 from rubyperf_analysis.kinds import timings
 from tests.helpers import DATA, row, run, summarize
 
@@ -72,17 +72,17 @@ def test_a_saved_summary_gives_the_same_rows(tmp_path):
 def test_a_saved_summary_holds_no_query_string(tmp_path):
     run("summarize", TIMINGS / "ab-c4.txt", "--save", tmp_path / "saved")
     assert "page=1" not in (tmp_path / "saved").read_text()
-    assert row(summarize(tmp_path / "saved"), name=masked("/items?page=1"))["iterations"] == 200
+    assert row(summarize(tmp_path / "saved"), name=mask_secrets("/items?page=1"))["iterations"] == 200
 
 
 def test_masking_keeps_names_apart_and_leaves_predicates_alone():
-    first, second = masked("curl 'http://h/a?token=1' -s"), masked("curl 'http://h/a?token=2' -s")
+    first, second = mask_secrets("curl 'http://h/a?token=1' -s"), mask_secrets("curl 'http://h/a?token=2' -s")
     assert first != second
     assert "token" not in first
-    assert masked(first) == first
-    assert masked("Array#include?(x) on a/b") == "Array#include?(x) on a/b"
+    assert mask_secrets(first) == first
+    assert mask_secrets("Array#include?(x) on a/b") == "Array#include?(x) on a/b"
 
 
 def test_a_query_is_masked_in_a_url_without_a_scheme():
-    assert "secret" not in timings.masked("curl localhost:3000/a?token=secret")
-    assert timings.masked("Array#include? on a list") == "Array#include? on a list"
+    assert "secret" not in timings.mask_secrets("curl localhost:3000/a?token=secret")
+    assert timings.mask_secrets("Array#include? on a list") == "Array#include? on a list"

@@ -67,7 +67,7 @@ def test_a_worker_killed_midway_changes_nothing(client, tmp_path):
     def die_at_the_third_file():
         from rubyperf_analysis.loading import fleet
 
-        read = fleet.result_of
+        read = fleet.try_file
 
         def read_then_die(location, options):
             outcome = read(location, options)
@@ -76,7 +76,7 @@ def test_a_worker_killed_midway_changes_nothing(client, tmp_path):
                 os.kill(os.getpid(), signal.SIGKILL)
             return outcome
 
-        fleet.result_of = read_then_die
+        fleet.try_file = read_then_die
 
     client.run(die_at_the_third_file)
     logs = RUNS / "*.log"

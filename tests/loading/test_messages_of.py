@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from rubyperf_analysis.loading.gathering import gather
-from rubyperf_analysis.loading.messages import messages_of
+from rubyperf_analysis.loading.messages import read_all_messages
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import read_options
 from tests.helpers import DATA
@@ -14,7 +14,7 @@ PRODUCTION = DATA / "production"
 
 
 def messages_at(path, **options):
-    return messages_of(gather(locate(path), read_options(options)))
+    return read_all_messages(gather(locate(path), read_options(options)))
 
 
 def counts(messages, *keys):

@@ -4,14 +4,14 @@ import polars as pl
 import pytest
 
 from rubyperf_analysis.loading.gathering import gather
-from rubyperf_analysis.loading.readings import readings_of
+from rubyperf_analysis.loading.readings import read_host_metrics
 from rubyperf_analysis.source.locate import locate
 from rubyperf_analysis.source.options import ReadOptions
 from tests.helpers import DATA
 
 
 def readings_at(path):
-    return readings_of(gather(locate(path), ReadOptions()))
+    return read_host_metrics(gather(locate(path), ReadOptions()))
 
 
 def test_each_host_keeps_its_own_readings():

@@ -12,8 +12,8 @@ import pytest
 
 from rubyperf_analysis.api.functions import read_captures
 from rubyperf_analysis.common import spool
-from rubyperf_analysis.loading.hosts import hosts_of
-from rubyperf_analysis.loading.request_table import COLUMNS, PARTS, request_table
+from rubyperf_analysis.loading.hosts import name_hosts
+from rubyperf_analysis.loading.request_table import COLUMNS, PARTS, build_request_table
 from rubyperf_analysis.source.options import ReadOptions
 from tests.helpers import DATA
 from tests.synthetic.logs import START, line, rails_request, write
@@ -27,7 +27,7 @@ def text_of(path):
 
 
 def table_of(paths, *, keeps_requests=True):
-    return request_table(read_captures(paths, ReadOptions(keeps_requests=keeps_requests)))
+    return build_request_table(read_captures(paths, ReadOptions(keeps_requests=keeps_requests)))
 
 
 def rows_of(paths):
@@ -170,7 +170,7 @@ def test_the_parts_add_up_whatever_the_logs_say(seed, tmp_path):
 def test_a_host_is_the_part_of_the_path_that_differs(hosts, tmp_path):
     for n, name in enumerate(hosts):
         write(tmp_path / name, [line(f"/{n}", second=at) if "access" in name else rails_request(at) for at in range(5)])
-    assert hosts_of(read_captures(tmp_path, ReadOptions())) == {str(tmp_path / name): hosts[name] for name in hosts}
+    assert name_hosts(read_captures(tmp_path, ReadOptions())) == {str(tmp_path / name): hosts[name] for name in hosts}
 
 
 def test_a_job_that_two_files_log_is_one_row(tmp_path):
@@ -198,5 +198,5 @@ def test_the_logs_and_the_other_files_of_a_folder_have_one_host(logged, hosts, t
         write(tmp_path / f"web{number}/production.log", [pairs.format(name, f"{number:032x}")])
         write(tmp_path / f"web{number}/access.log", [line(f"/{name}", second=number)])
     captures = read_captures(tmp_path, ReadOptions(keeps_requests=True))
-    assert sorted(host for file, host in hosts_of(captures).items() if "access" in file) == hosts
-    assert request_table(captures).rows.filter(route="GET /").collect()["host"].sort().to_list() == hosts
+    assert sorted(host for file, host in name_hosts(captures).items() if "access" in file) == hosts
+    assert build_request_table(captures).rows.filter(route="GET /").collect()["host"].sort().to_list() == hosts

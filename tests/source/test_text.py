@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from rubyperf_analysis.common.errors import CaptureError
-from rubyperf_analysis.source.text import unpacked
+from rubyperf_analysis.source.text import unpack_blocks
 
 TEXT = b"".join(b"line %d\n" % number for number in range(200_000))
 PACKED = gzip.compress(TEXT, 1)
@@ -14,7 +14,7 @@ PACKED = gzip.compress(TEXT, 1)
 def unpack(data):
     cuts = []
     blocks = (data[at : at + 50_001] for at in range(0, len(data), 50_001))
-    return b"".join(unpacked(blocks, "log", cuts.append)), cuts
+    return b"".join(unpack_blocks(blocks, "log", cuts.append)), cuts
 
 
 def test_members_and_padding_are_one_text():

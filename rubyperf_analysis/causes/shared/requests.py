@@ -8,7 +8,7 @@ from rubyperf_analysis.causes.base import cache_weakly
 from rubyperf_analysis.common.findings import CannotTell
 from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests import inside
-from rubyperf_analysis.kinds.requests.folding import as_shown
+from rubyperf_analysis.kinds.requests.folding import fold_for_display
 from rubyperf_analysis.kinds.requests.tables import KEY
 
 FEWEST_REQUESTS = 50
@@ -26,7 +26,7 @@ def sum_counters(summary: Summary) -> dict[str, Any]:
 
 def name_leading(summary: Summary, counter: str) -> str:
     """Name the endpoints with the most of a counter."""
-    rows = as_shown(summary.tables)["endpoints"].filter(pl.col(counter) > 0)
+    rows = fold_for_display(summary.tables)["endpoints"].filter(pl.col(counter) > 0)
     first = rows.sort(counter, descending=True, maintain_order=True).head(_MOST_NAMES)
     names = ", ".join(f"{method} {endpoint}" for method, endpoint in first.select("method", "endpoint").rows())
     return names + (f" and {rows.height - first.height:,} more" if rows.height > first.height else "")
@@ -42,14 +42,14 @@ def ask_for_fields(summary: Summary, fields: str) -> CannotTell:
 
 
 def list_logged_statements(summary: Summary) -> pl.DataFrame | None:
-    """`inside.queries`, with each one's share of its action's time (`of_action`) and of all the time (`of_all`).
+    """`inside.list_queries`, with each one's share of its action's time (`of_action`) and of all the time (`of_all`).
 
     `runs` leaves out hits in the query cache, which never reach the database.
     """
-    if not inside.has(summary.tables, "queries"):
+    if not inside.has_rows(summary.tables, "queries"):
         return None
     actions = summary.tables["endpoints"].select(*KEY, action_s=pl.col("total_us") / 1e6)
-    rows = inside.queries(summary.tables).join(actions, on=KEY, maintain_order="left")
+    rows = inside.list_queries(summary.tables).join(actions, on=KEY, maintain_order="left")
     seconds, runs = pl.col("total_s"), pl.col("count") - pl.col("cached").fill_null(0)
     return rows.filter(pl.col("action_s") > 0, runs > 0).with_columns(
         runs=runs,

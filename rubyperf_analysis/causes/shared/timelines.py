@@ -8,7 +8,7 @@ import polars as pl
 from rubyperf_analysis.causes.base import Detection
 from rubyperf_analysis.causes.shared import kinds
 from rubyperf_analysis.common import units
-from rubyperf_analysis.common.findings import CannotTell, Finding, worst_first
+from rubyperf_analysis.common.findings import CannotTell, Finding, rank_finding
 from rubyperf_analysis.common.printable import shortened
 from rubyperf_analysis.kinds.base import Summary, Tables
 
@@ -40,7 +40,7 @@ def judge_traces(summary: Summary, judge: Callable[[Tables], Detection]) -> Dete
     found = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
     if not found:
         return next(filter(None, outcomes), None)
-    worst = min(found, key=worst_first)
+    worst = min(found, key=rank_finding)
     if count == 1:
         return worst
     # By number, because findings are saved, and paths are not.

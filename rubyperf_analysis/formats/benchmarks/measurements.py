@@ -13,7 +13,7 @@ import polars as pl
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
-from rubyperf_analysis.formats.pastes import Pasted, side_of, tell_apart, without_remark
+from rubyperf_analysis.formats.pastes import Pasted, find_side, split_remark, tell_apart
 from rubyperf_analysis.kinds.timings import COLUMNS, SIDES
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
@@ -123,7 +123,7 @@ class ReportLines:
                 if stripped := line.strip():
                     self._unused[self.number] = stripped
                     if len(stripped) <= _LONGEST_LINE:
-                        own, self._remark = without_remark(stripped, is_code=self._is_code)
+                        own, self._remark = split_remark(stripped, is_code=self._is_code)
                         yield own
             if len(self._unused) > _LINES_KEPT:
                 lines = list(self._unused.items())
@@ -145,7 +145,7 @@ class ReportLines:
         unused, pasted, start = list(self._unused.items()), [], 0
         for result, number, remark in self._noted:
             end = bisect(unused, (number, ""))
-            above = [*unused[start:end], *([(number, remark)] if side_of(remark) is not None else [])]
+            above = [*unused[start:end], *([(number, remark)] if find_side(remark) is not None else [])]
             pasted.append(Pasted(name=result.name, time_s=result.mean_s, spread_s=result.stddev_s or 0, above=above))
             start = end
         for number in tell_apart(pasted):

@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.source.text import cleaned
+from rubyperf_analysis.source.text import clean_lines
 
 Row = dict[str, str]
 """By column name, in lower case."""
@@ -47,7 +47,7 @@ class Grid:
 
 def parse_grids(data: bytes, is_wanted: IsWanted) -> Iterator[Grid]:
     """Wrappers are not taken off, since a first cell and its bar look like Docker Compose's prefix."""
-    lines = cleaned(data).decode().translate(_PLAIN_BORDERS).split("\n")
+    lines = clean_lines(data).decode().translate(_PLAIN_BORDERS).split("\n")
     starts = [index for index, line in enumerate(lines) if _is_grid_start(line, is_wanted)]
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
         clocks = (_CLOCK.fullmatch(line[:100]) for line in reversed(lines[max(start - 3, 0) : start]))
@@ -59,7 +59,7 @@ def parse_grids(data: bytes, is_wanted: IsWanted) -> Iterator[Grid]:
 
 
 def has_grid(data: bytes, is_wanted: IsWanted) -> bool:
-    text = cleaned(data[:_OPENING_BYTES]).decode()
+    text = clean_lines(data[:_OPENING_BYTES]).decode()
     for line in text.split("\n", _OPENING_LINES)[:_OPENING_LINES]:
         if _is_grid_start(line.translate(_PLAIN_BORDERS), is_wanted):
             return not _RECORD.fullmatch(line) or any(grid.rows for grid in parse_grids(data, is_wanted))

@@ -23,7 +23,7 @@ from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.gvl_tracing.events import CHANGES, NAMES, OLD_NAMES, Process, read_changes
 from rubyperf_analysis.kinds.timeline import STATE, STATES
-from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.ahead import run_ahead
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
 
@@ -69,7 +69,7 @@ def _read(reading: Reading) -> Iterator[pl.DataFrame]:
     extremes: list[int] = []
     opening = still_open
     disordered = False
-    for batch in ahead(read_changes(reading, process)):
+    for batch in run_ahead(read_changes(reading, process)):
         if batch.is_empty():
             continue
         begins = batch.drop_nulls("name")

@@ -13,7 +13,7 @@ import polars as pl
 from rubyperf_analysis.common import limits
 from rubyperf_analysis.kinds.timeline import STATES
 from rubyperf_analysis.source.reading import Reading
-from rubyperf_analysis.source.text import cleaned
+from rubyperf_analysis.source.text import clean_lines
 
 OLD_NAMES = {"ready": "wants_gvl", "resumed": "running", "suspended": "waiting", "exited": "died"}
 NAMES = (*STATES, "started_tracing", "stopped_tracing", "started", "died", *OLD_NAMES)
@@ -224,5 +224,5 @@ def _read_pieces(reading: Reading) -> Iterator[str]:
             if len(rest) > limits.LINE_BYTES:
                 raise reading.source.line_too_long()
             if whole:
-                yield cleaned(whole).decode()
-    yield cleaned(rest).decode()
+                yield clean_lines(whole).decode()
+    yield clean_lines(rest).decode()

@@ -348,7 +348,7 @@ def _convert_to_iso(text: pl.Expr, values: pl.Series) -> pl.Expr:
         instant = pl.when(microseconds.is_between(0, 1e16)).then(microseconds.round()).cast(pl.Int64)
         return instant.cast(pl.Datetime("us")).dt.strftime("%Y-%m-%dT%H:%M:%S%.6fZ")
     if re.match(r"[0-9]{2}/[A-Z]", sample):
-        return wrappers.with_month_numbers(text).str.replace(r"^([0-9]+)/([0-9]+)/([0-9]+):", "$3-$2-${1}T")
+        return wrappers.number_months(text).str.replace(r"^([0-9]+)/([0-9]+)/([0-9]+):", "$3-$2-${1}T")
     return text
 
 

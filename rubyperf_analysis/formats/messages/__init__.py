@@ -23,7 +23,7 @@ from rubyperf_analysis.kinds.base import conform
 from rubyperf_analysis.kinds.messages import COLUMNS, Topic
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head
-from rubyperf_analysis.source.wrappers import Unwrapper, are_wrapped, pids_of, servers_of
+from rubyperf_analysis.source.wrappers import Unwrapper, are_wrapped, read_pids, read_servers
 
 _LINE, _TEXT = pl.col("line"), pl.col("text")
 
@@ -116,7 +116,7 @@ def read(reading: Reading) -> Iterator[pl.DataFrame]:
         lines = pl.concat([latest_clock, batch.frame])
         chosen = _choose_lines(lines, first_new=latest_clock.height)
         if chosen.height:
-            found = _find_messages(Unwrapper().lines_in(chosen) if is_wrapped else chosen)
+            found = _find_messages(Unwrapper().unwrap_lines(chosen) if is_wrapped else chosen)
             yield boots.mark(found.filter(pl.col("line") >= batch.frame["number"][0]))
         latest_clock = lines.tail(1000).filter(_LINE.str.contains(_HAS_CLOCK)).tail(1)
 
@@ -167,7 +167,9 @@ def _choose_lines(lines: pl.DataFrame, first_new: int) -> pl.DataFrame:
 
 def _find_messages(lines: pl.DataFrame) -> pl.DataFrame:
     lines = conform(lines, dict.fromkeys(("stamp", "guessed_stamp", "origin"), pl.String))
-    lines = lines.with_columns(server=servers_of(lines["origin"]).cast(pl.String), wrapper_pid=pids_of(lines["origin"]))
+    lines = lines.with_columns(
+        server=read_servers(lines["origin"]).cast(pl.String), wrapper_pid=read_pids(lines["origin"])
+    )
     lines = _place_in_time(_split_prefixes(lines.with_columns(_LINE.str.head(_LONGEST_TEXT).str.strip_chars())))
     # Rails lists an exception's causes below it, and they are no further errors.
     lines = lines.filter(_TEXT.shift().ne_missing("Causes:"))

@@ -27,7 +27,7 @@ from rubyperf_analysis.formats.nginx.layout import Layout
 from rubyperf_analysis.formats.nginx.log_format import compile_log_format
 from rubyperf_analysis.formats.nginx.unlabelled import Unlabelled
 from rubyperf_analysis.source.reading import Lines, Reading
-from rubyperf_analysis.source.text import cleaned
+from rubyperf_analysis.source.text import clean_lines
 
 _SECONDS = {"request_time": "request_s", "upstream_response_time": "upstream_s"}
 _SNIFFED_LINES = 40
@@ -75,7 +75,7 @@ def fits_as_it_is(reading: Reading) -> bool:
     if not (log_format := reading.options.log_format):
         return False
     head = reading.source.head()
-    texts = (cleaned(head.data).decode(), head.text)
+    texts = (clean_lines(head.data).decode(), head.text)
     whole, bare = (fit(log_format, pl.Series(text.split("\n")[:_SNIFFED_LINES])).sum() for text in texts)
     return whole > bare
 

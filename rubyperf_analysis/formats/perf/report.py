@@ -30,7 +30,7 @@ from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import NoEventsError
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
-from rubyperf_analysis.formats.pastes import without_remark
+from rubyperf_analysis.formats.pastes import split_remark
 from rubyperf_analysis.formats.perf import events
 from rubyperf_analysis.formats.perf.events import UNKNOWN
 from rubyperf_analysis.source.reading import FRAMING, Reading
@@ -144,7 +144,7 @@ def _read_sections(reading: Reading) -> list[_Section]:
     skipped, graph = [], None
     for number, line in reading.numbered_lines():
         text, section = line.strip().replace("\t", "  "), found[-1]
-        text = text if text.startswith("#") else without_remark(text)[0]
+        text = text if text.startswith("#") else split_remark(text)[0]
         if not text.strip("-| "):
             continue
         if title := _TITLE.search(text[:500]):

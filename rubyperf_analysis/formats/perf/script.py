@@ -23,7 +23,7 @@ from rubyperf_analysis.formats.perf.layout import TIME, TRAILING_FIELDS, Layout,
 from rubyperf_analysis.kinds.base import conform, integers
 from rubyperf_analysis.kinds.profile.reducing import too_deep_error
 from rubyperf_analysis.kinds.profile.tables import slice_lists
-from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.ahead import run_ahead
 from rubyperf_analysis.source.reading import FRAMING, Lines, Reading
 from rubyperf_analysis.source.stream import HEAD_BYTES, Head
 
@@ -264,7 +264,7 @@ def _read_samples(reading: Reading, layout: Layout, coder: _Coder) -> Iterator[p
     """Yield `number`, `line` and the fields of each header, with `stack`."""
     held = pl.DataFrame([(0, "")] * layout.is_headless, schema={"number": pl.UInt32, "line": pl.String}, orient="row")
     seen_events: set[str | None] = set()
-    for batch in ahead(_encode_lines(reading)):
+    for batch in run_ahead(_encode_lines(reading)):
         if batch.unterminated and _is_cut(batch.frame["line"], layout, seen_events | _find_event(held, layout)):
             reading.warn("Ends in the middle of a line, so the capture was cut short.", partial=True)
             reading.skip(batch.frame)

@@ -15,7 +15,7 @@ import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
 from rubyperf_analysis.formats.base import Match
-from rubyperf_analysis.formats.pastes import without_remark
+from rubyperf_analysis.formats.pastes import split_remark
 from rubyperf_analysis.formats.stackprof.dump import MODES, note_mode, warn_of_missed
 from rubyperf_analysis.kinds.profile.reducing import second_report_error
 from rubyperf_analysis.source.reading import Reading
@@ -82,7 +82,7 @@ def _parse(reading: Reading) -> tuple[dict[str, re.Match[str]], list[re.Match[st
     fields: dict[str, re.Match[str]] = {}
     rows, unused = [], []
     for number, line in reading.numbered_lines():
-        text, _ = without_remark(" ".join(line.split()).lstrip("> "))
+        text, _ = split_remark(" ".join(line.split()).lstrip("> "))
         if row := _ROW.fullmatch(text):
             rows.append(row)
         elif found := {name: match for name, field in _FIELDS.items() if (match := field.fullmatch(text))}:

@@ -16,7 +16,7 @@ from rubyperf_analysis.formats.tracers.screen import Screen, find_narrow_screen
 from rubyperf_analysis.formats.tracers.syntax import PREFIX, Dialect, find_thread
 from rubyperf_analysis.formats.tracers.table import Tables
 from rubyperf_analysis.kinds.calls import RECOUNT
-from rubyperf_analysis.source.ahead import ahead
+from rubyperf_analysis.source.ahead import run_ahead
 from rubyperf_analysis.source.reading import Lines, Reading
 
 _NO_LINES = {"number": pl.UInt32, "line": pl.String}
@@ -41,7 +41,7 @@ def read_tracer(dialect: Dialect, reading: Reading) -> Iterator[pl.DataFrame]:
     parser = Parser(dialect, full=reading.full)
     traced = 0
     events = []
-    for lines in ahead(_sift_batches(dialect, sifter, screen, reading)):
+    for lines in run_ahead(_sift_batches(dialect, sifter, screen, reading)):
         calls = parser.parse(lines)
         traced += int(calls["calls"].sum())
         if reading.full:

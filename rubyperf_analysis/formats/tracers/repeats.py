@@ -20,7 +20,7 @@ import polars as pl
 from rubyperf_analysis.formats.tracers import syntax
 from rubyperf_analysis.formats.tracers.peers import CHANGES_DESCRIPTOR, LONG_WAIT_NS, hash_descriptor_change
 from rubyperf_analysis.formats.tracers.syntax import DURATION, LINE, PREFIX, SUSPENDED, map_where
-from rubyperf_analysis.source.ahead import side_by_side
+from rubyperf_analysis.source.ahead import map_in_threads
 from rubyperf_analysis.source.reading import Lines
 
 FEWEST_LINES = 5_000
@@ -54,7 +54,7 @@ class Batch:
 def merge_repeats(batches: Iterator[Lines], is_usual: Callable[[pl.DataFrame], pl.Series]) -> Iterator[Batch]:
     """Only for a tracer whose calls do not nest, so that a call's halves are neighbours within their thread."""
     held: list[Batch] = []
-    for batch in side_by_side(_Merger(is_usual).merge, batches):
+    for batch in map_in_threads(_Merger(is_usual).merge, batches):
         if held and (batch.rest.unterminated or sum(len(b.for_peers) + len(b.repeats) for b in held) > HELD_LINES):
             yield _join_batches(held)
             held = []

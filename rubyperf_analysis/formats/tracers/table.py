@@ -17,7 +17,7 @@ from decimal import Decimal
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.formats.pastes import without_remark
+from rubyperf_analysis.formats.pastes import split_remark
 from rubyperf_analysis.formats.tracers.syntax import NAMELESS, Dialect
 from rubyperf_analysis.source.reading import Reading
 
@@ -63,7 +63,7 @@ class Tables:
 
     def take(self, line: str, *, may_be_cut: bool) -> bool:
         """Return whether the line is part of a table."""
-        line, _ = without_remark(line)
+        line, _ = split_remark(line)
         if titles := parse_titles(line):
             self._open(titles)
             return True

@@ -38,7 +38,7 @@ import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals
-from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, Metric, first_known, metric_by_name
+from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, Metric, choose_first_known, infer_metric
 from rubyperf_analysis.kinds.profile import reducing
 from rubyperf_analysis.kinds.profile.application import cut_for_saving, has_callers, is_querying, list_app_stacks
 from rubyperf_analysis.kinds.profile.frames import UNNAMED_C_FUNCTIONS, format_place, place_frames
@@ -101,7 +101,7 @@ _MEMORY_SECTIONS = ("allocated memory by class", "allocated objects by location"
 
 def _describe_metric(column: str) -> Metric:
     """One sample counts in the total of every frame on its stack."""
-    return replace(metric_by_name(column), overlaps=column in ("total_samples", "total_share", "total_weight"))
+    return replace(infer_metric(column), overlaps=column in ("total_samples", "total_share", "total_weight"))
 
 
 def _find_doubt(summary: Summary, _column: str, _rows: pl.DataFrame | None, _limit: float) -> Doubt | None:
@@ -237,7 +237,7 @@ KIND = Kind(
     select=reducing.select,
     by_file=FileView(("samples", "total_s", "gc_share"), {"samples": 100, "gc_share": 0.05}),
     metric=_describe_metric,
-    headline=Headline(first_known(_compute_totals, "total_s", "samples")),
+    headline=Headline(choose_first_known(_compute_totals, "total_s", "samples")),
     names=_ROW_NAMES,
     hides_rows=lambda summary: "it lists only its top frames" if summary.tables["totals"]["abridged"].item() else None,
 )

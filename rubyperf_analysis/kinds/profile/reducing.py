@@ -29,7 +29,7 @@ from rubyperf_analysis.kinds.profile.tables import (
     look_up,
     renumber,
 )
-from rubyperf_analysis.kinds.selecting import Window, of_process
+from rubyperf_analysis.kinds.selecting import Window, select_process
 from rubyperf_analysis.source.reading import Reading
 
 # The shapes of a reader's batches, by the column that marks each. The first that fits counts.
@@ -187,7 +187,7 @@ def select(read: Reader, reading: Reading) -> Iterator[pl.DataFrame]:
         if "stack" in batch.columns:
             if "time_s" in batch.columns:
                 batch = window.within(batch, (pl.col("time_s") * 1e6).cast(pl.Int64), dated=False)
-            yield _keep_action(of_process(batch, reading), names, reading)
+            yield _keep_action(select_process(batch, reading), names, reading)
         elif "name" in batch.columns:
             names = pl.concat([names, conform(batch, FRAMES.keys).select(*FRAMES.keys)])
             yield batch

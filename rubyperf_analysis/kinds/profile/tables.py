@@ -12,7 +12,7 @@ from typing import Literal
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Summary, Table, conform, integers, sum_known
-from rubyperf_analysis.source.ahead import side_by_side
+from rubyperf_analysis.source.ahead import map_in_threads
 
 ID = pl.UInt32
 AMOUNTS = ("samples", "weight")
@@ -165,7 +165,7 @@ def count_frames(stacks: pl.DataFrame) -> pl.DataFrame:
         once_each = part.lazy().select(*AMOUNTS, frame=stack.list.unique()).explode("frame", empty_as_null=False)
         return once_each.group_by("frame").sum().collect()
 
-    totals = side_by_side(sum_totals, _slice_stacks(stacks))  # 60 ms of CPU for 3 million frames, shared by two cores
+    totals = map_in_threads(sum_totals, _slice_stacks(stacks))  # 60 ms of CPU for 3 million frames, shared by two cores
     leaves = stacks.select(*AMOUNTS, frame=stack.list.last())
     return _sum_self_and_total(leaves, pl.concat([leaves.clear(), *totals], how="diagonal"), "frame").sort("frame")
 

@@ -24,9 +24,9 @@ from rubyperf_analysis.kinds.base import (
     once_per_summary,
     sum_known,
 )
-from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, first_known
+from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, choose_first_known
 from rubyperf_analysis.kinds.queries.counters import AMOUNTS, SNAPSHOTS, build_snapshots, subtract_snapshots
-from rubyperf_analysis.kinds.selecting import Window, of_process
+from rubyperf_analysis.kinds.selecting import Window, select_process
 from rubyperf_analysis.source.meta import Meta
 from rubyperf_analysis.source.reading import Reading
 
@@ -295,7 +295,7 @@ def _select(read: Reader, reading: Reading) -> Iterator[pl.DataFrame]:
         if "counter" in batch.columns:
             yield batch
         else:
-            yield of_process(window.within(batch, pl.col("time").dt.epoch("us"), dated=True), reading)
+            yield select_process(window.within(batch, pl.col("time").dt.epoch("us"), dated=True), reading)
 
 
 KIND = Kind(
@@ -316,7 +316,7 @@ KIND = Kind(
     extras=_list_extras,
     notes=_write_notes,
     by_file=FileView(("queries", "total_s", "max_s")),
-    headline=Headline(first_known(_compute_totals, "total_s"), shortest_limit_s=0.05),
+    headline=Headline(choose_first_known(_compute_totals, "total_s"), shortest_limit_s=0.05),
     hides_rows=_describe_threshold,
     doubt=_find_doubt,
     drivers={"queries": "count"},

@@ -12,7 +12,7 @@ import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.kinds.base import Extra, Span, Summary, Tables, Totals, sum_known
-from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, first_known
+from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, choose_first_known
 from rubyperf_analysis.kinds.requests import budgets, folding, inside
 from rubyperf_analysis.kinds.requests.endpoints import MALFORMED
 from rubyperf_analysis.kinds.requests.records import FIELD
@@ -47,7 +47,7 @@ COLUMNS = {
 }
 
 
-def latency_statistics(latencies: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+def compute_latency_statistics(latencies: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     """Count, errors, and the times of the requests that have one. Percentiles are nearest-rank."""
     us, count = pl.col("us"), pl.col("count")
     timed = pl.when(us.is_not_null()).then(count).otherwise(0)
@@ -71,7 +71,7 @@ def latency_statistics(latencies: pl.DataFrame, by: Sequence[str]) -> pl.DataFra
 def _compute_statistics(tables: Tables, by: Sequence[str]) -> pl.DataFrame:
     known = not tables["endpoints"]["no_status"].sum()
     errors = (pl.when(known).then(name).alias(name) for name in ("errors", "error_rate"))
-    return latency_statistics(tables["latencies"], by).with_columns(errors)
+    return compute_latency_statistics(tables["latencies"], by).with_columns(errors)
 
 
 def _build_rows(tables: Tables) -> pl.DataFrame:
@@ -80,7 +80,7 @@ def _build_rows(tables: Tables) -> pl.DataFrame:
     rows = _compute_statistics(tables, KEY).join(extra, on=KEY)
     rows = rows.sort("total_s", "count", *KEY, descending=[True, True, False, False], nulls_last=True)
     rows = rows.with_columns(time_share=(pl.col("total_s") / pl.col("total_s").sum()).fill_nan(None))
-    return rows.join(inside.figures(tables["endpoints"], KEY), on=KEY, maintain_order="left")
+    return rows.join(inside.compute_figures(tables["endpoints"], KEY), on=KEY, maintain_order="left")
 
 
 def _compute_totals(summary: Summary) -> Totals:
@@ -97,7 +97,7 @@ def _compute_totals(summary: Summary) -> Totals:
         **times,
         "client_error_rate": refused / requests if has_statuses else None,
         "upstream_s": int(endpoints["upstream_us"].sum()) / 1e6 if endpoints["upstream_timed"].sum() else None,
-        **inside.figures(endpoints, ()).row(0, named=True),
+        **inside.compute_figures(endpoints, ()).row(0, named=True),
     }
 
 
@@ -121,15 +121,15 @@ def _write_notes(summary: Summary) -> Iterator[str]:
         yield "Most requests have no valid path. If they do in the log, check or pass --log-format."
     if summary.meta.get("bytes_include_headers"):
         yield "Bytes include headers, because the log has `$bytes_sent` only."
-    yield from folding.notes(summary.tables)
+    yield from folding.write_notes(summary.tables)
     if summary.tables["span"]["folded"][0] and len(summary.files) > 1:
         yield "Files were folded one by one, so a row lacks the requests of any file in which its endpoint was rare."
 
 
 def _warn_of_unfinished(summary: Summary) -> list[str]:
-    if not inside.has(summary.tables, "unfinished"):
+    if not inside.has_rows(summary.tables, "unfinished"):
         return []
-    rows = folding.as_shown(summary.tables)["unfinished"].sort("count", descending=True, maintain_order=True)
+    rows = folding.fold_for_display(summary.tables)["unfinished"].sort("count", descending=True, maintain_order=True)
     count, overdue = int(rows["count"].sum()), int(rows["overdue"].sum())
     name, most = rows.select(ACTION, "count").row(0)
     which = "" if name.startswith("(") else f", {'all' if most == count else f'{most:,}'} of {name}"
@@ -150,17 +150,17 @@ def _build_events(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterator
 
 def _build_extras(summary: Summary) -> list[Extra]:
     tables = summary.tables
-    is_of_application = inside.is_logged(tables, *inside.OF_APPLICATION) or inside.has(tables, "queries")
-    return inside.extras(summary, _build_rows(folding.as_shown(tables))) if is_of_application else []
+    is_of_application = inside.is_logged(tables, *inside.OF_APPLICATION) or inside.has_rows(tables, "queries")
+    return inside.build_extras(summary, _build_rows(folding.fold_for_display(tables))) if is_of_application else []
 
 
 def _name_like_rows(summary: Summary) -> Callable[[pl.DataFrame], pl.DataFrame]:
-    names = folding.slug_names(summary.tables, folding.slug_places(summary.tables))
-    return lambda events: folding.renamed(events, names) if names.height else events
+    names = folding.name_slugs(summary.tables, folding.find_slug_places(summary.tables))
+    return lambda events: folding.rename_endpoints(events, names) if names.height else events
 
 
 def _prepare_saving(summary: Summary) -> Tables:
-    return folding.as_shown(summary.tables)
+    return folding.fold_for_display(summary.tables)
 
 
 def _find_unused_groups(summary: Summary, groups: Sequence[str]) -> list[str]:
@@ -189,10 +189,10 @@ KIND = Kind(
     reduce=lambda batches, reading: reduce(prepare_batches(batches, reading), reading),
     merge=merge,
     totals=_compute_totals,
-    rows=lambda summary: _build_rows(folding.as_shown(summary.tables)),
-    finer_rows=lambda summary: _build_rows(folding.without_noise(summary.tables)),
+    rows=lambda summary: _build_rows(folding.fold_for_display(summary.tables)),
+    finer_rows=lambda summary: _build_rows(folding.fold_noise(summary.tables)),
     events=_build_events,
-    named_as_rows=_name_like_rows,
+    name_like_rows=_name_like_rows,
     notes=lambda summary: list(_write_notes(summary)),
     warnings=_warn_of_unfinished,
     for_saving=_prepare_saving,
@@ -207,9 +207,9 @@ KIND = Kind(
         fewest_events=20,
     ),
     takes_per=False,
-    headline=Headline(first_known(_compute_totals, "p95_s"), shortest_limit_s=0.005),
+    headline=Headline(choose_first_known(_compute_totals, "p95_s"), shortest_limit_s=0.005),
     names=NAMES,
     hides_rows=budgets.hides_rows,
-    doubt=budgets.doubt,
+    doubt=budgets.doubt_figure,
     drivers={"requests": "count"},
 )

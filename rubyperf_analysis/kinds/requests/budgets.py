@@ -7,7 +7,7 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.kinds.base import Summary, Tables
 from rubyperf_analysis.kinds.kind import Doubt
-from rubyperf_analysis.kinds.requests.folding import as_shown, without_noise
+from rubyperf_analysis.kinds.requests.folding import fold_for_display, fold_noise
 from rubyperf_analysis.kinds.requests.tables import FAILED, KEY, REFUSED, SERVED
 
 _MOST_UNSERVED, _MOST_UNTIMED = 0.25, 0.01
@@ -18,16 +18,16 @@ _MOST_UNFINISHED = 0.01
 
 def hides_rows(summary: Summary) -> str | None:
     tables = summary.tables
-    is_folded = tables["span"]["folded"].item() or without_noise(tables) is not tables
+    is_folded = tables["span"]["folded"].item() or fold_noise(tables) is not tables
     return "its rare endpoints are folded together" if is_folded else None
 
 
-def doubt(summary: Summary, column: str, rows: pl.DataFrame | None, limit: float) -> Doubt | None:
+def doubt_figure(summary: Summary, column: str, rows: pl.DataFrame | None, limit: float) -> Doubt | None:
     """Failed and refused requests are fast, and those without a time or an end are in no percentile."""
     is_time = column.endswith("_s") and column != "duration_s"
     if not is_time and column not in ("errors", "error_rate"):
         return None
-    tables = as_shown(summary.tables)
+    tables = fold_for_display(summary.tables)
     return _doubt_unfinished(tables, rows) or (
         _doubt_time(tables["latencies"], column, rows, limit) if is_time else None
     )

@@ -20,17 +20,17 @@ _PREFIX = pl.col("endpoint").str.extract(r"^(/[^/]+/)")
 IS_FOLD = (pl.col("endpoint") == OTHER) | pl.col("endpoint").str.ends_with("/*")
 
 
-def busiest(endpoints: pl.DataFrame, count: int) -> pl.DataFrame:
+def find_busiest(endpoints: pl.DataFrame, count: int) -> pl.DataFrame:
     return endpoints.top_k(count, by=["count", "total_us", *KEY]).select(KEY)
 
 
-def families(endpoints: pl.DataFrame) -> list[str]:
+def find_common_prefixes(endpoints: pl.DataFrame) -> list[str]:
     """The first segments that many of these endpoints share."""
     sizes = endpoints.group_by(prefix=_PREFIX).len().drop_nulls().filter(pl.col("len") >= _FAMILY)
     return sizes.top_k(_MOST_FAMILIES, by=["len", "prefix"])["prefix"].to_list()
 
 
-def fold(table: pl.DataFrame, kept: pl.DataFrame, prefixes: list[str]) -> pl.DataFrame:
+def fold_table(table: pl.DataFrame, kept: pl.DataFrame, prefixes: list[str]) -> pl.DataFrame:
     """Rename every endpoint but the kept ones. The rows are not yet added up."""
     name = pl.lit(OTHER)
     for prefix in prefixes:
@@ -41,15 +41,17 @@ def fold(table: pl.DataFrame, kept: pl.DataFrame, prefixes: list[str]) -> pl.Dat
     )
 
 
-def keeping(tables: Tables, kept: pl.DataFrame) -> Tables:
-    prefixes = families(tables["endpoints"].join(kept, on=KEY, how="anti"))
+def fold_all_but(tables: Tables, kept: pl.DataFrame) -> Tables:
+    prefixes = find_common_prefixes(tables["endpoints"].join(kept, on=KEY, how="anti"))
     return {
-        name: table.with_columns(folded=True) if name == "span" else TABLES[name].combine([fold(table, kept, prefixes)])
+        name: table.with_columns(folded=True)
+        if name == "span"
+        else TABLES[name].combine([fold_table(table, kept, prefixes)])
         for name, table in tables.items()
     }
 
 
-def without_noise(tables: Tables) -> Tables:
+def fold_noise(tables: Tables) -> Tables:
     """Fold what scanners and one-off pages leave, once there is much of it. A few of each sort stay named."""
     endpoints = tables["endpoints"]
     if endpoints.height <= _TOLERATED_REFUSED:
@@ -60,50 +62,50 @@ def without_noise(tables: Tables) -> Tables:
     rare = named.join(answered, on=KEY, how="semi").filter(pl.col("count") < _RARE_BELOW)
     noise = []
     if refused.height > _TOLERATED_REFUSED:
-        noise.append(refused.join(busiest(refused, _KEPT_REFUSED), on=KEY, how="anti"))
+        noise.append(refused.join(find_busiest(refused, _KEPT_REFUSED), on=KEY, how="anti"))
     if rare.height > _TOLERATED_RARE:
         noise.append(rare.join(rare.top_k(_KEPT_RARE, by=["total_us", *KEY]), on=KEY, how="anti"))
-    return keeping(tables, endpoints.select(KEY).join(pl.concat(noise), on=KEY, how="anti")) if noise else tables
+    return fold_all_but(tables, endpoints.select(KEY).join(pl.concat(noise), on=KEY, how="anti")) if noise else tables
 
 
-def slug_places(*all_tables: Tables) -> frozenset[slugs.Segments]:
+def find_slug_places(*all_tables: Tables) -> frozenset[slugs.Segments]:
     """Only answered requests count, since a scanner's guesses are no names."""
     answered = (each["latencies"].filter(pl.col("outcome") == SERVED).select(KEY).unique() for each in all_tables)
-    return slugs.places_in(frozenset(pl.concat(answered).rows()))
+    return slugs.find_places(frozenset(pl.concat(answered).rows()))
 
 
-def slug_names(tables: Tables, places: Collection[slugs.Segments]) -> pl.DataFrame:
+def name_slugs(tables: Tables, places: Collection[slugs.Segments]) -> pl.DataFrame:
     """The endpoints that hold a name, each with the `shown` one that it is folded into. --group keeps its own."""
     keys = tables["endpoints"].filter(pl.col("grouped").fill_null(0) == 0).select(KEY)
-    shown = slugs.all_folded(tuple(keys.rows()), frozenset(places)) if places else keys["endpoint"]
+    shown = slugs.fold_endpoints(tuple(keys.rows()), frozenset(places)) if places else keys["endpoint"]
     return keys.with_columns(shown=pl.Series(shown, dtype=pl.String)).filter(pl.col("shown") != pl.col("endpoint"))
 
 
-def renamed(table: pl.DataFrame, names: pl.DataFrame) -> pl.DataFrame:
-    """Apply `slug_names`. The rows are not yet added up."""
+def rename_endpoints(table: pl.DataFrame, names: pl.DataFrame) -> pl.DataFrame:
+    """Apply `name_slugs`. The rows are not yet added up."""
     keys = table.select(pl.col(KEY).cast(pl.String)).join(names, on=KEY, how="left", maintain_order="left")
     return table.with_columns(
         keys.select(pl.coalesce("shown", "endpoint").alias("endpoint").cast(table["endpoint"].dtype))
     )
 
 
-def as_shown(tables: Tables, places: Collection[slugs.Segments] | None = None) -> Tables:
-    """The tables under the names that users see. Two sides are compared with the `slug_places` of both."""
-    names = slug_names(tables, slug_places(tables) if places is None else places)
+def fold_for_display(tables: Tables, places: Collection[slugs.Segments] | None = None) -> Tables:
+    """The tables under the names that users see. Two sides are compared with the `find_slug_places` of both."""
+    names = name_slugs(tables, find_slug_places(tables) if places is None else places)
     if names.height:
         tables = {
-            name: TABLES[name].combine([renamed(table, names)]) if "endpoint" in table.columns else table
+            name: TABLES[name].combine([rename_endpoints(table, names)]) if "endpoint" in table.columns else table
             for name, table in tables.items()
         }
-    return without_noise(tables)
+    return fold_noise(tables)
 
 
-def notes(tables: Tables) -> Iterator[str]:
-    names = slug_names(tables, slug_places(tables))
+def write_notes(tables: Tables) -> Iterator[str]:
+    names = name_slugs(tables, find_slug_places(tables))
     if names.height:
         yield (
             f"Names in {units.counted(names.height, 'path')} are folded into {slugs.SLUG}, as in "
             f"{names['shown'][0]}. To keep a path apart, name it with --group."
         )
-    if as_shown(tables)["span"]["folded"][0]:
+    if fold_for_display(tables)["span"]["folded"][0]:
         yield f"Rare and never-served paths are folded into `/prefix/*` and `{OTHER}`. Name them with --group."

@@ -16,7 +16,7 @@ _TEMPLATES_OF_ACTION = 10
 _PER_REQUEST = ("db_mean_s", "view_mean_s", "gc_mean_s", "queries_per_request", "allocations_per_request")
 
 
-def details_of(requests: pl.DataFrame) -> Tables:
+def reduce_details(requests: pl.DataFrame) -> Tables:
     """One batch's part of the tables of details."""
     numbered = requests.lazy().with_row_index("request")
     plans = {}
@@ -59,7 +59,7 @@ def bound_details(tables: Tables) -> Tables:
     return result
 
 
-def figures(endpoints: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+def compute_figures(endpoints: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     """The sums and means of what the application logged. One that no request logged is unknown."""
     sums = [sum_known(name) for name in ("count", *LOGGED, *(f"{name}_known" for name in LOGGED))]
 
@@ -84,7 +84,7 @@ def figures(endpoints: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     )
 
 
-def queries(tables: Tables) -> pl.DataFrame:
+def list_queries(tables: Tables) -> pl.DataFrame:
     """Costliest first. `repeats_per_request` is the mean among the requests that ran the statement."""
     rows = tables["queries"].sort("us", "count", descending=True, maintain_order=True)
     return rows.select(
@@ -101,7 +101,7 @@ def queries(tables: Tables) -> pl.DataFrame:
     )
 
 
-def templates(tables: Tables) -> pl.DataFrame:
+def list_templates(tables: Tables) -> pl.DataFrame:
     """The slowest of each action. `mean_s` is for one request that rendered it, however many times."""
     rows = tables["templates"].sort("us", descending=True, maintain_order=True)
     return rows.filter(pl.int_range(pl.len()).over(KEY) < _TEMPLATES_OF_ACTION).select(
@@ -114,7 +114,7 @@ def templates(tables: Tables) -> pl.DataFrame:
     )
 
 
-def has(tables: Tables, name: str) -> bool:
+def has_rows(tables: Tables, name: str) -> bool:
     return name in tables and not tables[name].is_empty()
 
 
@@ -122,16 +122,16 @@ def is_logged(tables: Tables, *names: str) -> bool:
     return any(tables["endpoints"][f"{name}_known"].sum() for name in names)
 
 
-def extras(summary: Summary, rows: pl.DataFrame) -> list[Extra]:
+def build_extras(summary: Summary, rows: pl.DataFrame) -> list[Extra]:
     found = []
     shown: tuple[str, ...] = (*KEY, "mean_s", *_PER_REQUEST)
     if is_logged(summary.tables, *OF_APPLICATION):
         found.append(Extra("per_request", "The mean request of each action", rows.select(shown), shown))
-    if has(summary.tables, "templates"):
+    if has_rows(summary.tables, "templates"):
         title = "The slowest templates (each includes its queries and the templates within it)"
         shown = ("endpoint", "template", "renders", "total_s", "mean_s")
-        found.append(Extra("templates", title, templates(summary.tables), shown))
-    if has(summary.tables, "queries"):
+        found.append(Extra("templates", title, list_templates(summary.tables), shown))
+    if has_rows(summary.tables, "queries"):
         shown = ("endpoint", "shape", "count", "total_s", "most_in_request", "caller")
-        found.append(Extra("queries", "The costliest queries", queries(summary.tables), shown))
+        found.append(Extra("queries", "The costliest queries", list_queries(summary.tables), shown))
     return found

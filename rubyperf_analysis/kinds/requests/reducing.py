@@ -16,14 +16,14 @@ from rubyperf_analysis.kinds.requests.tables import (
     JOB,
     KEY,
     TABLES,
+    add_status,
     count_unfinished,
     keep_counted_columns,
     keep_finished,
-    tables_of,
-    with_status,
+    reduce_batch,
 )
 from rubyperf_analysis.kinds.selecting import Window
-from rubyperf_analysis.source.ahead import ahead, side_by_side
+from rubyperf_analysis.source.ahead import map_in_threads, run_ahead
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
 
@@ -39,7 +39,7 @@ def prepare_batches(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterat
     """Keep the chosen time, name each request's endpoint, and say which of its times stands for it."""
     endpoints = Endpoints(reading.options.group)
     window = Window(reading)
-    for batch in ahead(batches):
+    for batch in run_ahead(batches):
         instant = pl.col("time").cast(pl.Int64) if "time" in batch.columns else pl.lit(None, pl.Int64)
         times = [name for name in ("request_s", "upstream_s") if name in batch.columns]
         latency = pl.coalesce(times) if times else pl.lit(None, pl.Float64)
@@ -49,8 +49,8 @@ def prepare_batches(batches: Iterator[pl.DataFrame], reading: Reading) -> Iterat
 
 def _fold_slugs(batch: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     keys = batch.select(pl.col(KEY).cast(pl.String)).unique().filter(~pl.col("endpoint").is_in(list(options.group)))
-    shown = pl.Series(slugs.all_folded(tuple(keys.rows()), options.slug_places), dtype=pl.String)
-    return folding.renamed(batch.cast({"endpoint": pl.String}), keys.with_columns(shown=shown))
+    shown = pl.Series(slugs.fold_endpoints(tuple(keys.rows()), options.slug_places), dtype=pl.String)
+    return folding.rename_endpoints(batch.cast({"endpoint": pl.String}), keys.with_columns(shown=shown))
 
 
 def _add_endpoints(batch: pl.DataFrame, endpoints: Endpoints) -> pl.DataFrame:
@@ -80,16 +80,16 @@ def reduce(batches: Iterator[pl.DataFrame], reading: Reading) -> Tables:
     def take_details(whole: pl.DataFrame) -> pl.DataFrame:
         if "finished" in whole.columns:
             pending["unfinished"].append(count_unfinished(whole))
-        batch = with_status(keep_finished(whole))
+        batch = add_status(keep_finished(whole))
         if reading.options.keeps_sample:
             sampler.add(batch)
-        for name, table in inside.details_of(batch).items():
+        for name, table in inside.reduce_details(batch).items():
             pending[name].append(table)
         return keep_counted_columns(batch)
 
     with contextlib.ExitStack() as stack:
-        for batch in _join_batches(map(take_details, ahead(batches))):
-            for name, table in tables_of(batch, bin_s if reading.options.keeps_trend else None).items():
+        for batch in _join_batches(map(take_details, run_ahead(batches))):
+            for name, table in reduce_batch(batch, bin_s if reading.options.keeps_trend else None).items():
                 pending[name].append(table)
             if not _is_crowded(pending):
                 continue
@@ -137,7 +137,7 @@ def _is_crowded(pending: dict[str, list[pl.DataFrame]]) -> bool:
 
 def _add_pending(pending: dict[str, list[pl.DataFrame]], *, ordered: bool = False) -> Tables:
     largest_first = sorted(pending, key=lambda name: -sum(part.height for part in pending[name]))
-    tables = side_by_side(lambda name: _add_parts(name, pending[name], ordered=ordered), iter(largest_first))
+    tables = map_in_threads(lambda name: _add_parts(name, pending[name], ordered=ordered), iter(largest_first))
     return dict.fromkeys(pending, pl.DataFrame()) | dict(zip(largest_first, tables, strict=True))
 
 
@@ -158,7 +158,7 @@ def _add_zero_counters(table: pl.DataFrame, spec: Table) -> pl.DataFrame:
 
 
 def _spill_rare_endpoints(tables: Tables, path: Path, reading: Reading) -> Tables:
-    kept = folding.busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4)
+    kept = folding.find_busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4)
     left = dict(tables)
     for name in _SPILLED:
         try:
@@ -172,16 +172,16 @@ def _spill_rare_endpoints(tables: Tables, path: Path, reading: Reading) -> Table
 
 
 def _add_spills(tables: Tables, spills: list[Path]) -> Tables:
-    kept = folding.busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4)
-    prefixes = folding.families(pl.read_ipc(spills[-1].with_suffix(".endpoints"), columns=list(KEY)))
+    kept = folding.find_busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4)
+    prefixes = folding.find_common_prefixes(pl.read_ipc(spills[-1].with_suffix(".endpoints"), columns=list(KEY)))
     whole = tables | {
-        name: _add_parts(name, [folding.fold(table, kept, prefixes)])
+        name: _add_parts(name, [folding.fold_table(table, kept, prefixes)])
         for name, table in tables.items()
         if name not in ("trend", "span")
     }
     for name in _SPILLED:
         for group in (spills[at : at + _SPILLS_AT_ONCE] for at in range(0, len(spills), _SPILLS_AT_ONCE)):
-            parts = (folding.fold(pl.read_ipc(spill.with_suffix(f".{name}")), kept, prefixes) for spill in group)
+            parts = (folding.fold_table(pl.read_ipc(spill.with_suffix(f".{name}")), kept, prefixes) for spill in group)
             whole[name] = _add_parts(name, [whole[name], *parts], ordered=group[-1] == spills[-1])
     return whole | {
         "trend": tables["trend"].join(kept, on=KEY, how="semi", maintain_order="left"),
@@ -207,7 +207,9 @@ def _coarsen_trend(tables: Tables) -> Tables:
 
 def _bound_tables(tables: Tables) -> Tables:
     if tables["endpoints"].height > folding.MOST_ENDPOINTS:
-        tables = folding.keeping(tables, folding.busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4))
+        tables = folding.fold_all_but(
+            tables, folding.find_busiest(tables["endpoints"], folding.MOST_ENDPOINTS * 3 // 4)
+        )
     if "sampled" in tables:
         tables = tables | {"sampled": tables["sampled"].head(SAMPLED)}
     return _coarsen_trend(inside.bound_details(tables))

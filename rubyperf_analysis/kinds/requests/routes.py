@@ -21,16 +21,16 @@ _FORMAT = r"\.[a-z_]{2,12}$"
 _COUNT = pl.col("count")
 
 
-def route_table(seen: pl.DataFrame) -> pl.DataFrame:
+def build_route_table(seen: pl.DataFrame) -> pl.DataFrame:
     """From each `method`, `route` and `action` with its `count` and `answered`, to a row for each method and route.
 
     It has `shown` (with slugs folded), `usual_action`, and for each slot the field's `name` and its segment, `at`.
     """
     seen = seen.drop_nulls("route").with_columns(pl.col("action").replace([UNKNOWN_ACTION, ROUTED_REDIRECT], None))
     answered = seen.filter(pl.col("answered") > 0).top_k(MOST_ENDPOINTS, by=["answered", "route", "method"])
-    places = _add_places_of_actions(slugs.places_in(frozenset(answered.select("method", "route").rows())), answered)
+    places = _add_places_of_actions(slugs.find_places(frozenset(answered.select("method", "route").rows())), answered)
     routes = seen.group_by("method", "route").agg(pl.col("count", "answered").sum())
-    shown = slugs.all_folded(tuple(routes.select("method", "route").rows()), places) if places else routes["route"]
+    shown = slugs.fold_endpoints(tuple(routes.select("method", "route").rows()), places) if places else routes["route"]
     routes = routes.with_columns(shown=pl.Series(shown, dtype=pl.String))
     actions = seen.drop_nulls("action").join(routes.select("method", "route", "shown"), on=["method", "route"])
     actions = actions.group_by("method", "shown", usual_action="action").agg(_COUNT.sum())
@@ -42,7 +42,10 @@ def route_table(seen: pl.DataFrame) -> pl.DataFrame:
 def _add_places_of_actions(places: frozenset[slugs.Segments], seen: pl.DataFrame) -> frozenset[slugs.Segments]:
     """Where paths of one action differ in one word, that word is a name, however few such words there are."""
     paths = seen.drop_nulls("action").filter(pl.len().over("action") > 1).select("action", "method", "route").rows()
-    while found := _find_differing_words((action, slugs.folded((*key,), places)) for action, *key in paths) - places:
+    while (
+        found := _find_differing_words((action, slugs.fold_endpoint((*key,), places)) for action, *key in paths)
+        - places
+    ):
         places |= found
     return places
 
@@ -85,16 +88,16 @@ def _name_slots(routes: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def folded_value(slot: int) -> pl.Expr:
-    """Of a `path` that has been joined to its row of `route_table`."""
+def extract_slot(slot: int) -> pl.Expr:
+    """Of a `path` that has been joined to its row of `build_route_table`."""
     word = pl.col("path").str.split("/").list.get(pl.col(f"at{slot}"), null_on_oob=True)
     return word.str.replace(r"\.(?:json|html?|xml|csv|pdf|txt|rss|atom|ics|js|png|jpe?g|gif|turbo_stream)$", "")
 
 
-def answers_to(wanted: str, keys: pl.DataFrame) -> pl.Series:
+def match_endpoint(wanted: str, keys: pl.DataFrame) -> pl.Series:
     """Which of these methods and endpoints a user means. A `:slug` that they spell out folds any name in its place."""
-    if places := slugs.places_of(wanted):
+    if places := slugs.read_places(wanted):
         distinct = keys.unique().drop_nulls()
-        shown = pl.Series([slugs.folded(key, places) for key in distinct.rows()], dtype=pl.String)
-        keys = folding.renamed(keys, distinct.with_columns(shown=shown))
+        shown = pl.Series([slugs.fold_endpoint(key, places) for key in distinct.rows()], dtype=pl.String)
+        keys = folding.rename_endpoints(keys, distinct.with_columns(shown=shown))
     return keys.select(is_named(wanted).fill_null(False)).to_series()

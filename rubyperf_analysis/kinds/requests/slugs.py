@@ -45,18 +45,18 @@ _FILE = Regex(r"\.(?:css|m?js|map|png|jpe?g|gif|svg|webp|avif|ico|woff2?|ttf|otf
 
 
 @lru_cache(maxsize=8)
-def places_in(endpoints: frozenset[tuple[str, str]]) -> frozenset[Segments]:
+def find_places(endpoints: frozenset[tuple[str, str]]) -> frozenset[Segments]:
     """The folded beginnings of paths after which names stand, from the methods and endpoints that were answered."""
     paths = {_split_path(endpoint) for method, endpoint in endpoints if endpoint.startswith("/") and method != "POST"}
     return frozenset(_find_places((), paths))
 
 
 @lru_cache(maxsize=2)
-def all_folded(keys: tuple[tuple[str, ...], ...], places: frozenset[Segments]) -> list[str]:
-    return [folded(key, places) for key in keys]
+def fold_endpoints(keys: tuple[tuple[str, ...], ...], places: frozenset[Segments]) -> list[str]:
+    return [fold_endpoint(key, places) for key in keys]
 
 
-def folded(key: tuple[str, ...], places: Collection[Segments]) -> str:
+def fold_endpoint(key: tuple[str, ...], places: Collection[Segments]) -> str:
     method, endpoint = key
     if not endpoint.startswith("/"):
         return endpoint
@@ -70,7 +70,7 @@ def folded(key: tuple[str, ...], places: Collection[Segments]) -> str:
     return "/" + "/".join(shown) + endpoint[len("/".join(segments)) + 1 :]
 
 
-def places_of(endpoint: str) -> set[Segments]:
+def read_places(endpoint: str) -> set[Segments]:
     """The places that a folded endpoint spells out."""
     segments = _split_path(endpoint)
     return {segments[:index] for index, word in enumerate(segments) if word == SLUG}

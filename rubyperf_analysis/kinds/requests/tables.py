@@ -123,7 +123,7 @@ def count_unfinished(requests: pl.DataFrame) -> pl.DataFrame:
     return requests.filter(~pl.col("finished")).group_by(KEY).agg(pl.col("overdue").sum(), count=pl.len())
 
 
-def with_status(requests: pl.DataFrame) -> pl.DataFrame:
+def add_status(requests: pl.DataFrame) -> pl.DataFrame:
     """Add the `status` and `failed` that `OUTCOME` needs. `no_status` is true where it is unknown if one failed."""
     has = set(requests.columns)
     status = pl.col("status") if "status" in has else pl.lit(None, pl.Int16)
@@ -132,7 +132,7 @@ def with_status(requests: pl.DataFrame) -> pl.DataFrame:
 
 
 def keep_counted_columns(requests: pl.DataFrame) -> pl.DataFrame:
-    """Those that `tables_of` may need. Text becomes categories, since a piece of a line keeps all lines in memory."""
+    """For `reduce_batch`. Text becomes categories, since a piece of a line keeps all lines in memory."""
     texts = [name for name in (*KEY, *_COUNTED_TEXTS) if name in requests.columns]
     figures = requests.select(pl.selectors.numeric() | pl.selectors.boolean() | pl.selectors.temporal())
     return figures.hstack(
@@ -140,8 +140,8 @@ def keep_counted_columns(requests: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def tables_of(requests: pl.DataFrame, bin_s: int | None) -> Tables:
-    """Reduce one batch. It needs `method`, `endpoint`, `static`, `latency_s`, and what `with_status` adds.
+def reduce_batch(requests: pl.DataFrame, bin_s: int | None) -> Tables:
+    """Reduce one batch. It needs `method`, `endpoint`, `static`, `latency_s`, and what `add_status` adds.
 
     `endpoints` lacks the counters that the log's fields cannot raise. Without `bin_s` there is no trend.
     """

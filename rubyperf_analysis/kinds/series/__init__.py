@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals, combine_tables, conform, once_per_summary
-from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, Metric, first_known
+from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, Metric, choose_first_known
 from rubyperf_analysis.kinds.series import reducing, tables
 from rubyperf_analysis.kinds.series.commands import find_role as find_role
 from rubyperf_analysis.kinds.series.commands import is_ruby as is_ruby
@@ -384,7 +384,7 @@ KIND = Kind(
         judged={"cpu_system_share": 0.1, "cpu_steal_share": 0.1, "rss_max_bytes": 100e6, "saturated_share": 0.25},
     ),
     metric=_describe_metric,
-    headline=Headline(first_known(_compute_totals, "rss_max_bytes")),
+    headline=Headline(choose_first_known(_compute_totals, "rss_max_bytes")),
     names=(
         pl.col("pid").cast(pl.String),
         pl.col("command").fill_null(""),

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Reader, Summary, Tables, conform
-from rubyperf_analysis.kinds.selecting import Window, of_process
+from rubyperf_analysis.kinds.selecting import Window, select_process
 from rubyperf_analysis.kinds.series import commands
 from rubyperf_analysis.kinds.series.growth import measure_growth
 from rubyperf_analysis.kinds.series.tables import COLUMNS, DAY_S, METRICS, QUEUE_FIGURES, TABLES, coarsen_steps
@@ -36,7 +36,7 @@ def select(read: Reader, reading: Reading) -> Iterator[pl.DataFrame]:
             batch = batch.filter(pl.col("clock_s").is_between(since, until, closed="left"))
         else:
             batch = window.within(batch, (pl.col("clock_s") * 1e6).cast(pl.Int64), dated=False)
-        yield of_process(batch, reading)
+        yield select_process(batch, reading)
 
 
 def _convert_to_clock(moment: datetime | float | None, default: float, start: datetime | None, start_s: float) -> float:

@@ -25,8 +25,8 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from rubyperf_analysis.kinds.base import Extra, Summary, Totals, sum_known
-from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, first_known
-from rubyperf_analysis.kinds.selecting import plain_thread_name
+from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, choose_first_known
+from rubyperf_analysis.kinds.selecting import strip_thread_name
 from rubyperf_analysis.kinds.timeline import reducing
 from rubyperf_analysis.kinds.timeline.contention import add_main_holders
 from rubyperf_analysis.kinds.timeline.tables import STATE, STATES, TABLES, cut_for_saving, merge, to_seconds
@@ -34,7 +34,7 @@ from rubyperf_analysis.kinds.timeline.tables import STATE, STATES, TABLES, cut_f
 __all__ = ["KIND", "STATE", "STATES", "GcTime", "add_main_holders", "measure_gc"]
 
 _TID = pl.col("tid").cast(pl.String)
-_ROW_NAMES = (plain_thread_name(pl.col("thread_name")).fill_null(_TID), pl.col("thread_name"), _TID)
+_ROW_NAMES = (strip_thread_name(pl.col("thread_name")).fill_null(_TID), pl.col("thread_name"), _TID)
 _WAIT_COLUMNS = ("waits", "wait_p50_s", "wait_p99_s", "wait_max_s")
 _GC_UNKNOWN = "This trace does not log GC, so its GC time is unknown, and is counted as running."
 
@@ -173,7 +173,7 @@ KIND = Kind(
     size=lambda summary: summary.tables["threads"].height,
     select=reducing.select,
     by_file=FileView(("threads", "duration_s", "running_s", "wants_gvl_s", "gc_s"), {"wants_gvl_s": 0.1, "gc_s": 0.1}),
-    headline=Headline(first_known(_compute_totals, "wants_gvl_s"), shortest_limit_s=0.1),
+    headline=Headline(choose_first_known(_compute_totals, "wants_gvl_s"), shortest_limit_s=0.1),
     names=_ROW_NAMES,
     budget_totals=lambda summary: {"gc_share": gc.share if (gc := measure_gc(summary)) else None},
     drivers={"gc_share": "gc_s"},

@@ -7,7 +7,7 @@ import pytest
 
 from rubyperf_analysis.common.errors import CaptureError
 from rubyperf_analysis.formats import list_formats
-from rubyperf_analysis.formats.detect import format_named
+from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Reading
 from rubyperf_analysis.source.stream import Head, Source
@@ -46,7 +46,7 @@ def test_a_paste_gives_the_same_as_the_file(capture):
 
 @pytest.mark.parametrize("capture", [each for each in READABLE if each.stat().st_size < 2000], ids=short_name)
 def test_a_cut_file_gives_no_figure_that_the_whole_one_lacks(capture):
-    format = format_named(summary_of(capture)["format"])
+    format = get_format(summary_of(capture)["format"])
 
     def figures(data):
         (batch,) = format.read(Reading(Source("cut", io.BytesIO(data)), ReadOptions()))
