@@ -51,7 +51,7 @@ class Incident(Displayed):
 
     @property
     def sentence(self) -> str:
-        return sentences.write_headline(self._explanation)
+        return sentences.write_headline(self._explanation).text
 
     @property
     def summary(self) -> str:

@@ -34,6 +34,14 @@ REMEDY = (
 ALERT = "one host's median request time, or its error rate, is twice that of the others for five minutes"
 _SERVER_OUTPUT = "Add nginx's error log, and what the server printed on that host."
 _HOST = pl.col("host")
+EARLIER_SLACK = 0.9
+"""The host's earlier ratio to the others is itself measured with noise."""
+FEWEST_SURE_ACTIONS = 3
+"""With fewer, one slow request can pass for a slow host."""
+USUAL_FAILURE_RATE = 0.005
+"""Assumed where the other hosts never fail, so that one failure is no infinite ratio."""
+SILENT_SHARE = 0.2
+"""A host that serves under this share of its usual part has stopped. It may still finish a few requests."""
 
 
 def _compare_host(rows: pl.DataFrame, host: str, part: str) -> pl.DataFrame:
@@ -60,7 +68,7 @@ def _claim_slow(case: "Case", host: str, inside: pl.DataFrame) -> Claim | None:
         return None
     ratio = median_of(ratios["usual"]) or 0
     earlier = median_of(_compare_host(case.reference, host, "inside_s" if is_inside else "latency_s")["usual"])
-    if ratio < LEAST_RATIO * 0.9 * (earlier or 1):
+    if ratio < LEAST_RATIO * EARLIER_SLACK * (earlier or 1):
         return None
     slower = int((ratios["low"] >= SLOWER_ACTION_RATIO).sum())
     others = list_names(sorted(set(case.rows["host"].drop_nulls().unique()) - {host}))
@@ -77,7 +85,7 @@ def _claim_slow(case: "Case", host: str, inside: pl.DataFrame) -> Claim | None:
         doubt = Doubt("The other hosts are slower too, so it may only be hit hardest.", HOST_METRICS)
     elif not case.knows_queue and ratio < 2 * LEAST_RATIO:
         doubt = Doubt("A queue that happened to build there would look the same.", RAILS_LOG)
-    elif ratios.height < 3 or ratios["count"].sum() < 2 * FEWEST_REQUESTS:
+    elif ratios.height < FEWEST_SURE_ACTIONS or ratios["count"].sum() < 2 * FEWEST_REQUESTS:
         doubt = Doubt("So few requests may have been slowed by one of them.", HOST_METRICS)
     parts = ", ".join(
         f"{words} {format_ratio(usual)}"
@@ -106,7 +114,7 @@ def _claim_failing(case: "Case", host: str) -> Claim | None:
         return None
     count, rate = case.rows.select(is_own.sum(), IS_FAILURE.filter(~is_own).mean().fill_null(0)).row(0)
     usual = case.reference.select(IS_FAILURE.filter(is_own).mean()).item() or 0
-    if failed.height / count < FAILING_RATIO * max(rate, usual, 0.005):
+    if failed.height / count < FAILING_RATIO * max(rate, usual, USUAL_FAILURE_RATE):
         return None
     status, error = (find_commonest(failed, column) for column in ("status", "error"))
     how = f"most with status {status}{f' and {error}' if error else ''}"
@@ -126,10 +134,10 @@ def _claim_absent(case: "Case") -> Iterator[Claim]:
     doubt = None if is_long else Doubt("A restart would look the same.", _SERVER_OUTPUT)
     for host in sorted(was) if len(was) >= 2 and now else ():
         count, due = now.get(host, 0), was[host] / case.reference.height * case.rows.height
-        if due >= FEWEST_REQUESTS and count <= due / 5:
+        if due >= FEWEST_REQUESTS and count <= SILENT_SHARE * due:
             subject, title = Subject("host", host), f"{host} stopped answering"
             evidence = [
-                f"It served {count:,} requests, where {due:,.0f} were due.",
+                f"It served {count:,} requests, where about {due:,.0f} were expected.",
                 f"{harmed:,} failed or were sent again.",
             ]
             yield Claim(subject, Stage.SLICE, title, evidence, is_shown=True, follows_load=True, doubt=doubt)

@@ -43,6 +43,12 @@ REMEDY = (
 ALERT = "a host has over 10% steal time, or more than two tasks ready for each CPU, for five minutes"
 _COST = "Everything takes longer, by the time that it spends waiting to run."
 _WHO_WAITED = Doubt("This does not show who was kept waiting.", HOST_METRICS)
+SLOWER_RUBY = 1.5
+"""Where time in Ruby rose this much too, more of the added time must be the database's to blame it."""
+NEARLY_FULL_SHARE = 0.8
+"""On a host with more idle time than this leaves, other programs need not have kept Ruby waiting."""
+FILLING_TRAFFIC = 1.5
+"""This many times the usual traffic may fill the host by itself."""
 
 
 class _Starvation(NamedTuple):
@@ -102,11 +108,11 @@ def _judge_processes(now: "Machine", was: "Machine | None") -> _Starvation | Non
     if was is None or not now.ruby_cores or (now.other_cores or 0) < (was.other_cores or 0) + OTHER_CORES:
         return None
     cores = f"{now.other_cores:.1f} cores, up from {was.other_cores or 0:.1f}"
-    others = f"Other programs, above all {now.busiest_other}, used {cores}."
+    others = f"Other programs, mainly {now.busiest_other}, used {cores}."
     waited = now.ruby_wait_cores or 0
     if waited >= WAIT_RATIO * now.ruby_cores:
         return _Starvation(f"{others} Ruby waited {waited / now.ruby_cores:.1f} s for each second that it ran.", 0.5)
-    return _Starvation(others, 0.5, _WHO_WAITED) if (now.busy_share or 1) >= 0.8 else None
+    return _Starvation(others, 0.5, _WHO_WAITED) if (now.busy_share or 1) >= NEARLY_FULL_SHARE else None
 
 
 def _claim(machine: "Machine", starved: _Starvation) -> Claim:
@@ -149,14 +155,14 @@ def _claim_requests(case: "Case", machine: "Machine", starved: _Starvation) -> I
     if (ratio := measure_slowness(own)) < LEAST_SLOWDOWN:
         return
     is_local = has_requests and measure_slowness(case.rows.filter(~on_host)) < ratio**0.5
-    evidence = [starved.evidence, f"The usual request there takes {format_ratio(ratio)} as long."]
+    evidence = [starved.evidence, f"The median request there takes {format_ratio(ratio)} as long."]
     claim = replace(_claim(machine, starved), evidence=evidence, rows=on_host if is_local else pl.lit(True))
     # A host is also busy when one action, or the database, keeps it so. Starving slows everything alike.
     lead = next(iter(case.slowdowns), None)
     in_ruby = case.usual_ratio("ruby_s") or 1
-    is_in_database = share_in_database(own) >= (DB_SHARE_BESIDE_RUBY if in_ruby >= 1.5 else DB_SHARE)
+    is_in_database = share_in_database(own) >= (DB_SHARE_BESIDE_RUBY if in_ruby >= SLOWER_RUBY else DB_SHARE)
     is_uneven = bool(lead and lead.ratio >= ACTION_RATIO and lead.total_s >= ACTION_SHARE * case.inside_s)
-    if is_uneven or is_in_database or ((case.traffic or 0) >= 1.5 and starved.doubt):
+    if is_uneven or is_in_database or ((case.traffic or 0) >= FILLING_TRAFFIC and starved.doubt):
         doubt = Doubt("The service's own added work may be what fills the host.", HOST_METRICS)
         claim = replace(claim, stage=Stage.CAPACITY, is_shown=False, doubt=doubt)
     yield claim

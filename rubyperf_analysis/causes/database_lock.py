@@ -130,7 +130,7 @@ def _claim_waits(case: "Case", waits: pl.DataFrame, sign: str, doubt: Doubt | No
         _write_title(table),
         [
             f"{units.counted(waits.height, 'statement')} waited for up to {longest}"
-            + (f", above all {quote_statement(query)}." if query else "."),
+            + (f", most often {quote_statement(query)}." if query else "."),
             sign,
             _describe_holder(waits, case.now.database_events),
             f"That held up {list_names(names)}." if names else "",
@@ -219,8 +219,8 @@ def _detect_in_database(summary: Summary) -> Detection:
         return None
     query, table, holder = next(iter(locks.select("query", "table", "holder_query").rows()), (None, None, None))
     query = query or find_commonest(blocked, "query")
-    most = f", above all of {quote_statement(query)}" if query else ""
-    evidence = f"{units.counted(count, 'wait')} were logged{most}."
+    most = f", most often of {quote_statement(query)}" if query else ""
+    evidence = f"{units.counted(count, 'wait')} {'was' if count == 1 else 'were'} seen{most}."
     evidence += f" The holder ran {quote_statement(holder)}." if holder else ""
     title, cost = _write_title(table), f"{units.duration(waited_s)} of waiting."
     return Finding(ID, "confirmed", title, evidence, cost, REMEDY, waited_s / logged_s, subject=table or "")

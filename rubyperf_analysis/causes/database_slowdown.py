@@ -42,6 +42,12 @@ REMEDY = (
 ALERT = "the median database time of a request is twice its usual for five minutes"
 _TITLE = "The database answers every action more slowly"
 _DATABASE = Subject("service", "the database")
+UNEVEN_RATIO = 1.5
+"""Of the time added to the heaviest third of the actions, over that added to the lightest third."""
+LEAST_EXCESS_SHARE = 0.2
+"""Slower statements that make less of the requests' added time than this do not explain it."""
+FEW_ACTIONS_SHARE = 1 / 3
+"""A slow database slows most actions, so this few rule it out."""
 
 
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
@@ -57,7 +63,7 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
         yield _claim_actions(case, db, slower.height, ruby)
     elif claim := _claim_totals(case):
         yield claim
-    elif db.height >= FEWEST_ACTIONS and slower.height <= db.height / 3:
+    elif db.height >= FEWEST_ACTIONS and slower.height <= FEW_ACTIONS_SHARE * db.height:
         steady = db.height - slower.height
         yield Dismissal(f"In {steady} of {db.height} actions, database time rose no more than the rest.")
 
@@ -99,7 +105,7 @@ def _claim_foreign_load(case: "Case") -> Claim | None:
         Subject("statement", row["query"]),
         Stage.ORIGIN,
         f"The database is loaded by {who}",
-        [f"Its {ran}, above all {quote_statement(row['query'])}.", _describe_rise(case)],
+        [f"Its {ran}, mainly {quote_statement(row['query'])}.", _describe_rise(case)],
         case.sources("queries"),
         parts=INSIDE,
         is_shown=is_sure,
@@ -113,7 +119,7 @@ def _claim_actions(case: "Case", db: pl.DataFrame, slower: int, ruby: float) -> 
     third = max(db.height // 3, 1)
     added = db.sort("was").select(pl.col("now") - pl.col("was")).to_series()
     # One slow statement that every request runs adds the same to each. Load and distance cost the heavy ones more.
-    is_uneven = float(added.tail(third).sum()) >= 1.5 * float(added.head(third).sum())
+    is_uneven = float(added.tail(third).sum()) >= UNEVEN_RATIO * float(added.head(third).sum())
     doubt = None
     if not is_uneven:
         doubt = Doubt("One slow statement that every request runs would look the same.", STATEMENT_COUNTS)
@@ -143,7 +149,7 @@ def _compare_totals(case: "Case") -> float | None:
 
 def _claim_totals(case: "Case") -> Claim | None:
     ratio = 0 if case.knows_database else _compare_totals(case) or 0
-    if ratio < SURE_RATIO or case.statements["added_s"].sum() < case.excess_s / 5:
+    if ratio < SURE_RATIO or case.statements["added_s"].sum() < LEAST_EXCESS_SHARE * case.excess_s:
         return None
     evidence = [f"By the database's own count, the usual statement takes {format_ratio(ratio)} as long as it did."]
     sources, doubt = case.sources("queries"), Doubt("A host that is slower as a whole would look the same.", RAILS_LOG)

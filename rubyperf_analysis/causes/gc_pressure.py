@@ -27,6 +27,10 @@ MIN_HELD_S, MIN_PAUSES = 0.1, 3
 """In a shorter timeline, or with fewer pauses, one major collection would make the share."""
 ADDED_SHARE, PROFILED_SHARE = 0.5, 0.25
 """Of an episode's added time: by the log, and by a pair of profiles, which miss samples during GC."""
+SURE_Z = 1.96
+"""The share's 95% interval must lie above the usual share, since few samples can stray that far."""
+LEADING_ACTION_SHARE = 1 / 3
+"""An action with this much of the added time is named. Collection slows all the others too."""
 _NEW_REMEDY = (
     "Look for a new call of `GC.start` or `ObjectSpace.each_object`, for changed `RUBY_GC_*` settings, and for data "
     "that the process now keeps, which makes each major collection longer."
@@ -82,7 +86,7 @@ def _detect_in_stacks(summary: Summary) -> Detection:
 
 def _make_finding(summary: Summary, gc: "kinds.profile.Portion") -> Finding:
     error = gc.share * math.sqrt((1 - min(gc.share, 1)) / gc.samples) if gc.samples else 0.0
-    is_sure = gc.share - 1.96 * error >= USUAL_SHARE
+    is_sure = gc.share - SURE_Z * error >= USUAL_SHARE
     phases = {name: profiles.self_share(summary, pl.col("name") == f"({name})") for name in ("marking", "sweeping")}
     by_phase = " and ".join(f"{units.percent(share)} {phase}" for phase, share in phases.items() if share)
     return Finding(
@@ -172,7 +176,11 @@ def _get_idle_gc_share(period: "Period | None") -> float | None:
 
 def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     if rise := describe_gc_rise(case):
-        lead = case.slowdowns[0] if case.slowdowns and case.slowdowns[0].total_s >= case.excess_s / 3 else None
+        lead = (
+            case.slowdowns[0]
+            if case.slowdowns and case.slowdowns[0].total_s >= LEADING_ACTION_SHARE * case.excess_s
+            else None
+        )
         yield Claim(
             Subject("action", lead.name) if lead else Subject("service"),
             Stage.SLICE,

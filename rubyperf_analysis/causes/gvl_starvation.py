@@ -43,6 +43,14 @@ JOB_DUTY = 0.5
 """A new job inside a web process runs for this much of the episode."""
 BUSY_CORES = 0.6
 """While it runs, its process uses this much of a CPU."""
+SLOWER_ITSELF = 3
+"""An action whose quickest requests take this many times as long has a fault of its own."""
+EARLY_RUNS_S = 10
+"""How long before an episode the action's first runs may lie."""
+IDLE_CORES = 1 / 3
+"""A process that uses less than this while the action runs is waiting, and holds no GVL."""
+LEAST_BUSY_CORES = 0.3
+"""Ordinary traffic takes up to this much, so less confirms nothing."""
 _MANY_STALLS, _STALLED_SHARE_OF_WAITING = 20, 0.5
 """A thread is IO-bound if it stalls this often, or if stalls are this much of its wait for the lock."""
 _BRIEF_LIFE_SHARE = 0.2
@@ -85,7 +93,7 @@ def _judge(tables: Tables) -> Detection:
         evidence=(
             f"{name[0].upper()}{name[1:]} woke up {units.counted(victim['count'], 'time')} behind a thread that ran "
             f"until it was preempted, and waited {format_ns(lost_ns / victim['count'])} each time. "
-            f"The timeslice seen is {format_ns(timeslice_ns)}. The main holder was {holder}, "
+            f"The timeslice appears to be {format_ns(timeslice_ns)}. The main holder was {holder}, "
             f"which ran for {format_ns(holder_ns)} of the trace's {format_ns(duration_ns)}.{others}"
         ),
         cost=(
@@ -120,13 +128,13 @@ def _find_hog(case: "Case") -> tuple[str, bool] | None:
     for name, now in case.actions_now.items():
         was = case.actions_before.get(name)
         is_more = was is None or now.count / case.rows.height >= MORE_OFTEN * was.count / case.reference.height
-        is_as_slow = was is None or now.low_s < 3 * was.low_s
+        is_as_slow = was is None or now.low_s < SLOWER_ITSELF * was.low_s
         is_large = now.count * now.mean_s >= HOG_SHARE * case.inside_s
         is_computing = now.median_s >= SHORTEST_HOG_S and now.means.get("db_s", 0) < now.mean_s / 2
         if is_more and is_large and is_as_slow and is_computing:
             # The episode is dated by its victims, so the first runs may lie just before it.
             earlier = case.reference.filter(endpoint=name)["at"]
-            is_new = case.now.span is not None and not (earlier < case.now.span[0] - 10).any()
+            is_new = case.now.span is not None and not (earlier < case.now.span[0] - EARLY_RUNS_S).any()
             found.append((now.count * now.mean_s, name, is_new))
     return max(found)[1:] if found else None
 
@@ -166,9 +174,9 @@ def _claim_hog(case: "Case", runs: pl.DataFrame, beside: "Neighbours | None", *,
     if beside is None or beside.count < FEWEST_BESIDE or not beside.are_delayed:
         return
     busiest, duty = case.now.readings.find_busiest(*RUBY_ROLES), beside.duty
-    if busiest and busiest[1] < duty / 3:
+    if busiest and busiest[1] < IDLE_CORES * duty:
         return
-    is_sure = bool(busiest and is_new and busiest[1] >= max(BUSY_CORES * duty, 0.3))
+    is_sure = bool(busiest and is_new and busiest[1] >= max(BUSY_CORES * duty, LEAST_BUSY_CORES))
     hog, mean_s = runs.select(pl.first("endpoint"), pl.mean("inside_s")).row(0)
     yield Claim(
         Subject("action", hog),
@@ -177,7 +185,7 @@ def _claim_hog(case: "Case", runs: pl.DataFrame, beside: "Neighbours | None", *,
         [
             f"It {'is new' if is_new else 'runs more often'}.",
             f"It ran {f'{runs.height:,} times, each' if runs.height > 1 else 'once,'} for {units.duration(mean_s)}.",
-            f"The usual {case.noun} beside it took {units.duration(beside.added_s)} longer than before.",
+            f"The median {case.noun} beside it took {units.duration(beside.added_s)} longer than before.",
             f"The process used {busiest[1]:.0%} of a CPU." if busiest else "",
         ],
         case.sources("series"),

@@ -32,6 +32,8 @@ LEAST_STEP, LEAST_STEP_US = 1000 * math.log(1.4), 3000
 """A step counts from this ratio. It must also matter on the clock, since logarithms make much of 1 ms becoming 2."""
 LEAST_SHARE = 0.02
 """Of the request time while it lasted."""
+_NEAR_BINS, _NEAR_SHARE = 5, 0.05
+"""Steps within this many bins, or this share of the log, are one. A rare endpoint is dated less exactly."""
 _BLOCKS = 4
 _MOST_SPLITS, _MOST_ENDPOINTS, _MOST_DESCRIBED = 3, 30, 4
 """Limits on work and on words."""
@@ -66,7 +68,8 @@ def _detect_in_log(summary: Summary) -> Detection:
         return None
     lead, width = min(steps, key=lambda step: (-step.extra_us, step.name)), summary.tables["span"]["bin_s"][0]
     first, last = lead.before["second"][0], lead.after["second"][-1]
-    together = [step for step in steps if abs(step.second - lead.second) <= max(5 * width, (last - first) / 20)]
+    near_s = max(_NEAR_BINS * width, _NEAR_SHARE * (last - first))
+    together = [step for step in steps if abs(step.second - lead.second) <= near_s]
     together.sort(key=lambda step: (-step.extra_us, step.name))
     extra_us = sum(step.extra_us for step in together)
     share = min(extra_us / float(trend.filter(pl.col("second").is_between(lead.second, last))["us"].sum()), 1.0)

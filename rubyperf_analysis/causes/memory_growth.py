@@ -40,6 +40,10 @@ _WARMING_UP = Doubt(
     "A process that is still warming up does that too.",
     f"Run `pidstat -r 10` for at least {SURE_S // 60} minutes under steady load.",
 )
+OWN_DB_SHARE = 0.25
+"""An action with this much of its added time in the database does more work, which a leak does not explain."""
+FEWEST_COMPARED = 5
+"""Requests of an action on each side. Allocations are the whole process's, so single requests mislead."""
 
 
 def _detect_in_readings(summary: Summary) -> Detection:
@@ -121,7 +125,7 @@ def _explain(case: "Case") -> Iterator[Claim]:
 
 def _is_slight(slowdown: "Slowdown") -> bool:
     """An action that does much more also makes the heap grow, until it fits."""
-    return slowdown.ratio < OWN_RATIO and not slowdown.growth and slowdown.share("db_s") < 0.25
+    return slowdown.ratio < OWN_RATIO and not slowdown.growth and slowdown.share("db_s") < OWN_DB_SHARE
 
 
 def _find_suspect(case: "Case") -> tuple[str | None, str]:
@@ -129,7 +133,7 @@ def _find_suspect(case: "Case") -> tuple[str | None, str]:
     rises = [
         (now.count * (now.allocations - was.allocations), name, was.allocations, now.allocations)
         for name, now in case.actions_now.items()
-        if (was := case.actions_before.get(name)) and min(was.count, now.count) >= 5
+        if (was := case.actions_before.get(name)) and min(was.count, now.count) >= FEWEST_COMPARED
         if now.allocations >= MORE_ALLOCATIONS * was.allocations > 0
     ]
     if not rises:

@@ -59,6 +59,10 @@ REMEDY = (
     "or a counter cache for a count. In tests, `strict_loading` then raises where a lazy load comes back."
 )
 _IS_SELECT = pl.col("query").str.starts_with("SELECT")
+MORE_OBJECTS, OBJECTS_IN_STEP = 1.5, 1 / 3
+"""Many queries build many objects: allocations rise by this ratio, and by this part of the ratio of the times."""
+ADDED_RUNS_EACH = 3
+"""For each slower request. A statement that runs only once or twice more is in no loop."""
 
 
 def _detect_in_log(summary: Summary) -> Detection:
@@ -79,7 +83,7 @@ def _make_finding(row: dict[str, Any]) -> Finding:
         confidence="confirmed",
         title=f"{row['endpoint']} runs the same query once for each row",
         evidence=f"A request runs {quote_statement(row['query'], row['caller'])}, {often}.",
-        cost=f"{units.percent(row['of_action'])} of the action's time in the database, and more in Ruby.",
+        cost=f"These queries take {units.percent(row['of_action'])} of the action's time, besides their cost in Ruby.",
         remedy=REMEDY,
         share=row["of_all"],
         subject=row["endpoint"],
@@ -154,7 +158,11 @@ def may_query_more(slowdown: "Slowdown") -> bool:
         return False
     was, now = slowdown.was.own_allocations, slowdown.now.own_allocations
     # Among busy threads each query also waits for the GVL, so nearly all of the time may look like the database's.
-    most = 1.0 if was and now and now / was >= max(1.5, slowdown.ratio / 3) else MOST_GUESSED_DB_SHARE
+    most = (
+        1.0
+        if was and now and now / was >= max(MORE_OBJECTS, OBJECTS_IN_STEP * slowdown.ratio)
+        else MOST_GUESSED_DB_SHARE
+    )
     return GUESSED_DB_SHARE <= slowdown.share("db_s") <= most and slowdown.has_more_database_time
 
 
@@ -166,7 +174,10 @@ def _claim_by_database(case: "Case") -> Claim | None:
     requests = sum(each.now.count for each in slower) or case.rows.height
     more = pl.col("count") - pl.col("was_count")
     repeated = case.statements.filter(
-        _IS_SELECT, ~pl.col("is_foreign"), pl.col("count") >= MORE_CALLS * pl.col("was_count"), more >= requests * 3
+        _IS_SELECT,
+        ~pl.col("is_foreign"),
+        pl.col("count") >= MORE_CALLS * pl.col("was_count"),
+        more >= ADDED_RUNS_EACH * requests,
     ).sort(-more, "query")
     added, cost_s = repeated.select(more.sum(), cost=(more * (pl.col("mean_s") + RUBY_PER_QUERY_S)).sum()).row(0)
     own_s = sum(each.total_s for each in slower) or sum_excess(case.rows, *INSIDE)
@@ -202,7 +213,7 @@ def _inspect(case: "Case") -> Iterator[Claim]:
         is_costly = queries >= MANY_QUERIES and db_s + queries * RUBY_PER_QUERY_S >= ADDED_SHARE * now.median_s
         if is_costly and case.now.statements.is_empty():
             figures = f"{queries:,.0f} queries, which take {units.duration(db_s)} of its {units.duration(now.median_s)}"
-            title, evidence = f"{name} seems to query once for each row", [f"The usual request makes {figures}."]
+            title, evidence = f"{name} seems to query once for each row", [f"The median request makes {figures}."]
             rows = pl.col("endpoint") == name
             doubt = Doubt("The log does not show whether they are the same query.", STATEMENT_COUNTS)
             yield Claim(Subject("action", name), Stage.WORK, title, evidence, rows=rows, parts=("db_s",), doubt=doubt)

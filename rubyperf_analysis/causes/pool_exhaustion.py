@@ -38,6 +38,10 @@ _ANY_LOCK = Doubt(
     "Any lock that all actions take would look the same.",
     "Log `ActiveRecord::Base.connection_pool.stat` each second, and read `waiting`.",
 )
+HOLDER_RATIO, HOLDER_ADDED_S = 4, 0.2
+"""When even an action's quickest requests are this much slower, it holds connections, and does not wait for them."""
+FEWEST_WAITING_ACTIONS = 3
+"""All actions share the pool, so one or two slow ones point elsewhere."""
 
 
 def _claim_errors(case: "Case", topic: Topic, title: str, remedy: str) -> Claim | None:
@@ -75,14 +79,21 @@ def _has_one_long_wait(case: "Case") -> bool:
     """An action whose every request waits long keeps its connection meanwhile, and so comes first."""
     lead = next(iter(case.slowdowns), None)
     others = case.usual_ratio("inside_s") or 1
-    return bool(lead and not lead.is_tail and lead.now.low_s > 4 * others * lead.was.low_s + 0.2 and others < 2)
+    return bool(
+        lead
+        and not lead.is_tail
+        and lead.now.low_s > HOLDER_RATIO * others * lead.was.low_s + HOLDER_ADDED_S
+        and others < 2
+    )
 
 
 def _claim_waiting(case: "Case") -> Claim | None:
     if case.was is None or share_of_excess(case.rows, ("app_s",), INSIDE) < APP_SHARE:
         return None
     high, low = (case.ratios("app_s", quantile, floor=0.01)["ratio"] for quantile in (0.8, 0.1))
-    if (waiting := (high >= 2).sum()) < max(ACTIONS_SHARE * high.len(), 3) or low[low.len() // 2] >= 2:
+    if (waiting := (high >= 2).sum()) < max(ACTIONS_SHARE * high.len(), FEWEST_WAITING_ACTIONS) or low[
+        low.len() // 2
+    ] >= 2:
         return None
     if any((case.usual_ratio(part, 0.5) or 1) > STEADY * max(case.drift, 1) for part in ("db_s", "view_s")):
         return None

@@ -41,6 +41,10 @@ REMEDY = (
 ALERT = "the mean time between the proxy and the action is above 100 ms for five minutes"
 _QUEUED = pl.col("queue_s").fill_null(0) + pl.col("outside_s").fill_null(0)
 _IS_MEASURED = pl.col("queue_s").is_not_null() | pl.col("outside_s").is_not_null()
+FEWEST_OF_ENDPOINT = 5
+"""Fewer requests may all have come while the queue was empty."""
+SHARED_WAIT_SHARE = 0.2
+"""A queue delays every endpoint by at least this share of the mean wait."""
 
 
 def _describe_times(waited_s: float, upstream_s: float) -> str:
@@ -139,8 +143,12 @@ def _find_doubt(case: "Case") -> Doubt | None:
     lucky, usual = case.rows.select(pl.col("queue_s").quantile(0.1), usual=pl.mean("queue_s")).row(0)
     # Middleware takes no longer for there being more requests, and a streamed body is of a few endpoints.
     is_overloaded = (case.traffic or 0) >= MORE_TRAFFIC
-    by_endpoint = case.rows.group_by("endpoint").agg(pl.mean("queue_s"), pl.len()).filter(pl.col("len") >= 5)["queue_s"]
-    if by_endpoint.len() and (by_endpoint >= usual / 5).mean() < 0.5:
+    by_endpoint = (
+        case.rows.group_by("endpoint")
+        .agg(pl.mean("queue_s"), pl.len())
+        .filter(pl.col("len") >= FEWEST_OF_ENDPOINT)["queue_s"]
+    )
+    if by_endpoint.len() and (by_endpoint >= SHARED_WAIT_SHARE * usual).mean() < 0.5:
         return Doubt("Only a few endpoints have that time, so it may go into a streamed body.", PUMA_STATS)
     is_sure = lucky < usual / 2 or is_overloaded or in_middleware is not None
     return None if is_sure else Doubt("Slow middleware would look the same.", PUMA_STATS)

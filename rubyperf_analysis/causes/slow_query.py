@@ -59,6 +59,16 @@ ONE_QUERY_SHARE, FEWEST_ACTIONS = 0.85, 3
 """With this much of the added time, it is no run of small queries. Fewer actions cannot show that the rest are well."""
 LONG_DB_S = 0.3
 """With no healthy time and no statement: an action whose usual request spends this long on a few queries."""
+LOCKED_SHARE = 1 / 3
+"""A statement that waits for locks for this share of its time is not slow by itself."""
+VISIBLE_RATIO = 1.5
+"""A smaller rise in database time is common between healthy runs, so it is neither told nor trusted."""
+HIGHEST_CALM_RATIO = 1.5
+"""However slow the machine, the database is not calm where other actions' time in it rose this far."""
+FEWEST_OTHER_STATEMENTS = 3
+"""The median rise of fewer says nothing of the database as a whole."""
+RARE_BEFORE_SHARE = 1 / 3
+"""A statement that was logged this much less often used to run under the log's threshold."""
 REMEDY = (
     "Run a plain `EXPLAIN` of the query, which does not run it, and look for a scan of a whole table. Add or restore "
     "the index that it needs, on PostgreSQL with `algorithm: :concurrently` so that writes go on. If the plan is good, "
@@ -70,7 +80,7 @@ _NO_PLAN = Doubt(
 _WRITES = r"^(?:POST|PUT|PATCH|DELETE) "
 _MEAN = pl.col("total_s") / pl.col("count")
 _SCANS = pl.col("rows_examined") >= SCAN_RATIO * pl.max_horizontal("rows_sent", "count")
-_WAITS = (pl.col("lock_s") >= pl.col("total_s") / 3) | (
+_WAITS = (pl.col("lock_s") >= LOCKED_SHARE * pl.col("total_s")) | (
     # MariaDB does not log the wait for a row, but a write of a few rows has no other reason to be slow.
     ~pl.col("query").str.starts_with("SELECT") & (pl.col("rows_examined") < SCAN_RATIO * pl.col("count"))
 )
@@ -132,7 +142,7 @@ def _write_title(row: dict[str, Any]) -> str:
 def _describe_statement(row: dict[str, Any]) -> str:
     runs, was = row["count"], row.get("was_mean_s")
     mean_s = row["total_s"] / runs
-    rise = f", up from {units.duration(was)}" if was and mean_s > 1.5 * was else ""
+    rise = f", up from {units.duration(was)}" if was and mean_s > VISIBLE_RATIO * was else ""
     statement = quote_statement(row["query"], row["caller"]) + "," * bool(row["caller"])
     said = [f"{statement} took {units.duration(mean_s)} on average{rise}, over {units.counted(round(runs), 'run')}."]
     if row["rows_examined"] is not None and row["rows_sent"] is not None:
@@ -148,7 +158,7 @@ def _explain(case: "Case") -> Iterator[Claim | Dismissal]:
     waiting = [each for each in case.slowdowns if _is_waiting_for_database(each)]
     logged = _find_logged_statement(case, waiting)
     owner = next((each for each in waiting if logged and logged["action"] in (None, each.name)), None)
-    is_calm = others < min(CALM_RATIO * max(case.drift, 1), 1.5)
+    is_calm = others < min(CALM_RATIO * max(case.drift, 1), HIGHEST_CALM_RATIO)
     slower = [each for each in waiting if is_calm or each is owner or each.part_ratio("db_s") >= BEYOND_OTHERS * others]
     yield from (_claim_slowdown(each, logged if each is owner else None) for each in slower)
     if logged and not owner:
@@ -184,9 +194,9 @@ def _find_logged_statement(case: "Case", waiting: list["Slowdown"]) -> dict[str,
     is_alike = pl.col("table").eq_missing(row["table"])
     added_s, all_s = statements.select(own=added.filter(is_alike).sum(), all=added.sum()).row(0)
     rise = (pl.col("mean_s") / pl.col("was_mean_s")).filter(~is_alike, pl.col("count") >= FEWEST_RUNS)
-    usual_rise = statements.select(pl.when(rise.count() >= 3).then(rise.median())).item() or 1
+    usual_rise = statements.select(pl.when(rise.count() >= FEWEST_OTHER_STATEMENTS).then(rise.median())).item() or 1
     # A log with a threshold shows only the slowest runs of a statement that used to be under it.
-    is_rare_before = row["was_count"] < row["count"] / 3
+    is_rare_before = row["was_count"] < RARE_BEFORE_SHARE * row["count"]
     is_slower = is_rare_before or row["mean_s"] >= max(2, BEYOND_OTHERS * usual_rise) * row["was_mean_s"]
     own = case.now.database_events.filter(event="statement", query=row["query"])
     if added_s < all_s / 2 or not is_slower or share_ending_together(own, "duration_s") >= _LOCKLIKE_SHARE:
@@ -243,7 +253,7 @@ def _find_doubt(slowdown: "Slowdown", *, is_named: bool, is_scan: bool) -> Doubt
         and slowdown.share("db_s") < ONE_QUERY_SHARE
     ):
         return Doubt("Many small queries would look the same, and this log does not count them.", STATEMENT_COUNTS)
-    if not (case.ratios("db_s").filter(endpoint=slowdown.name)["ratio"] >= 1.5 * max(case.drift, 1)).any():
+    if not (case.ratios("db_s").filter(endpoint=slowdown.name)["ratio"] >= VISIBLE_RATIO * max(case.drift, 1)).any():
         return Doubt("Rails also counts a thread's wait for the GVL as database time.", DATABASE_LOG)
     if len(case.actions_now) < FEWEST_ACTIONS:
         return Doubt("With so few actions, a slower database would look the same.", DATABASE_LOG)
@@ -259,7 +269,7 @@ def _inspect(case: "Case") -> Iterator[Claim | Dismissal]:
         if is_long and case.now.statements.is_empty():
             on = f" on {queries:,.0f} {'query' if queries == 1 else 'queries'}" if queries else " in the database"
             rival = "The log does not name the query." if queries else "Many small queries would look the same."
-            evidence = [f"The usual request spends {units.duration(db_s)} of its {units.duration(now.median_s)}{on}."]
+            evidence = [f"The median request spends {units.duration(db_s)} of its {units.duration(now.median_s)}{on}."]
             claim = Claim(Subject("action", name), Stage.WORK, f"{name} waits long for the database", evidence)
             yield replace(claim, rows=pl.col("endpoint") == name, parts=("db_s",), doubt=Doubt(rival, DATABASE_LOG))
 

@@ -44,6 +44,10 @@ _VIEW_REMEDY = (
 _MIDDLEWARE_REMEDY = (
     "Compare `bin/rails middleware` between the two builds, and read what changed in those that are yours."
 )
+VIEW_SHARE = 0.6
+"""With this much of the added time in views, the work is rendering, even if the log has no allocations."""
+LEAST_ACTION_SHARE = 0.1
+"""A slow template is not worth naming in an action with less of the service's time."""
 
 
 def _explain(case: "Case") -> Iterator[Claim]:
@@ -82,7 +86,7 @@ def _claim_slowdown(slowdown: "Slowdown") -> Claim | None:
         doubt = None if is_whole else Doubt(rival, RAILS_LOG)
         title = write_growth_title(growth, name, "does more work")
         return claim_action(slowdown, title, [describe_growth(growth), *evidence], is_shown=True, doubt=doubt)
-    is_viewing = slowdown.share("view_s") >= 0.6 and slowdown.allocates_more is None
+    is_viewing = slowdown.share("view_s") >= VIEW_SHARE and slowdown.allocates_more is None
     if slowdown.sign_of_waiting or slowdown.share("gc_s") >= 0.5 or may_query_more(slowdown):
         return None
     is_busy = (slowdown.is_computing or slowdown.holds_gvl) and not describe_gc_rise(case)
@@ -113,7 +117,10 @@ def _claim_slowdown(slowdown: "Slowdown") -> Claim | None:
 
 def _inspect(case: "Case") -> Iterator[Claim]:
     for name, now in case.actions_now.items():
-        if now.means.get("view_s", 0) < TEMPLATE_SHARE * now.mean_s or now.count * now.mean_s < case.inside_s / 10:
+        if (
+            now.means.get("view_s", 0) < TEMPLATE_SHARE * now.mean_s
+            or now.count * now.mean_s < LEAST_ACTION_SHARE * case.inside_s
+        ):
             continue
         own = case.now.templates.filter(endpoint=name)
         own = own.with_columns(pl.col("count", "seconds") / now.count).sort("seconds", "name")

@@ -11,7 +11,7 @@ from rubyperf_analysis.charts.rows import Unit, describe_top, draw_bar_groups, d
 from rubyperf_analysis.common import units
 from rubyperf_analysis.comparing.results import CHANGED
 from rubyperf_analysis.diagnosis.explanation import Explanation
-from rubyperf_analysis.diagnosis.sentences import name_parts, name_sides, write_headline
+from rubyperf_analysis.diagnosis.sentences import Headline, name_parts, name_sides, write_headline
 from rubyperf_analysis.diagnosis.story import compare_slices
 from rubyperf_analysis.incidents.breakdown import PARTS
 from rubyperf_analysis.incidents.case import Case
@@ -48,8 +48,8 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
     case, table = explanation.lead.case, explanation.breakdown
     words, names = _name_parts(case), table.select("endpoint").unique(maintain_order=True)
     # The action that the headline names comes first, so that the title has the headline's figures.
-    said = f" {write_headline(explanation)}"
-    names = names.sort(~pl.lit(said).str.contains(" " + pl.col("endpoint") + " ", literal=True), maintain_order=True)
+    headline = write_headline(explanation)
+    names = names.sort(~pl.col("endpoint").is_in(headline.actions), maintain_order=True)
     shown = take_top_rows(names, view, "it takes a log of requests with their times", top=_DEFAULT_ACTIONS)["endpoint"]
     sides = name_sides(explanation) if "before_s" in table.columns else {"mean_s": ""}
     bars = _measure_bars(explanation, shown, sides)
@@ -62,7 +62,7 @@ def draw_parts(explanation: Explanation, view: View) -> Drawing:
     ]
     sums = {"total": pl.sum_horizontal(_PARTS), "inside": pl.sum_horizontal(_INSIDE)}
     rows = rows.fill_null(0).with_columns(name=pl.Series(labels), **sums)
-    title, is_of_inside = _write_title(explanation, rows, f" {shown[0]} " in said)
+    title, is_of_inside = _write_title(explanation, rows, headline)
     figures = (
         units.duration(total) + (f" ({units.duration(inside)} inside)" if is_of_inside else "")
         for total, inside in rows.select("total", "inside").rows()
@@ -96,11 +96,11 @@ def _measure_bars(explanation: Explanation, actions: pl.Series, sides: dict[str,
     return bars
 
 
-def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -> tuple[str, bool]:
+def _write_title(explanation: Explanation, bars: pl.DataFrame, headline: Headline) -> tuple[str, bool]:
     """Also return whether its figures are of the time inside the application, as the headline's may be."""
     case, words = explanation.lead.case, _name_parts(explanation.lead.case)
     name, every = bars["action"][0], f"all {case.noun}s"
-    is_singled_out = is_named or any(each.field == "endpoint" for each in case.slices)
+    is_singled_out = name in headline.actions or any(each.field == "endpoint" for each in case.slices)
     if every in bars["action"] and not is_singled_out and _has_moved(explanation, None):
         name = every
     *earlier, now = bars.filter(action=name).to_dicts()
@@ -112,7 +112,7 @@ def _write_title(explanation: Explanation, bars: pl.DataFrame, is_named: bool) -
         return f"Where the time of the mean {case.noun} goes, in each {_name_rows(case)}", False
     was = earlier[0]
     inside, total = ([units.duration(side[each]) for side in (was, now)] for each in ("inside", "total"))
-    is_of_inside = inside != total and " to ".join(inside) in write_headline(explanation)
+    is_of_inside = inside != total and headline.is_of_inside and name in headline.actions
     change = now["inside"] - was["inside"] if is_of_inside else now["total"] - was["total"]
     moves = [(now[part] - was[part], part) for part in (_INSIDE if is_of_inside else _PARTS)]
     moves.sort(key=lambda each: -abs(each[0]))

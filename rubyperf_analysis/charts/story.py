@@ -88,7 +88,7 @@ def _choose_lead(explanation: Explanation) -> str:
         return "overview"
     if not case.rows.height:
         return "cause"
-    is_verdict = comparison and comparison.verdict in CHANGED and write_headline(explanation) == comparison.sentence
+    is_verdict = explanation.verdict in CHANGED and write_headline(explanation).is_verdict
     return "change" if is_verdict else "breakdown"
 
 

@@ -30,6 +30,8 @@ from rubyperf_analysis.source.options import ReadOptions
 _TOP = 10
 _LATENCY = pl.col("latency_s")
 _STREAMS = {"web": "request", "job": "job", "cable": "Action Cable message"}
+_LEAST_PART_SHARE = 0.01
+"""A part that is smaller in every row is not worth its column."""
 
 
 @click.command("requests")
@@ -95,7 +97,9 @@ def command(
     else:
         counted = units.counted(count, _STREAMS[stream])
         blocks = _show_groups(found, by, counted, top) if by else _show_slowest(found, table.fields, counted)
-        notes += [f"The logs' own fields are {', '.join(table.fields)}."] if table.fields and not by else []
+        notes += (
+            [f"--by and --where also take these fields: {', '.join(table.fields)}."] if table.fields and not by else []
+        )
         blocks += [Paragraph(note, "quiet") for note in notes]
         if markdown:
             click.echo(as_markdown([*blocks, *summary_page.list_warnings(shared)]), nl=False)
@@ -163,9 +167,8 @@ def _format_local_time(name: str, table: RequestTable) -> pl.Expr:
 
 
 def _choose_parts(rows: pl.DataFrame, names: Sequence[str]) -> list[str]:
-    """A part that is under a hundredth of every request is not worth its column."""
     whole = rows["latency_s" if "latency_s" in rows.columns else "mean_s"]
-    return [name for name in names if (rows[name] >= 0.01 * whole).any()]
+    return [name for name in names if (rows[name] >= _LEAST_PART_SHARE * whole).any()]
 
 
 def _show_groups(groups: pl.DataFrame, by: Sequence[str], counted: str, top: int) -> list[Block]:

@@ -37,6 +37,8 @@ _EQUAL_RATES = "That assumes equal sampling rates, which these captures do not t
 _NOMINAL = "Time is samples times the interval asked for; the real tick may be longer."
 _METRICS = {"seconds": "s", "allocations": "allocations", "bytes": "bytes", "events": "events", "unknown": "samples"}
 _SUBJECTS = {"seconds": "sampled time", "bytes": "sampled bytes", "unknown": "samples"}
+_SURE_Z = 3
+"""A difference of this many standard errors comes by chance about once in 400 times."""
 
 
 def stabilize_name(name: pl.Expr) -> pl.Expr:
@@ -47,7 +49,7 @@ def stabilize_name(name: pl.Expr) -> pl.Expr:
 
 def is_clear_change(before: float, after: float, variance: float) -> bool:
     """For one stack among thousands: its cost moved by three standard errors of sampling and run-to-run noise."""
-    return abs(after - before) > 3 * math.sqrt(variance + 2 * (_NOISE * min(before, after)) ** 2)
+    return abs(after - before) > _SURE_Z * math.sqrt(variance + 2 * (_NOISE * min(before, after)) ** 2)
 
 
 def _choose_common_unit(runs: list[Summary]) -> list[UnitCost]:

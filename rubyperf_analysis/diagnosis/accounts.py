@@ -26,6 +26,8 @@ FEWEST_HIT = 20
 """Outside the service's main stream, as among jobs beside the web, a smaller episode needs a cause to count."""
 GLARING_SHARE = 0.3
 """With a before, times that the verdict takes for noise still give a suspect if they added this much."""
+_LEAST_TIME_SHARE = 0.2
+"""Where added time is less of the harm than this, the cost is told in failures alone."""
 _NO_STREAM = "none"
 """A case without requests, in which only profiles and readings can show a cause."""
 _NOISE = Doubt(
@@ -106,7 +108,7 @@ class Account:
     def _describe_cost(self, award: Award, added_s: float) -> str:
         noun, share = self.case.noun, min(award.share, 1)
         failed = units.counted(round(award.failures), noun)
-        if award.seconds < award.harm / 5 and award.failures >= 1:
+        if award.seconds < _LEAST_TIME_SHARE * award.harm and award.failures >= 1:
             return f"{failed} failed."
         more = f" {failed} failed." if award.failures >= 1 else ""
         if self.case.was is None:

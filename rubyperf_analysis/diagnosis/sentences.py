@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import groupby
+from typing import NamedTuple
 
 import polars as pl
 
@@ -21,6 +22,7 @@ from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.incidents.case import Case
 from rubyperf_analysis.incidents.parts import INSIDE, IS_FAILURE, PART_WORDS, TIMES, WIDESPREAD, share_of_excess
 from rubyperf_analysis.incidents.slices import Slice, rows_of
+from rubyperf_analysis.kinds.requests.tables import ACTION
 
 _MOST_REMARKS = 3
 """Of unexplained actions, and of new messages."""
@@ -31,23 +33,59 @@ _GLARING_FAILURES = 0.25
 _MINUTES_FROM_S = 1800
 """In a recording this long, times are told to the minute, unless the episode is very short."""
 _NOUNS = {"endpoint": "action", "user_agent": "user agent", "job_queue": "queue"}
+_DATES_FROM_S = 25 * 3600
+"""Past a day's rotation, a time of day could be of either day."""
+_SHORT_EPISODE_S = 180
+"""Whole minutes would misplace a shorter episode by much of its length."""
+_SURGE_RATIO, _SURGE_SHARE = 3, 0.05
+"""A slice's traffic is worth comparing with its usual share if it grew this many times, to this much."""
+_NAMED_SHARE = 0.1
+"""A part, query or template with less of the time is no place to look first."""
+_STEADY_DRIFT = 0.15
+"""Healthy runs of one machine differ by up to this much."""
+_NEARLY_ALL = 0.95
+"""A part this large would only repeat the request's own figure."""
 
 
-def write_headline(explanation: Explanation) -> str:
+class Headline(NamedTuple):
+    """The first sentence, and what a chart must know in order to show the same figures."""
+
+    text: str
+    actions: tuple[str, ...] = ()
+    """Those that it names."""
+    is_of_inside: bool = False
+    """Its figures for the action are of the time inside the application."""
+    is_verdict: bool = False
+    """It is the comparison's own sentence."""
+
+
+def write_headline(explanation: Explanation) -> Headline:
     lead, comparison = explanation.lead, explanation.incident.comparison
     if lead.case.now.within and lead.episode:
-        said = f"{describe_when(lead)} {describe_who(lead.case)}"
-        return f"Worse. {said}" if explanation.verdict == "worse" else said
+        worse = "Worse. " if explanation.verdict == "worse" else ""
+        return _add_who(worse + describe_when(lead), lead.case)
     if comparison is None:
         return _describe_one_side(explanation)
     has_errors = any(each.rows.filter(metric="error_rate", verdict="worse").height for each in comparison.changes)
     if comparison.verdict == "worse" and not has_errors and (change := _describe_change(explanation)):
-        return f"Worse: {change}"
+        return change._replace(text=f"Worse: {change.text}")
     if is_led_by_cause(explanation):
         cause = explanation.causes[0]
         times = "Requests got faster" if comparison.verdict == "better" else "The times prove no change"
-        return f"{cause.title}{'' if cause.confidence == 'confirmed' else ', it seems'}. {times}."
-    return comparison.sentence
+        return Headline(
+            f"{cause.title}{'' if cause.confidence == 'confirmed' else ', it seems'}. {times}.", (cause.subject,)
+        )
+    of_actions = (each.rows for each in comparison.changes[:1] if "endpoint" in each.key)
+    moved = (
+        rows.filter(pl.col("verdict").is_in(["better", "worse"])).select(ACTION).to_series() for rows in of_actions
+    )
+    return Headline(comparison.sentence, tuple(name for names in moved for name in names[:1]), is_verdict=True)
+
+
+def _add_who(text: str, case: Case) -> Headline:
+    return Headline(
+        f"{text} {describe_who(case)}", tuple(each.value for each in case.slices if each.field == "endpoint")
+    )
 
 
 def is_led_by_cause(explanation: Explanation) -> bool:
@@ -76,8 +114,8 @@ def describe_span(account: Account) -> str:
     first, last = recording.span or (episode.start, episode.end)
 
     def clock(moment: datetime) -> str:
-        day = "%b %d " if last - first > 25 * 3600 else ""
-        if last - first >= _MINUTES_FROM_S and episode.seconds >= 180:
+        day = "%b %d " if last - first > _DATES_FROM_S else ""
+        if last - first >= _MINUTES_FROM_S and episode.seconds >= _SHORT_EPISODE_S:
             return (moment + timedelta(seconds=30)).strftime(f"{day}%H:%M")
         return moment.strftime(f"{day}%H:%M:%S")
 
@@ -127,8 +165,8 @@ def describe_when(account: Account) -> str:
     case, span = account.case, describe_span(account)
     what, was, now = choose_lead_figure(account)
     hit = case.hit_count
-    were = f"{units.counted(hit, case.noun)} {'was' if hit == 1 else 'were'} hit"
-    share = f" {were}, {hit / case.rows.height:.0%} of those in that time." if hit else ""
+    were = f"{units.counted(hit, case.noun)} {'was' if hit == 1 else 'were'} slow or failed"
+    share = f" {were}, {hit / case.rows.height:.0%} of all in that time." if hit else ""
     return f"{span[0].upper()}{span[1:]}, {what} went from {was} to {now}.{share}"
 
 
@@ -154,7 +192,7 @@ def describe_who(case: Case) -> str:
             sum(getattr(each, f"{name}_share") for each in slices) for name in ("excess", "traffic", "usual")
         )
         has = f"{_name_values(case, slices)} {'have' if slices[1:] else 'has'} {min(held, 1):.0%} of the {what}"
-        surge = f", up from {usual:.0%}" if traffic >= 3 * usual and traffic >= 0.05 else ""
+        surge = f", up from {usual:.0%}" if traffic >= max(_SURGE_RATIO * usual, _SURGE_SHARE) else ""
         count = units.counted(len(slices), noun) if slices[1:] else f"one {noun}"
         first = f"It was {count}: {has}, and {traffic:.0%} of the traffic{surge}."
         said.append(f"Within that, {has}." if said else first)
@@ -176,7 +214,7 @@ def describe_where(case: Case) -> str:
     outer = case.outer_slices
     rows = case.rows.filter(rows_of(outer)) if outer else case.rows
     shares = sorted(((share_of_excess(rows, (part,), TIMES), words[part[:-2]]) for part in known), reverse=True)
-    largest = " and ".join(f"{share:.0%} is in {name}" for share, name in shares[:2] if share >= 0.1)
+    largest = " and ".join(f"{share:.0%} is in {name}" for share, name in shares[:2] if share >= _NAMED_SHARE)
     return f"Of the added time, {largest}."
 
 
@@ -187,34 +225,37 @@ def _describe_action(explanation: Explanation, name: str) -> str:
     return f"{name} went from {was} to {now}" if own["before_s"].count() else f"{name} is new, and takes {now}"
 
 
-def _describe_change(explanation: Explanation) -> str:
+def _describe_change(explanation: Explanation) -> Headline | None:
     case = explanation.lead.case
     if not (case.rows.height and case.reference.height):
-        return ""
+        return None
     slower, what = case.slowdowns, "action" if case.knows_actions else "job" if case.noun == "job" else "endpoint"
     means = [each or 0 for each in case.means("latency_s")]
     mean = f"the mean {case.noun} went from {units.duration(means[0])} to {units.duration(means[1])}"
     is_glaring = bool(slower and slower[0].ratio >= 2)
     if means[1] > means[0] and case.drift >= WIDESPREAD:
-        beyond = f" Beyond that, {_describe_action(explanation, slower[0].name)}." if is_glaring else ""
-        return f"nearly every {what} is slower, and {mean}.{beyond}"
+        widespread = f"nearly every {what} is slower, and {mean}."
+        if not is_glaring:
+            return Headline(widespread)
+        went = _describe_action(explanation, slower[0].name)
+        return Headline(f"{widespread} Beyond that, {went}.", (slower[0].name,), is_of_inside=True)
     if means[1] > means[0] and share_of_excess(case.rows, ("queue_s", "outside_s")) > 0.5 and not is_glaring:
-        return f"{mean}, and most of that is added before it reaches its action."
+        return Headline(f"{mean}, and most of that is added before it reaches its action.")
     awards = explanation.lead.ranking.awards
     if means[1] > means[0] and awards and awards[0].claim.subject.kind in ("service", "host", "table", "value"):
-        return f"{mean}. {describe_who(case)}"
+        return _add_who(f"{mean}.", case)
     if not slower:
-        return f"{mean}. {describe_who(case)}" if means[1] >= _VISIBLE_RISE * means[0] else ""
+        return _add_who(f"{mean}.", case) if means[1] >= _VISIBLE_RISE * means[0] else None
     went = _describe_action(explanation, slower[0].name)
     if slower[1:]:
-        return f"{went}, and {units.counted(len(slower) - 1, f'other {what}')} got slower too."
-    if len(case.actions_now) == 1:
-        return f"{went}."
-    rest = "did not move" if abs(case.drift - 1) < 0.15 else f"moved together, by about {case.drift:.1f}x"
-    return f"{went}. The other {what}s {rest}."
+        went += f", and {units.counted(len(slower) - 1, f'other {what}')} got slower too"
+    elif len(case.actions_now) > 1:
+        rest = "did not move" if abs(case.drift - 1) < _STEADY_DRIFT else f"moved together, by about {case.drift:.1f}x"
+        went += f". The other {what}s {rest}"
+    return Headline(f"{went}.", (slower[0].name,), is_of_inside=True)
 
 
-def _describe_one_side(explanation: Explanation) -> str:
+def _describe_one_side(explanation: Explanation) -> Headline:
     case, causes = explanation.lead.case, explanation.causes
     sure = sum(each.confidence == "confirmed" for each in causes)
     counts = [
@@ -224,15 +265,16 @@ def _describe_one_side(explanation: Explanation) -> str:
     ]
     found = f"{' and '.join(counts)}." if causes else "No cause stands out."
     if explanation.breakdown.is_empty() or not (whole_s := float(case.rows["latency_s"].sum())):
-        return found
+        return Headline(found)
     name = explanation.breakdown["endpoint"][0]
     parts = explanation.breakdown.filter(endpoint=name).sort("mean_s", "part")
     share = float(case.rows.filter(endpoint=name)["latency_s"].sum()) / whole_s
     largest = f", of which {units.duration(parts['mean_s'][-1])} is in {name_parts(case)[parts['part'][-1]]}"
-    if parts["mean_s"][-1] >= 0.95 * float(parts["mean_s"].sum()):
+    if parts["mean_s"][-1] >= _NEARLY_ALL * float(parts["mean_s"].sum()):
         largest = f", nearly all of it in {name_parts(case)[parts['part'][-1]]}"
     each = f"{units.duration(float(parts['mean_s'].sum()))} a {case.noun}{largest if parts.height > 1 else ''}"
-    return f"{found} {name} takes {share:.0%} of the time, at {each}." if share else f"{found} {name} takes {each}."
+    takes = f"{share:.0%} of the time, at {each}" if share else each
+    return Headline(f"{found} {name} takes {takes}.", (name,))
 
 
 def list_remarks(explanation: Explanation) -> Iterator[str]:
@@ -250,7 +292,7 @@ def list_remarks(explanation: Explanation) -> Iterator[str]:
     if explanation.incident.before is None and (span := explanation.recording.span):
         length = describe_length(span[1] - span[0])
         if explanation.episodes:
-            yield f"Nothing else stands out in the {length}."
+            yield f"Nothing else stands out in the {length} that the logs cover."
         else:
             yield f"No stretch of the {length} is worse than the rest."
 
@@ -283,7 +325,7 @@ def _remark_on_costs(case: Case) -> Iterator[str]:
     """With no healthy time: what a tuner would look at next."""
     for table, word in ((case.now.statements, "query"), (case.now.templates, "template")):
         rows = table.group_by("name").agg(pl.sum("seconds")).sort("seconds", "name").tail(1)
-        for name, seconds in rows.filter(pl.col("seconds") >= case.inside_s / 10).rows():
+        for name, seconds in rows.filter(pl.col("seconds") >= _NAMED_SHARE * case.inside_s).rows():
             shown = quote_statement(name) if word == "query" else name
             yield f"The costliest {word} is {shown}, with {min(seconds / case.inside_s, 1):.0%} of the time."
     for stream in case.now.recording.streams:

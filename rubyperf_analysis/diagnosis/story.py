@@ -66,7 +66,7 @@ standard deviations, and a sort must have risen by this share of the largest ris
 
 def write_summary(explanation: Explanation) -> str:
     """What happened and when, to whom, and why. It begins with the headline, and so has that one's figures."""
-    lead, headline = explanation.lead, sentences.write_headline(explanation)
+    lead, headline = explanation.lead, sentences.write_headline(explanation).text
     has_who = lead.case.now.within or lead not in list_harmed(explanation)
     # The headline of a comparison names the actions itself.
     has_who = has_who or all(each.field == "endpoint" for each in lead.case.slices)

@@ -22,6 +22,8 @@ from rubyperf_analysis.source.stream import HEAD_BYTES, Head, Source
 
 _CONTROL_BYTE = Regex(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _OVERLAP_BYTES = 16 * 1024
+_BINARY_SHARE = 0.02
+"""Text has next to no control bytes, and random data has about a tenth."""
 
 
 def get_format(name: str) -> Format:
@@ -107,4 +109,4 @@ def _search_further(source: Source) -> list[Format]:
 
 def _is_binary(head: Head) -> bool:
     start = head.data[:4096]
-    return len(_CONTROL_BYTE.findall(start)) > len(start) / 50
+    return len(_CONTROL_BYTE.findall(start)) > _BINARY_SHARE * len(start)

@@ -26,6 +26,8 @@ _NO_FILE = ["(unknown)", "unknown", ""]
 # No sampler takes this many samples of the average stack, but a period is usually longer.
 _LIKELY_PERIODS = 100_000
 _PART_BYTES = 2 * limits.MIB
+_LEAST_COUNTED_SHARE, _LEAST_STACKS_SHARE = 0.6, 0.2
+"""Most lines end in a count, and some of those have several frames. Other text often ends in a number too."""
 
 
 def _find_stack_lines(head: Head) -> tuple[list[str], int]:
@@ -43,7 +45,7 @@ def _sniff(head: Head) -> Match:
     # A user agent has semicolons too, but with a space after each.
     stacks = [line for line in lines if re.search(r"\S;\S|\.rb:\d+\s+\d+$", line) and " HTTP/" not in line]
     # Most lines end in a count, but for a prompt or two. Many stacks may be of one frame, and have no semicolon.
-    if not stacks or len(stacks) < len(lines) / 5 or len(lines) < 0.6 * (count - 2):
+    if not stacks or len(stacks) < _LEAST_STACKS_SHARE * len(lines) or len(lines) < _LEAST_COUNTED_SHARE * (count - 2):
         return Match.NO
     # Real stacks share their roots.
     roots = {line.partition(";")[0] for line in stacks}

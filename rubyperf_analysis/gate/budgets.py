@@ -161,7 +161,7 @@ def _list_evidence(capture: Capture, column: str, rows: pl.DataFrame | None) -> 
     order = kind.drivers.get(column, column)
     if order in table.columns:
         table = table.sort(order, descending=True, nulls_last=True, maintain_order=True)
-    title = "Largest rows" if rows is None else "Rows of this budget"
+    title = "Largest rows" if rows is None else "The rows that these limits apply to"
     own = Extra("rows", title, kind.for_text(capture.summary, table), tuple(dict.fromkeys((*kind.shown, order))))
     tables = sorted([own, *kind.behind(capture.summary, column, table)], key=lambda extra: not extra.leads)
     grids = (

@@ -36,6 +36,10 @@ from rubyperf_analysis.incidents.slowdowns import (
 FAILURE_COST, LEAST_FAILURE_S = 10.0, 1.0
 """Where failures are weighed against waiting, one counts as this many usual requests, and as at least a second."""
 PUBLIC_FIELDS = ("endpoint", "route", "host", "pid", "status", "error", "job_queue")
+_LOW_QUANTILE = 0.25
+"""Up to here a quantile stands for requests that did not wait, which those that ran alone show too."""
+_BEYOND_LONGEST = 1.1
+"""The database and the application time a statement by different clocks."""
 _REFERENCE_RATIO, _FEWEST_IN_REFERENCE, _MOST_IN_REFERENCE = 2, 20_000, 200_000
 """The reference is the quiet requests nearest in time: this many times the episode's, within these bounds."""
 _FEWEST_OF_ACTION = 3
@@ -224,7 +228,7 @@ class Case:
             value, alone = pl.col(column), pl.col(column).filter("is_alone")
             figures = {"count": value.count(), "now": value.quantile(quantile, "linear").cast(pl.Float64)}
             ratio = (pl.col("now") + floor) / (pl.col("was") + floor)
-            if quantile <= 0.25:
+            if quantile <= _LOW_QUANTILE:
                 figures["alone"] = pl.when(alone.count() >= 2).then(alone.median())
                 ratio = pl.min_horizontal(ratio, (pl.col("alone") + floor) / (pl.col("alone_before") + floor))
             was, now = (rows.group_by("endpoint").agg(**figures) for rows in self._successes)
@@ -304,7 +308,7 @@ class Case:
         both = compare_statements(later, earlier[0] if was else later.clear(), scale, is_view=self._has_totals)
         # No request can have run a statement that took longer than the longest of them.
         longest_s = max_of(now.recording.requests["latency_s"])
-        is_too_long = pl.col("mean_s") > 1.1 * longest_s if longest_s else pl.lit(False)
+        is_too_long = pl.col("mean_s") > _BEYOND_LONGEST * longest_s if longest_s else pl.lit(False)
         return both.with_columns(is_foreign=now.recording.database.is_foreign | is_too_long)
 
     @cached_property

@@ -51,6 +51,12 @@ SHARED_Z = 1.2
 """Added to the bar for a rise that all requests of a host share, because a busy machine does that now and then."""
 ERRORS_Z = 1.8
 """Taken off the bar for errors, which a busy machine does not bring about."""
+_EARLY_IN_GAP = 0.25
+"""A request that began this early in a silence and ended after it shows a stall, and no idle time."""
+_FEWEST_RUNS = 4
+"""The spread of fewer runs of slots is itself mostly chance."""
+_LEAST_SPELL_RATIO = 1.2
+"""Among many requests a smaller rise can be certain, and still be nothing that users feel."""
 _VALUES_SCANNED, _BLOCKS = 30, 4000
 """Limits on work: the costliest values of each field, and the places at which a stretch may begin or end."""
 _MOST_SLOTS, _REQUESTS_IN_SLOT, _SHORTEST_SLOT_S = 720, 20, 2.0
@@ -283,7 +289,7 @@ class _Scan:
         ended = self.rows.select("at", "end", "file", "host", "latency_s").drop_nulls("latency_s").sort("end")
         around, gap = 2 * SILENT_REQUESTS, END.shift(-1) - END
         pace = pl.max_horizontal(END - END.shift(around), END.shift(-around - 1) - END.shift(-1), 1e-3) / around
-        was_waiting = AT.cum_min(reverse=True).shift(-1) < END + gap / 4
+        was_waiting = AT.cum_min(reverse=True).shift(-1) < END + _EARLY_IN_GAP * gap
         # A pause between two files is one between two recordings.
         is_within_file = END.max().over("file") > END
         is_surrounded = END.shift(around).is_not_null() & END.shift(-around - 1).is_not_null()
@@ -313,7 +319,9 @@ class _Scan:
                 continue
             rise = float(inside.mean() - outside.mean())
             z = rise / math.sqrt(max(float(np.var(outside)), 1e-3) * (1 / inside.size + 1 / outside.size))
-            is_user_facing = z >= 2 + math.sqrt(2 * math.log(1 + spells.height)) and rise >= math.log(1.2)
+            is_user_facing = z >= 2 + math.sqrt(2 * math.log(1 + spells.height)) and rise >= math.log(
+                _LEAST_SPELL_RATIO
+            )
             if is_user_facing or self._hanging.filter(episode.rows).height >= FEWEST_HANGS - 1:
                 yield episode
 
@@ -362,7 +370,7 @@ def _find_highest_stretch(scores: Floats) -> tuple[int, int] | None:
 def _measure_variance_of_runs(scores: Floats, length: int) -> float:
     """The variance of one score that would give runs of scores their spread. Neighbours are slow together."""
     runs = scores.size // max(length, 1)
-    if length < 2 or runs < 4:
+    if length < 2 or runs < _FEWEST_RUNS:
         return 0.0
     means = scores[: runs * length].reshape(runs, length).mean(axis=1)
     means = means - means.mean()

@@ -22,6 +22,8 @@ from rubyperf_analysis.loading.captures import Capture
 
 WAITING_SHARE, QUERYING_SHARE = 0.5, 0.4
 """Of a frame's growth: in waiting, and in building and sending queries."""
+_LEAST_IN_DATABASE = 0.01
+"""Work that sends statements has at least a few samples in the database's driver."""
 _FEWEST_SAMPLES = 100
 """A smaller profile is not used."""
 _HELD_SHARE = 0.6
@@ -64,7 +66,7 @@ class Growth:
         if self.waiting >= WAITING_SHARE:
             return "waiting"
         # Reading an association that is loaded already passes through the same frames, but sends nothing.
-        return "querying" if self.querying >= QUERYING_SHARE and self.in_database > 0.01 else "computing"
+        return "querying" if self.querying >= QUERYING_SHARE and self.in_database > _LEAST_IN_DATABASE else "computing"
 
     @property
     def located(self) -> str:

@@ -48,6 +48,18 @@ INNER_TEMPLATE_SHARE = 0.6
 """A template stands for the one around it if it holds this much of that one's rise."""
 FEWEST_NEIGHBOURS, SPARED_S, DELAYED_S = 8, 0.015, 0.05
 """Other threads' requests beside a slow action take this much longer if it waits, and if it holds the GVL."""
+_UNEVEN_SHARE = 0.3
+"""The same work seldom varies so much that its quickest quarter takes under this share of its slowest's time."""
+_BEYOND_ELSEWHERE = 3
+"""A delay this many times that of other requests belongs to the process, and not to the whole service."""
+_BEYOND_OTHER_THREADS = 1.5
+"""The other threads' allocations in the added time are an estimate, so an action must clearly exceed them."""
+_LEAST_CPU_RISE = 0.3
+"""A smaller rise in CPU time for each request is lost in the noise of the host's tools."""
+_MORE_WORK = 1.5
+"""Allocations hardly vary by chance, so with this many times as many, less proof is asked of the times."""
+_SMALLEST_CROWD = 3
+"""Among fewer actions, the slower one would itself be the median."""
 _FEWEST_REQUESTS = 3
 """A median of fewer says nothing."""
 _MOST_SLOWDOWNS, _MOST_ROUTES = 20, 4
@@ -83,8 +95,7 @@ class Figures:
 
     @property
     def is_uneven(self) -> bool:
-        """A quarter of the requests take under a third of the time of the slowest quarter."""
-        return self.low_s < 0.3 * self.high_s
+        return self.low_s < _UNEVEN_SHARE * self.high_s
 
 
 def measure_endpoints(rows: pl.DataFrame, key: pl.Expr = _ENDPOINT, chosen: pl.Expr = IS_TIMED) -> dict[Any, Figures]:
@@ -136,7 +147,7 @@ class Neighbours:
 
     @property
     def are_delayed(self) -> bool:
-        return self.added_s >= max(DELAYED_S, 3 * self.elsewhere_added_s)
+        return self.added_s >= max(DELAYED_S, _BEYOND_ELSEWHERE * self.elsewhere_added_s)
 
 
 def find_neighbours(rows: pl.DataFrame, chosen: pl.Expr, seconds: float) -> Neighbours | None:
@@ -244,7 +255,9 @@ class Slowdown:
         # An action that computes allocates about as fast as it did. One that waits gains only the other threads'.
         of_others = self.case.allocations_each_second * self.typical_added_s
         own_pace = was / max(self.was.median_s * self.case.drift, 1e-4) * self.typical_added_s
-        return now >= MORE_ALLOCATIONS * was and now - was > min(1.5 * of_others, (own_pace + of_others) / 2)
+        return now >= MORE_ALLOCATIONS * was and now - was > min(
+            _BEYOND_OTHER_THREADS * of_others, (own_pace + of_others) / 2
+        )
 
     @property
     def surely_allocates_more(self) -> bool:
@@ -260,7 +273,7 @@ class Slowdown:
         """The part of the added time that the application's processes spent on a CPU, if the host's tools can tell."""
         was, now = self._reference.cpu_for_each_request, self.case.now.cpu_for_each_request
         added = self.total_s / self.case.rows.height
-        if was is None or now is None or added < 0.3 * was:
+        if was is None or now is None or added < _LEAST_CPU_RISE * was:
             return None
         return (now - max(self.case.drift, 1) * was) / added
 
@@ -419,7 +432,9 @@ def _measure_routes(rows: pl.DataFrame) -> dict[tuple[str, str], Figures]:
 
 def _is_slower(slowdown: Slowdown) -> bool:
     case, was, now = slowdown.case, slowdown.was, slowdown.now
-    has_more_work = slowdown.added_queries or (was.own_allocations or math.inf) * 1.5 < (now.own_allocations or 0)
+    has_more_work = slowdown.added_queries or (was.own_allocations or math.inf) * _MORE_WORK < (
+        now.own_allocations or 0
+    )
     error = math.sqrt(max(was.spread, 1e-4) / was.count + max(now.spread, 1e-4) / now.count)
     if (now.level - was.level - math.log(case.drift)) / error < (SURE_Z / 2 if has_more_work else SURE_Z):
         return False
@@ -432,7 +447,7 @@ def _is_slower(slowdown: Slowdown) -> bool:
         return now.alone_s >= ANY_RISE * case.drift * was.alone_s
     # More traffic slows every action, and in a proxy's log so does any queue. One must stand out from that crowd.
     crowd = case.ratios("inside_s", 0.5)
-    if crowd.height < 3 or (case.knows_queue and (case.traffic or 1) < MORE_TRAFFIC):
+    if crowd.height < _SMALLEST_CROWD or (case.knows_queue and (case.traffic or 1) < MORE_TRAFFIC):
         return True
     added_s, ratio = crowd.select((pl.col("now") - pl.col("was")).quantile(0.25), pl.median("ratio")).row(0)
     is_beyond = not case.knows_queue or slowdown.ratio * case.drift >= LEAST_RISE * ratio

@@ -73,7 +73,7 @@ def _make_ratio_grid(change: Change, overall: pl.DataFrame, rows: pl.DataFrame, 
         figures = (row[name] for name in ("before", "after", "ratio", "ratio_low", *shares, "verdict"))
         values.append((*names, words, *figures))
     labels = ["before", "after", "ratio", "95% interval"]
-    labels += ["of change" if each == "change_share" else label_column(each) for each in shares]
+    labels += ["share of change" if each == "change_share" else label_column(each) for each in shares]
     hidden = rows.height - shown.height
     what = (
         "not shown" if shown.filter(HAS_MOVED).height < rows.filter(HAS_MOVED).height else "with no change beyond noise"

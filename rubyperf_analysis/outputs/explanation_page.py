@@ -18,7 +18,7 @@ _LEAST_SHOWN_S = 5e-5
 
 def build_page(explanation: Explanation) -> list[Block]:
     causes = explanation.causes
-    blocks: list[Block] = [Paragraph(sentences.write_headline(explanation), explanation.verdict or "plain")]
+    blocks: list[Block] = [Paragraph(sentences.write_headline(explanation).text, explanation.verdict or "plain")]
     blocks += causes[:_CAUSES_IN_FULL]
     blocks += list_findings("Less likely" if explanation.verdict else "Also found", causes[_CAUSES_IN_FULL:])
     blocks += list_findings("Fixed", explanation.fixed)

@@ -85,7 +85,7 @@ def build_explanation(explanation: "Explanation") -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "verdict": explanation.verdict,
-        "sentence": sentences.write_headline(explanation),
+        "sentence": sentences.write_headline(explanation).text,
         "episodes": [_build_episode(each) for each in explanation.episodes],
         "causes": [{"added_s": None, "until": None, "effects": []} | each.to_dict() for each in explanation.causes],
         **{name: [each.to_dict() for each in getattr(explanation, name)] for name in ("standing", "fixed")},

@@ -28,6 +28,8 @@ _Unpacker = Callable[[Iterator[bytes]], Iterator[bytes]]
 ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z]|[=>])"
 _ESCAPES = Regex(ESCAPES.encode())
 _CARRIAGE_RETURNS = Regex(rb"\r+\n?")
+_ASCII_SHARE = 0.8
+"""In UTF-16, every other byte of an ASCII letter is zero, and a capture is mostly such letters."""
 
 
 class _Blocks(io.RawIOBase):
@@ -159,7 +161,7 @@ def _find_wide_encoding(start: bytes) -> str | None:
         return "utf-16"
     even, odd = start[0::2], start[1::2]
     for encoding, letters, zeros in (("utf-16-le", even, odd), ("utf-16-be", odd, even)):
-        if len(zeros) >= 4 and 0 not in letters and zeros.count(0) >= 0.8 * len(zeros):
+        if len(zeros) >= 4 and 0 not in letters and zeros.count(0) >= _ASCII_SHARE * len(zeros):
             return encoding
     return None
 

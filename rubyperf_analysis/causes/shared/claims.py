@@ -31,6 +31,18 @@ _MOST_ACTIONS = 3
 """Without a log, the profile is searched in this many actions."""
 LOCKLIKE_SHARE = 0.4
 """Waits look like those behind a lock if `share_ending_together` reaches this. A slow query takes its own time."""
+_FEWEST_WIDESPREAD = 3
+"""Two slower actions may well have two causes."""
+_FEWEST_OF_BUSY_ACTION = 5
+"""An action with fewer requests could not have been found slower, and so does not count."""
+_LEAST_EXPLAINED = 1 / 3
+"""Of the logs' added time, what a profile's added work must cover to be its cause."""
+_FEWEST_FOR_MEDIAN, _SHORTEST_S = 10, 0.002
+"""With fewer or shorter requests, a median moves by chance or by the log's rounding."""
+_LEAST_SPREAD = 1.5
+"""Among endpoints that are more alike than this, adding and multiplying look the same."""
+_NAMED_HARM_SHARE = 0.1
+"""Naming actions with less of the harm would bury those that matter."""
 
 
 def find_commonest(rows: pl.DataFrame, column: str, weight: pl.Expr | None = None) -> Any:
@@ -97,15 +109,15 @@ def claim_growths(case: "Case", nature: str, does: str) -> Iterator[tuple["Growt
             yield growth, claim.stand_alone(growth.added, f"The added work is {growth.added:.0%} of the later profile.")
         elif growth.action not in case.actions_now or not case.slowdowns:
             added_s = sum_excess(case.rows, *INSIDE, "queue_s")
-            if growth.added >= added_s / max(float(case.rows["latency_s"].sum()), 1e-9) / 3:
+            if growth.added >= _LEAST_EXPLAINED * added_s / max(float(case.rows["latency_s"].sum()), 1e-9):
                 yield growth, replace(claim, parts=INSIDE if growth.action else (*INSIDE, "queue_s"))
 
 
 def join_widespread(case: "Case", claims: list[Claim], title: str) -> list[Claim]:
     """One claim in place of many that name only their actions, where most actions have one."""
     vague = [each for each in claims if each.subject.kind == "action"]
-    busy = sum(now.count >= 5 for now in case.actions_now.values())
-    if len(vague) < max(3, busy / 2):
+    busy = sum(now.count >= _FEWEST_OF_BUSY_ACTION for now in case.actions_now.values())
+    if len(vague) < max(_FEWEST_WIDESPREAD, busy / 2):
         return claims
     lead = vague[0]
     evidence = [f"It holds for {len(vague)} of them, such as {lead.subject}.", *lead.evidence]
@@ -131,18 +143,26 @@ def describe_totals(case: "Case", column: str, least: float) -> str:
 
 def is_additive(case: "Case") -> bool:
     """A wait adds the same time to quick and slow endpoints, where a slow machine multiplies."""
-    moves = case.ratios("inside_s", 0.5).filter(pl.col("count") >= 10, pl.col("was") >= 0.002).sort("was")
-    if moves.height < 2 or moves["was"][-1] < 1.5 * moves["was"][0]:
+    moves = (
+        case.ratios("inside_s", 0.5)
+        .filter(pl.col("count") >= _FEWEST_FOR_MEDIAN, pl.col("was") >= _SHORTEST_S)
+        .sort("was")
+    )
+    if moves.height < 2 or moves["was"][-1] < _LEAST_SPREAD * moves["was"][0]:
         return False
     added = moves["now"] - moves["was"]
     return bool((added > 0).all() and added[-1] / added[0] < (moves["was"][-1] / moves["was"][0]) ** 0.5)
 
 
 def list_worst_endpoints(case: "Case", rows: pl.Expr = IS_HIT) -> list[str]:
-    """Those with a tenth or more of these rows' harm, worst first."""
+    """The actions with much of these rows' harm, worst first."""
     harm = pl.col("harm")
     sums = case.rows.filter(rows).group_by("endpoint").agg(harm=case.harm.sum()).drop_nulls("endpoint")
-    return sums.filter(harm >= harm.sum() / 10).sort(-harm, pl.col("endpoint").cast(pl.String))["endpoint"].to_list()
+    return (
+        sums.filter(harm >= _NAMED_HARM_SHARE * harm.sum())
+        .sort(-harm, pl.col("endpoint").cast(pl.String))["endpoint"]
+        .to_list()
+    )
 
 
 def sum_database_excess(case: "Case", rows: pl.DataFrame) -> float:

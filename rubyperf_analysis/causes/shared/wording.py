@@ -42,6 +42,8 @@ _LAYERS = {
     "http": "an HTTP client",
 }
 _PARTS = {"db_s": "Database time", "view_s": "View time", "gc_s": "GC time", "wait_s": "Time with other services"}
+_COLUMNS_CHARACTERS = 40
+"""A shorter list, such as `COUNT(*)`, tells what the statement is for."""
 
 
 def list_names(names: Sequence[str]) -> str:
@@ -63,7 +65,12 @@ def format_means(case: "Case", column: str) -> str:
 def quote_statement(statement: str, caller: str | None = None) -> str:
     """A long list of columns says nothing, and would crowd out the table and the conditions."""
     columns, found, rest = statement.partition(" FROM ")
-    if found and len(statement) > _STATEMENT_CHARACTERS and columns.startswith("SELECT") and len(columns) > 40:
+    if (
+        found
+        and len(statement) > _STATEMENT_CHARACTERS
+        and columns.startswith("SELECT")
+        and len(columns) > _COLUMNS_CHARACTERS
+    ):
         statement = f"SELECT … FROM {rest}"
     return f"`{shortened(statement, _STATEMENT_CHARACTERS)}`" + (f", called from {caller}" if caller else "")
 
