@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from rubyperf_analysis.common.errors import RubyperfError
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.gate.snapshots import FOLDER, Ledger
 from rubyperf_analysis.outputs import writing
 
@@ -118,7 +118,7 @@ class _Bookkeeper:
         if lines := [*lines, *filter(None, [self._report_line])]:
             terminalreporter.section("rubyperf")
             for line in lines:
-                terminalreporter.line(printable(line))
+                terminalreporter.line(make_printable(line))
 
     def _is_narrowed(self) -> bool:
         """Some tests were never collected, or none was called."""

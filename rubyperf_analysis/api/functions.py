@@ -16,8 +16,9 @@ from rubyperf_analysis.diagnosis.incident import build_incident
 from rubyperf_analysis.formats import list_formats, streams
 from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.loading import fleet, narrowing
+from rubyperf_analysis.loading.bundles import Reducer
 from rubyperf_analysis.loading.captures import Capture, choose_one_capture
-from rubyperf_analysis.loading.gathering import Reducer, gather, separate_sides
+from rubyperf_analysis.loading.gathering import gather, separate_sides
 from rubyperf_analysis.loading.unused_options import keep_usable
 from rubyperf_analysis.source.locate import Location, Paths, locate, make_rereadable
 from rubyperf_analysis.source.options import Options, ReadOptions, read_options

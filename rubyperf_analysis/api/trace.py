@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from rubyperf_analysis.api.dataframes import batches_to_pandas, to_pandas
 from rubyperf_analysis.api.display import Displayed, Finding, Findings
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import choices
+from rubyperf_analysis.common.text import list_choices
 from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.kinds import profile
 from rubyperf_analysis.kinds.base import Summary
@@ -26,7 +26,7 @@ def read_events(captures: Sequence[Capture], columns: Sequence[str] | None = Non
     events = batches_to_pandas(batch for each in captures for batch in each.event_batches(columns))
     if unknown := [name for name in columns or () if name not in events]:
         raise UsageError(
-            f"{capture.name}: its events have no column {unknown[0]!r}.{choices(unknown[0], capture.kind.columns)}"
+            f"{capture.name}: its events have no column {unknown[0]!r}.{list_choices(unknown[0], capture.kind.columns)}"
         )
     return events
 

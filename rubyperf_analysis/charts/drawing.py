@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from rubyperf_analysis.charts.marks import Label, Mark
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.printable import printable, shortened
+from rubyperf_analysis.common.text import make_printable, shorten_text
 
 
 class Unavailable(UsageError):
@@ -111,8 +111,8 @@ def find_highest(values: pl.Series) -> float:
 
 def fit_name(name: str, columns: int = 46) -> str:
     """Drop the middle of a long name. A Japanese character takes two columns."""
-    whole, length = printable(name), columns
-    while cell_len(short := shortened(whole, length)) > columns and length > 1:
+    whole, length = make_printable(name), columns
+    while cell_len(short := shorten_text(whole, length)) > columns and length > 1:
         length -= 1
     return short
 
@@ -121,4 +121,4 @@ def wrap_text(text: str, columns: int) -> list[str]:
     from rich.console import Console  # A report wraps nothing, and saves 20 ms without it.
     from rich.text import Text
 
-    return [line.plain.rstrip() for line in Text(printable(text)).wrap(Console(), columns)]
+    return [line.plain.rstrip() for line in Text(make_printable(text)).wrap(Console(), columns)]

@@ -15,7 +15,7 @@ from rich.cells import cell_len
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.drawing import Axis, Drawing, Rows, fit_name, wrap_text
 from rubyperf_analysis.charts.marks import SPAN_OPACITY, Boxes, Dots, Heatmap, Label, Line, Mark, Span
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 
 Json = dict[str, Any]
 
@@ -253,7 +253,7 @@ def _place_on(axis: Axis | Rows, value: float | datetime) -> float | datetime:
 
 def _escape(plain: str) -> str:
     """Plotly reads some HTML in every text, and TeX between dollars."""
-    return html.escape(printable(plain), quote=False).replace("$", "&#36;")
+    return html.escape(make_printable(plain), quote=False).replace("$", "&#36;")
 
 
 def _escape_lines(lines: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 
 SPAN_OPACITY = 0.14
 Shape = Literal["circle", "diamond", "square", "ring"]
@@ -94,4 +94,4 @@ def make_vertical_line(x: float | datetime, low: float, high: float, colour: str
 
 def make_hover(lines: Iterable[Iterable[str]]) -> pl.Series:
     """The lines are joined and split again, since Polars takes five times as long to convert Python's lists."""
-    return pl.Series("hover", ["\n".join(map(printable, each)) for each in lines], pl.String).str.split("\n")
+    return pl.Series("hover", ["\n".join(map(make_printable, each)) for each in lines], pl.String).str.split("\n")

@@ -14,7 +14,7 @@ from rubyperf_analysis.charts.marks import Boxes, make_hover
 from rubyperf_analysis.charts.rows import describe_top, draw_bars, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import did_you_mean
+from rubyperf_analysis.common.text import suggest_name
 from rubyperf_analysis.comparing.profile import is_clear_change, stabilize_name
 from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.kinds.profile import name_stacks, place_frames
@@ -171,7 +171,7 @@ def _focus_stacks(stacks: pl.DataFrame, view: View, capture: Capture) -> pl.Data
     stack = pl.col("stack")
     kept = stacks.filter(stack.list.contains(view.focus), pl.col("width") > 0)
     if kept.is_empty():
-        hint = did_you_mean(view.focus, stacks["stack"].explode().unique()) or " The table lists them."
+        hint = suggest_name(view.focus, stacks["stack"].explode().unique()) or " The table lists them."
         raise UsageError(f"{capture.name}: there is no frame {view.focus!r}.{hint}")
     first = stack.list.eval(pl.element() == view.focus).list.arg_max()
     return kept.with_columns(stack.list.slice(first), pl.col("width") / pl.col("width").sum())

@@ -13,7 +13,7 @@ from rubyperf_analysis.charts.marks import Boxes, Dash, Label, Line, Mark, make_
 from rubyperf_analysis.charts.rows import describe_top, draw_bars, take_top_rows
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import did_you_mean
+from rubyperf_analysis.common.text import suggest_name
 from rubyperf_analysis.comparing.results import Change
 from rubyperf_analysis.diagnosis.findings import diagnose_capture
 from rubyperf_analysis.kinds.base import Summary
@@ -52,7 +52,7 @@ def _match_endpoint(view: View, *captures: Capture) -> pl.Expr:
     test = (pl.col("endpoint") == view.endpoint) | _ENDPOINT.eq(view.endpoint)
     rows = pl.concat(capture.rows.select("method", "endpoint") for capture in captures)
     if rows.filter(test).is_empty():
-        hint = did_you_mean(view.endpoint, rows.select(_ENDPOINT).to_series()) or " The table lists them."
+        hint = suggest_name(view.endpoint, rows.select(_ENDPOINT).to_series()) or " The table lists them."
         raise UsageError(f"{captures[-1].name}: there is no endpoint {view.endpoint!r}.{hint}")
     return test
 

@@ -14,7 +14,7 @@ import click
 from rubyperf_analysis import __version__
 from rubyperf_analysis.common import allocator
 from rubyperf_analysis.common.errors import RubyperfError
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -80,7 +80,7 @@ def _take_back_ctrl_c() -> None:
 
 
 def _complain(message: str) -> None:
-    click.echo("rubyperf: " + "\n".join(map(printable, message.split("\n"))), err=True)
+    click.echo("rubyperf: " + "\n".join(map(make_printable, message.split("\n"))), err=True)
 
 
 def _abandon_stdout() -> None:

@@ -8,7 +8,7 @@ import click
 from rubyperf_analysis.cli import BAD_INPUT
 from rubyperf_analysis.cli.reading import force_option, warn
 from rubyperf_analysis.common.errors import RubyperfError
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.gate import config
 from rubyperf_analysis.gate.outcome import (
     WORST_FIRST,
@@ -78,5 +78,5 @@ def command(path: Path, junit: Path | None, markdown: bool, force: bool) -> None
     for outcome in outcomes:
         for sentence in outcome.sentences("error"):
             where = "" if sentence.startswith(f"{outcome.name}:") else f"{path}: {outcome.name}: "
-            click.echo(f"rubyperf: {printable(where + sentence)}", err=True)
+            click.echo(f"rubyperf: {make_printable(where + sentence)}", err=True)
     click.get_current_context().exit(_EXIT_STATUS[worst_first[0].status])

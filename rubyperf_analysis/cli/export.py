@@ -11,7 +11,7 @@ import click
 
 from rubyperf_analysis.cli.reading import force_option, read, read_options, warn
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.loading.captures import Capture, choose_one_capture
 from rubyperf_analysis.outputs import writing
@@ -89,6 +89,6 @@ def _write(pieces: Iterable[bytes], output: str) -> None:
             file.writelines(pieces)
     elif sys.stdout.isatty():
         for piece in pieces:
-            click.echo(re.sub(r"[^\n]+", lambda line: printable(line[0]), piece.decode()), nl=False)
+            click.echo(re.sub(r"[^\n]+", lambda line: make_printable(line[0]), piece.decode()), nl=False)
     else:
         sys.stdout.buffer.writelines(pieces)

@@ -8,7 +8,7 @@ import click
 from rubyperf_analysis.cli.incident import policy_options, read_incident
 from rubyperf_analysis.cli.reading import before_option, force_option, read_options, show_spinner, warn
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.outputs import writing
 from rubyperf_analysis.outputs.arguments import OutputPlace, refuse_unrepeatable
@@ -81,7 +81,7 @@ def command(
             way_out = "Leave out --execute, and run the notebook in Jupyter to see more."
             raise UsageError(f"{output}: not written, because {error}. {way_out}") from error
     writing.write_text(output, nbformat.writes(notebook) + "\n")  # type: ignore[no-untyped-call]
-    click.echo(f"Wrote {printable(str(output))}", err=True)
+    click.echo(f"Wrote {make_printable(str(output))}", err=True)
     warn(incident.warnings(quoting=True))
 
 

@@ -12,9 +12,10 @@ from typing import Any, cast, get_args
 import click
 
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
+from rubyperf_analysis.loading.bundles import Reducer, make_local_reducer
 from rubyperf_analysis.loading.captures import Capture
-from rubyperf_analysis.loading.gathering import Reducer, gather, make_local_reducer
+from rubyperf_analysis.loading.gathering import gather
 from rubyperf_analysis.outputs.writing import OutputType, is_replaceable
 from rubyperf_analysis.source import options as reading_options
 from rubyperf_analysis.source.locate import Location, locate, make_rereadable
@@ -159,4 +160,4 @@ def warn(warnings: Iterable[str]) -> None:
         texts[_MOST_WARNINGS - 1 :] = [f"{len(texts) - _MOST_WARNINGS + 1} more warnings; --json lists them all."]
     sys.stdout.flush()
     for text in texts:
-        click.echo(click.style("warning: ", fg="yellow") + printable(text), err=True)
+        click.echo(click.style("warning: ", fg="yellow") + make_printable(text), err=True)

@@ -13,7 +13,7 @@ from rubyperf_analysis.cli.reading import (
     show_spinner,
     warn,
 )
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.outputs import writing
 from rubyperf_analysis.source.options import ReadOptions
@@ -70,7 +70,7 @@ def command(
         page = render_report(title or "Performance report", [Section("", incident)], show_private=show_private)
     if target:
         writing.write_text(target, page)
-        click.echo(f"Wrote {printable(output)}", err=True)
+        click.echo(f"Wrote {make_printable(output)}", err=True)
     else:
         click.echo(page.encode(errors="backslashreplace"))
     warn(incident.warnings(quoting=True))

@@ -10,8 +10,8 @@ import polars as pl
 from rubyperf_analysis.cli.reading import locate_inputs, read, read_options, scheduler_option, show_spinner, warn
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.common.secrets import make_private_label
+from rubyperf_analysis.common.text import list_choices
 from rubyperf_analysis.kinds.requests import PERCENTILES
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.files import keeps_records
@@ -75,7 +75,9 @@ def command(
         what = "a saved summary keeps no single requests" if captures[0].is_saved else f"this is {captures[0].title}"
         raise UsageError(f"{captures[0].name}: {what}. Name an access log, a Rails log or a log of jobs.")
     if unknown := [name for name in by if name not in list_group_columns(table)]:
-        raise UsageError(f"The requests have no field {unknown[0]!r}.{choices(unknown[0], list_group_columns(table))}")
+        raise UsageError(
+            f"The requests have no field {unknown[0]!r}.{list_choices(unknown[0], list_group_columns(table))}"
+        )
     # A job's time and a request's are not added up or ranked together.
     stream, *others = (name for name in _STREAMS if name in counts)
     rows = table.rows if "stream" in by else table.rows.filter(stream=stream)

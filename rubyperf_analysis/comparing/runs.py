@@ -9,7 +9,7 @@ from dataclasses import replace
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.common.affixes import shared_ends
+from rubyperf_analysis.common.text import find_shared_ends
 from rubyperf_analysis.comparing.evidence import Evidence, Sides
 from rubyperf_analysis.comparing.results import IS_RATE
 
@@ -46,7 +46,7 @@ def level_hosts(runs: pl.DataFrame, key: tuple[str, ...], hosts: Sides) -> pl.Da
 
 def _name_hosts(files: list[str]) -> list[str]:
     """What is left of each path without the start and the end that all of them share."""
-    start, end = shared_ends(files)
+    start, end = find_shared_ends(files)
     return [file.removeprefix(start).removesuffix(end) for file in files]
 
 

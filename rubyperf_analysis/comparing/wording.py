@@ -7,7 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.common.printable import shortened
+from rubyperf_analysis.common.text import shorten_text
 from rubyperf_analysis.comparing.drift import LASTING, Shift
 from rubyperf_analysis.comparing.evidence import DRIFT, MISSED, Evidence
 from rubyperf_analysis.comparing.intervals import MOST_RUNS
@@ -102,7 +102,7 @@ class Wording:
         return rows.head(_ROWS_SEARCHED).to_dicts()
 
     def _name_row(self, row: Row) -> str:
-        return shortened(" ".join(str(row[name]) for name in self.evidence.key), _LONGEST_NAME)
+        return shorten_text(" ".join(str(row[name]) for name in self.evidence.key), _LONGEST_NAME)
 
     def _describe_move(self, row: Row, *, bounds: bool) -> str:
         if row["overall"]:

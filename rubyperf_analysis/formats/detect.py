@@ -11,8 +11,8 @@ from rubyperf_analysis.common.errors import (
     UnknownFormatError,
     UsageError,
 )
-from rubyperf_analysis.common.nearest import did_you_mean
 from rubyperf_analysis.common.regex import Regex
+from rubyperf_analysis.common.text import suggest_name
 from rubyperf_analysis.formats import list_formats, streams
 from rubyperf_analysis.formats.base import Format, Match
 from rubyperf_analysis.formats.lookalikes import recognise_lookalike
@@ -31,7 +31,7 @@ def get_format(name: str) -> Format:
         return streams.FORMATS[name]
     by_name = {each.name: each for format in list_formats() for each in (format, format.timeline) if each}
     if name not in by_name:
-        raise UsageError(f"There is no format {name!r}.{did_you_mean(name, by_name)} `rubyperf formats` lists them.")
+        raise UsageError(f"There is no format {name!r}.{suggest_name(name, by_name)} `rubyperf formats` lists them.")
     return by_name[name]
 
 

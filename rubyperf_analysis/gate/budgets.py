@@ -8,8 +8,8 @@ import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import choices, did_you_mean
 from rubyperf_analysis.common.secrets import drop_credentials, mask_secrets
+from rubyperf_analysis.common.text import list_choices, suggest_name
 from rubyperf_analysis.gate.check import Budget, Check
 from rubyperf_analysis.gate.outcome import Ruling
 from rubyperf_analysis.gate.sources import is_side_stream
@@ -77,7 +77,7 @@ def _find_figures(budget: Budget, captures: Sequence[Capture]) -> list[_Figure]:
     known = [name for each in captures for name in _list_names(budget, each)]
     what = f"column {budget.column!r}, which {budget.key!r} names" if budget.row else f"total {budget.key!r}"
     rows = "" if budget.row else " A budget on a row is written ROW.column."
-    raise UsageError(f"{capture.name}: this {capture.title} has no {what}.{choices(budget.column, known)}{rows}")
+    raise UsageError(f"{capture.name}: this {capture.title} has no {what}.{list_choices(budget.column, known)}{rows}")
 
 
 def _list_names(budget: Budget, capture: Capture) -> list[str]:
@@ -108,7 +108,7 @@ def _make_unrecorded_error(budget: Budget, figure: _Figure) -> UsageError:
 def _judge_absence(budget: Budget, named: Sequence[_Figure]) -> Ruling:
     capture = named[0].capture
     names = (figure.capture.rows.select(figure.capture.kind.row_names[0]) for figure in named)
-    hint = did_you_mean(budget.row, (name for each in names for name in each.to_series()))
+    hint = suggest_name(budget.row, (name for each in names for name in each.to_series()))
     missing = f"{capture.name}: there is no row {budget.row!r}"
     if all(figure.capture.rows[figure.column].count() == 0 for figure in named):
         raise _make_unrecorded_error(budget, named[0])

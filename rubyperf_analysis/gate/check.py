@@ -11,7 +11,7 @@ from typing import Any, Literal, cast
 from rubyperf_analysis.causes import CAUSES
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import choices
+from rubyperf_analysis.common.text import list_choices
 from rubyperf_analysis.comparing.policy import Policy, parse_policy
 from rubyperf_analysis.source.options import Options, ReadOptions, read_options
 
@@ -97,7 +97,7 @@ def parse_check(keys: Mapping[str, Any], folder: Path) -> Check:
         raise UsageError("This check asserts nothing, so it could never fail. Give it max, min, forbid or baseline.")
     ids = sorted(CAUSES)
     if unknown := [name for name in (*forbid, *allow_new) if name not in ids]:
-        raise UsageError(f"There is no finding {unknown[0]!r}.{choices(unknown[0], ids)}")
+        raise UsageError(f"There is no finding {unknown[0]!r}.{list_choices(unknown[0], ids)}")
     if both := [name for name in allow_new if name in forbid]:
         raise UsageError(f"{both[0]} is in both forbid and allow_new. Take it out of one.")
     if not baseline and (unused := [key for key in _TOLERANCES if given.get(key, False) is not False]):
@@ -138,7 +138,7 @@ def _spell_as_key(flag: re.Match[str]) -> str:
 def _validate_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in keys.items():
         if key not in _KEYS:
-            raise UsageError(f"A check has no key {key!r}.{choices(key, _KEYS)}")
+            raise UsageError(f"A check has no key {key!r}.{list_choices(key, _KEYS)}")
         types, wanted = _KEYS[key]
         if value is not None and (not isinstance(value, types) or (isinstance(value, bool) and bool not in types)):
             raise UsageError(f"{key} is {value!r}, and must be {wanted}.")
@@ -174,7 +174,7 @@ def _parse_budgets(given: Mapping[str, Any], allow_absent: tuple[str, ...] | Lit
     rows = [budget.row for budget in budgets if budget.row]
     stray = [name for name in allowed if name not in {*rows, *(budget.key for budget in budgets)}]
     if stray and "baseline" not in given:
-        raise UsageError(f"allow_absent names {stray[0]!r}, which has no budget.{choices(stray[0], rows)}")
+        raise UsageError(f"allow_absent names {stray[0]!r}, which has no budget.{list_choices(stray[0], rows)}")
     return budgets
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
-from rubyperf_analysis.common.nearest import did_you_mean
+from rubyperf_analysis.common.text import suggest_name
 from rubyperf_analysis.gate import engine
 from rubyperf_analysis.gate.check import parse_check
 from rubyperf_analysis.gate.outcome import Outcome, Ruling
@@ -35,7 +35,7 @@ def parse_tables(text: str, path: Path) -> list[dict[str, Any]]:
         way_out = "Put quotes around units, and keys with spaces."
         raise UsageError(f"{path}: this is not TOML ({error}). {way_out}") from error
     if stray := [key for key in document if key != "check"]:
-        hint = did_you_mean(stray[0], ["check"])
+        hint = suggest_name(stray[0], ["check"])
         raise UsageError(f"{path}: there is no top-level key {stray[0]!r}.{hint} {_EXAMPLE}")
     tables = document.get("check")
     if not (tables and isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):

@@ -9,7 +9,7 @@ from typing import Any
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import RubyperfError, UsageError
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.gate import engine, snapshots
 from rubyperf_analysis.gate.check import parse_check
 from rubyperf_analysis.gate.outcome import Outcome, Ruling, as_plain_text, list_rulings
@@ -88,7 +88,9 @@ class Gate:
         if outcome.status in ("error", "failed"):
             self._keep_failure(outcome)
         if outcome.status == "error":
-            raise UsageError("\n".join(map(printable, (*outcome.sentences("error"), *outcome.sentences("failed")))))
+            raise UsageError(
+                "\n".join(map(make_printable, (*outcome.sentences("error"), *outcome.sentences("failed"))))
+            )
         if outcome.status == "failed":
             raise AssertionError(as_plain_text(outcome))
         for sentence in outcome.sentences("inconclusive"):

@@ -7,8 +7,8 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.common.secrets import mask_secrets
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.comparing.results import Result
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.outputs import summary_page
@@ -125,4 +125,4 @@ def as_junit(outcomes: Sequence[Outcome]) -> str:
 
 def _escape_for_xml(text: str) -> str:
     """XML cannot hold these characters even when escaped, and ElementTree does not check."""
-    return printable(text).translate(_NOT_XML)
+    return make_printable(text).translate(_NOT_XML)

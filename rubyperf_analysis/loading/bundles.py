@@ -1,6 +1,7 @@
-"""Reads many files as one, since planning a file's queries costs far more than running them on a few lines.
+"""Reduces a list of files on this machine: two at a time, and many small ones as one.
 
-Wherever anything is amiss, the files are read singly after all, which names the file and the line.
+Planning a file's queries costs far more than running them on a few lines. If anything is amiss, the files
+are read singly after all, which names the file and the line.
 """
 
 import io
@@ -8,7 +9,7 @@ import math
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, islice
 from pathlib import PurePath
@@ -24,14 +25,21 @@ from rubyperf_analysis.kinds.base import Summary
 from rubyperf_analysis.kinds.requests import reducing
 from rubyperf_analysis.kinds.requests.records import Records
 from rubyperf_analysis.loading import request_logs, saved
-from rubyperf_analysis.loading.files import build_summary, reduce_joined, report_damage
-from rubyperf_analysis.source.ahead import run_ahead
+from rubyperf_analysis.loading.files import build_summary, reduce_file, reduce_joined, report_damage
+from rubyperf_analysis.source.ahead import map_in_threads, run_ahead
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Lines, Reading
 from rubyperf_analysis.source.stream import Progress, Source, open_source
 from rubyperf_analysis.source.text import is_packed
 
+FileResult = list[Summary] | CaptureError
+"""An empty list says that the last summary before it holds this file too."""
+Reducer = Callable[[Sequence[Location], ReadOptions], Iterable[FileResult]]
+"""Reduces files, here or on a cluster, and yields their results in order."""
+
+_LARGEST_SHARING_FILE = 32 * limits.MIB
+"""A larger file keeps two cores busy by itself, and two of them would take twice the memory."""
 FEWEST_FILES = 32
 _LARGEST_FILE, _LARGEST_BUNDLE = 2 * limits.MIB, 32 * limits.MIB
 _LARGEST_LOG = 64 * limits.MIB
@@ -40,6 +48,47 @@ _ACCESS_LOG = get_format("nginx")
 _MAGIC_BYTES = 16
 _BATCH_LINES = 30_000
 _NUMBER = pl.col("number")
+
+
+def try_file(location: Location, options: ReadOptions, progress: Progress | None = None) -> FileResult:
+    try:
+        return reduce_file(location, options, progress)
+    except CaptureError as error:
+        return error
+
+
+def make_local_reducer(progress: Progress | None = None, *, keep_runs: bool = True) -> Reducer:
+    def results(locations: Sequence[Location], options: ReadOptions) -> Iterator[FileResult]:
+        for files, summary in bundle_small_files(locations, options):
+            if summary is None:
+                yield from _reduce_files(files, options, progress, keep_runs=keep_runs)
+            else:
+                yield [summary]
+                yield from ([] for _ in files[1:])
+
+    return results
+
+
+def _reduce_files(
+    files: list[Location], options: ReadOptions, progress: Progress | None, *, keep_runs: bool
+) -> Iterator[FileResult]:
+    """One file is too short to keep two cores busy, so small ones are read two at a time."""
+    joined = {logs[0]: logs for logs in find_access_logs(files, options, across_runs=not keep_runs)}
+    followers = {log for logs in joined.values() for log in logs[1:]}
+
+    def reduce_from(file: Location) -> dict[Location, FileResult]:
+        done = reduce_access_logs(joined[file], options, progress) if file in joined else {}
+        logs = joined.get(file, [file])
+        return {log: [done[log]] if log in done else try_file(log, options, progress) for log in logs}
+
+    leaders = [file for file in files if file not in followers]
+    if are_small := len(leaders) > 1 and all((file.size() or math.inf) <= _LARGEST_SHARING_FILE for file in leaders):
+        list_formats()  # two threads that import one package can deadlock
+    coming = (map_in_threads if are_small else map)(reduce_from, iter(leaders))
+    results: dict[Location, FileResult] = {}
+    for file in files:
+        results |= {} if file in results else next(coming)
+        yield results.pop(file)
 
 
 def bundle_small_files(

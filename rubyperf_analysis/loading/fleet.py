@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rubyperf_analysis import __version__
 from rubyperf_analysis.common.errors import CaptureError, UsageError
-from rubyperf_analysis.loading.gathering import FileResult, Reducer, try_file
+from rubyperf_analysis.loading.bundles import FileResult, Reducer, try_file
 from rubyperf_analysis.source.locate import Location
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.stream import Progress

@@ -1,15 +1,14 @@
 """Gathers the files that a user names into one capture for each format."""
 
-import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import PurePath
 
 import polars as pl
 
-from rubyperf_analysis.common import limits, units
+from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import (
     BinaryFileError,
     CaptureError,
@@ -18,71 +17,21 @@ from rubyperf_analysis.common.errors import (
     UnknownFormatError,
     UsageError,
 )
-from rubyperf_analysis.formats import list_formats
 from rubyperf_analysis.formats.detect import get_format
 from rubyperf_analysis.kinds import KINDS, merge
 from rubyperf_analysis.kinds.base import Summary
-from rubyperf_analysis.loading import bundles, narrowing, request_logs, runs, unused_options
+from rubyperf_analysis.loading import narrowing, request_logs, runs, unused_options
+from rubyperf_analysis.loading.bundles import Reducer, make_local_reducer
 from rubyperf_analysis.loading.captures import Capture, OnDemand
-from rubyperf_analysis.loading.files import read_ids, reduce_file, reduce_requests
+from rubyperf_analysis.loading.files import read_ids, reduce_requests
 from rubyperf_analysis.source import overlap
-from rubyperf_analysis.source.ahead import map_in_threads
 from rubyperf_analysis.source.locate import Edit, Location, make_rereadable
 from rubyperf_analysis.source.options import ReadOptions
 from rubyperf_analysis.source.reading import Caveat
 from rubyperf_analysis.source.selection import Selection
-from rubyperf_analysis.source.stream import Progress
 
-FileResult = list[Summary] | CaptureError
-"""An empty list says that the last summary before it holds this file too."""
-Reducer = Callable[[Sequence[Location], ReadOptions], Iterable[FileResult]]
-"""Reduces files, here or on a cluster, and yields their results in order."""
-
-_LARGEST_SHARING_FILE = 32 * limits.MIB
-"""A larger file keeps two cores busy by itself, and two of them would take twice the memory."""
 _MERGE_BATCH = 16
 _SMALL_RUNS_NAMED = 3
-
-
-def try_file(location: Location, options: ReadOptions, progress: Progress | None = None) -> FileResult:
-    try:
-        return reduce_file(location, options, progress)
-    except CaptureError as error:
-        return error
-
-
-def make_local_reducer(progress: Progress | None = None, *, keep_runs: bool = True) -> Reducer:
-    def results(locations: Sequence[Location], options: ReadOptions) -> Iterator[FileResult]:
-        for files, summary in bundles.bundle_small_files(locations, options):
-            if summary is None:
-                yield from _reduce_files(files, options, progress, keep_runs=keep_runs)
-            else:
-                yield [summary]
-                yield from ([] for _ in files[1:])
-
-    return results
-
-
-def _reduce_files(
-    files: list[Location], options: ReadOptions, progress: Progress | None, *, keep_runs: bool
-) -> Iterator[FileResult]:
-    """One file is too short to keep two cores busy, so small ones are read two at a time."""
-    joined = {logs[0]: logs for logs in bundles.find_access_logs(files, options, across_runs=not keep_runs)}
-    followers = {log for logs in joined.values() for log in logs[1:]}
-
-    def reduce_from(file: Location) -> dict[Location, FileResult]:
-        done = bundles.reduce_access_logs(joined[file], options, progress) if file in joined else {}
-        logs = joined.get(file, [file])
-        return {log: [done[log]] if log in done else try_file(log, options, progress) for log in logs}
-
-    leaders = [file for file in files if file not in followers]
-    if are_small := len(leaders) > 1 and all((file.size() or math.inf) <= _LARGEST_SHARING_FILE for file in leaders):
-        list_formats()  # two threads that import one package can deadlock
-    coming = (map_in_threads if are_small else map)(reduce_from, iter(leaders))
-    results: dict[Location, FileResult] = {}
-    for file in files:
-        results |= {} if file in results else next(coming)
-        yield results.pop(file)
 
 
 def gather(

@@ -12,8 +12,8 @@ from datetime import UTC, datetime, time, timedelta, timezone
 import polars as pl
 
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import choices
 from rubyperf_analysis.common.secrets import make_private_label
+from rubyperf_analysis.common.text import list_choices
 from rubyperf_analysis.kinds.base import Span
 from rubyperf_analysis.kinds.requests import routes, slugs
 from rubyperf_analysis.kinds.requests.records import RequestTable
@@ -89,7 +89,7 @@ def resolve_selection(captures: Sequence[Capture], selection: Selection) -> Part
     aspects = frozenset(get_aspect(name) for name, _ in conditions)
     wanted = [set(values) for name, values in selection.fields if name == "host"]
     if wanted and not logs and (known := sorted(set(filter(None, hosts.values())))):
-        hint = f" No file is of that host.{choices(min(wanted[0]), known)}"
+        hint = f" No file is of that host.{list_choices(min(wanted[0]), known)}"
     locations = []
     for capture in captures:
         own = [replace(location, host=hosts[location.name]) for location in capture.locations]
@@ -130,14 +130,14 @@ def _filter_table(table: RequestTable, conditions: Sequence[Condition]) -> tuple
     rows, columns = table.rows, list_group_columns(table)
     for name, values in conditions:
         if name not in columns:
-            raise UsageError(f"The requests have no field {name!r}.{choices(name, columns)}")
+            raise UsageError(f"The requests have no field {name!r}.{list_choices(name, columns)}")
         found = [_is_endpoint(table, each) if name == "endpoint" else _has_value(table, name, each) for each in values]
         # One misspelt value among several is refused too.
         if missing := [value for value, test in zip(values, found, strict=True) if test is None]:
             known = _list_common_values(table, name) + (
                 _list_common_values(table, "route") if name == "endpoint" else []
             )
-            hint = f" No request has {name}={missing[0]}.{choices(missing[0], known)}"
+            hint = f" No request has {name}={missing[0]}.{list_choices(missing[0], known)}"
             return replace(table, rows=rows.clear()), hint
         rows = rows.filter(pl.any_horizontal(test for test in found if test is not None))
     is_empty = rows.select("row").head(1).collect().is_empty()
@@ -266,7 +266,7 @@ def refuse_if_nothing(captures: Sequence[Capture], whole: Sequence[Capture] = ()
         hint = f" The logs run from {start} to {end}, which is {(span[1] - span[0]) / 1e6:,.0f} s."
     for column, wanted in (("thread_name", selection.thread), ("pid", selection.pid)):
         known = (str(name) for each in whole for name in each.rows.get_column(column, default=pl.Series()).drop_nulls())
-        hint = hint or ("" if wanted is None else choices(str(wanted), known))
+        hint = hint or ("" if wanted is None else list_choices(str(wanted), known))
     raise NothingSelected(f"{first.name}: the selection matches nothing.{hint or ' Choose another part.'}")
 
 

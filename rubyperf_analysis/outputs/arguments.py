@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rubyperf_analysis.common.affixes import shared_ends
 from rubyperf_analysis.common.errors import UsageError
+from rubyperf_analysis.common.text import find_shared_ends
 from rubyperf_analysis.comparing.policy import Policy
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.loading.unused_options import keep_usable
@@ -55,7 +55,8 @@ class OutputPlace:
         """A glob that finds these files and no others, if there is a simple one."""
         levels = zip(*(file.split("/") for file in files), strict=False)
         pattern = "/".join(
-            "*".join(map(glob.escape, shared_ends(names) if len(set(names)) > 1 else names[:1])) for names in levels
+            "*".join(map(glob.escape, find_shared_ends(names) if len(set(names)) > 1 else names[:1]))
+            for names in levels
         )
         found = glob.glob(pattern, root_dir=self.folder)  # noqa: PTH207 - as `locate` expands it
         return pattern if set(found) == set(files) and not self.file.match(pattern.rpartition("/")[2]) else None

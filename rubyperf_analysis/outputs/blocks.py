@@ -7,7 +7,7 @@ import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 
 _EXTREME_ROWS = 10
 
@@ -73,7 +73,9 @@ def make_grid(title: str, table: pl.DataFrame, columns: Sequence[str], top: int 
         title,
         labels=[label_column(name) for name in known],
         numeric=[table.schema[name].is_numeric() for name in known],
-        cells=[[printable(units.human(name, value)) for name, value in zip(known, row, strict=True)] for row in values],
+        cells=[
+            [make_printable(units.human(name, value)) for name, value in zip(known, row, strict=True)] for row in values
+        ],
         values=values,
         footer=f"{units.counted(hidden, 'more row')} not shown" if hidden else "",
     )
@@ -91,4 +93,4 @@ def promote_extremes(table: pl.DataFrame, columns: Sequence[str], top: int) -> p
 
 def list_parts(finding: Finding) -> list[tuple[str, str]]:
     parts = {"Evidence": finding.evidence, "Cost": finding.cost, "Remedy": finding.remedy, "Confirm": finding.confirm}
-    return [(name, printable(text)) for name, text in parts.items() if text]
+    return [(name, make_printable(text)) for name, text in parts.items() if text]

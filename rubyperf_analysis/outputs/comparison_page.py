@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.common.printable import printable, shortened
+from rubyperf_analysis.common.text import make_printable, shorten_text
 from rubyperf_analysis.comparing.results import HAS_MOVED, Change, format_interval, format_ratio, name_metric
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.outputs.blocks import Block, Grid, Heading, Paragraph, label_column
@@ -45,7 +45,7 @@ def build_section(change: Change, top: int | None, *, with_sentence: bool, is_br
         blocks.append(replace(_make_ratio_grid(change, change.overall.clear(), rows, rows), title=title))
     for word, keys in (("Appeared", change.appeared), ("Vanished", change.vanished)):
         if keys.height:
-            names = ", ".join(shortened(" ".join(map(str, key)), 60) for key in keys.head(_NAMES_LISTED).rows())
+            names = ", ".join(shorten_text(" ".join(map(str, key)), 60) for key in keys.head(_NAMES_LISTED).rows())
             more = f" and {keys.height - _NAMES_LISTED:,} more" if keys.height > _NAMES_LISTED else ""
             blocks.append(Paragraph(f"{word}: {names}{more}."))
     groupings = (f"{name.capitalize()}: {side.grouping}" for name, side in change.sides.items() if side.grouping)
@@ -64,7 +64,7 @@ def _make_ratio_grid(change: Change, overall: pl.DataFrame, rows: pl.DataFrame, 
     shares = [name for name in ("before_share", "after_share", "change_share") if name in shown.columns]
     cells, values = [], []
     for row in pl.concat([whole.head(overall.height), shown], how="diagonal_relaxed").iter_rows(named=True):
-        names = [printable(str(row[name])) for name in change.key]
+        names = [make_printable(str(row[name])) for name in change.key]
         amounts = [units.human(row["metric"], row[side]) for side in ("before", "after")]
         parts = [units.percent(row[name]) for name in shares]
         words = name_metric(row["metric"])

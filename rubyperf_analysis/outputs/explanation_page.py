@@ -4,7 +4,7 @@ import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.incidents.breakdown import PARTS
@@ -58,7 +58,7 @@ def build_breakdown(explanation: Explanation, top: int = _ACTIONS_SHOWN) -> list
             if column in rows.columns and rows[column].count():
                 known = dict(rows.select("part", column).rows())
                 figures = [rows[column].sum(), *(known.get(part) for part in parts)]
-                labels = [printable(name), *([side] if "before_s" in rows.columns else [])]
+                labels = [make_printable(name), *([side] if "before_s" in rows.columns else [])]
                 cells.append([*labels, *(units.human("mean_s", each) for each in figures)])
                 values.append((*labels, *figures))
     heads = ["action" if case.knows_actions else "endpoint", *(["side"] if "before_s" in table.columns else [])]

@@ -13,7 +13,7 @@ import polars as pl
 
 from rubyperf_analysis import __version__
 from rubyperf_analysis.common import limits, units
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.kinds.profile import name_stacks
 from rubyperf_analysis.loading.captures import Capture
 from rubyperf_analysis.outputs.writing import OutputType, make_mark_test
@@ -107,7 +107,7 @@ def _list_sampled_stacks(capture: Capture) -> pl.DataFrame:
 
 def _make_foldable(name: str) -> str:
     """Folded stacks have no escapes, so whatever would read as their syntax is replaced."""
-    name = printable(name).strip().replace(";", ":") or "[unknown]"
+    name = make_printable(name).strip().replace(";", ":") or "[unknown]"
     # A number before the count makes a line of a differential flame graph.
     name = re.sub(r"\s(?=[-+]?[\d.]{1,40}$)", "_", name)
     return "_" + name if re.match(rf"#(?:\s|$)|{FRAMING}", name[:200]) else name
@@ -132,7 +132,7 @@ def as_speedscope(capture: Capture) -> Iterator[bytes]:
         [ids.setdefault(frame, len(ids)) for frame in zip(names, files, strict=True)]
         for names, files in stacks.select("stack", "files").iter_rows()
     ]
-    name = printable(PurePath(capture.name).name)
+    name = make_printable(PurePath(capture.name).name)
     document = {
         "$schema": "https://www.speedscope.app/file-format-schema.json",
         "exporter": f"rubyperf@{__version__}",
@@ -191,7 +191,7 @@ def _write_process(capture: Capture, trace: int) -> Iterator[bytes]:
     tids = {tid: tid if fit else index for index, tid in enumerate(threads["tid"], 1)}
 
     is_cut = any(each.partial for each in capture.pieces if location.name in each.files)
-    title = f"Ruby threads view ({printable(PurePath(location.name).name)}{', incomplete' if is_cut else ''})"
+    title = f"Ruby threads view ({make_printable(PurePath(location.name).name)}{', incomplete' if is_cut else ''})"
     yield _write_name_event("process_name", title, pid=pid)
     for tid, name in threads.select("tid", "thread_name").iter_rows():
         if name or not fit:

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from rubyperf_analysis.charts.drawing import Drawing
 from rubyperf_analysis.charts.interactive import describe_figure
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.outputs import html
 
 _FLAME_OR_PICTURE = Markup(
@@ -29,7 +29,7 @@ class _InteractiveFigure(go.Figure):  # type: ignore[misc]
         from rubyperf_analysis.charts import static
 
         picture = base64.b64encode(static.as_png(static.draw_figure(self._drawing))).decode()
-        title = printable(self._drawing.title)
+        title = make_printable(self._drawing.title)
         bundle = {"image/png": picture, "text/plain": title}
         if not self._drawing.tree:
             # A capture's names must not be one click from plotly's own site.

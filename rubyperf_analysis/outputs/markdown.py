@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.common.regex import Regex
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, list_parts
 
 # Beyond markup itself: bare links, mentions, issue numbers and the dollars of maths.
@@ -15,12 +15,12 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def _escape(text: str) -> str:
-    return _ACTIVE.sub(r"\\\g<0>", printable(text).translate(_ENTITIES))
+    return _ACTIVE.sub(r"\\\g<0>", make_printable(text).translate(_ENTITIES))
 
 
 def _format_prose(text: str) -> str:
     """Keep the commands between backticks as code, unless they hold what a lax renderer might take for HTML."""
-    pieces = _CODE_SPAN.split(printable(text))
+    pieces = _CODE_SPAN.split(make_printable(text))
     return "".join(
         f"`{piece}`" if index % 2 and not re.search(r"<\S", piece) else _escape(piece)
         for index, piece in enumerate(pieces)

@@ -16,8 +16,8 @@ from rubyperf_analysis.causes import CAUSES, error_wave, memory_growth
 from rubyperf_analysis.causes.base import Stage
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.common.secrets import mask_secrets
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.incident import Incident
 from rubyperf_analysis.formats.detect import get_format
@@ -303,7 +303,7 @@ def list_budgets(plan: Prevention) -> list[Block]:
     if not (plan.healthy and plan.faulty and plan.budgets):
         return []
     values: list[tuple[object, ...]] = [(each.key, each.healthy, each.limit, each.faulty) for each in plan.budgets]
-    cells = [[printable(units.human(str(row[0]), value)) for value in row] for row in values]
+    cells = [[make_printable(units.human(str(row[0]), value)) for value in row] for row in values]
     labels = ["budget", f"in {plan.healthy.name}", "max", f"in {plan.faulty.name}"]
     return [Grid("", labels, [False, True, True, True], cells, values)]
 

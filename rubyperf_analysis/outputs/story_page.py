@@ -8,8 +8,8 @@ import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.common.printable import printable
 from rubyperf_analysis.common.secrets import mask_secrets
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.diagnosis import sentences, story
 from rubyperf_analysis.diagnosis.explanation import Explanation
 from rubyperf_analysis.diagnosis.timeline import build_timeline
@@ -167,7 +167,7 @@ def _write_slices(explanation: Explanation) -> Iterator[Block]:
     cells = []
     for row in table.to_dicts():
         moves = (f"{units.human(name, row[f'usual_{name}'])} → {units.human(name, row[name])}" for name in shown)
-        cells.append([printable(row["slice"]), f"{row['requests']:,}", *moves])
+        cells.append([make_printable(row["slice"]), f"{row['requests']:,}", *moves])
     if cells:
         labels = ["who", f"{explanation.lead.case.noun}s", *(_SLICE_FIGURES[name] for name in shown)]
         title = " → ".join(sentences.name_sides(explanation).values()).capitalize()

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from rubyperf_analysis.common.findings import Finding
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.outputs.blocks import Block, Facts, Grid, Heading, Paragraph, list_parts
 
 _PROSE_WIDTH = 110
@@ -63,18 +63,18 @@ def _lay_out_block(block: Block, console: Console) -> Iterator[Text]:
     width = min(console.width, _PROSE_WIDTH) if console.is_terminal else None
     match block:
         case Heading():
-            yield Text(printable(block.text), "bold")
+            yield Text(make_printable(block.text), "bold")
             if block.detail:
-                yield Text(printable(block.detail), "dim")
+                yield Text(make_printable(block.detail), "dim")
         case Paragraph():
-            yield from _wrap(Text(printable(block.text), _STYLES.get(block.tone, "")), console, width)
+            yield from _wrap(Text(make_printable(block.text), _STYLES.get(block.tone, "")), console, width)
         case Facts():
             yield from _lay_out_facts(block, width or _PROSE_WIDTH)
         case Grid():
             yield from _lay_out_grid(block, console.width if console.is_terminal else None)
         case Finding():
             tag = (f"{block.id} ({block.confidence})", _STYLES[block.confidence])
-            yield from _wrap(Text.assemble(tag, ": ", (printable(block.title), "bold")), console, width)
+            yield from _wrap(Text.assemble(tag, ": ", (make_printable(block.title), "bold")), console, width)
             for name, text in list_parts(block):
                 for index, line in enumerate(_wrap(Text(text), console, width and width - 12)):
                     yield Text.assemble((f"  {'' if index else name:10}", "dim"), line)
@@ -88,7 +88,7 @@ def _wrap(text: Text, console: Console, width: int | None) -> Sequence[Text]:
 def _lay_out_facts(facts: Facts, width: int) -> Iterator[Text]:
     line = Text()
     for name, value in facts.pairs:
-        fact = Text.assemble((printable(name) + " ", "dim"), (printable(value), "bold"), "   ")
+        fact = Text.assemble((make_printable(name) + " ", "dim"), (make_printable(value), "bold"), "   ")
         if line and line.cell_len + fact.cell_len - 3 > width:
             yield line
             line = Text()
@@ -113,7 +113,7 @@ def _lay_out_grid(grid: Grid, room: int | None) -> Iterator[Text]:
         widths[widest] -= 1
     cuts = {index: _choose_cut([row[index] for row in grid.cells], widths[index]) for index in names}
     if grid.title:
-        yield Text(printable(grid.title), "bold")
+        yield Text(make_printable(grid.title), "bold")
     verdicts = grid.labels.index("verdict") if "verdict" in grid.labels else None
     for row in (grid.labels, *grid.cells):
         line = Text(style="bold underline" if row is grid.labels else "")

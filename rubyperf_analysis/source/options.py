@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict, get_args
 
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import choices
+from rubyperf_analysis.common.text import list_choices
 from rubyperf_analysis.source.selection import Moment, Selection, Where, parse_selection
 
 Grouping = Literal["auto", "files", "folders", "one"]
@@ -54,10 +54,10 @@ class Options(TypedDict, total=False):
 
 def read_options(given: Options) -> ReadOptions:
     if unknown := sorted(given.keys() - Options.__annotations__.keys()):
-        raise UsageError(f"There is no option {unknown[0]!r}.{choices(unknown[0], Options.__annotations__)}")
+        raise UsageError(f"There is no option {unknown[0]!r}.{list_choices(unknown[0], Options.__annotations__)}")
     group, runs = given.get("group") or (), given.get("runs") or "auto"
     if runs not in get_args(Grouping):
-        raise UsageError(f"runs is {runs!r}.{choices(str(runs), get_args(Grouping))}")
+        raise UsageError(f"runs is {runs!r}.{list_choices(str(runs), get_args(Grouping))}")
     return ReadOptions(
         format=given.get("format"),
         log_format=given.get("log_format"),

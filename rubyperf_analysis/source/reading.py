@@ -8,7 +8,7 @@ import polars as pl
 
 from rubyperf_analysis.common import limits, units
 from rubyperf_analysis.common.errors import CaptureError
-from rubyperf_analysis.common.printable import shortened
+from rubyperf_analysis.common.text import shorten_text
 from rubyperf_analysis.source.ahead import run_ahead
 from rubyperf_analysis.source.meta import Meta
 from rubyperf_analysis.source.options import ReadOptions
@@ -181,5 +181,5 @@ def list_caveats(reading: Reading) -> tuple[Caveat, ...]:
     if reading.first_skipped:
         number, line = reading.first_skipped
         message = f"Skipped {units.counted(reading.skipped_lines, 'line')}; the first is line {number}."
-        caveats.append(Caveat(name, message, shortened(line.strip(), 160)))
+        caveats.append(Caveat(name, message, shorten_text(line.strip(), 160)))
     return tuple(caveats)

@@ -34,7 +34,7 @@ def test_starvation_names_victim_holder_and_timeslice(name, timeslice):
     assert list(found) == [STARVATION]
     evidence = found[STARVATION]["evidence"]
     assert evidence.startswith('"puma srv tp 002')
-    assert f'timeslice seen is {timeslice}. The main holder was "puma srv tp 001' in evidence
+    assert f'timeslice appears to be {timeslice}. The main holder was "puma srv tp 001' in evidence
     assert ("RUBY_THREAD_TIMESLICE" in found[STARVATION]["remedy"]) == (timeslice == "100 ms")
 
 

@@ -9,7 +9,7 @@ from rubyperf_analysis.causes.base import Detection
 from rubyperf_analysis.causes.shared import kinds
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding, rank_finding
-from rubyperf_analysis.common.printable import shortened
+from rubyperf_analysis.common.text import shorten_text
 from rubyperf_analysis.kinds.base import Summary, Tables
 
 SHORTEST_NS = 500_000_000
@@ -26,7 +26,7 @@ def format_ns(ns: float) -> str:
 
 def name_thread(tables: Tables, tid: int) -> str:
     name = tables["threads"].filter(tid=tid)["thread_name"].item()
-    return f"thread {tid}" if name is None else f'"{shortened(name, 60)}" (tid {tid})'
+    return f"thread {tid}" if name is None else f'"{shorten_text(name, 60)}" (tid {tid})'
 
 
 def judge_traces(summary: Summary, judge: Callable[[Tables], Detection]) -> Detection:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rubyperf_analysis.common import units
-from rubyperf_analysis.common.printable import shortened
+from rubyperf_analysis.common.text import shorten_text
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case
@@ -72,7 +72,7 @@ def quote_statement(statement: str, caller: str | None = None) -> str:
         and len(columns) > _COLUMNS_CHARACTERS
     ):
         statement = f"SELECT … FROM {rest}"
-    return f"`{shortened(statement, _STATEMENT_CHARACTERS)}`" + (f", called from {caller}" if caller else "")
+    return f"`{shorten_text(statement, _STATEMENT_CHARACTERS)}`" + (f", called from {caller}" if caller else "")
 
 
 def describe_growth(growth: "Growth | None") -> str:

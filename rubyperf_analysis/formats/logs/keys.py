@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import choices
+from rubyperf_analysis.common.text import list_choices
 from rubyperf_analysis.formats.base import STREAMS, Stream
 from rubyperf_analysis.formats.logs.tables import USUAL_KEYS, Table
 from rubyperf_analysis.kinds.requests.records import FIELD
@@ -46,7 +46,7 @@ def parse_keys(keys: str) -> dict[str, tuple[Key, ...]]:
         if not names:
             raise UsageError(f"--log-keys holds {entry!r}, which is not COLUMN=KEY, {_EXAMPLE}.")
         if column not in _COLUMNS and not re.fullmatch(rf"{re.escape(FIELD)}\w+", column):
-            raise UsageError(f"--log-keys has no column {column!r}.{choices(column, _COLUMNS)}")
+            raise UsageError(f"--log-keys has no column {column!r}.{list_choices(column, _COLUMNS)}")
         columns[column] = tuple(_parse_key(column, name) for name in names.split("|"))
     return columns
 
@@ -82,5 +82,5 @@ def _choose_stream(columns: dict[str, tuple[Key, ...]]) -> Stream:
         return "jobs" if "job" in columns else "proxy" if {"upstream", "upstream_time"} & {*columns} else "application"
     wanted = columns["stream"][0].name
     if not (stream := next((each for each in STREAMS if each == wanted), None)):
-        raise UsageError(f"--log-keys has no stream {wanted!r}.{choices(wanted, STREAMS)}")
+        raise UsageError(f"--log-keys has no stream {wanted!r}.{list_choices(wanted, STREAMS)}")
     return stream

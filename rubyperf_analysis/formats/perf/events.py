@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Mapping
 
-from rubyperf_analysis.common.printable import shortened
 from rubyperf_analysis.common.regex import Regex
+from rubyperf_analysis.common.text import shorten_text
 from rubyperf_analysis.source.reading import Reading
 
 UNKNOWN = "[unknown]"
@@ -76,7 +76,7 @@ def warn_of_others(shown: str, others: Mapping[str, int | None], reading: Readin
 
 def _list_events(samples: Mapping[str, int | None]) -> str:
     names = [
-        (shortened(event, 80) or "one with no name") + (f" ({count:,} samples)" if count else "")
+        (shorten_text(event, 80) or "one with no name") + (f" ({count:,} samples)" if count else "")
         for event, count in sorted(samples.items())
     ]
     more = len(names) - _NAMES_LISTED

@@ -4,7 +4,7 @@ import polars as pl
 
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import choices
+from rubyperf_analysis.common.text import list_choices
 from rubyperf_analysis.kinds.base import Summary, once_per_summary, sum_known
 from rubyperf_analysis.kinds.profile import roles
 from rubyperf_analysis.kinds.profile.application import SCRIPT, WORKER, cut_stacks, describe_frames, has_callers
@@ -53,7 +53,7 @@ def rank_costs(summary: Summary, what: str) -> pl.DataFrame:
     layer  `layer`, `share`, `samples` and `weight`. See `list_app_stacks`.
     """
     if what not in _GROUPINGS:
-        raise UsageError(f"A profile cannot be grouped by {what!r}.{choices(str(what), _GROUPINGS)}")
+        raise UsageError(f"A profile cannot be grouped by {what!r}.{list_choices(str(what), _GROUPINGS)}")
     if what == "app":
         return _rank_app_methods(summary)
     gem = pl.when(pl.col("layer") == "gc").then(pl.lit("(gc)")).otherwise(pl.col("gem").fill_null("(unknown)"))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from rubyperf_analysis.common.errors import UsageError
-from rubyperf_analysis.common.nearest import did_you_mean
+from rubyperf_analysis.common.text import suggest_name
 from rubyperf_analysis.kinds.base import Summary, sum_known
 from rubyperf_analysis.kinds.profile.tables import AMOUNTS, count_edges, count_lines, divide_by_total, look_up, unroll
 
@@ -177,7 +177,7 @@ def _find_frame_ids(summary: Summary, name: str, file: str | None) -> list[int]:
     named = frames.filter(name=name)
     if named.is_empty():
         names = frames.sort("total_weight", "id", descending=True, nulls_last=True)["name"].drop_nulls().to_list()
-        hint = did_you_mean(name, names) or " The table lists the names."
+        hint = suggest_name(name, names) or " The table lists the names."
         raise UsageError(f"This profile has no frame {name!r}.{hint}")
     if file is None:
         return named["id"].to_list()

@@ -17,7 +17,7 @@ from markupsafe import Markup
 from rubyperf_analysis.charts import palette
 from rubyperf_analysis.charts.drawing import Drawing, Tree
 from rubyperf_analysis.charts.interactive import describe_figure, describe_traces
-from rubyperf_analysis.common.printable import printable
+from rubyperf_analysis.common.text import make_printable
 from rubyperf_analysis.outputs.blocks import Block, list_parts
 
 
@@ -26,9 +26,9 @@ def _make_environment() -> jinja2.Environment:
     loader, undefined = jinja2.PackageLoader(__name__, ""), jinja2.StrictUndefined
     made = jinja2.Environment(loader=loader, autoescape=True, undefined=undefined, trim_blocks=True, lstrip_blocks=True)
     made.filters |= {
-        "printable": printable,
+        "printable": make_printable,
         "parts": list_parts,
-        "code_spans": lambda text: re.split(r"`([^`]+)`", printable(text)),
+        "code_spans": lambda text: re.split(r"`([^`]+)`", make_printable(text)),
         "class_name": lambda block: type(block).__name__,
         "for_scripts": _prepare_for_scripts,
     }
@@ -75,7 +75,7 @@ def _pack_tree(tree: Tree) -> dict[str, Any]:
     for name in ("label", "colour", "figures"):
         texts = table[name].unique(maintain_order=True)
         packed[name] = table[name].cast(pl.Enum(texts)).to_physical().to_list()
-        packed[f"{name}_texts"] = list(map(printable, texts))
+        packed[f"{name}_texts"] = list(map(make_printable, texts))
     return packed | {
         "inks": list(map(palette.choose_ink, packed["colour_texts"])),
         "level": table["level"].to_list(),
