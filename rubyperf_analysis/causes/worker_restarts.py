@@ -38,8 +38,9 @@ _DEATHS = (Topic.worker_exit, Topic.worker_timeout, Topic.out_of_memory)
 
 def _count_new_pids(period: "Period") -> pl.DataFrame:
     """For each host, the `count` of workers that began in this period, if that is more than one deploy would bring."""
-    recording = period.recording
-    lives = pl.concat([recording.processes, recording.readings.processes]).filter(stream=period.stream)
+    # Without a log of requests, the host's tools still list the web server's workers.
+    recording, stream = period.recording, "job" if period.stream == "job" else "web"
+    lives = pl.concat([recording.processes, recording.readings.processes]).filter(stream=stream)
     lives = lives.group_by("host", "pid").agg(AT.min(), pl.max("last"))
     if (max_of(lives["at"]) or 0) <= (min_of(lives["last"]) or 0):  # All ran side by side.
         return pl.DataFrame()

@@ -5,6 +5,7 @@ import time
 import pytest
 
 import rubyperf_analysis as rp
+from tests.helpers import DATA
 from tests.synthetic.logs import START, write
 from tests.synthetic.service import between, traffic, write_logs
 
@@ -129,3 +130,10 @@ def test_an_incident_that_fits_no_cause_still_says_when_who_and_where(tmp_path):
     assert incident.causes == []
     assert "GET /orders has" in incident.sentence
     assert "Next: Add the Rails log" in " ".join(repr(incident).split())
+
+
+def test_ps_alone_shows_workers_that_were_replaced():
+    """With GC off, Unicorn's workers 31502 and 31503 give way to 628 and 647, and those to 2076 and 2278."""
+    story = DATA / "host/story"
+    found = rp.incident(story / "unicorn-disable-ps.txt", before=story / "unicorn-normal-ps.txt").causes
+    assert [cause.id for cause in found] == ["worker-restarts", "memory-growth"]
