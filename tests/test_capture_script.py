@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 SCRIPT = Path(__file__).parents[1] / "docs" / "capture-incident.sh"
-BASIC_TOOLS = "awk cat cp date find grep ls mkdir rm sleep tail timeout touch wc"
+BASIC_TOOLS = "awk cat cp date find grep ls mkdir rm tail timeout touch wc"
 
 
 @pytest.fixture
@@ -19,6 +19,9 @@ def app(tmp_path):
     (app / "bin").mkdir()
     for tool in BASIC_TOOLS.split():
         (app / "bin" / tool).symlink_to(shutil.which(tool))
+    # A third of each wait, since a stub has nothing to wait for.
+    (app / "bin/sleep").write_text(f'#!/bin/sh\nexec {shutil.which("sleep")} "$(awk "BEGIN {{ print $1 / 3 }}")"\n')
+    (app / "bin/sleep").chmod(0o755)
     (app / "log/production.log").write_text("old Rails line\n")
     (app / "log/nginx.log").write_text("old nginx line\n")
     (app / "log/error.log").write_text("")

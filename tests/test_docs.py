@@ -198,9 +198,9 @@ def test_an_outdated_excerpt_is_replaced_by_the_same_lines():
 
 
 @for_each("console")
-def test_the_output_shown_is_real(snippet, monkeypatch):
+def test_the_output_shown_is_real(snippet):
     page, _, example = snippet
-    monkeypatch.chdir(ROOT)
+    os.chdir(ROOT)  # `_work_in_an_empty_folder` goes back
     command, _, shown = example.partition("\n")
     printed = run(*shlex.split(command.removeprefix("$ rubyperf "))).stdout
     excerpts = re.split(r"(?m)^\.\.\.\n", shown)
@@ -303,8 +303,9 @@ def database_folder():
 
 
 @pytest.fixture(autouse=True)
-def _work_in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _work_in_an_empty_folder(tmp_path):
+    with contextlib.chdir(tmp_path):
+        yield
 
 
 # Capture recipes, run for real on a tiny workload

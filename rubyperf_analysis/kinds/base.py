@@ -94,7 +94,7 @@ class Table:
         """Add up rows of equal keys, in sorted order. Columns that a part lacks are unknown."""
         frames = [conform(part, self.schema)[list(self.schema)] for part in parts]
         whole = pl.concat(frames) if frames else pl.DataFrame(schema=self.schema)
-        if self.keys and whole.is_empty():
+        if whole.height == 1 or (self.keys and whole.is_empty()):
             return whole
         values = [
             *(sum_known(name) if whole[name].has_nulls() else pl.col(name).sum() for name in self.sums),
