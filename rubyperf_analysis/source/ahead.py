@@ -15,10 +15,11 @@ _POOL = ThreadPoolExecutor(1024, "rubyperf")
 
 def run_ahead(items: Iterator[T]) -> Iterator[T]:
     """Yield the same items, while a thread works out the next one."""
-    coming = _POOL.submit(next, items, None)
-    while (item := coming.result()) is not None:
+    item = next(items, None)
+    while item is not None:
         coming = _POOL.submit(next, items, None)
         yield item
+        item = coming.result()
 
 
 def map_in_threads(work: Callable[[T], U], items: Iterator[T]) -> Iterator[U]:

@@ -136,9 +136,13 @@ def _is_crowded(pending: dict[str, list[pl.DataFrame]]) -> bool:
 
 
 def _add_pending(pending: dict[str, list[pl.DataFrame]], *, ordered: bool = False) -> Tables:
-    largest_first = sorted(pending, key=lambda name: -sum(part.height for part in pending[name]))
-    tables = map_in_threads(lambda name: _add_parts(name, pending[name], ordered=ordered), iter(largest_first))
-    return dict.fromkeys(pending, pl.DataFrame()) | dict(zip(largest_first, tables, strict=True))
+    # The tables of a long log are worth two threads, and those of a single batch are not.
+    each = map_in_threads if pending["latencies"][1:] else map
+    names = sorted(pending, key=lambda name: -sum(part.height for part in pending[name]))
+    tables = dict(
+        zip(names, each(lambda name: _add_parts(name, pending[name], ordered=ordered), iter(names)), strict=True)
+    )
+    return {name: tables[name] for name in pending}
 
 
 def _add_parts(name: str, parts: list[pl.DataFrame], *, ordered: bool = True) -> pl.DataFrame:
