@@ -9,16 +9,12 @@ import pytest
 
 # Nothing here multiplies large matrices, and the idle threads of BLAS spin in every process that imports NumPy.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-    # Polars hands each small query to a thread, which takes a fifth less time if both are on one core.
-    if hasattr(os, "sched_setaffinity"):
-        cores = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each worker has one core, on which one thread takes a tenth less time. Commands that tests start keep all theirs.
     with mock.patch.dict(os.environ, POLARS_MAX_THREADS="1"):
         import polars
 
         polars.thread_pool_size()
-    os.environ["POLARS_MAX_THREADS"] = "2"  # The commands that tests start still run on several threads.
 
 from tests.sharing import Shared, allow
 

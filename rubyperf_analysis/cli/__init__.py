@@ -115,6 +115,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # The data lives in Polars, so collections would only walk the imported modules, again and again.
     gc.set_threshold(200_000)
+    # A thread that returns from Polars would wait 5 ms for the interpreter. This takes 3% off reading an access log.
+    sys.setswitchinterval(0.0002)
     try:
         cli(prog_name="rubyperf")
     except SystemExit as stop:

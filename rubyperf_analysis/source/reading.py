@@ -98,15 +98,17 @@ class Reading:
             # Polars would unpack a chunk that happens to begin like zlib data, as "x^" does.
             guard = b"\n" if chunk.startswith(b"x") else b""
             lines = pl.scan_lines(guard + chunk).slice(len(guard))
-            if split or guard or not _LEAST_UNSPLIT_BYTES <= len(chunk) <= limits.LINE_BYTES:
+            is_split = split or guard or not _LEAST_UNSPLIT_BYTES <= len(chunk) <= limits.LINE_BYTES
+            if is_split:
                 lines = (frame := lines.collect()).lazy()
                 if len(chunk) > limits.LINE_BYTES and (frame["line"].str.len_bytes() > limits.LINE_BYTES).any():
                     raise self.source.line_too_long()
-            else:
-                frame = pl.DataFrame(height=_count_lines(chunk))
-            frame = frame.with_row_index("number", self.lines_read + 1)
             if self.marking:
                 self.marks = add_marks(self.marks, lines.with_row_index("number", self.lines_read + 1))
+            if not is_split:
+                count = _count_lines(chunk) if self.marks is None else self.marks["number"][-1] - self.lines_read
+                frame = pl.DataFrame(height=count)
+            frame = frame.with_row_index("number", self.lines_read + 1)
             self.lines_read += frame.height
             for first, last in self.left_out:
                 frame = frame.filter(~pl.col("number").is_between(first, last))
