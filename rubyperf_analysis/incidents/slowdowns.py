@@ -196,6 +196,8 @@ class Slowdown:
     """Most of the action's requests are as before, and `now` is of the others."""
     is_new: bool = False
     """The reference lacks the action, and `was` is the service's mean request."""
+    route: str = ""
+    """Where only one of the action's routes got slower, `was` and `now` are of that."""
 
     @property
     def added_s(self) -> float:
@@ -409,7 +411,8 @@ def _find_shifts(case: "Case") -> Iterator[Slowdown]:
     for name, route, was, now in candidates:
         if was is None or min(was.count, now.count) < _FEWEST_REQUESTS:
             continue
-        slowdown = Slowdown(case, name, was, now, (_ENDPOINT == name) & (pl.col("route") == route if route else True))
+        rows = (_ENDPOINT == name) & (pl.col("route") == route if route else True)
+        slowdown = Slowdown(case, name, was, now, rows, route=route)
         whole = found.get(name)
         is_sharper = not whole or (
             slowdown.ratio >= ROUTE_RATIO * whole.ratio and slowdown.total_s >= ROUTE_SHARE * whole.total_s

@@ -137,3 +137,18 @@ def test_ps_alone_shows_workers_that_were_replaced():
     story = DATA / "host/story"
     found = rp.incident(story / "unicorn-disable-ps.txt", before=story / "unicorn-normal-ps.txt").causes
     assert [cause.id for cause in found] == ["worker-restarts", "memory-growth"]
+
+
+def test_a_profile_of_another_program_confirms_nothing_of_an_access_log():
+    captures = [DATA / "stackprof/story/healthy.dump", *(DATA / "gvl/story").glob("*.access.log")]
+    assert {cause.confidence for cause in rp.incident(captures).causes} == {"suspected"}
+
+
+def test_figures_of_one_route_name_that_route(tmp_path):
+    requests = traffic(3000)
+    for each in between(requests, 0, 600, path="/users/7"):
+        each.action = "Orders#index"
+    for each in between(requests, 200, 400, path="/orders"):
+        each.db_ms += 300
+    (cause,) = rp.incident(write_logs(tmp_path, requests)).causes
+    assert "a request for GET /orders." in cause.evidence

@@ -8,6 +8,7 @@ import polars as pl
 
 from rubyperf_analysis.causes.base import Claim, Doubt, Stage, Subject
 from rubyperf_analysis.causes.shared.wording import (
+    RAILS_LOG,
     STATEMENT_COUNTS,
     describe_growth,
     quote_statement,
@@ -68,6 +69,8 @@ def claim_action(
     growth = slowdown.growth
     if slowdown.is_new and not doubt:
         doubt = Doubt("There is no earlier time of this action to compare with.", STATEMENT_COUNTS)
+    if growth and growth.was is None and not (doubt or slowdown.case.knows_actions):
+        doubt = Doubt("Nothing shows that the profile is of these requests, or of that time.", RAILS_LOG)
     if min(slowdown.was.count, slowdown.now.count) < FEWEST_FOR_SURE and not (doubt or growth):
         doubt = Doubt("So few requests may just have asked for more.", "Capture for longer.")
     usual = Subject("frame", growth.frame, slowdown.name) if growth else Subject("action", slowdown.name)

@@ -93,7 +93,7 @@ def describe_part(slowdown: "Slowdown", part: str) -> str:
     if slowdown.is_new:
         return f"It is new. {name} is {now} a {noun}, where the mean {noun} had {was}."
     among = f"in {slowdown.now.count:,} of its {noun}s" if slowdown.is_tail else f"a {noun}"
-    return f"{name} went from {was} to {now} {among}."
+    return f"{name} went from {was} to {now} {among}{slowdown.route and f' for {slowdown.route}'}."
 
 
 def describe_counts(slowdown: "Slowdown") -> str:
