@@ -149,3 +149,10 @@ def test_a_job_that_is_performed_inline_is_a_part_of_its_request():
     lines[2:2] = within_job(9)  # on a thread of its own
     want = {"wait_s": 0.08, "wait_on": "mail", "queries": 1}
     assert stream_of(lines).only(*want) == want
+
+
+def test_spaces_at_the_ends_of_lines_lose_no_time():
+    lines = captured("rails/errors-bare-untagged.log")
+    times = stream_of([f"{line}  " for line in lines]).column("time")
+    assert None not in times
+    assert times == stream_of(lines).column("time")

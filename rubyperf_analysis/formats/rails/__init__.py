@@ -135,7 +135,7 @@ class _Reader:
     def _note_zone(self, lines: pl.Series) -> None:
         """A job's lines name no zone, but the `Started` line of a request beside them does."""
         started = lines.filter(lines.str.contains(STARTED)).head(1).to_frame("line")
-        began = prefix.extract_clock(pl.col("line").str.tail(_STARTED_CLOCK_WIDTH))
+        began = prefix.extract_clock(pl.col("line").str.strip_chars_end(" ").str.tail(_STARTED_CLOCK_WIDTH))
         if (zones := started.select(prefix.parse_offset_us(began)).to_series().drop_nulls()).len():
             self.reading.meta["utc_offset_s"] = zones[0] // 1_000_000
 
@@ -182,7 +182,7 @@ class _Reader:
             "raised",
             words=_STARTED.str.split_exact(" ", 4 if self.reading.full else 2),
             action=_OPENED.str.split_exact(" ", 2).struct[2],
-            began=_STARTED.str.tail(_STARTED_CLOCK_WIDTH),
+            began=_STARTED.str.strip_chars_end(" ").str.tail(_STARTED_CLOCK_WIDTH),
         )
         words = pl.col("words").struct
         # The status that a `throw` leaves out is no reason to doubt the count of errors.
