@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 
-_VARIABLE, _SETTING = "_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:1000"
+_VARIABLE, _SETTING = "_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:300"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 

@@ -165,7 +165,7 @@ def describe_when(account: Account) -> str:
     case, span = account.case, describe_span(account)
     what, was, now = choose_lead_figure(account)
     hit = case.hit_count
-    were = f"{units.counted(hit, case.noun)} {'was' if hit == 1 else 'were'} slow or failed"
+    were = f"{units.counted(hit, case.noun)} {'was' if hit == 1 else 'were'} hit"
     share = f" {were}, {hit / case.rows.height:.0%} of all in that time." if hit else ""
     return f"{span[0].upper()}{span[1:]}, {what} went from {was} to {now}.{share}"
 
