@@ -210,9 +210,9 @@ class _Reader:
         return requests.drop("sound"), rest
 
     def _read_in_one_query(self, layout: Layout, batch: Lines) -> tuple[pl.DataFrame, pl.DataFrame] | None:
-        """Like `_apply`, once the meaning of a layout's fields is known, in two thirds of the time.
+        """Like `_read_layout`, once the meaning of a layout's fields is known, in two thirds of the time.
 
-        The lines that it leaves may yet be read by `_apply`. None if all must be.
+        The lines that it leaves may yet be read by `_read_layout`. None if all must be.
         """
         has_units = self.given or _SECONDS.keys() & {*layout.names} <= self.in_seconds
         if layout not in self.clocks or not has_units or sum((unlabelled := self.seen[layout]).is_time.values()) > 2:

@@ -178,8 +178,8 @@ def type_fields(
         )
     for name in (name for name in TIME_LISTS if name in names):
         times = read_times(name, has_lists=has_lists or name != "upstream_response_time")
-        columns[TIME_LISTS[name]] = times["seconds"]
         if name == "upstream_response_time":
+            columns["upstream_s"] = times["seconds"]
             checks.append(times["is_sound"])
             columns["retries"] = times["retries"]
         else:  # a line is a request all the same

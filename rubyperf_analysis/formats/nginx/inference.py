@@ -30,7 +30,7 @@ _CLOCK = r"\d\d/\w{3}/\d{4}:[\d:]{8} [+-]\d{4}|\d{4}-\d\d-\d\d \d\d:[\d:.]+"
 _FEWEST_DELIMITERS = 3
 
 CANDIDATE = r'\] "|\t[^\t:]+:|^\{.*\}$|status\w*=|code=|(?:^|[\s"|=:])/.*\d{3}|\d{3}.*[\s"|=:]/'
-"""What every line that `infer` accepts holds; it spares Python the rest."""
+"""What every line that `infer_layout` accepts holds; it spares Python the rest."""
 
 _COMBINED = Regex(
     rf'(?P<head>[^"\t]*?) \[(?P<time>\d[^\[\]"]{{18,34}})\] "{QUOTED}" \d{{3}} (?:\d+|-)(?= |$)'
