@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import IntEnum
-from functools import wraps
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import polars as pl
 
@@ -18,8 +16,6 @@ if TYPE_CHECKING:
 
 Detection = Finding | list[Finding] | CannotTell | None
 """Nothing means that the capture could have shown the problem, and does not."""
-_K = TypeVar("_K")
-_T = TypeVar("_T")
 
 
 class Stage(IntEnum):
@@ -134,16 +130,3 @@ def add_doubt(finding: Finding, why: str, confirm: str) -> Finding:
     """The same finding, only suspected. `why` is a sentence to follow its evidence."""
     evidence = f"{finding.evidence} {why}"
     return replace(finding, confidence="suspected", evidence=evidence, confirm=finding.confirm or confirm)
-
-
-def cache_weakly(function: Callable[[_K], _T]) -> Callable[[_K], _T]:
-    """As `functools.cache`, but it does not keep its argument, such as a summary, alive."""
-    results: WeakKeyDictionary[_K, _T] = WeakKeyDictionary()
-
-    @wraps(function)
-    def look_up(key: _K) -> _T:
-        if key not in results:
-            results[key] = function(key)
-        return results[key]
-
-    return look_up

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from rubyperf_analysis.causes.base import Cause, Claim, Detection, Doubt, Stage, Subject, add_doubt, cache_weakly
+from rubyperf_analysis.causes.base import Cause, Claim, Detection, Doubt, Stage, Subject, add_doubt
 from rubyperf_analysis.causes.gc_pressure import describe_gc_rise
 from rubyperf_analysis.causes.shared import kinds
 from rubyperf_analysis.causes.shared.claims import OWN_RATIO
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.findings import CannotTell, Finding
 from rubyperf_analysis.incidents.parts import INSIDE, MORE_ALLOCATIONS
-from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.base import Summary, cache_weakly
 
 if TYPE_CHECKING:
     from rubyperf_analysis.incidents.case import Case

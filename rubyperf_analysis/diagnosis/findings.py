@@ -6,9 +6,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from rubyperf_analysis.causes import CAUSES
-from rubyperf_analysis.causes.base import cache_weakly
 from rubyperf_analysis.common.findings import CannotTell, Diagnosis, Finding, rank_finding
-from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.base import Summary, cache_weakly
 from rubyperf_analysis.loading.captures import Capture
 
 _SAME_ONSET = timedelta(minutes=5)

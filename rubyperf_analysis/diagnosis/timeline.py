@@ -6,7 +6,6 @@ from itertools import groupby
 
 import polars as pl
 
-from rubyperf_analysis.causes.base import cache_weakly
 from rubyperf_analysis.causes.shared.wording import list_names
 from rubyperf_analysis.diagnosis import sentences
 from rubyperf_analysis.diagnosis.accounts import Account
@@ -15,6 +14,7 @@ from rubyperf_analysis.diagnosis.story import list_harmed, list_new_failures
 from rubyperf_analysis.incidents.hosts import Readings
 from rubyperf_analysis.incidents.parts import AT
 from rubyperf_analysis.incidents.recording import Recording
+from rubyperf_analysis.kinds.base import cache_weakly
 from rubyperf_analysis.kinds.messages import Topic
 
 _OF_PROCESSES = {

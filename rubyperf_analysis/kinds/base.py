@@ -11,7 +11,8 @@ import polars as pl
 from rubyperf_analysis.source.meta import Meta
 from rubyperf_analysis.source.reading import Caveat, Reading
 
-T = TypeVar("T")
+_K = TypeVar("_K")
+_T = TypeVar("_T")
 Schema = Mapping[str, pl.DataType | type[pl.DataType]]
 Tables = dict[str, pl.DataFrame]
 Totals = dict[str, int | float | None]
@@ -45,17 +46,17 @@ class Summary:
     """Of one log of requests, until it is gathered with the others: see `loading.request_logs.Leftovers`."""
 
 
-def once_per_summary(compute: Callable[[Summary], T]) -> Callable[[Summary], T]:
-    """Findings, comparisons and outputs all ask the same questions of one summary."""
-    known: WeakKeyDictionary[Summary, T] = WeakKeyDictionary()
+def cache_weakly(function: Callable[[_K], _T]) -> Callable[[_K], _T]:
+    """As `functools.cache`, but it keeps no argument alive. Findings and outputs ask the same of one summary."""
+    results: WeakKeyDictionary[_K, _T] = WeakKeyDictionary()
 
-    @functools.wraps(compute)
-    def recall(summary: Summary) -> T:
-        if summary not in known:
-            known[summary] = compute(summary)
-        return known[summary]
+    @functools.wraps(function)
+    def look_up(key: _K) -> _T:
+        if key not in results:
+            results[key] = function(key)
+        return results[key]
 
-    return recall
+    return look_up
 
 
 def integers(*names: str) -> Schema:

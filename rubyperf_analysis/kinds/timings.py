@@ -29,9 +29,9 @@ from rubyperf_analysis.kinds.base import (
     Summary,
     Table,
     Tables,
+    cache_weakly,
     combine_tables,
     conform,
-    once_per_summary,
     sum_known,
 )
 from rubyperf_analysis.kinds.kind import Headline, Kind, Metric
@@ -67,7 +67,7 @@ _TABLES = {"measurements": _MEASUREMENTS, "halves": _HALVES}
 _HEADLINE_ROWS = 3
 
 
-@once_per_summary
+@cache_weakly
 def list_measurements(summary: Summary) -> pl.DataFrame:
     """One row for each measurement, in sorted order, with the columns of `COLUMNS`."""
     table = summary.tables["measurements"]

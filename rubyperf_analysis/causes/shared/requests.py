@@ -4,9 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from rubyperf_analysis.causes.base import cache_weakly
 from rubyperf_analysis.common.findings import CannotTell
-from rubyperf_analysis.kinds.base import Summary
+from rubyperf_analysis.kinds.base import Summary, cache_weakly
 from rubyperf_analysis.kinds.requests import inside
 from rubyperf_analysis.kinds.requests.folding import fold_for_display
 from rubyperf_analysis.kinds.requests.tables import KEY

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Summary, Tables, conform, once_per_summary
+from rubyperf_analysis.kinds.base import Summary, Tables, cache_weakly, conform
 from rubyperf_analysis.kinds.profile import roles
 from rubyperf_analysis.kinds.profile.frames import UNNAMED_C_FUNCTIONS, format_place, place_frames
 from rubyperf_analysis.kinds.profile.tables import AMOUNTS, APP, STACKS, flatten_lines, split_at
@@ -79,7 +79,7 @@ class _FlatStacks:
         return pl.select(pl.when(at.is_between(start, end, closed="left")).then(at)).to_series()
 
 
-@once_per_summary
+@cache_weakly
 def list_app_stacks(summary: Summary) -> pl.DataFrame | None:
     """One row for each row of the `stacks` table, or of a saved summary's `app`. None for a profile without stacks.
 
@@ -117,12 +117,12 @@ def cut_for_saving(summary: Summary) -> Tables:
     return kept | {"app": cut_stacks(summary)}
 
 
-@once_per_summary
+@cache_weakly
 def describe_frames(summary: Summary) -> pl.DataFrame:
     return roles.add_roles(place_frames(summary))
 
 
-@once_per_summary
+@cache_weakly
 def cut_stacks(summary: Summary) -> pl.DataFrame:
     """As `list_app_stacks`, but with ids. Without stacks it gives what can be inferred, and `is_whole` is false.
 

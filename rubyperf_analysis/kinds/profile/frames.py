@@ -10,7 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from rubyperf_analysis.common.regex import Regex
-from rubyperf_analysis.kinds.base import Summary, once_per_summary
+from rubyperf_analysis.kinds.base import Summary, cache_weakly
 
 _ORIGIN = {"path": pl.String, "gem": pl.String, "is_app": pl.Boolean, "is_builtin": pl.Boolean}
 _ADDRESS = Regex(r":?0x[0-9a-fA-F]{6,}")
@@ -82,7 +82,7 @@ class _Origin(NamedTuple):
     """It is a C function, or other code without a source file of its own. Its cost is charged to its caller."""
 
 
-@once_per_summary
+@cache_weakly
 def place_frames(summary: Summary) -> pl.DataFrame:
     """The `frames` table in its order, with these columns added.
 

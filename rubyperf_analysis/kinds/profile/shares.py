@@ -5,7 +5,7 @@ import polars as pl
 from rubyperf_analysis.common import units
 from rubyperf_analysis.common.errors import UsageError
 from rubyperf_analysis.common.text import list_choices
-from rubyperf_analysis.kinds.base import Summary, once_per_summary, sum_known
+from rubyperf_analysis.kinds.base import Summary, cache_weakly, sum_known
 from rubyperf_analysis.kinds.profile import roles
 from rubyperf_analysis.kinds.profile.application import SCRIPT, WORKER, cut_stacks, describe_frames, has_callers
 from rubyperf_analysis.kinds.profile.frames import format_place, place_frames
@@ -94,7 +94,7 @@ def _rank_by_weight(summary: Summary, stacks: pl.DataFrame, *keys: str) -> pl.Da
     return sums.select(*keys, divide_by_total(summary, "weight").alias("share"), *AMOUNTS)
 
 
-@once_per_summary
+@cache_weakly
 def _rank_app_methods(summary: Summary) -> pl.DataFrame:
     frames = describe_frames(summary).with_row_index("id").filter("is_app")
     frames = frames.with_columns(pl.col("id", "line").min().over("label", "path").name.prefix("method_"))
@@ -156,7 +156,7 @@ def _estimate_method_costs(frames: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-@once_per_summary
+@cache_weakly
 def describe_idling(summary: Summary) -> str | None:
     """Two sentences on what was profiled by mistake and how to capture the right thing, or None if all is well."""
     stacks, whole = cut_stacks(summary), summary.tables["totals"]["weight"].item()

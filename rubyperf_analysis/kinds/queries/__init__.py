@@ -18,10 +18,10 @@ from rubyperf_analysis.kinds.base import (
     Table,
     Tables,
     Totals,
+    cache_weakly,
     combine_tables,
     conform,
     integers,
-    once_per_summary,
     sum_known,
 )
 from rubyperf_analysis.kinds.kind import Doubt, FileView, Headline, Kind, choose_first_known
@@ -159,7 +159,7 @@ def _find_facts(tables: Tables) -> Meta:
     return facts if lowest_s is None else facts | Meta(threshold_s=lowest_s)
 
 
-@once_per_summary
+@cache_weakly
 def list_statements(summary: Summary) -> pl.DataFrame:
     """A log's statements, or the growth of counters, by query and by who sent it."""
     if summary.tables["snapshots"].is_empty():
@@ -188,7 +188,7 @@ def _compute_totals(summary: Summary) -> Totals:
     return {**sums.row(0, named=True), **{name: int(count) for name, count in troubles.items() if count}}
 
 
-@once_per_summary
+@cache_weakly
 def _rank_queries(summary: Summary) -> pl.DataFrame:
     statements, us = list_statements(summary), pl.col("us")
     rows = statements.group_by("query").agg(*map(sum_known, AMOUNTS), max_s=_MAX_S)

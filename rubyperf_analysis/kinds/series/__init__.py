@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from rubyperf_analysis.kinds.base import Extra, Summary, Totals, combine_tables, conform, once_per_summary
+from rubyperf_analysis.kinds.base import Extra, Summary, Totals, cache_weakly, combine_tables, conform
 from rubyperf_analysis.kinds.kind import FileView, Headline, Kind, Metric, choose_first_known
 from rubyperf_analysis.kinds.series import reducing, tables
 from rubyperf_analysis.kinds.series.commands import find_role as find_role
@@ -81,7 +81,7 @@ class Pool:
     """The readings that told something new. A cluster's workers check in only once in five seconds."""
 
 
-@once_per_summary
+@cache_weakly
 def split_captures(summary: Summary) -> list[Summary]:
     """One summary for each file, or each dyno in a file, since each may be of another host than the next."""
     parts = []
@@ -103,7 +103,7 @@ def name_sources(parts: Sequence[Summary]) -> list[str]:
     return files if len(set(files)) == len(parts) else [host or f"file {n}" for n, host in enumerate(hosts, 1)]
 
 
-@once_per_summary
+@cache_weakly
 def _list_spans(summary: Summary) -> pl.DataFrame:
     """Each capture's `start` and `end`, and the `reach` of those that began before it."""
     start = pl.coalesce(pl.col("start_us") / 1e6, "start_s")
@@ -122,12 +122,12 @@ def _are_side_by_side(summary: Summary) -> bool:
     return _list_spans(summary).filter(pl.col("start") < pl.col("reach")).height > 0
 
 
-@once_per_summary
+@cache_weakly
 def _order_captures(summary: Summary) -> pl.DataFrame:
     return summary.tables["captures"].sort("start_us", "start_s", "capture").with_row_index("order")
 
 
-@once_per_summary
+@cache_weakly
 def _sum_up_host(summary: Summary) -> dict[str, dict[str, float]]:
     """The `mean`, `high`, `low` and `total` of each metric that is of no one process."""
     steps = summary.tables["steps"].filter(pl.col("pid").is_null())
@@ -180,7 +180,7 @@ def list_queues(summary: Summary) -> pl.DataFrame:
     return rows.sort("latency_max_s", "size_max", "queue", descending=[True, True, False], nulls_last=True)
 
 
-@once_per_summary
+@cache_weakly
 def list_processes(summary: Summary) -> pl.DataFrame:
     """One row for each pid: Ruby's first, and then by memory and CPU.
 
